@@ -1,0 +1,44 @@
+cmake_minimum_required(VERSION 3.20)
+project(pynet LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # it could move wide instructions into common code
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+include_directories(csrc)
+# Multiply-adds are fused only where the source says so, which keeps every tile's bits the same.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fwrapv)
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+
+pybind11_add_module(_core csrc/bindings.cpp ${runtime_sources})
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)
+endif()
+
+# Compiles every kernel into the namespace pynet::<isa>, with the given compiler flags.
+function(add_instruction_set isa)
+  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  target_compile_definitions(kernels_${isa} PRIVATE PYNET_ISA=${isa})
+  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  target_link_libraries(_core PRIVATE kernels_${isa})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_instruction_set(baseline)
+  add_instruction_set(avx2 -mavx2 -mfma)
+  add_instruction_set(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  add_instruction_set(neon)
+else()
+  message(FATAL_ERROR "pynet runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}")
+endif()
+
+install(TARGETS _core DESTINATION pynet)

@@ -1,0 +1,251 @@
+// pynet._core: builds programs from the compiler's plans and runs them on NumPy arrays.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "kernels/opcodes.h"
+#include "runtime/hash.h"
+#include "runtime/isa.h"
+#include "runtime/program.h"
+#include "runtime/threads.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace pynet {
+namespace {
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+template <class T>
+T field(py::handle record, const char* name) {
+  return record.attr(name).cast<T>();
+}
+
+// Reading plans. The records are those of pynet/compiler/plan.py.
+
+Instruction read_instruction(py::handle record, const InstructionSet& isa, std::size_t buffers) {
+  Instruction instruction{std::make_unique<Parameters>(), nullptr, {}};
+  for (const auto& [name, value] : field<py::dict>(record, "parameters")) {
+    const auto values =
+        py::array_t<Index, py::array::c_style | py::array::forcecast>::ensure(value);
+    require(bool(values), "a kernel parameter must hold integers");
+    instruction.parameters->values[name.cast<std::string>()].assign(values.data(),
+                                                                    values.data() + values.size());
+  }
+  const auto name = field<std::string>(record, "kernel");
+  const auto type = static_cast<Type>(field<int>(record, "type"));
+  instruction.kernel.reset(isa.make_kernel(name.c_str(), type, *instruction.parameters));
+  if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
+  for (const auto& [buffer, step, part_step] :
+       field<std::vector<std::tuple<std::size_t, Index, Index>>>(record, "operands")) {
+    require(buffer < buffers, "an operand refers to no buffer");
+    instruction.operands.push_back({static_cast<int>(buffer), step, part_step});
+  }
+  return instruction;
+}
+
+std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, std::size_t buffers) {
+  std::vector<Phase> phases;
+  for (const py::handle loops : records) {
+    Phase& phase = phases.emplace_back();
+    for (const py::handle record : loops) {
+      phase.push_back({field<std::optional<Index>>(record, "extent"),
+                       field<Index>(record, "chunk"),
+                       field<bool>(record, "partitioned"),
+                       field<double>(record, "fixed_cost"),
+                       field<double>(record, "row_cost"),
+                       {}});
+      require(phase.back().chunk > 0, "a loop's chunk must be positive");
+      for (const py::handle instruction : record.attr("instructions")) {
+        phase.back().instructions.push_back(read_instruction(instruction, isa, buffers));
+      }
+    }
+  }
+  return phases;
+}
+
+std::vector<Port> read_ports(py::handle records) {
+  std::vector<Port> ports;
+  for (const py::handle record : records) {
+    ports.push_back({field<Index>(record, "size"), field<bool>(record, "per_row")});
+  }
+  return ports;
+}
+
+std::unique_ptr<Program> read_program(py::handle plan, const std::string& isa_name) {
+  const InstructionSet& isa = find_instruction_set(isa_name);
+  auto program = std::make_unique<Program>();
+  for (const py::handle record : plan.attr("buffers")) {
+    const Buffer buffer{
+        static_cast<Place>(field<int>(record, "place")), field<Index>(record, "bytes"),
+        field<std::shared_ptr<Storage>>(record, "storage"), field<bool>(record, "written")};
+    require(buffer.place == Place::storage
+                ? buffer.storage && buffer.storage->bytes() >= buffer.bytes
+                : !buffer.storage && !buffer.written && buffer.bytes >= 0,
+            "a buffer doesn't match its storage");
+    program->buffers.push_back(buffer);
+  }
+  program->feeds = read_ports(plan.attr("feeds"));
+  program->outputs = read_ports(plan.attr("outputs"));
+  program->prologue = read_phases(plan.attr("prologue"), isa, program->buffers.size());
+  program->step = read_phases(plan.attr("step"), isa, program->buffers.size());
+  return program;
+}
+
+// Reading a call's arrays. Each is checked against what the program will touch.
+
+py::array as_array(py::handle object) {
+  require(py::isinstance<py::array>(object), "feeds and outputs must be NumPy arrays");
+  return py::reinterpret_borrow<py::array>(object);
+}
+
+Feed read_feed(const py::array& array, const Port& port, Index rows) {
+  const py::dtype type = array.dtype();
+  Feed feed{static_cast<const std::byte*>(array.data()),
+            type.kind(),
+            static_cast<int>(type.itemsize()),
+            0,
+            0,
+            {},
+            {}};
+  require(std::string_view("biuf").find(feed.kind) != std::string_view::npos &&
+              feed.item_bytes <= 8 && type.byteorder() != '>',
+          "a feed must hold native booleans, integers or floats");
+  require(array.ndim() <= kMaxDimensions, "a feed has too many dimensions");
+  if (port.per_row) {
+    require(array.ndim() > 0 && array.shape(0) >= rows, "a feed has too few rows");
+    feed.row_step = array.strides(0);
+  }
+  Index elements = 1;
+  for (py::ssize_t axis = port.per_row; axis < array.ndim(); ++axis) {
+    const Index length = array.shape(axis), step = array.strides(axis);
+    elements *= length;
+    if (length == 1) continue;
+    const bool merges = feed.dimensions > 0 && feed.steps[feed.dimensions - 1] == length * step;
+    if (!merges) feed.shape[feed.dimensions++] = 1;
+    feed.shape[feed.dimensions - 1] *= length;
+    feed.steps[feed.dimensions - 1] = step;
+  }
+  if (feed.dimensions == 0) {
+    feed.shape[feed.dimensions++] = 1;
+    feed.steps[0] = feed.item_bytes;
+  }
+  require(elements == port.size, "a feed has the wrong size");
+  return feed;
+}
+
+std::byte* read_output(py::array array, const Port& port, Index rows) {
+  require(array.flags() & py::array::c_style, "an output must be contiguous");
+  require(port.size == 0 || array.nbytes() / port.size >= (port.per_row ? rows : 1),
+          "an output is too small");
+  return static_cast<std::byte*>(array.mutable_data());
+}
+
+// The rows of a data set in random order. The runtime owns them, so they need no checking.
+struct Permutation {
+  Permutation(Index size, std::uint64_t seed, std::uint64_t round) {
+    require(size >= 0, "a permutation's size cannot be negative");
+    rows.resize(size);
+    const std::uint64_t key = split_mix(seed, round);
+    for (Index i = 0; i < size; ++i) {
+      const auto other = static_cast<Index>((__uint128_t{split_mix(key, i)} * (i + 1)) >> 64);
+      rows[i] = rows[other];
+      rows[other] = i;
+    }
+  }
+  std::vector<Index> rows;
+};
+
+// Infinity and NaN are the floats with every exponent bit set. Testing bits lets this vectorize.
+template <class Bits>
+bool all_finite(const Storage& storage, Bits exponent) {
+  const auto* values = reinterpret_cast<const Bits*>(storage.data());
+  Bits found = 0;
+  for (Index i = 0; i < storage.bytes() / Index{sizeof(Bits)}; ++i) {
+    found |= (values[i] & exponent) + (exponent & -exponent);  // carries into the sign bit
+  }
+  return found >> (8 * sizeof(Bits) - 1) == 0;
+}
+
+py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple& outputs,
+                      const py::object& order, Index start, Index stop, Index batch_size,
+                      int thread_limit, bool obey_openmp, double seconds) {
+  require(0 <= start && start <= stop && batch_size > 0, "the range of rows is invalid");
+  require(feeds.size() == program.feeds.size() && outputs.size() == program.outputs.size(),
+          "the number of feeds or outputs is wrong");
+  const auto* rows = order.is_none() ? nullptr : &order.cast<const Permutation&>().rows;
+  require(!rows || stop <= std::ssize(*rows), "the order has too few rows");
+  std::vector<Feed> sources;
+  sources.reserve(feeds.size());
+  for (const Port& port : program.feeds) {
+    sources.push_back(read_feed(as_array(feeds[sources.size()]), port, rows ? rows->size() : stop));
+  }
+  std::vector<std::byte*> targets;
+  for (const Port& port : program.outputs) {
+    targets.push_back(read_output(as_array(outputs[targets.size()]), port, stop));
+  }
+  const int threads = obey_openmp ? std::min(thread_limit, openmp_threads()) : thread_limit;
+  const Outcome outcome = [&] {
+    const py::gil_scoped_release release;
+    return program.run({sources.data(), targets.data(), rows ? rows->data() : nullptr, start, stop,
+                        batch_size, threads, seconds});
+  }();
+  const auto& fault = outcome.fault;
+  return py::make_tuple(
+      outcome.position, outcome.threads,
+      fault ? py::object(py::make_tuple(fault->tag, fault->position, fault->value)) : py::none());
+}
+
+}  // namespace
+}  // namespace pynet
+
+PYBIND11_MODULE(_core, module) {
+  using namespace pynet;
+  module.doc() = "pynet's native runtime and kernels. Documented in _core.pyi.";
+  prepare_for_fork();
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(thrown);
+    } catch (const OutOfMemory& error) {
+      py::set_error(PyExc_MemoryError, error.what());
+    }
+  });
+
+#define PYNET_NAME(name, formula) #name,
+  module.attr("OPCODES") = std::vector<std::string>{PYNET_OPCODES(PYNET_NAME)};
+  py::dict instruction_sets;
+  for (const auto& set : supported_instruction_sets()) {
+    instruction_sets[set.name.c_str()] = set.vector_bytes;
+  }
+  module.attr("INSTRUCTION_SETS") = instruction_sets;
+  module.attr("MAX_PARTS") = kMaxParts;
+  module.attr("MAX_DIMENSIONS") = kMaxDimensions;
+  module.attr("HAS_OPENMP") = has_openmp();
+  module.attr("COMPILER") = __VERSION__;
+  module.def("openmp_threads", openmp_threads);
+
+  py::class_<Storage, std::shared_ptr<Storage>>(module, "Storage", py::buffer_protocol())
+      .def(py::init<Index>(), "bytes"_a)
+      .def("touch", [](Storage& storage) { ++storage.version; })
+      .def("all_finite",
+           [](const Storage& storage, int item_bytes) {
+             return item_bytes == 4 ? all_finite<std::uint32_t>(storage, 0x7f800000)
+                                    : all_finite<std::uint64_t>(storage, 0x7ff0000000000000);
+           })
+      .def_buffer([](Storage& storage) {
+        return py::buffer_info(reinterpret_cast<std::uint8_t*>(storage.data()), storage.bytes());
+      });
+
+  py::class_<Permutation>(module, "Permutation", py::buffer_protocol())
+      .def(py::init<Index, std::uint64_t, std::uint64_t>(), "size"_a, "seed"_a, "round"_a)
+      .def_buffer([](const Permutation& order) {
+        return py::buffer_info(order.rows.data(), std::ssize(order.rows));
+      });
+
+  py::class_<Program>(module, "Program")
+      .def(py::init(&read_program), "plan"_a, "isa"_a)
+      .def("run", run_program);
+}

@@ -1,0 +1,113 @@
+// Convolution and its two gradients, as products over patches that are never copied.
+#include "kernels/epilogue.h"
+#include "kernels/patches.h"
+
+namespace pynet::PYNET_ISA {
+namespace {
+
+// y[pixel, filter] = Σ_k patch[pixel, k] × kernel[k, filter]
+template <class T>
+struct Conv : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Patches patches{parameters};
+  const Epilogue epilogue{parameters};
+
+  void run(const Call& call) const override {
+    Product<T> product{.columns = patches.group_filters(),
+                       .depth = patches.run_length,
+                       .a_rows = {.table = patches.pixels.data},
+                       .segments = patches.runs,
+                       .b_step = patches.filters,
+                       .c_rows = {patches.filters}};
+    patches.for_bundles({0, resolve(patches.images, call)}, [&](Index image, Index count) {
+      product.rows = count * patches.out_pixels();
+      for (Index group = 0; group < patches.groups; ++group) {
+        const Index column = group * product.columns;
+        product.a =
+            operand<T>(call, 0) + image * patches.image_size() + group * patches.group_channels;
+        product.b = operand<T>(call, 1) + column;
+        epilogue.attach(product, call, image * patches.out_pixels() * patches.filters, column);
+        multiply(product, call.share);
+      }
+    });
+  }
+};
+
+// patch[pixel, k] += Σ_filter gradient[pixel, filter] × transposed kernel[filter, k]
+//
+// Adding into the patches wastes no work on padding or strides, and keeps the vectors full when
+// there are few channels. Threads own lines of the input, so none adds where another does.
+template <class T>
+struct ConvInputGradient : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Patches patches{parameters};
+
+  void run(const Call& call) const override {
+    Product<T> product{.columns = patches.run_length,
+                       .depth = patches.group_filters(),
+                       .a_rows = {patches.filters},
+                       .b_step = patches.patch_size(),
+                       .add = true};
+    const Index images = resolve(patches.images, call);
+    for_share_of_grid(images, patches.height, call.share, [&](Index image, Range lines) {
+      const T* gradient = operand<T>(call, 0) + image * patches.out_pixels() * patches.filters;
+      T* result = operand<T>(call, 2) + image * patches.image_size();
+      fill(result + lines.begin * patches.line_size, T{0},
+           (lines.end - lines.begin) * patches.line_size);
+      for (Index run = 0; run < patches.runs.size; ++run) {
+        const Range pixels = patches.pixels_reaching(lines, run);
+        product.rows = pixels.end - pixels.begin;
+        product.c_rows.table = patches.pixels.data + pixels.begin;
+        for (Index group = 0; group < patches.groups; ++group) {
+          const Index filter = group * product.depth;
+          product.a = gradient + pixels.begin * patches.filters + filter;
+          product.b = operand<T>(call, 1) + filter * product.b_step + run * patches.run_length;
+          product.c = result + patches.runs.data[run] + group * patches.group_channels;
+          multiply(product);
+        }
+      }
+    });
+  }
+};
+
+// kernel[k, filter] = Σ_pixel patch[pixel, k] × gradient[pixel, filter]
+template <class T>
+struct ConvKernelGradient : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Patches patches{parameters};
+  const Table elements = table(parameters, "elements");  // the offset of each k within a patch
+  const Table lines = table(parameters, "lines");        // of each output line's first patch
+
+  void run(const Call& call) const override {
+    Product<T> product{.rows = patches.patch_size(),
+                       .columns = patches.group_filters(),
+                       .depth = patches.out_width,
+                       .a_rows = {.table = elements.data},
+                       .a_step = patches.pixel_step,
+                       .b_step = patches.filters,
+                       .c_rows = {patches.filters}};
+    const auto add_images = [&](Index image, Index count) {
+      product.segments = {lines.data, count * patches.out_height};
+      product.resume = call.accumulate || image > 0;
+      for (Index group = 0; group < patches.groups; ++group) {
+        const Index column = group * product.columns;
+        product.a =
+            operand<T>(call, 0) + image * patches.image_size() + group * patches.group_channels;
+        product.b = operand<T>(call, 1) + image * patches.out_pixels() * patches.filters + column;
+        product.c = operand<T>(call, 2) + column;
+        multiply(product, call.share);
+      }
+    };
+    const Index images = resolve(patches.images, call);
+    if (images == 0) add_images(0, 0);
+    patches.for_bundles({0, images}, add_images);
+  }
+};
+
+}  // namespace
+
+PYNET_KERNEL(conv, make_for_floats<Conv>)
+PYNET_KERNEL(conv_input_gradient, make_for_floats<ConvInputGradient>)
+PYNET_KERNEL(conv_kernel_gradient, make_for_floats<ConvKernelGradient>)
+
+}  // namespace pynet::PYNET_ISA

@@ -1,0 +1,125 @@
+// Convolution with one filter for each channel. Vectors run along the channels; each run is a tap.
+#include "kernels/patches.h"
+
+namespace pynet::PYNET_ISA {
+namespace {
+
+// Enough independent sums to hide the latency of a multiply-add.
+constexpr int kTile = 8;
+
+// y[pixel, channel] = Σ_tap x[pixel + tap, channel] × kernel[tap, channel]
+template <class T>
+struct Depthwise : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Patches patches{parameters};
+
+  void run(const Call& call) const override {
+    const Index channels = patches.filters, images = resolve(patches.images, call);
+    const T* kernel = operand<T>(call, 1);
+    for_share_of_grid(images, patches.out_pixels(), call.share, [&](Index image, Range pixels) {
+      const T* x = operand<T>(call, 0) + image * patches.image_size();
+      T* y = operand<T>(call, 2) + image * patches.out_pixels() * channels;
+      for (Index pixel = pixels.begin; pixel < pixels.end; pixel += kTile) {
+        const T* patch[kTile];
+        PYNET_UNROLL for (int i = 0; i < kTile; ++i) {
+          patch[i] = x + patches.pixels.data[min(pixel + i, pixels.end - 1)];
+        }
+        for (Index channel = 0; channel < channels; channel += kLanes<T>) {
+          Vector<T> sums[kTile] = {};
+          for (Index tap = 0; tap < patches.runs.size; ++tap) {
+            const Vector<T> weight = load(kernel + tap * channels + channel);
+            const Index at = patches.runs.data[tap] + channel;
+            PYNET_UNROLL for (int i = 0; i < kTile; ++i) {
+              sums[i] = multiply_add(load(patch[i] + at), weight, sums[i]);
+            }
+          }
+          PYNET_UNROLL for (int i = 0; i < kTile; ++i) {
+            if (pixel + i >= pixels.end) break;
+            store(y + (pixel + i) * channels + channel, sums[i], channels - channel);
+          }
+        }
+      }
+    });
+  }
+};
+
+// x[pixel + tap, channel] += gradient[pixel, channel] × kernel[tap, channel]
+template <class T>
+struct DepthwiseInputGradient : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Patches patches{parameters};
+
+  void run(const Call& call) const override {
+    const Index channels = patches.filters, images = resolve(patches.images, call);
+    const Index* offsets = patches.pixels.data;
+    for_share_of_grid(images, patches.height, call.share, [&](Index image, Range lines) {
+      const T* gradient = operand<T>(call, 0) + image * patches.out_pixels() * channels;
+      T* x = operand<T>(call, 2) + image * patches.image_size();
+      fill(x + lines.begin * patches.line_size, T{0},
+           (lines.end - lines.begin) * patches.line_size);
+      for (Index tap = 0; tap < patches.runs.size; ++tap) {
+        const Range pixels = patches.pixels_reaching(lines, tap);
+        for (Index channel = 0; channel < channels; channel += kLanes<T>) {
+          const Vector<T> weight = load(operand<T>(call, 1) + tap * channels + channel);
+          T* start = x + patches.runs.data[tap] + channel;
+          for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+            T* target = start + offsets[pixel];
+            const Vector<T> value = load(gradient + pixel * channels + channel);
+            store(target, multiply_add(value, weight, load(target)), channels - channel);
+          }
+        }
+      }
+    });
+  }
+};
+
+// kernel[tap, channel] = Σ_pixel x[pixel + tap, channel] × gradient[pixel, channel]
+template <class T>
+struct DepthwiseKernelGradient : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Patches patches{parameters};
+  static constexpr int kTaps = 9;  // all of a 3×3 kernel at once
+
+  void run(const Call& call) const override {
+    const Index channels = patches.filters, taps = patches.runs.size;
+    const Index images = resolve(patches.images, call);
+    const Index vectors = divide_up(channels, kLanes<T>);
+    for (Index image = 0; image < max(images, 1); ++image) {
+      const Index pixels = image < images ? patches.out_pixels() : 0;
+      const bool resume = call.accumulate || image > 0;
+      for_share_of_grid(divide_up(taps, kTaps), vectors, call.share, [&](Index tile, Range own) {
+        const Index first = tile * kTaps;
+        for (Index channel = own.begin * kLanes<T>; channel < own.end * kLanes<T>;
+             channel += kLanes<T>) {
+          const T* x = operand<T>(call, 0) + image * patches.image_size() + channel;
+          const T* gradient = operand<T>(call, 1) + image * pixels * channels + channel;
+          const T* tap_start[kTaps];
+          PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
+            tap_start[i] = x + patches.runs.data[min(first + i, taps - 1)];
+          }
+          Vector<T> sums[kTaps] = {};
+          for (Index pixel = 0; pixel < pixels; ++pixel) {
+            const Vector<T> value = load(gradient + pixel * channels);
+            const Index at = patches.pixels.data[pixel];
+            PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
+              sums[i] = multiply_add(load(tap_start[i] + at), value, sums[i]);
+            }
+          }
+          PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
+            if (first + i >= taps) break;
+            T* target = operand<T>(call, 2) + (first + i) * channels + channel;
+            store(target, resume ? sums[i] + load(target) : sums[i], channels - channel);
+          }
+        }
+      });
+    }
+  }
+};
+
+}  // namespace
+
+PYNET_KERNEL(depthwise, make_for_floats<Depthwise>)
+PYNET_KERNEL(depthwise_input_gradient, make_for_floats<DepthwiseInputGradient>)
+PYNET_KERNEL(depthwise_kernel_gradient, make_for_floats<DepthwiseKernelGradient>)
+
+}  // namespace pynet::PYNET_ISA

@@ -1,0 +1,146 @@
+// An interpreter for chains of elementwise operations, over blocks that fit the level-1 cache.
+//
+// Its slots are the call's operands, then temporaries of one block each. Operands that are
+// broadcast, sliced or transposed are first copied into a temporary.
+#include "kernels/opcodes.h"
+#include "kernels/scalar_math.h"
+#include "kernels/strided.h"
+#include "simd/math.h"
+
+namespace pynet::PYNET_ISA {
+namespace {
+
+using Routine = void (*)(void* result, const void* a, const void* b, const void* c, Index count);
+
+template <class T, class Formula>
+void on_vectors(void* to, const void* first, const void* second, const void* third, Index count) {
+  const T *a = static_cast<const T*>(first), *b = static_cast<const T*>(second);
+  const T* c = static_cast<const T*>(third);
+  T* result = static_cast<T*>(to);
+  const auto at = [&](Index i) { return Formula::of(load(a + i), load(b + i), load(c + i)); };
+  Index i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes<T> <= count; i += kLanes<T>) store(result + i, at(i));
+  if (i < count) store(result + i, at(i), count - i);
+}
+
+template <class T, class Formula>
+void on_scalars(void* to, const void* first, const void* second, const void*, Index count) {
+  const T *a = static_cast<const T*>(first), *b = static_cast<const T*>(second);
+  auto* result = static_cast<decltype(Formula::of(T{}, T{}, T{}))*>(to);
+  for (Index i = 0; i < count; ++i) result[i] = Formula::of(a[i], b[i], T{});
+}
+
+#define PYNET_FORMULA(name, formula)                                               \
+  struct Formula_##name {                                                          \
+    template <class V>                                                             \
+    static PYNET_INLINE auto of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) { \
+      return formula;                                                              \
+    }                                                                              \
+  };
+PYNET_OPCODES(PYNET_FORMULA)
+
+template <class T>
+Routine find_routine(Index opcode) {
+  using Float = std::conditional_t<std::is_integral_v<T>, double, T>;
+#define PYNET_FOR_ALL(name, formula) on_vectors<T, Formula_##name>,
+#define PYNET_FOR_FLOATS(name, formula) on_vectors<Float, Formula_##name>,
+#define PYNET_FOR_SCALARS(name, formula) on_scalars<T, Formula_##name>,
+  static constexpr Routine routines[] = {PYNET_OPCODES_OF_ALL_TYPES(PYNET_FOR_ALL)
+                                             PYNET_OPCODES_OF_FLOATS(PYNET_FOR_FLOATS)
+                                                 PYNET_SCALAR_OPCODES(PYNET_FOR_SCALARS)};
+  return routines[opcode];
+}
+
+// Copies elements [first, first + count) of a view into a temporary, which has slack to spill into.
+template <class T>
+void expand(const View& view, const std::byte* source, std::byte* temporary, Index first,
+            Index count) {
+  const T* from = reinterpret_cast<const T*>(source) + view.offset;
+  T* to = reinterpret_cast<T*>(temporary);
+  const Index step = view.inner_step();
+  if (step == 0) {
+    view.for_runs(first, count, [&](Index done, Index at, Index length) {
+      const Vector<T> value = splat(from[at]);
+      for (Index i = 0; i < length; i += kLanes<T>) store(to + done + i, value);
+    });
+  } else if (step == 1) {
+    view.for_runs(first, count, [&](Index done, Index at, Index length) {
+      for (Index i = 0; i < length; i += kLanes<T>) store(to + done + i, load(from + at + i));
+    });
+  } else {
+    view.for_runs(first, count, [&](Index done, Index at, Index length) {
+      for (Index i = 0; i < length; ++i) to[done + i] = from[at + i * step];
+    });
+  }
+}
+
+struct Elementwise : ConfiguredKernel {
+  struct Step {
+    Routine routine;
+    Index result, a, b, c;
+  };
+
+  const Size elements = size(parameters, "elements");
+  const Index block = integer(parameters, "block");
+  const Index temporaries = integer(parameters, "temporaries");
+  // For each operand, the bytes that it moves on by for each element; 0 if it stays.
+  const Table advances = table(parameters, "advances");
+  // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
+  const Table loads_once = table(parameters, "loads_once");
+  const Table loads = table(parameters, "loads");
+  const Table code = table(parameters, "code");  // of (opcode, type, result, a, b, c)
+  const Index step_count = code.size / 6;
+  Step* const steps = new Step[step_count];
+  const Index temporary_bytes =
+      (divide_up(block * integer(parameters, "item_bytes"), kSlack) + 1) * kSlack;
+
+  explicit Elementwise(const Parameters& given) : ConfiguredKernel(given) {
+    for (Index i = 0; i < step_count; ++i) {
+      const Index* fields = code.data + 6 * i;
+      const auto type = static_cast<Type>(fields[1]);
+      const auto find = type == Type::float32   ? find_routine<float>
+                        : type == Type::float64 ? find_routine<double>
+                                                : find_routine<Index>;
+      steps[i] = {find(fields[0]), fields[2], fields[3], fields[4], fields[5]};
+    }
+    scratch_bytes = temporaries * temporary_bytes + (advances.size + temporaries) * sizeof(void*);
+  }
+  ~Elementwise() override { delete[] steps; }
+
+  static PYNET_INLINE void run_loads(Table list, std::byte* const* slots, Index first,
+                                     Index count) {
+    for (const Index* cursor = list.data; cursor != list.data + list.size;) {
+      const std::byte* source = slots[cursor[0]];
+      std::byte* temporary = slots[cursor[1]];
+      const auto copy_view = cursor[2] == 4 ? expand<std::int32_t> : expand<Index>;
+      cursor += 3;
+      copy_view(View(cursor), source, temporary, first, count);
+    }
+  }
+
+  void run(const Call& call) const override {
+    const Index total = resolve(elements, call);
+    const Range blocks = share_of(total <= block ? total > 0 : divide_up(total, block), call.share);
+    if (blocks.begin == blocks.end) return;
+    auto** slots = reinterpret_cast<std::byte**>(call.scratch + temporaries * temporary_bytes);
+    for (Index i = 0; i < temporaries; ++i)
+      slots[advances.size + i] = call.scratch + i * temporary_bytes;
+    for (Index first = blocks.begin * block; first < blocks.end * block; first += block) {
+      const Index count = min(block, total - first);
+      for (Index i = 0; i < advances.size; ++i)
+        slots[i] = call.operands[i] + first * advances.data[i];
+      if (first == blocks.begin * block) run_loads(loads_once, slots, 0, count);
+      run_loads(loads, slots, first, count);
+      for (const Step* step = steps; step != steps + step_count; ++step) {
+        step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c], count);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+Kernel* make_elementwise(Type, const Parameters& parameters) { return new Elementwise(parameters); }
+
+}  // namespace pynet::PYNET_ISA

@@ -1,0 +1,30 @@
+// The operands of a dense or convolution kernel: a, b, [bias], [gate], output.
+#pragma once
+
+#include "kernels/product.h"
+
+namespace pynet::PYNET_ISA {
+
+// What happens to a product's sums while they are still in registers.
+struct Epilogue {
+  explicit Epilogue(const Parameters& parameters)
+      : has_bias(integer(parameters, "bias")),
+        has_gate(integer(parameters, "gate")),
+        relu(integer(parameters, "relu")) {}
+
+  // Points the product at the output, `offset` elements and `column` columns in.
+  template <class T>
+  PYNET_INLINE void attach(Product<T>& product, const Call& call, Index offset,
+                           Index column) const {
+    product.bias = has_bias ? operand<T>(call, 2) + column : nullptr;
+    product.gate = has_gate ? operand<T>(call, 2 + has_bias) + offset + column : nullptr;
+    product.c = operand<T>(call, 2 + has_bias + has_gate) + offset + column;
+    product.relu = relu;
+  }
+
+  bool has_bias;
+  bool has_gate;
+  bool relu;
+};
+
+}  // namespace pynet::PYNET_ISA

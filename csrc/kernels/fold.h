@@ -1,0 +1,64 @@
+// Sums and maxima of consecutive elements.
+#pragma once
+
+#include "kernels/common.h"
+#include "simd/math.h"
+
+namespace pynet::PYNET_ISA {
+
+struct Add {
+  template <class T>
+  static constexpr T kIdentity = 0;
+
+  template <class V>
+  PYNET_INLINE V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+struct Maximum {
+  template <class T>
+  static constexpr T kIdentity = std::is_integral_v<T> ? T(INT64_MIN) : T(-__builtin_inf());
+
+  template <class V>
+  PYNET_INLINE V operator()(V a, V b) const {
+    return maximum(a, b);
+  }
+};
+
+// Folds `count` vectors that lie `step` elements apart. Halving long ranges keeps the rounding
+// error of a sum logarithmic in its length.
+template <class Fold, class T>
+Vector<T> fold_vectors(const T* x, Index count, Index step) {
+  constexpr Fold fold;
+  if (count > 256) {
+    const Index half = count / 2;
+    return fold(fold_vectors<Fold>(x, half, step),
+                fold_vectors<Fold>(x + half * step, count - half, step));
+  }
+  const Vector<T> identity = splat(Fold::template kIdentity<T>);
+  Vector<T> partial[4] = {identity, identity, identity, identity};
+  for (; count >= 4; count -= 4) {
+    PYNET_UNROLL for (int i = 0; i < 4; ++i, x += step) partial[i] = fold(partial[i], load(x));
+  }
+  for (; count > 0; --count, x += step) partial[0] = fold(partial[0], load(x));
+  return fold(fold(partial[0], partial[1]), fold(partial[2], partial[3]));
+}
+
+template <class Fold, class T>
+PYNET_INLINE T fold_line(const T* x, Index length) {
+  constexpr Fold fold;
+  constexpr T identity = Fold::template kIdentity<T>;
+  if (length <= 4) {
+    T result = length > 0 ? x[0] : identity;
+    for (Index i = 1; i < length; ++i) result = fold(result, x[i]);
+    return result;
+  }
+  const Index whole = (length - 1) / kLanes<T>, done = whole * kLanes<T>;
+  Vector<T> result =
+      lane_numbers<T>() < static_cast<T>(length - done) ? load(x + done) : splat(identity);
+  if (whole > 0) result = fold(result, fold_vectors<Fold>(x, whole, kLanes<T>));
+  return fold_lanes(result, fold)[0];
+}
+
+}  // namespace pynet::PYNET_ISA

@@ -1,0 +1,60 @@
+// Random float32 numbers that depend only on (seed, step), a stream and their position in the
+// batch.
+#include "kernels/common.h"
+#include "runtime/hash.h"
+#include "simd/math.h"
+
+namespace pynet::PYNET_ISA {
+namespace {
+
+using Bits = Vector<std::uint32_t>;
+
+// MurmurHash3's finalizer (Appleby), in which every input bit reaches every output bit.
+PYNET_INLINE Bits mix(Bits bits) {
+  bits = (bits ^ bits >> 16) * 0x85ebca6bu;
+  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
+  return bits ^ bits >> 16;
+}
+
+// In [0, 1). Each half of the key enters its own round, so two keys never share a sequence.
+PYNET_INLINE Floats uniform(std::uint64_t key, Bits positions) {
+  const Bits bits =
+      mix(mix(positions + static_cast<std::uint32_t>(key)) ^ static_cast<std::uint32_t>(key >> 32));
+  return __builtin_convertvector(reinterpret_cast<Words>(bits >> 8), Floats) * 0x1p-24f;
+}
+
+// Box and Muller's transform. Half a turn gives the sine the same distribution as a whole one.
+PYNET_INLINE Floats normal(std::uint64_t key, Bits positions) {
+  const Floats radius = square_root(-2 * log(1 - uniform(key, positions)));
+  const Floats angle = (uniform(split_mix(key, 0), positions) - 0.5f) * 3.14159265f;
+  return radius * angle *
+         polynomial(angle * angle, 1.0f, -1.0f / 6, 1.0f / 120, -1.0f / 5040, 1.0f / 362880,
+                    -1.0f / 39916800);
+}
+
+struct Random : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Size elements = size(parameters, "elements");
+  const Index stream = integer(parameters, "stream");
+  const bool is_normal = integer(parameters, "normal");
+
+  void run(const Call& call) const override {
+    const Index* state = operand<Index>(call, 0);
+    const std::uint64_t key = split_mix(split_mix(split_mix(state[0], 0), state[1]), stream);
+    const auto [begin, end] = share_of(resolve(elements, call), call.share);
+    for (Index i = begin; i < end; i += kLanes<float>) {
+      const auto position = static_cast<std::uint32_t>(call.first * elements.factor + i);
+      const Bits positions = lane_numbers<std::uint32_t>() + position;
+      store(operand<float>(call, 1) + i,
+            is_normal ? normal(key, positions) : uniform(key, positions), end - i);
+    }
+  }
+};
+
+}  // namespace
+
+Kernel* make_random(Type type, const Parameters& parameters) {
+  return type == Type::float32 ? new Random(parameters) : nullptr;
+}
+
+}  // namespace pynet::PYNET_ISA

@@ -1,0 +1,77 @@
+// Reductions over the middle axis: y[outer, inner] = fold of x[outer, :, inner].
+#include "kernels/fold.h"
+
+namespace pynet::PYNET_ISA {
+namespace {
+
+struct Reduction : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Size outer_size = size(parameters, "outer");
+  const Size length_size = size(parameters, "length");
+  const Size inner_size = size(parameters, "inner");
+  const Index step = integer(parameters, "step");  // along the middle axis
+};
+
+template <class Fold, class T>
+struct Reduce : Reduction {
+  using Reduction::Reduction;
+
+  void run(const Call& call) const override {
+    constexpr Fold fold;
+    const Index outer = resolve(outer_size, call), length = resolve(length_size, call);
+    const Index inner = resolve(inner_size, call);
+    const T* x = operand<T>(call, 0);
+    T* y = operand<T>(call, 1);
+    if (step == 1) {
+      const Range lines = share_of(outer * inner, call.share);
+      for (Index line = lines.begin; line < lines.end; ++line) {
+        const T value = fold_line<Fold>(x + line * length, length);
+        y[line] = call.accumulate ? fold(y[line], value) : value;
+      }
+      return;
+    }
+    for_share_of_grid(outer, divide_up(inner, kLanes<T>), call.share, [&](Index line, Range own) {
+      for (Index i = own.begin * kLanes<T>; i < own.end * kLanes<T>; i += kLanes<T>) {
+        const Vector<T> value = fold_vectors<Fold>(x + line * length * step + i, length, step);
+        T* target = y + line * inner + i;
+        store(target, call.accumulate ? fold(load(target), value) : value, inner - i);
+      }
+    });
+  }
+};
+
+template <class T>
+using Sum = Reduce<Add, T>;
+template <class T>
+using Max = Reduce<Maximum, T>;
+
+// The first largest element wins, or the first NaN, as in NumPy.
+template <class T>
+struct Argmax : Reduction {
+  using Reduction::Reduction;
+
+  void run(const Call& call) const override {
+    const Index length = resolve(length_size, call), inner = resolve(inner_size, call);
+    for_share_of_grid(resolve(outer_size, call), inner, call.share, [&](Index line, Range own) {
+      for (Index i = own.begin; i < own.end; ++i) {
+        const T* x = operand<T>(call, 0) + line * length * step + i;
+        T best = length > 0 ? x[0] : 0;
+        Index winner = 0;
+        for (Index k = 1; k < length && best == best; ++k) {
+          const T value = x[k * step];
+          winner += (k - winner) * !(value <= best);  // arithmetic, as a branch would mispredict
+          best = best > value ? best : value;
+        }
+        operand<Index>(call, 1)[line * inner + i] = winner;
+      }
+    });
+  }
+};
+
+}  // namespace
+
+PYNET_KERNEL(sum, make_for_all_types<Sum>)
+PYNET_KERNEL(max, make_for_all_types<Max>)
+PYNET_KERNEL(argmax, make_for_all_types<Argmax>)
+
+}  // namespace pynet::PYNET_ISA

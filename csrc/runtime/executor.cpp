@@ -1,0 +1,199 @@
+#include "runtime/executor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <tuple>
+
+#include "runtime/threads.h"
+#include "runtime/workspace.h"
+
+namespace pynet {
+
+class Faults {
+ public:
+  std::mutex mutex;
+  std::optional<Fault> first;
+  alignas(64) std::atomic<bool> halt{false};  // also raised when the run's time is up
+};
+
+void report(Faults& faults, Index tag, Index position, double value) {
+  const std::lock_guard lock(faults.mutex);
+  // Tags follow the order of computation, so this keeps the cause and drops its effects.
+  if (!faults.first ||
+      std::tie(tag, position) < std::tie(faults.first->tag, faults.first->position)) {
+    faults.first = Fault{tag, position, value};
+  }
+  faults.halt = true;
+}
+
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// All in estimated nanoseconds of work.
+constexpr double kWorkPerBarrier = 1500;  // a thread's share must outweigh moving data to its core
+constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of starting it
+constexpr double kWorkPerHelper = 1000;   // a smaller share of one loop isn't worth handing out
+constexpr double kWorkPerClockReading = 50000;
+
+double step_cost(const Program& program, Index rows) {
+  double cost = 0;
+  for (const Phase& phase : program.step) {
+    for (const Loop& loop : phase) cost += loop.cost(rows);
+  }
+  return cost;
+}
+
+// The i-th of the cuts that divide `total` into nearly equal `pieces`.
+Index cut(Index total, Index pieces, Index i) {
+  return i == 0 ? 0 : i == pieces ? total : total * i / pieces;
+}
+
+// One member of the team. All members make the same decisions, so they need no messages.
+class Worker {
+ public:
+  Worker(const Run& run, const Workspace& workspace, Barrier& barrier, Faults& faults, Share team)
+      : workspace_(workspace),
+        own_(workspace.view(team.index)),
+        barrier_(barrier),
+        team_(team),
+        batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
+    call_.operands = own_.operands;
+    call_.scratch = own_.scratch;
+    call_.batch = &batch_;
+  }
+
+  void begin_batch(Index start, Index rows) {
+    batch_.start = start;
+    unit(Unit::one) = 1;
+    unit(Unit::rows) = rows;
+    unit(Unit::parts) = std::clamp<Index>(rows, 1, kMaxParts);
+  }
+
+  // Returns false if the team must halt. With `last`, it halts once these phases are done.
+  bool run_phases(const std::vector<Phase>& phases, bool last) {
+    for (const Phase& phase : phases) {
+      int next_thread = 0;
+      for (const Loop& loop : phase) run_loop(loop, next_thread);
+      if (last && &phase == &phases.back()) batch_.faults->halt = true;
+      if (wait()) return false;
+    }
+    return true;
+  }
+
+ private:
+  Index& unit(Unit which) { return call_.units[static_cast<int>(which)]; }
+  bool wait() { return barrier_.wait(team_.count, batch_.faults->halt); }
+
+  // Gives each thread slices of its own if there are enough; if not, all share each instruction.
+  void run_loop(const Loop& loop, int& next_thread) {
+    const Index extent = loop.extent.value_or(unit(Unit::rows));
+    const Index pieces = loop.partitioned ? unit(Unit::parts) : extent;
+    if (team_.count == 1) return run_pieces(loop, extent, 0, pieces, false);
+
+    const double cost = loop.cost(unit(Unit::rows));
+    const auto calls = static_cast<double>(loop.instructions.size() * std::max<Index>(pieces, 1));
+    if (2 * pieces <= team_.count && cost > 2 * kWorkPerBarrier * calls) {
+      return run_pieces(loop, extent, 0, pieces, true);
+    }
+    const auto most = static_cast<double>(std::clamp<Index>(pieces, 1, team_.count));
+    const auto helpers = static_cast<int>(std::clamp(cost / kWorkPerHelper, 1.0, most));
+    const int rank = (team_.index + team_.count - next_thread) % team_.count;
+    next_thread = (next_thread + helpers) % team_.count;
+    if (rank >= helpers) return;
+    run_pieces(loop, extent, cut(pieces, helpers, rank), cut(pieces, helpers, rank + 1), false);
+  }
+
+  void run_pieces(const Loop& loop, Index extent, Index begin, Index end, bool together) {
+    if (!loop.partitioned) return run_range(loop, begin, end, 0, together);
+    const Index parts = unit(Unit::parts);
+    for (Index part = begin; part < end; ++part) {
+      run_range(loop, cut(extent, parts, part), cut(extent, parts, part + 1), part, together);
+    }
+  }
+
+  void run_range(const Loop& loop, Index begin, Index end, Index part, bool together) {
+    const Index length = end - begin;
+    const Index slices = length <= loop.chunk ? 1 : (length + loop.chunk - 1) / loop.chunk;
+    std::byte* const* buffers = (together ? workspace_.team_view() : own_).buffers.data();
+    call_.share = together ? team_ : Share{0, 1};
+    for (Index slice = 0; slice < slices; ++slice) {
+      const Index first = call_.first = begin + cut(length, slices, slice);
+      unit(Unit::slice) = begin + cut(length, slices, slice + 1) - first;
+      for (const Instruction& instruction : loop.instructions) {
+        std::byte** address = own_.operands;
+        bool partial = false;
+        for (const Operand& operand : instruction.operands) {
+          *address++ = buffers[operand.buffer] + operand.step * first + operand.part_step * part;
+          partial |= operand.part_step != 0;
+        }
+        call_.accumulate = partial && slice > 0;
+        instruction.kernel->run(call_);
+        if (together) wait();
+      }
+    }
+  }
+
+  const Workspace& workspace_;
+  const Workspace::View& own_;
+  Barrier& barrier_;
+  const Share team_;
+  Batch batch_;
+  Call call_{};
+};
+
+}  // namespace
+
+int useful_threads(const Program& program, const Run& run) {
+  if (run.max_threads <= 1 || program.step.empty()) return 1;
+  const Index rows = run.stop - run.start;
+  const double cost = step_cost(program, std::min(rows, run.batch_size));
+  const double steps = std::max(1.0, static_cast<double>(rows) / run.batch_size);
+  const double threads =
+      std::min(cost / (kWorkPerBarrier * program.step.size()), cost * steps / kWorkPerWakeUp);
+  return static_cast<int>(std::clamp<double>(threads, 1, run.max_threads));
+}
+
+Outcome execute(const Program& program, const Run& run, Workspace& workspace, int threads,
+                std::uint64_t version) {
+  Barrier barrier;
+  Faults faults;
+  Outcome outcome{};
+  const bool many_steps = run.stop - run.start > run.batch_size;
+  const auto deadline = (many_steps ? Clock::now() : Clock::time_point{}) +
+                        std::chrono::duration<double>(run.seconds);
+  const auto steps_per_reading =
+      static_cast<Index>(kWorkPerClockReading / (step_cost(program, run.batch_size) + 100)) + 1;
+  const Index cached_rows = workspace.prologue_version == version ? workspace.prologue_rows : -1;
+
+  const auto work = [&](int index, int size) {
+    Worker worker(run, workspace, barrier, faults, {index, size});
+    Index position = run.start, prologue_rows = cached_rows, until_reading = steps_per_reading;
+    bool going = true;
+    do {  // no rows is still one step: a sum over nothing has a value
+      const Index rows = std::min(run.batch_size, run.stop - position);
+      worker.begin_batch(position, rows);
+      if (rows != prologue_rows && !worker.run_phases(program.prologue, false)) break;
+      prologue_rows = rows;
+      bool late = false;
+      if (index == 0 && many_steps && --until_reading == 0) {
+        until_reading = steps_per_reading;
+        late = Clock::now() >= deadline;
+      }
+      going = worker.run_phases(program.step, late);
+      if (going || !faults.first) position += rows;
+    } while (going && position < run.stop);
+    if (index != 0) return;
+    outcome.position = position;
+    outcome.threads = size;
+    workspace.prologue_rows = prologue_rows;
+  };
+  run_team(threads, std::cref(work));
+
+  workspace.prologue_version = version;
+  outcome.fault = faults.first;
+  if (outcome.fault) workspace.prologue_rows = -1;
+  return outcome;
+}
+
+}  // namespace pynet

@@ -1,0 +1,96 @@
+// The contract between the runtime and the kernels.
+//
+// Kernels are compiled once per instruction set, so this header defines no functions: the linker
+// could keep an AVX-512 copy of an inline one and crash older processors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace pynet {
+
+using Index = std::int64_t;
+
+// Every buffer is aligned to this many bytes and followed by as many. Kernels may read a whole
+// vector past the last element; they never write there.
+inline constexpr Index kSlack = 64;
+inline constexpr int kMaxDimensions = 16;
+
+// The types that buffers hold. Booleans are float32 and every integer is int64.
+enum class Type { float32, float64, int64 };
+
+// What a size is a multiple of: nothing, the units in a call's slice of its loop, the rows in the
+// batch, or the partial sums that those rows are divided among.
+enum class Unit { one, slice, rows, parts };
+
+struct Size {
+  Index factor;
+  Unit unit;
+};
+
+struct Table {
+  const Index* data;
+  Index size;
+};
+
+// A kernel's named parameters, as the compiler worked them out.
+struct Parameters;
+Index integer(const Parameters& parameters, const char* name);
+Size size(const Parameters& parameters, const char* name);
+Table table(const Parameters& parameters, const char* name);  // lives as long as the kernel
+
+// A caller's array, in whatever type and layout it came.
+struct Feed {
+  const std::byte* data;
+  char kind;  // NumPy's: b, i, u or f
+  int item_bytes;
+  Index row_step;  // steps are in bytes
+  int dimensions;  // of one row, with contiguous ones merged; at least 1
+  Index shape[kMaxDimensions];
+  Index steps[kMaxDimensions];
+};
+
+// Collects the bad values that kernels find in data. The step then ends before any update.
+class Faults;
+void report(Faults& faults, Index tag, Index position, double value);
+
+// The rows that a step works on: order[start], order[start + 1], ...
+struct Batch {
+  const Feed* feeds;
+  std::byte* const* outputs;
+  const Index* order;  // null for the rows as they lie
+  Index start;
+  Index stop;  // where the last batch of the run ends
+  Faults* faults;
+};
+
+// Threads that run one call together each compute their share of its output.
+struct Share {
+  int index;
+  int count;
+};
+
+struct Call {
+  std::byte* const* operands;  // inputs, then outputs, moved to the start of the slice
+  Index first;                 // the slice's first unit
+  Index units[4];              // the value of each Unit
+  Share share;
+  bool accumulate;  // add to the output, which holds the sum of earlier rows
+  std::byte* scratch;
+  const Batch* batch;
+};
+
+// One instruction of a program. Its output has the same bits however the work is shared.
+class Kernel {
+ public:
+  Kernel();
+  virtual ~Kernel();
+  virtual void run(const Call& call) const = 0;
+
+  Index scratch_bytes;
+};
+
+// Returns null if no kernel has that name and type.
+using KernelFactory = Kernel*(const char* name, Type type, const Parameters& parameters);
+
+}  // namespace pynet

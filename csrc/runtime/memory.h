@@ -1,0 +1,41 @@
+// Aligned memory, for variables and for a program's intermediate values.
+#pragma once
+
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+#include <stdexcept>
+
+#include "runtime/kernel.h"
+
+namespace pynet {
+
+struct OutOfMemory : std::runtime_error {
+  explicit OutOfMemory(double bytes);
+};
+
+// Zeroed bytes with slack after them. The system supplies pages only as they are touched.
+class Memory {
+ public:
+  Memory() = default;
+  explicit Memory(Index bytes);
+
+  std::byte* data() const { return data_; }
+  Index bytes() const { return bytes_; }
+
+ private:
+  struct Free {
+    void operator()(void* block) const { std::free(block); }
+  };
+  std::unique_ptr<void, Free> block_;
+  std::byte* data_ = nullptr;
+  Index bytes_ = 0;
+};
+
+// The value of a variable or constant. What programs derive from it is kept until `version` moves.
+struct Storage : Memory {
+  using Memory::Memory;
+  std::atomic<std::uint64_t> version{0};
+};
+
+}  // namespace pynet

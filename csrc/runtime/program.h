@@ -1,0 +1,115 @@
+// A compiled step: phases of loops of kernel calls, over memory planned in advance.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "runtime/kernel.h"
+#include "runtime/memory.h"
+#include "runtime/parameters.h"
+
+namespace pynet {
+
+// Rows are summed in at most this many groups, whatever the number of threads.
+inline constexpr Index kMaxParts = 16;
+
+enum class Place {
+  storage,  // a variable or constant
+  fixed,    // `bytes` in the workspace
+  rows,     // `bytes` for each row of the batch
+  partial,  // `bytes` for each partial sum
+  local,    // `bytes` for each thread: a value that lives only within one slice of a loop
+};
+
+struct Buffer {
+  Place place;
+  Index bytes;
+  std::shared_ptr<Storage> storage;
+  bool written;
+};
+
+// An operand starts at its buffer + step × the slice's first unit + part_step × the part.
+struct Operand {
+  int buffer;
+  Index step;
+  Index part_step;
+};
+
+struct Instruction {
+  std::unique_ptr<Parameters> parameters;
+  std::unique_ptr<Kernel> kernel;
+  std::vector<Operand> operands;
+};
+
+// Instructions that can take any slice of a common axis through all of them in turn.
+struct Loop {
+  std::optional<Index> extent;  // empty for the rows of the batch
+  Index chunk;                  // the most units that stay in cache together
+  bool partitioned;             // it sums over rows, so its slices must not depend on the threads
+  double fixed_cost;            // estimated nanoseconds on one thread
+  double row_cost;
+  std::vector<Instruction> instructions;
+
+  double cost(Index rows) const { return fixed_cost + row_cost * static_cast<double>(rows); }
+};
+
+// Loops that don't depend on each other. A barrier follows each phase.
+using Phase = std::vector<Loop>;
+
+// What a program expects of a caller's array: `size` elements of a feed or bytes of an output.
+struct Port {
+  Index size;
+  bool per_row;
+};
+
+// A bad value in the data. The tag tells the compiler's side which check found it.
+struct Fault {
+  Index tag;
+  Index position;
+  double value;
+};
+
+// Steps over rows [start, stop) in batches, for about `seconds` at most.
+struct Run {
+  const Feed* feeds;
+  std::byte* const* outputs;
+  const Index* order;
+  Index start;
+  Index stop;
+  Index batch_size;
+  int max_threads;
+  double seconds;
+};
+
+struct Outcome {
+  Index position;  // of the first row not done
+  int threads;
+  std::optional<Fault> fault;
+};
+
+class Workspace;
+
+class Program {
+ public:
+  Program();
+  ~Program();
+
+  // Safe to call from several threads at once: each call has a workspace of its own.
+  Outcome run(const Run& run);
+
+  std::vector<Buffer> buffers;
+  std::vector<Port> feeds;
+  std::vector<Port> outputs;
+  std::vector<Phase> prologue;  // what depends only on the row count and on unwritten storage
+  std::vector<Phase> step;
+
+ private:
+  std::unique_ptr<Workspace> take_workspace(Index rows, int threads);
+
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<Workspace>> idle_;
+};
+
+}  // namespace pynet

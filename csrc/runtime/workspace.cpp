@@ -1,0 +1,71 @@
+#include "runtime/workspace.h"
+
+#include <algorithm>
+
+namespace pynet {
+namespace {
+
+// Hands out aligned offsets, each with slack behind it.
+class Layout {
+ public:
+  Index reserve(Index bytes, Index copies = 1) {
+    constexpr double kLimit = 0x1p60;  // past any machine, and short of overflow
+    const double wanted = static_cast<double>(bytes) * copies + end_;
+    if (wanted > kLimit) throw OutOfMemory(wanted);
+    const Index offset = end_;
+    end_ += (bytes * copies + 2 * kSlack - 1) / kSlack * kSlack;
+    return offset;
+  }
+  Index end() const { return end_; }
+
+ private:
+  Index end_ = 0;
+};
+
+}  // namespace
+
+Workspace::Workspace(const Program& program, Index rows, int threads)
+    : rows_(rows), threads_(threads), views_(threads > 1 ? threads + 1 : 1) {
+  Index scratch_bytes = 0;
+  std::size_t operands = 0;
+  for (const auto* phases : {&program.prologue, &program.step}) {
+    for (const Phase& phase : *phases) {
+      for (const Loop& loop : phase) {
+        for (const Instruction& instruction : loop.instructions) {
+          scratch_bytes = std::max(scratch_bytes, instruction.kernel->scratch_bytes);
+          operands = std::max(operands, instruction.operands.size());
+        }
+      }
+    }
+  }
+
+  Layout common, own;
+  std::vector<Index> offsets;
+  for (const Buffer& buffer : program.buffers) {
+    const Index copies = buffer.place == Place::rows      ? rows
+                         : buffer.place == Place::partial ? std::clamp<Index>(rows, 1, kMaxParts)
+                                                          : 1;
+    Layout& layout = buffer.place == Place::local ? own : common;
+    offsets.push_back(buffer.storage ? 0 : layout.reserve(buffer.bytes, copies));
+  }
+  const Index operands_offset = own.reserve(operands * sizeof(std::byte*));
+  const Index scratch_offset = own.reserve(scratch_bytes);
+  const Index own_offset = common.reserve(own.end(), views_.size());
+  memory_ = Memory(common.end());
+
+  std::byte* own_start = memory_.data() + own_offset;
+  for (View& view : views_) {
+    for (std::size_t i = 0; i < offsets.size(); ++i) {
+      const Buffer& buffer = program.buffers[i];
+      std::byte* start = buffer.storage                 ? buffer.storage->data()
+                         : buffer.place == Place::local ? own_start
+                                                        : memory_.data();
+      view.buffers.push_back(start + offsets[i]);
+    }
+    view.operands = reinterpret_cast<std::byte**>(own_start + operands_offset);
+    view.scratch = own_start + scratch_offset;
+    own_start += own.end();
+  }
+}
+
+}  // namespace pynet

@@ -1,0 +1,154 @@
+// Elementary functions. float32 is computed in the vector, to a few units in the last place;
+// float64 goes through the C library, a lane at a time. NaN in is NaN out, everywhere.
+#pragma once
+
+#include "simd/vector.h"
+
+namespace pynet::PYNET_ISA {
+
+inline constexpr float kInfinity = __builtin_inff();
+
+// These five take scalars as well as vectors.
+
+template <class V>
+PYNET_INLINE V maximum(V a, V b) {
+  const V larger = a < b ? b : a;
+  return b != b ? b : larger;
+}
+
+template <class V>
+PYNET_INLINE V minimum(V a, V b) {
+  const V smaller = b < a ? b : a;
+  return b != b ? b : smaller;
+}
+
+template <class V>
+PYNET_INLINE V relu(V x) {
+  return x < V{} ? V{} : x;
+}
+
+template <class V>
+PYNET_INLINE V absolute(V x) {
+  return x <= V{} ? V{} - x : x;
+}
+
+template <class V>
+PYNET_INLINE V clamp(V x, V low, V high) {
+  x = x < low ? low : x;
+  return high < x ? high : x;
+}
+
+// c0 + c1 x + c2 x² + ...
+template <class... Rest>
+PYNET_INLINE Floats polynomial(Floats x, float c0, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(c0);
+  } else {
+    return multiply_add(polynomial(x, rest...), x, splat(c0));
+  }
+}
+
+// ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
+inline constexpr float kLn2High = 355.0f / 512;
+inline constexpr float kLn2Low = 0.6931471805599453 - 355.0 / 512;
+
+// e^x = 2^exponent × (1 + fraction)
+struct Exponential {
+  Words exponent;
+  Floats fraction;
+};
+
+PYNET_INLINE Exponential split_exponential(Floats x) {
+  const Floats rounder = splat(0x1.8p23f);  // adding it leaves the nearest integer in the low bits
+  const Floats shifted = multiply_add(x, splat(1.4426950408889634f), rounder);
+  const Floats n = shifted - rounder;
+  const Floats r = multiply_add(n, splat(-kLn2Low), multiply_add(n, splat(-kLn2High), x));
+  const Floats series =
+      polynomial(r, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720, 1.0f / 5040);
+  return {reinterpret_cast<Words>(shifted) - reinterpret_cast<Words>(rounder),
+          multiply_add(series, r * r, r)};
+}
+
+PYNET_INLINE Floats power_of_two(Words n) { return reinterpret_cast<Floats>((n + 127) << 23); }
+
+PYNET_INLINE Floats exp(Floats x) {
+  const auto [exponent, fraction] = split_exponential(clamp(x, splat(-104.0f), splat(89.0f)));
+  const Words half = exponent >> 1;  // two factors reach both ends of the range
+  return (fraction + 1) * power_of_two(half) * power_of_two(exponent - half);
+}
+
+PYNET_INLINE Floats expm1(Floats x) {
+  const auto [exponent, fraction] = split_exponential(clamp(x, splat(-20.0f), splat(89.0f)));
+  const Floats half_scale = power_of_two(exponent - 1);
+  return multiply_add(fraction, half_scale, half_scale - 0.5f) * 2;
+}
+
+PYNET_INLINE Floats log(Floats x) {
+  // x = 2^exponent × m, with m in [√½, √2); then ln m = 2 artanh((m - 1) / (m + 1)).
+  const Words bits = reinterpret_cast<Words>(x);
+  const Words exponent = (bits - reinterpret_cast<Words>(splat(0.70710678f))) >> 23;
+  const Floats m = reinterpret_cast<Floats>(bits - (exponent << 23));
+  const Floats s = (m - 1) / (m + 1);
+  const Floats n = __builtin_convertvector(exponent, Floats);
+  const Floats series = s * polynomial(s * s, 2.0f, 2.0f / 3, 2.0f / 5, 2.0f / 7, 2.0f / 9);
+  Floats result = multiply_add(n, splat(kLn2High), multiply_add(n, splat(kLn2Low), series));
+  result = x < kInfinity ? result : x;
+  result = x == 0 ? splat(-kInfinity) : result;
+  return x < 0 ? splat(__builtin_nanf("")) : result;
+}
+
+PYNET_INLINE Floats log1p(Floats x) {
+  const Floats sum = x + 1;
+  const Floats lost = (x - (sum - 1)) / sum;  // to rounding; NaN where the logarithm is infinite
+  return log(sum) + (lost == lost ? lost : Floats{});
+}
+
+PYNET_INLINE Floats tanh(Floats x) {
+  const Floats e = expm1(clamp(x + x, splat(-20.0f), splat(20.0f)));
+  return e / (e + 2);
+}
+
+PYNET_INLINE Floats erf(Floats x) {
+  const Floats square = x * x;
+  const Floats series = 1.1283791670955126f * x *
+                        polynomial(square, 1.0f, -1.0f / 3, 1.0f / 10, -1.0f / 42, 1.0f / 216,
+                                   -1.0f / 1320, 1.0f / 9360);
+  // Abramowitz and Stegun, formula 7.1.26.
+  const Floats t = 1 / multiply_add(absolute(x), splat(0.3275911f), splat(1.0f));
+  const Floats tail =
+      polynomial(t, 0.254829592f, -0.284496736f, 1.421413741f, -1.453152027f, 1.061405429f);
+  const Floats magnitude = 1 - t * tail * exp(-square);
+  return square < 0.4f ? series : x < 0 ? -magnitude : magnitude;
+}
+
+PYNET_INLINE Floats floor(Floats x) {
+  const Floats small = absolute(x) < 0x1p23f ? x : Floats{};  // larger floats are whole already
+  const Floats whole = __builtin_convertvector(__builtin_convertvector(small, Words), Floats);
+  return small != x ? x : whole > x ? whole - 1 : whole;
+}
+
+#define PYNET_FROM_C_LIBRARY(name)                                                         \
+  PYNET_INLINE Doubles name(Doubles x) {                                                   \
+    for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = __builtin_##name(x[lane]); \
+    return x;                                                                              \
+  }
+PYNET_FROM_C_LIBRARY(exp)
+PYNET_FROM_C_LIBRARY(expm1)
+PYNET_FROM_C_LIBRARY(log)
+PYNET_FROM_C_LIBRARY(log1p)
+PYNET_FROM_C_LIBRARY(tanh)
+PYNET_FROM_C_LIBRARY(erf)
+PYNET_FROM_C_LIBRARY(floor)
+#undef PYNET_FROM_C_LIBRARY
+
+template <class V>
+PYNET_INLINE V sigmoid(V x) {
+  return 1 / (1 + exp(-x));
+}
+
+template <class V>
+PYNET_INLINE V softplus(V x) {
+  return relu(x) + log1p(exp(-absolute(x)));
+}
+
+}  // namespace pynet::PYNET_ISA
