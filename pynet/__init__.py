@@ -1,0 +1,44 @@
+"""pynet: the fast, light way to train small and mid-size neural networks, with Keras's API."""
+
+import importlib
+from types import ModuleType
+
+from pynet import graph
+
+# isort: split
+from pynet import (
+    activations,
+    backend,
+    callbacks,
+    constraints,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    random,
+    regularizers,
+    utils,
+)
+from pynet.graph import Variable
+from pynet.layers import Input, Layer
+from pynet.models import Model, Sequential
+from pynet.runtime import get_num_threads, set_num_threads, show_config
+
+__version__ = "0.1.0.dev0"
+__all__ = [
+    "Input", "Layer", "Model", "Sequential", "Variable", "activations", "backend", "callbacks",
+    "constraints", "get_num_threads", "graph", "initializers", "layers", "losses", "metrics",
+    "models", "ops", "optimizers", "random", "regularizers", "set_num_threads", "show_config",
+    "utils",
+]  # fmt: skip
+
+_LOADED_ON_FIRST_USE = {"datasets"}
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _LOADED_ON_FIRST_USE:
+        return importlib.import_module(f"pynet.{name}")
+    raise AttributeError(f"module 'pynet' has no attribute {name!r}")

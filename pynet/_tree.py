@@ -1,0 +1,35 @@
+"""Walks values nested in lists, tuples and dicts."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pynet._typing import Nested
+
+
+def flatten(nested: Nested) -> list[Any]:
+    """Return the leaves, in order."""
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    if isinstance(nested, list | tuple):
+        return [leaf for item in nested for leaf in flatten(item)]
+    return [nested]
+
+
+def like(sequence: list[Any] | tuple[Any, ...], items: Iterable[Any]) -> Nested:
+    """Return the items in the same kind of list, tuple or named tuple."""
+    return list(items) if isinstance(sequence, list) else getattr(sequence, "_make", tuple)(items)
+
+
+def map_leaves(function: Callable[[Any], Any], nested: Nested) -> Nested:
+    """Return the same structure with `function` applied to each leaf."""
+    if isinstance(nested, dict):
+        return {key: map_leaves(function, item) for key, item in nested.items()}
+    if isinstance(nested, list | tuple):
+        return like(nested, [map_leaves(function, item) for item in nested])
+    return function(nested)
+
+
+def unflatten(structure: Nested, leaves: Iterable[Any]) -> Nested:
+    """Return `leaves` arranged like `structure`."""
+    remaining = iter(leaves)
+    return map_leaves(lambda _: next(remaining), structure)

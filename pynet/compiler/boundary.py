@@ -1,0 +1,78 @@
+"""The nodes through which a compiled graph meets its caller."""
+
+from collections.abc import Hashable
+
+from pynet._typing import override
+from pynet.graph.leaves import Variable
+from pynet.graph.tensor import Leaf, Primitive, Tensor
+
+
+class Feed(Leaf):
+    """One of the caller's arrays, or the batch's rows of it."""
+
+    number: int
+    per_row: bool
+    finite: bool
+
+    @override
+    def complaint(self, node: Tensor, value: float) -> str:
+        return f"input {self.number} holds {value}"
+
+
+class RowCount(Primitive):
+    """The number of rows in the batch."""
+
+
+class Effect(Primitive):
+    """Something that a step does with its input. These are the roots of a compiled graph."""
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return node.has_rows
+
+
+class Output(Effect):
+    """Writes to one of the caller's arrays, or to the batch's rows of it."""
+
+    number: int
+    per_row: bool
+
+
+class Accumulate(Effect):
+    """Adds to a stretch of the caller's float64 totals, which follow the outputs."""
+
+    number: int
+    offset: int
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return False
+
+
+class CheckFinite(Effect):
+    """Ends the step before any update if its input holds NaN or infinity."""
+
+    @override
+    def complaint(self, node: Tensor, value: float) -> str:
+        return f"a checked value is {value}"
+
+
+class Assign(Effect):
+    """Gives a variable its new value, after everything else has read the old one."""
+
+    variable: Variable
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[tuple[int | None, ...], str]:
+        (value,) = inputs
+        if not value.has_rows and value.shape != self.variable.shape:
+            raise ValueError(f"cannot assign a value of shape {value.shape} to {self.variable!r}")
+        return value.shape, value.dtype
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return False
+
+    @override
+    def key(self) -> Hashable:
+        return Assign, id(self.variable)

@@ -1,0 +1,143 @@
+"""What a step computes and changes, compiled on demand for the shapes that it is fed."""
+
+import functools
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from pynet import runtime
+from pynet._typing import Array, Shape
+from pynet.compiler import cpu
+from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Output, RowCount
+from pynet.compiler.executable import Executable
+from pynet.compiler.plan import Port
+from pynet.compiler.simplify import simplify
+from pynet.compiler.specialize import RowsMixedError, specialize
+from pynet.graph import dtypes
+from pynet.graph.leaves import Variable, constant
+from pynet.graph.tensor import Tensor, in_order, known_size
+from pynet.ops.elementwise import Map
+from pynet.ops.sampling import Random
+
+_CACHED_PROGRAMS = 16
+# A plan suits a range of batch sizes, so direct calls are compiled for one of two.
+_FEW_ROWS, _MANY_ROWS = 128, 4096
+
+
+class Computation:
+    """Outputs and updates as functions of inputs.
+
+    Each step also adds `totals` to a float64 array that follows the outputs. It ends with a
+    BadValueError, before any update, if one of the `finite` tensors holds NaN or infinity.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor] = (),
+        updates: Mapping[Variable, Tensor] | None = None,
+        totals: Sequence[Tensor] = (),
+        finite: Collection[Tensor] = (),
+    ) -> None:
+        recipe = _Recipe(inputs, outputs, updates or {}, totals, finite)
+        self.variables = recipe.variables
+        """Those that a step changes."""
+        self._compile = functools.lru_cache(_CACHED_PROGRAMS)(recipe.compile)
+        self._batched = [x.has_rows for x in inputs]
+
+    def executable(self, feeds: Sequence[Array], rows: int, typical_rows: int) -> Executable:
+        """Return the program for batches of `rows` rows of these feeds.
+
+        Usually one program serves any number of rows. It is tuned for `typical_rows`.
+        """
+        shapes = [
+            (None, *feed.shape[1:]) if batched else feed.shape
+            for feed, batched in zip(feeds, self._batched, strict=True)
+        ]
+        program = self._compile(tuple(shapes), None, typical_rows, runtime.isa)
+        if program is None:
+            program = self._compile(tuple(shapes), rows, rows, runtime.isa)
+        assert program is not None
+        return program
+
+    def __call__(self, feeds: tuple[Array, ...]) -> Sequence[Array]:
+        """Run one step on all the rows of the feeds, and return the outputs."""
+        lengths = {len(feed) for feed in itertools.compress(feeds, self._batched)}
+        if len(lengths) == 1:
+            (rows,) = lengths
+            program = self.executable(
+                feeds, rows, _FEW_ROWS if rows <= 4 * _FEW_ROWS else _MANY_ROWS
+            )
+        else:  # unknown dimensions of unequal length are not rows
+            rows = 1
+            fixed = self._compile(tuple([feed.shape for feed in feeds]), None, 1, runtime.isa)
+            assert fixed is not None
+            program = fixed
+        outputs = program.new_outputs(rows)
+        program.run(feeds, outputs, 0, rows)
+        return program.finish(outputs)
+
+
+class _Recipe:
+    """The graph of a computation. Kept apart from the cache of programs, which refers to it."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        updates: Mapping[Variable, Tensor],
+        totals: Sequence[Tensor],
+        finite: Collection[Tensor],
+    ) -> None:
+        self.inputs, self.outputs, self.finite = inputs, outputs, set(finite)
+        *offsets, self.total_count = itertools.accumulate(
+            (known_size(x.shape) for x in totals), initial=0
+        )
+        fed = set(inputs)
+        updates = dict(updates)
+        for node in in_order(
+            [*outputs, *updates.values(), *totals], lambda x: () if x in fed else x.inputs
+        ):
+            if isinstance(node.op, Random) and isinstance(state := node.inputs[0], Variable):
+                updates.setdefault(state, Map("add")(state, constant([0, 1], "int64")))
+        self.variables = list(updates)
+        effects = [
+            *((CheckFinite(), x) for x in finite if x not in fed),
+            *((Accumulate(len(outputs), at), x) for at, x in zip(offsets, totals, strict=True)),
+            *((Assign(variable), x) for variable, x in updates.items()),
+        ]
+        self.effects = [Tensor(op, (x,), x.shape, x.dtype) for op, x in effects]
+
+    def compile(
+        self, shapes: tuple[Shape, ...], rows: int | None, typical_rows: int, isa: str
+    ) -> Executable | None:
+        """Compile for a number of rows or, given None, for any. Return None if that can't be done."""
+        feeds = {}
+        for number, (x, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
+            op = Feed(number, per_row=None in shape, finite=x in self.finite)
+            feeds[x] = Tensor(op, (), (rows, *shape[1:]) if op.per_row else shape, x.dtype)
+        try:
+            roots = specialize([*self.outputs, *self.effects], feeds)
+        except RowsMixedError:
+            return None
+        results = roots[: len(self.outputs)]
+        feed_ports = [Port(known_size(shape), None in shape) for shape in shapes]
+        output_ports = []
+        for number, (declared, x) in enumerate(zip(self.outputs, results, strict=True)):
+            per_row = any(port.per_row for port in feed_ports) and x.shape[:1] == (rows,)
+            per_row = per_row and (declared.has_rows or rows is None)
+            item_bytes = np.dtype(dtypes.STORED_AS[x.dtype]).itemsize
+            output_ports.append(Port(known_size(x.shape[per_row:]) * item_bytes, per_row))
+            roots[number] = Output(number, per_row)(x)
+        if self.total_count:
+            output_ports.append(Port(8 * self.total_count, False))
+        roots = simplify(roots)
+        mixes_rows = rows is not None or any(map(_mixes_rows, in_order(roots[: len(results)])))
+        plan, checks = cpu.make_plan(roots, feed_ports, output_ports, typical_rows, isa)
+        return Executable(plan, results, checks, rows, mixes_rows)
+
+
+def _mixes_rows(node: Tensor) -> bool:
+    reduces = not node.has_rows and any(x.has_rows for x in node.inputs)
+    return reduces or isinstance(node.op, RowCount)

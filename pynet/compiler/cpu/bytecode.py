@@ -1,0 +1,212 @@
+"""Compiles a group of elementwise nodes for the interpreter in csrc/kernels/elementwise.cpp."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pynet import _core
+from pynet.compiler.boundary import Assign
+from pynet.compiler.cpu.tasks import (
+    Access,
+    Target,
+    Task,
+    count,
+    extent_of,
+    item_bytes,
+    owner,
+    sliced,
+)
+from pynet.compiler.cpu.views import View, as_view
+from pynet.compiler.plan import TYPE_NUMBERS, Unit
+from pynet.compiler.rewriting import Uses, like
+from pynet.graph import dtypes
+from pynet.graph.leaves import constant, scalar_value
+from pynet.graph.tensor import Tensor, known_size
+from pynet.ops.elementwise import COMPARISONS, Cast, Map
+
+_OPCODES = {name: number for number, name in enumerate(_core.OPCODES)}
+_BLOCK_BYTES = (
+    2048  # a dozen blocks fit the level-1 cache, and each dwarfs an instruction's dispatch
+)
+_CAN_OVERFLOW = {"add", "subtract", "multiply", "negative", "abs", "power", "floor_divide"}
+_COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "erf"], 4.0)
+_COSTS |= {"divide": 1.5, "sqrt": 1.5} | dict.fromkeys(["power", "sin", "cos", "mod"], 100.0)
+
+
+class Step(NamedTuple):
+    """One instruction, which computes `result` in the stored type `dtype`."""
+
+    opcode: str
+    dtype: str
+    result: Tensor
+    arguments: tuple[Tensor, ...]
+
+
+def _stored(x: Tensor) -> str:
+    return dtypes.STORED_AS[x.dtype]
+
+
+def _temporary(node: Tensor, dtype: str) -> Tensor:
+    return Tensor(Map("copy"), (), node.shape, dtype)
+
+
+def _conversion(x: Tensor, result: Tensor) -> Step:
+    opcode = "copy" if _stored(x) == _stored(result) else f"to_{_stored(result)}"
+    return Step(opcode, _stored(x), result, (x,))
+
+
+def _steps_of(node: Tensor) -> list[Step]:
+    """Return the instructions for one node. Each works in one type, so booleans may need converting."""
+    opcode, arguments = node.op.label, node.inputs
+    dtype = _stored(arguments[-1])
+    if opcode in COMPARISONS and dtype != "float32":
+        truth = _temporary(node, dtype)
+        return [Step(opcode, dtype, truth, arguments), _conversion(truth, node)]
+    steps = []
+    if opcode == "where" and dtype != "float32":
+        steps.append(_conversion(arguments[0], _temporary(node, dtype)))
+        arguments = steps[0].result, *arguments[1:]
+    narrow = node.dtype in dtypes.INTEGERS and node.dtype != "int64"
+    if isinstance(node.op, Cast):
+        wraps = narrow and dtype == "int64" and not np.can_cast(arguments[0].dtype, node.dtype)
+        steps.append(_conversion(arguments[0], node))
+    else:
+        wraps = narrow and opcode in _CAN_OVERFLOW
+        steps.append(Step(opcode, dtype, node, arguments))
+    if wraps:  # narrow integers are computed in 64 bits, then brought back into their range
+        limits = np.iinfo(node.dtype)
+        least, span = constant(limits.min, "int64"), constant(1 << limits.bits, "int64")
+        wide, shifted, rest = (_temporary(node, "int64") for _ in range(3))
+        steps[-1] = steps[-1]._replace(result=wide)
+        steps.append(Step("subtract", "int64", shifted, (wide, least)))
+        steps.append(Step("mod", "int64", rest, (shifted, span)))
+        steps.append(Step("add", "int64", node, (rest, least)))
+    return steps
+
+
+def _fuse_multiplies(steps: list[Step], uses: Uses) -> list[Step]:
+    """Merge each product that is only added or subtracted into that instruction."""
+    products = {s.result: s for s in steps if s.opcode == "multiply" and uses[s.result] == 1}
+    fused, absorbed = [], set()
+    for step in steps:
+        if step.opcode in ("add", "subtract"):
+            left, right = step.arguments
+            if right in products:
+                opcode = "multiply_add" if step.opcode == "add" else "subtract_product"
+                step = step._replace(opcode=opcode, arguments=(*products[right].arguments, left))
+                absorbed.add(right)
+            elif left in products:
+                opcode = f"multiply_{step.opcode}"
+                step = step._replace(opcode=opcode, arguments=(*products[left].arguments, right))
+                absorbed.add(left)
+        fused.append(step)
+    return [step for step in fused if step.result not in absorbed]
+
+
+def _place_results(nodes: Sequence[Tensor], uses: Uses) -> tuple[list[Step], dict[Tensor, Tensor]]:
+    """Return the instructions, and the tensor in memory that each lasting result is written to."""
+    computed = [node for node in nodes if not isinstance(node.op, Assign)]
+    steps = _fuse_multiplies([step for node in computed for step in _steps_of(node)], uses)
+    uses_here = Counter(source for node in nodes for source in node.inputs)
+    homes = {node: node for node in computed if uses[node] > uses_here[node]}
+    made_at = {step.result: at for at, step in enumerate(steps)}
+    last_read = {x: at for at, step in enumerate(steps) for x in step.arguments}
+    for node in nodes:
+        if isinstance(node.op, Assign):
+            (value,), variable = node.inputs, node.op.variable
+            if value in homes or made_at.get(value, -2) < last_read.get(variable, -1):
+                steps.append(Step("copy", _stored(value), like(value, Map("copy")), (value,)))
+                value = steps[-1].result
+            homes[value] = variable
+    return steps, homes
+
+
+def _period(view: View, shape: tuple[int | None, ...]) -> float:
+    """Return after how many elements a view starts over."""
+    sizes, steps = view.merged(shape)
+    return math.prod(sizes[1:]) if steps[0] == 0 else math.inf
+
+
+def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Task:
+    """Return the one task that computes all these nodes, which have the same shape."""
+    steps, homes = _place_results(nodes, uses)
+    shape, results = nodes[0].shape, {step.result for step in steps}
+    sources = dict.fromkeys(x for step in steps for x in step.arguments if x not in results)
+    views = {}
+    for x in sources:
+        if scalar_value(x) is None and (isinstance(x.op, View) or x.shape != shape):
+            views[x] = as_view(x)[1].stretched(x.shape, shape)
+    extent = extent_of(nodes[0])
+    if extent is not None and any(any(view.steps[:-1]) for view in views.values()):
+        extent = 1
+
+    # A block that is a whole number of periods lets a bias, say, be expanded only once.
+    widest = max(item_bytes(x.dtype) for x in [*sources, *results])
+    block = _BLOCK_BYTES // widest
+    periods = {x: _period(view, shape) for x, view in views.items()}
+    period = max((int(p) for p in periods.values() if 0 < p <= block), default=1)
+    aligned = math.lcm(period, target.vector_bytes // widest)
+    block -= block % (aligned if aligned <= block else period)
+
+    reads, advances = [], []
+    for x in sources:
+        base = as_view(x)[0]
+        if x in views:
+            reads.append(sliced(base, None) if extent is None else Access(owner(base)))
+        elif (value := scalar_value(x)) is not None:
+            length = block if None in shape else min(block, known_size(shape))
+            reads.append(Access(constant(np.full(length, value), _stored(x))))
+        else:
+            reads.append(sliced(x, extent))
+        advances.append(0 if x in views or scalar_value(x) is not None else item_bytes(x.dtype))
+    advances += [item_bytes(x.dtype) for x in homes]
+
+    slots = {x: slot for slot, x in enumerate([*sources, *homes])}
+    next_slot = len(slots)
+    loads: dict[str, list[int]] = {"loads_once": [], "loads": []}
+    for x, view in views.items():
+        kind = "loads_once" if 0 < periods[x] <= block else "loads"
+        loads[kind] += [slots[x], next_slot, item_bytes(x.dtype), *view.table(shape)]
+        slots[x], next_slot = next_slot, next_slot + 1
+    code, slot_count = _assign_slots(steps, slots, next_slot)
+
+    elements = count(shape) if extent in (None, 1) else (known_size(shape[-1:]), Unit.SLICE)
+    parameters = {
+        "elements": elements,
+        "block": block,
+        "item_bytes": widest,
+        "temporaries": slot_count - len(advances),
+        "advances": advances,
+        "code": code,
+        **loads,
+    }
+    vectors = known_size(shape) * widest / target.vector_bytes
+    cost = vectors * sum(_COSTS.get(step.opcode, 0.4) for step in steps)
+    return Task("elementwise", "float32", extent, reads, list(homes.values()), parameters, cost)
+
+
+def _assign_slots(steps: list[Step], slots: dict[Tensor, int], first: int) -> tuple[list[int], int]:
+    """Return the encoded instructions and the number of slots. Temporaries start at `first`."""
+    last_read = {x: step for step in steps for x in step.arguments}
+    code, end = [], first
+    free: list[int] = []
+    for step in steps:
+        arguments = [slots[x] for x in step.arguments]
+        dead = sorted(
+            {slots[x] for x in step.arguments if last_read[x] is step and slots[x] >= first}
+        )
+        in_place = not step.opcode.startswith("to_")  # a wider result would overrun its source
+        free += dead if in_place else []
+        if step.result not in slots:
+            if not free:
+                free, end = [end], end + 1
+            slots[step.result] = free.pop()
+        free += [] if in_place else dead
+        code += [_OPCODES[step.opcode], TYPE_NUMBERS[step.dtype], slots[step.result]]
+        code += (arguments * 3)[:3]
+    return code, end

@@ -1,0 +1,61 @@
+"""Moves bias, ReLU and ReLU's gradient into the product that precedes them."""
+
+from collections.abc import Hashable
+
+from pynet._typing import override
+from pynet.compiler.rewriting import Uses, like
+from pynet.graph.tensor import Primitive, Tensor
+from pynet.ops.convolution import Conv
+from pynet.ops.elementwise import Map
+from pynet.ops.linear import Dense
+
+
+class Fused(Primitive):
+    """(a, b, [bias], [gate]) → a product, finished while its sums are in registers."""
+
+    product: Primitive
+    bias: bool = False
+    relu: bool = False
+    gate: bool = False
+
+    def flags(self) -> dict[str, bool]:
+        """Return the kernel's parameters: see csrc/kernels/epilogue.h."""
+        return {"bias": self.bias, "relu": self.relu, "gate": self.gate}
+
+    @override
+    def key(self) -> Hashable:
+        return Fused, self.product.key(), self.bias, self.relu, self.gate
+
+
+def is_depthwise(groups: int, kernel: Tensor) -> bool:
+    """Say whether each filter reads one channel of its own, which needs kernels of another kind."""
+    return groups > 1 and kernel.shape[2:] == (1, groups)
+
+
+def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
+    """Wrap each product in `Fused`, and extend one with the node if it is the only reader."""
+    match node.op:
+        case Dense():
+            return like(node, Fused(node.op), *node.inputs)
+        case Conv(groups=groups) if not is_depthwise(groups, node.inputs[1]):
+            return like(node, Fused(node.op), *node.inputs)
+        case Map("add" | "relu" | "gate" as step):
+            x, other = node.inputs[0], node.inputs[-1]
+            if step == "add" and not isinstance(x.op, Fused):
+                x, other = other, x
+            op = x.op
+            if (
+                not isinstance(op, Fused)
+                or uses[x] > 1
+                or x.shape != node.shape
+                or op.gate
+                or op.relu
+            ):
+                return None
+            if step == "relu":
+                return like(node, Fused(op.product, op.bias, relu=True), *x.inputs)
+            if step == "gate" and other.shape == x.shape:
+                return like(node, Fused(op.product, op.bias, gate=True), *x.inputs, other)
+            if step == "add" and not op.bias and other.shape == x.shape[-1:]:
+                return like(node, Fused(op.product, bias=True), *x.inputs, other)
+    return None

@@ -1,0 +1,50 @@
+"""Groups the elementwise nodes that can run in one pass over memory."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from pynet.compiler.boundary import Assign
+from pynet.compiler.cpu.levels import delay_to_join, earliest_levels, join
+from pynet.compiler.cpu.views import View
+from pynet.graph.leaves import Constant, Stored
+from pynet.graph.tensor import Tensor
+from pynet.ops.elementwise import Cast, Map
+from pynet.ops.pooling import Winners
+from pynet.ops.probability import Residual
+from pynet.ops.shaping import Reshape
+
+ELEMENTWISE = Map, Cast, Assign
+BY_PRODUCTS = Winners, Residual
+"""Nodes that the kernel of their first input fills in."""
+
+
+def _origin(x: Tensor) -> Tensor:
+    while isinstance(x.op, (Reshape, View, *BY_PRODUCTS)):
+        x = x.inputs[0]
+    return x
+
+
+def group_nodes(nodes: Sequence[Tensor]) -> list[list[Tensor]]:
+    """Return the nodes behind each kernel call, in an order in which the calls can run."""
+    edges: dict[Tensor, list[tuple[Tensor, bool]]] = {}
+    readers = defaultdict(list)
+    assignments = [node for node in nodes if isinstance(node.op, Assign)]
+    for node in [*(node for node in nodes if not isinstance(node.op, Assign)), *assignments]:
+        if isinstance(node.op, Constant | Stored) or _origin(node) is not node:
+            continue
+        edges[node] = []
+        for source in node.inputs:
+            origin = _origin(source)
+            in_step = (
+                isinstance(node.op, ELEMENTWISE) and origin is source and source.shape == node.shape
+            )
+            if isinstance(origin.op, Stored):
+                readers[origin].append((node, in_step))
+            elif not isinstance(origin.op, Constant):
+                edges[node].append((origin, in_step and isinstance(origin.op, ELEMENTWISE)))
+        if isinstance(node.op, Assign):
+            edges[node] += readers[node.op.variable]
+    # With assignments last, all that only feeds them, such as an optimizer, is drawn up to them.
+    levels = earliest_levels(edges, dict.fromkeys(assignments, len(edges)))
+    delay_to_join(edges, levels, {})
+    return join(edges, levels)

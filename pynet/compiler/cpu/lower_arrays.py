@@ -1,0 +1,163 @@
+"""Lowering rules for the program's boundary, reductions, softmax and the movement of elements."""
+
+import itertools
+
+from pynet.compiler.boundary import Accumulate, CheckFinite, Feed, Output, RowCount
+from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers, rows_or_whole
+from pynet.compiler.cpu.tasks import Task, count, dimensions
+from pynet.compiler.cpu.views import SwapBlocks, View, contiguous
+from pynet.compiler.plan import Unit
+from pynet.graph.tensor import Tensor, known_size
+from pynet.ops.lookup import ScatterAdd, Take
+from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
+from pynet.ops.reduction import Reduce
+from pynet.ops.sampling import Random
+from pynet.ops.slicing import Concatenate, Unslice
+
+_LINE_COST = 4.0  # nanoseconds to start on a row or a line, however short
+
+
+def _batch_unit(x: Tensor) -> Unit:
+    """A program for one number of rows still takes them from the run, but all at once."""
+    return Unit.SLICE if x.has_rows else Unit.ROWS
+
+
+@lowers(Feed)
+def _feed(op: Feed, node: Tensor, context: Context) -> list[Task]:
+    parameters = {
+        "feed": op.number,
+        "rows": (1, _batch_unit(node)) if op.per_row else 1,
+        "width": known_size(node.shape[op.per_row :]),
+        "finite": op.finite,
+        "tag": context.tag(node),
+    }
+    return [by_rows("gather", node, parameters, _LINE_COST + 0.1 * known_size(node.shape))]
+
+
+@lowers(Output)
+def _output(op: Output, node: Tensor, context: Context) -> list[Task]:
+    size = known_size(node.shape[op.per_row :]), _batch_unit(node) if op.per_row else Unit.ONE
+    parameters = {"output": op.number, "elements": size}
+    return [Task("output", node.dtype, rows_or_whole(node), node.inputs, [], parameters)]
+
+
+@lowers(Accumulate)
+def _accumulate(op: Accumulate, node: Tensor, context: Context) -> list[Task]:
+    parameters = {"output": op.number, "offset": op.offset, "elements": known_size(node.shape)}
+    return [Task("accumulate", node.dtype, 1, node.inputs, [], parameters)]
+
+
+@lowers(CheckFinite)
+def _check_finite(op: CheckFinite, node: Tensor, context: Context) -> list[Task]:
+    parameters = {"elements": count(node.shape), "tag": context.tag(node)}
+    return [Task("check_finite", node.dtype, rows_or_whole(node), node.inputs, [], parameters)]
+
+
+@lowers(RowCount)
+def _row_count(op: RowCount, node: Tensor, context: Context) -> list[Task]:
+    return [by_rows("count_rows", node, {})]
+
+
+@lowers(Random)
+def _random(op: Random, node: Tensor, context: Context) -> list[Task]:
+    parameters = {"elements": count(node.shape), "stream": op.stream, "normal": op.normal}
+    return [
+        by_rows("random", node, parameters, known_size(node.shape) * (0.8 if op.normal else 0.2))
+    ]
+
+
+@lowers(Reduce)
+def _reduce(op: Reduce, node: Tensor, context: Context) -> list[Task]:
+    (x,) = node.inputs
+    first, end = op.axes[0], op.axes[-1] + 1
+    inner, partial = known_size(x.shape[end:]), context.sums_in_parts(node)
+    parameters = {
+        "outer": count(x.shape[:first]),
+        "length": count(x.shape[first:end], Unit.SLICE if partial else Unit.ROWS),
+        "inner": inner,
+        "step": inner,
+    }
+    if partial:
+        return in_parts(op.kind, node, parameters)
+    cost = known_size(x.shape) if op.kind == "argmax" else 0
+    return [Task(op.kind, x.dtype, rows_or_whole(node), [x], [node], parameters, cost)]
+
+
+def _softmax_layout(logits: Tensor) -> tuple[dict[str, object], float]:
+    cost = 0.4 * known_size(logits.shape) + _LINE_COST * known_size(logits.shape[:-1])
+    return {"lines": count(logits.shape[:-1]), "classes": logits.shape[-1]}, cost
+
+
+@lowers(Softmax)
+def _softmax(op: Softmax, node: Tensor, context: Context) -> list[Task]:
+    layout, cost = _softmax_layout(node)
+    return [by_rows("softmax", node, {**layout, "log": op.log}, cost)]
+
+
+@lowers(SoftmaxCrossEntropy)
+def _cross_entropy(op: SoftmaxCrossEntropy, node: Tensor, context: Context) -> list[Task]:
+    layout, cost = _softmax_layout(node.inputs[0])
+    results = context.results(node)
+    layout |= {"residual": len(results) > 1, "tag": context.tag(node)}
+    kernel = "softmax_cross_entropy"
+    return [Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, layout, cost)]
+
+
+def _place(node: Tensor, views: list[View], gaps: bool) -> list[Task]:
+    """Write each input into its view of the node. Threads divide the leading axes that all share."""
+    whole = contiguous(node)
+    shared = 0
+    while shared < node.ndim and all(
+        x.shape[shared] == node.shape[shared] and view.steps[shared] == whole.steps[shared]
+        for x, view in zip(node.inputs, views, strict=True)
+    ):
+        shared += 1
+    parameters = {
+        "lines": count(node.shape[:shared]),
+        "line_size": known_size(node.shape[shared:]),
+        "gaps": gaps,
+        "input_sizes": [known_size(x.shape[shared:]) for x in node.inputs],
+        "views": [
+            n for x, view in zip(node.inputs, views, strict=True) for n in view.table(x.shape)
+        ],
+    }
+    return [by_rows("place", node, parameters)]
+
+
+@lowers(Unslice)
+def _unslice(op: Unslice, node: Tensor, context: Context) -> list[Task]:
+    return _place(node, [contiguous(node).sliced(op.cuts, dimensions(node))], gaps=True)
+
+
+@lowers(Concatenate)
+def _concatenate(op: Concatenate, node: Tensor, context: Context) -> list[Task]:
+    steps = contiguous(node).steps
+    starts = itertools.accumulate((dimensions(x)[op.axis] for x in node.inputs[:-1]), initial=0)
+    return _place(node, [View(start * steps[op.axis], steps) for start in starts], gaps=False)
+
+
+@lowers(SwapBlocks)
+def _swap_blocks(op: SwapBlocks, node: Tensor, context: Context) -> list[Task]:
+    size, unit = count(node.shape)
+    matrices = size // max(op.rows * op.columns, 1), unit
+    return [
+        by_rows("transpose", node, {"matrices": matrices, "rows": op.rows, "columns": op.columns})
+    ]
+
+
+@lowers(Take, ScatterAdd)
+def _lookup(op: Take | ScatterAdd, node: Tensor, context: Context) -> list[Task]:
+    takes, indices = isinstance(op, Take), node.inputs[1]
+    table = node.inputs[0] if takes else node
+    parameters = {
+        "count": count(indices.shape, Unit.SLICE if takes else Unit.ROWS),
+        "entries": table.shape[0],
+        "width": known_size(table.shape[1:]),
+        "tag": context.tag(node),
+    }
+    task = by_rows(
+        "take" if takes else "scatter_add", node, parameters, _LINE_COST * known_size(indices.shape)
+    )
+    if takes and node.has_rows:
+        task.fixed_cost = 0.0  # most of the table goes untouched
+    return [task]

@@ -1,0 +1,95 @@
+"""Lowering rules for matrix products."""
+
+from typing import Any
+
+from pynet.compiler.cpu.epilogues import Fused
+from pynet.compiler.cpu.lower_images import lower_conv
+from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers
+from pynet.compiler.cpu.tasks import (
+    VECTOR_COST,
+    Access,
+    Task,
+    count,
+    dimensions,
+    extent_of,
+    item_bytes,
+    owner,
+)
+from pynet.compiler.plan import Unit
+from pynet.graph.tensor import Tensor, known_size
+from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
+
+# Weights larger than this would be read from a far cache for every chunk of rows. Their product
+# takes the whole batch at once instead, and threads divide its columns.
+_HEAVY_BYTES = 512 << 10
+
+
+def _matmul(
+    rows: Any, depth: Any, columns: int, a_steps: Any, b_steps: Any, **more: Any
+) -> dict[str, Any]:
+    """Return the parameters of a single product without an epilogue: see csrc/kernels/matmul.cpp."""
+    return {
+        "matrices": 1,
+        "rows": rows,
+        "depth": depth,
+        "columns": columns,
+        "a_steps": (0, *a_steps),
+        "b_steps": (0, *b_steps),
+        "c_steps": (0, columns),
+        **dict.fromkeys(["bias", "relu", "gate"], False),
+        **more,
+    }
+
+
+def _cost(node: Tensor, lines: int, context: Context) -> float:
+    """Return the time to add up that many multiples of a line of the node."""
+    return lines * context.target.vectors(dimensions(node)[-1], node.dtype) * VECTOR_COST
+
+
+@lowers(Fused)
+def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
+    if not isinstance(op.product, Dense):
+        return lower_conv(op, node, context)
+    x, weights = node.inputs[:2]
+    depth, columns = dimensions(x)[-1], dimensions(node)[-1]
+    heavy = known_size(weights.shape) * item_bytes(node.dtype) > _HEAVY_BYTES
+    rows = count(x.shape[:-1], Unit.ROWS if heavy else Unit.SLICE)
+    b_steps = (1, depth) if op.product.transposed else (columns, 1)
+    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps, **op.flags())
+    cost = _cost(node, known_size(x.shape), context)
+    if heavy:
+        return [Task("matmul", node.dtype, 1, node.inputs, [node], parameters, cost)]
+    return [by_rows("matmul", node, parameters, cost)]
+
+
+@lowers(OuterSum)
+def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
+    a, b = node.inputs
+    rows, columns = dimensions(node)
+    cost = _cost(node, known_size(a.shape), context)
+    if context.sums_in_parts(node):
+        return in_parts(
+            "matmul",
+            node,
+            _matmul(rows, count(a.shape[:-1]), columns, (1, rows), (columns, 1)),
+            cost,
+        )
+    # A slice is some lines of the result, which an optimizer can then use while they are in cache.
+    extent = extent_of(node)
+    own_rows = rows if extent == 1 else (1, Unit.SLICE)
+    parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, (1, rows), (columns, 1))
+    reads = [Access(owner(a), 0 if extent == 1 else 1), Access(owner(b))]
+    return [Task("matmul", node.dtype, extent, reads, [node], parameters, cost)]
+
+
+@lowers(BatchedMatmul)
+def _batched_matmul(op: BatchedMatmul, node: Tensor, context: Context) -> list[Task]:
+    rows, columns = dimensions(node)[-2:]
+    depth = dimensions(node.inputs[0])[-2 if op.transpose_a else -1]
+    parameters = _matmul(rows, depth, columns, (), (), matrices=count(node.shape[:-2]))
+    parameters["a_steps"] = rows * depth, *((1, rows) if op.transpose_a else (depth, 1))
+    parameters["b_steps"] = depth * columns, *((1, depth) if op.transpose_b else (columns, 1))
+    parameters["c_steps"] = rows * columns, columns
+    return [
+        by_rows("matmul", node, parameters, _cost(node, known_size(node.inputs[0].shape), context))
+    ]

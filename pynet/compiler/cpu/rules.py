@@ -1,0 +1,87 @@
+"""The table of lowering rules, and what they share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from pynet import _core
+from pynet.compiler.cpu.tasks import (
+    ELEMENT_COST,
+    Access,
+    Partial,
+    Target,
+    Task,
+    extent_of,
+    sliced,
+)
+from pynet.compiler.plan import Unit
+from pynet.compiler.rewriting import like
+from pynet.graph.tensor import Primitive, Tensor, known_size
+
+# Below this many elements in a part of the rows, one pass over the whole batch is cheaper.
+_WORTH_A_PART = 8192
+
+
+class Context:
+    """What a rule may know beyond its node."""
+
+    def __init__(self, target: Target, by_products: Mapping[Tensor, Tensor]) -> None:
+        self.target = target
+        self.checks: list[Tensor] = []
+        self._by_products = by_products
+
+    def tag(self, node: Tensor) -> int:
+        """Return the number under which the node's kernel reports a bad value."""
+        self.checks.append(node)
+        return len(self.checks) - 1
+
+    def results(self, node: Tensor) -> list[Tensor]:
+        """Return the node, and its by-product if anything reads that."""
+        return [node, self._by_products[node]] if node in self._by_products else [node]
+
+    def sums_in_parts(self, node: Tensor) -> bool:
+        """Say whether a sum over rows should be taken while they are in cache, part by part.
+
+        That pays when a part's rows outweigh its partial sum. Otherwise the rows are kept, and
+        summed in a later phase by the thread that uses the result.
+        """
+        read = sum(self.target.size(x) for x in node.inputs if x.has_rows)
+        per_part = read / min(self.target.rows, _core.MAX_PARTS)
+        return not node.has_rows and per_part >= max(_WORTH_A_PART, 2 * known_size(node.shape))
+
+
+_Rule = TypeVar("_Rule", bound=Callable[[Any, Tensor, Context], list[Task]])
+RULES: dict[type[Primitive], Callable[[Any, Tensor, Context], list[Task]]] = {}
+
+
+def lowers(*kinds: type[Primitive]) -> Callable[[_Rule], _Rule]:
+    """Register a function of (op, node, context) as the rule for these primitives."""
+
+    def register(rule: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(kinds, rule))
+        return rule
+
+    return register
+
+
+def by_rows(kernel: str, node: Tensor, parameters: dict[str, Any], cost: float = 0.0) -> Task:
+    """Return the task of a kernel that maps the node's inputs to the node, row by row."""
+    return Task(kernel, node.dtype, rows_or_whole(node), node.inputs, [node], parameters, cost)
+
+
+def rows_or_whole(node: Tensor) -> int | None:
+    """Return the extent of a task that can be cut only along rows."""
+    return None if node.has_rows else 1
+
+
+def in_parts(
+    kernel: str, node: Tensor, parameters: dict[str, Any], cost: float = 0.0
+) -> list[Task]:
+    """Return a task that sums each part of the rows, and one that adds up the parts."""
+    partial, size, extent = like(node, Partial()), known_size(node.shape), extent_of(node)
+    inner = size if extent == 1 else (node.shape[-1], Unit.SLICE)
+    layout = {"outer": 1, "length": (1, Unit.PARTS), "inner": inner, "step": size}
+    reading = size * _core.MAX_PARTS * ELEMENT_COST
+    return [
+        Task(kernel, node.dtype, None, node.inputs, [Access(partial)], parameters, cost),
+        Task("sum", node.dtype, extent, [sliced(partial, extent)], [node], layout, reading),
+    ]

@@ -1,0 +1,121 @@
+"""Kernel calls, before they are given a time and their operands a place."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pynet._typing import Shape
+from pynet.compiler.plan import Unit
+from pynet.graph import dtypes
+from pynet.graph.tensor import Primitive, Tensor, known_size
+from pynet.ops.shaping import Reshape
+
+# Rough nanoseconds on one core. They only decide how many threads are worth using.
+CALL_COST = 15.0
+ELEMENT_COST = 0.05
+VECTOR_COST = 0.17  # of one multiply-add
+
+_WORTH_SLICING = 2048
+
+
+class Target(NamedTuple):
+    """What a plan is tuned for."""
+
+    rows: int
+    vector_bytes: int
+
+    def vectors(self, elements: int, dtype: str) -> int:
+        """Return how many vectors that many elements fill."""
+        return -(-elements * item_bytes(dtype) // self.vector_bytes)
+
+    def size(self, x: Tensor) -> int:
+        """Return the elements of a tensor in a typical batch."""
+        return known_size(x.shape) * (self.rows if x.has_rows else 1)
+
+
+class Partial(Primitive):
+    """The sums over each part of the rows, which a later task adds up."""
+
+
+def item_bytes(dtype: str) -> int:
+    """Return the size of a stored element."""
+    return 4 if dtypes.STORED_AS[dtype] == "float32" else 8
+
+
+def dimensions(x: Tensor) -> tuple[int, ...]:
+    """Return the shape of a specialized tensor, with 1 for the rows."""
+    return tuple(1 if size is None else size for size in x.shape)
+
+
+def count(shape: Shape, unit: Unit = Unit.SLICE) -> tuple[int, Unit]:
+    """Return the number of elements as a kernel parameter, in which rows count as `unit`."""
+    return known_size(shape), unit if None in shape else Unit.ONE
+
+
+def extent_of(x: Tensor) -> int | None:
+    """Return how many units a loop can cut a tensor into: its rows, its lines, or just one."""
+    if x.has_rows:
+        return None
+    return known_size(x.shape[:-1]) if known_size(x.shape) >= _WORTH_SLICING else 1
+
+
+def owner(x: Tensor) -> Tensor:
+    """Return the tensor whose memory x lies in."""
+    while isinstance(x.op, Reshape):
+        x = x.inputs[0]
+    return x
+
+
+class Access(NamedTuple):
+    """An operand, which moves on by `step` elements for each unit of the task's loop."""
+
+    tensor: Tensor
+    step: int = 0
+
+
+def sliced(x: Tensor, extent: int | None) -> Access:
+    """Return the access that cuts x into a loop's units. A loop over rows cuts only rows."""
+    if extent is None:
+        return Access(owner(x), known_size(x.shape) if x.has_rows else 0)
+    return Access(owner(x), known_size(x.shape) // extent if extent > 1 else 0)
+
+
+class Task:
+    """One kernel call, which can do any slice of `extent` units: of the rows, if that is None."""
+
+    def __init__(
+        self,
+        kernel: str,
+        dtype: str,
+        extent: int | None,
+        reads: Sequence[Tensor | Access],
+        writes: Sequence[Tensor | Access],
+        parameters: dict[str, Any],
+        cost: float = 0.0,
+    ) -> None:
+        """Slice the plain tensors among the operands. `cost` is of arithmetic, for each row if any."""
+        self.kernel, self.dtype, self.extent, self.parameters = kernel, dtype, extent, parameters
+        self.reads = [x if isinstance(x, Access) else sliced(x, extent) for x in reads]
+        self.writes = [x if isinstance(x, Access) else sliced(x, extent) for x in writes]
+        self.fixed_cost, self.row_cost = CALL_COST, 0.0
+        for x, _ in self.reads + self.writes:
+            if x.has_rows:
+                self.row_cost += known_size(x.shape) * ELEMENT_COST
+            else:
+                self.fixed_cost += known_size(x.shape) * ELEMENT_COST
+        if self.row_cost:
+            self.row_cost += cost
+        else:
+            self.fixed_cost += cost
+
+    @property
+    def can_fail(self) -> bool:
+        """Whether the kernel checks the data, and may report a bad value."""
+        return "tag" in self.parameters and self.parameters.get("finite", True)
+
+    def cuts_cleanly(self, access: Access) -> bool:
+        """Say whether each slice of the task touches just the same slice of this operand."""
+        if self.extent == 1:
+            return True
+        if access.tensor.has_rows != (self.extent is None) or isinstance(access.tensor.op, Partial):
+            return False
+        return access.step * (self.extent or 1) == known_size(access.tensor.shape)

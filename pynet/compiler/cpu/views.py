@@ -1,0 +1,124 @@
+"""Broadcasts, transposes and slices as offsets and steps, which elementwise kernels read through."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+
+from pynet._typing import Shape
+from pynet.compiler.cpu.tasks import dimensions
+from pynet.compiler.rewriting import Uses, like
+from pynet.graph.tensor import Primitive, Tensor, known_size
+from pynet.ops.elementwise import Cast, Map
+from pynet.ops.shaping import Broadcast, Reshape, Transpose
+from pynet.ops.slicing import Cut, Slice, positions
+
+
+class View(Primitive):
+    """Element i, j, ... is element `offset + i × steps[0] + j × steps[1] + ...` of the input."""
+
+    offset: int
+    steps: tuple[int, ...]
+
+    def sliced(self, cuts: Sequence[Cut], lengths: Sequence[int]) -> View:
+        """Return the view of a slice of this one."""
+        ranges = list(map(positions, cuts, lengths))
+        pairs = list(zip(ranges, self.steps, strict=True))
+        offset = sum(taken.start * step for taken, step in pairs) if all(ranges) else 0
+        return View(self.offset + offset, tuple(taken.step * step for taken, step in pairs))
+
+    def stretched(self, shape: Shape, to: Shape) -> View:
+        """Return this view, of the given shape, broadcast to another."""
+        kept = (0 if size == 1 else step for size, step in zip(shape, self.steps, strict=True))
+        return View(self.offset, (*[0] * (len(to) - len(shape)), *kept))
+
+    def merged(self, shape: Shape) -> tuple[list[int], list[int]]:
+        """Return the sizes and steps of the fewest axes that visit the same elements."""
+        sizes: list[int] = []
+        steps: list[int] = []
+        for size, step in zip(shape, self.steps, strict=True):
+            if size == 1:
+                continue
+            if steps and size is not None and steps[-1] == size * step:
+                sizes[-1], steps[-1] = sizes[-1] * size, step
+            else:
+                sizes.append(1 if size is None else size)
+                steps.append(step)
+        return sizes or [1], steps or [0]
+
+    def table(self, shape: Shape) -> list[int]:
+        """Return the view as kernels read it: see csrc/kernels/strided.h."""
+        sizes, steps = self.merged(shape)
+        return [self.offset, len(sizes), *sizes, *steps]
+
+
+class SwapBlocks(Primitive):
+    """The input as a stack of matrices of this size, each transposed."""
+
+    rows: int
+    columns: int
+
+
+def contiguous(x: Tensor) -> View:
+    """Return the view that reads a tensor as it lies."""
+    steps = itertools.accumulate(dimensions(x)[:0:-1], operator.mul, initial=1)
+    return View(0, tuple(steps)[::-1][: x.ndim])
+
+
+def as_view(x: Tensor) -> tuple[Tensor, View]:
+    """Return the tensor that x reads from, and how."""
+    return (x.inputs[0], x.op) if isinstance(x.op, View) else (x, contiguous(x))
+
+
+def to_views(node: Tensor, uses: Uses) -> Tensor | None:
+    """Compose rearrangements into views, and copy a view out for any reader but an elementwise one."""
+    if not node.inputs or isinstance(node.op, Map | Cast):
+        return None
+    x = node.inputs[0]
+    if isinstance(node.op, Broadcast | Transpose | Slice) or _adds_only_ones(node):
+        base, view = as_view(x)
+        match node.op:
+            case Broadcast():
+                view = view.stretched(x.shape, node.shape)
+            case Transpose(axes):
+                if base is x and (swap := _as_swap(x, axes)) is not None:
+                    return like(node, swap, x)
+                view = View(view.offset, tuple(view.steps[axis] for axis in axes))
+            case Slice(cuts):
+                view = view.sliced(cuts, dimensions(x))
+            case _:
+                steps = (step for size, step in zip(x.shape, view.steps, strict=True) if size != 1)
+                view = View(
+                    view.offset, tuple(0 if size == 1 else next(steps) for size in node.shape)
+                )
+        if view.offset == 0 and _same_size(base, node) and view.merged(node.shape)[1] == [1]:
+            return like(node, Reshape(node.shape), base)
+        return like(node, view, base)
+    if not any(isinstance(source.op, View) for source in node.inputs):
+        return None
+    copies = [like(x, Map("copy"), x) if isinstance(x.op, View) else x for x in node.inputs]
+    return like(node, node.op, *copies)
+
+
+def _same_size(a: Tensor, b: Tensor) -> bool:
+    return a.has_rows == b.has_rows and known_size(a.shape) == known_size(b.shape)
+
+
+def _adds_only_ones(node: Tensor) -> bool:
+    x = node.inputs[0]
+    if not isinstance(node.op, Reshape) or not isinstance(x.op, View):
+        return False
+    return [size for size in x.shape if size != 1] == [size for size in node.shape if size != 1]
+
+
+def _as_swap(x: Tensor, axes: tuple[int, ...]) -> SwapBlocks | None:
+    """Recognize a permutation that exchanges two trailing blocks of axes."""
+    start = next((i for i, axis in enumerate(axes) if axis != i), None)
+    if start is None:
+        return None
+    middle = axes[start]
+    if axes[start:] != (*range(middle, x.ndim), *range(start, middle)):
+        return None
+    rows, columns = known_size(x.shape[start:middle]), known_size(x.shape[middle:])
+    return SwapBlocks(rows, columns) if min(rows, columns) > 1 else None

@@ -1,0 +1,116 @@
+"""A compiled program, ready to run on arrays."""
+
+import math
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from pynet import _core, runtime
+from pynet._typing import Array, TensorLike
+from pynet.compiler.plan import Place, Plan
+from pynet.graph import dtypes
+from pynet.graph.tensor import Tensor
+
+
+class BadValueError(ValueError):
+    """A kernel met a value that it cannot accept. The step in which it did changed no variable."""
+
+    def __init__(self, node: Tensor, position: int, value: float) -> None:
+        self.node = node
+        self.position = position
+        """Where the row stands in the order of the run."""
+        self.value = value
+        super().__init__(node.op.complaint(node, value))
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return ValueError, (str(self),)  # the node cannot travel to another process
+
+
+def feedable(value: TensorLike) -> Array:
+    """Return numbers as an array that the runtime can read, without a copy wherever it can."""
+    array = np.asarray(value)
+    if array.dtype.kind in "biuf" and array.dtype.isnative and array.itemsize <= 8:
+        return array
+    return array.astype(dtypes.of_data(array.dtype))
+
+
+class Executable:
+    """A program for feeds of certain shapes. Threads may run it at the same time."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        results: Sequence[Tensor],
+        checks: Sequence[Tensor],
+        fixed_rows: int | None,
+        mixes_rows: bool,
+    ) -> None:
+        self.plan = plan
+        self.fixed_rows = fixed_rows
+        """The only batch size that the program takes, if it cannot take any."""
+        self.mixes_rows = mixes_rows
+        """Whether a row's results depend on the batch that it is in."""
+        self.row_bytes = sum(buffer.bytes for buffer in plan.buffers if buffer.place == Place.ROWS)
+        """The workspace that each row of a batch needs."""
+        self.threads_used = 0
+        """The size of the team in the latest run."""
+        self._checks = checks
+        self._run = _core.Program(plan, runtime.isa).run
+        self._results = [
+            (port.per_row, x.shape[port.per_row :], np.dtype(dtypes.STORED_AS[x.dtype]))
+            for x, port in zip(results, plan.outputs, strict=False)
+        ]
+        self._conversions = [
+            (number, x.dtype)
+            for number, x in enumerate(results)
+            if dtypes.STORED_AS[x.dtype] != x.dtype
+        ]
+
+    def new_outputs(self, rows: int) -> tuple[Array, ...]:
+        """Return arrays to hold the results for that many rows."""
+        return tuple(
+            [
+                np.empty((rows, *shape) if per_row else shape, dtype)
+                for per_row, shape, dtype in self._results
+            ]
+        )
+
+    def finish(self, outputs: tuple[Array, ...]) -> Sequence[Array]:
+        """Convert filled outputs from the types that the runtime stores to the declared ones."""
+        if not self._conversions:
+            return outputs
+        results = list(outputs)
+        for number, dtype in self._conversions:
+            results[number] = results[number].astype(dtype)
+        return results
+
+    def run(
+        self,
+        feeds: tuple[Array, ...],
+        outputs: tuple[Array, ...],
+        start: int,
+        stop: int,
+        batch_size: int = sys.maxsize,
+        order: _core.Permutation | None = None,
+        seconds: float = math.inf,
+        threads: int | None = None,
+    ) -> int:
+        """Step through the rows in batches until they or the seconds run out; return the next row."""
+        if self.fixed_rows:  # a shorter last batch is left for another program
+            batch_size, stop = self.fixed_rows, stop - (stop - start) % self.fixed_rows
+        position, self.threads_used, fault = self._run(
+            feeds,
+            outputs,
+            order,
+            start,
+            stop,
+            batch_size,
+            threads or runtime.thread_limit,
+            runtime.obey_openmp,
+            seconds,
+        )
+        if fault is not None:
+            tag, position, value = fault
+            raise BadValueError(self._checks[tag], position, value)
+        return position

@@ -1,0 +1,73 @@
+"""The records that describe a program to the native runtime. See csrc/runtime/program.h."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from pynet import _core
+
+TYPE_NUMBERS = {"float32": 0, "float64": 1, "int64": 2}
+
+
+class Unit(IntEnum):
+    """What a size is a multiple of."""
+
+    ONE = 0
+    SLICE = 1
+    ROWS = 2
+    PARTS = 3
+
+
+class Place(IntEnum):
+    """Where a buffer lies, and what it has one copy for."""
+
+    STORAGE = 0
+    FIXED = 1
+    ROWS = 2
+    PARTIAL = 3
+    LOCAL = 4
+
+
+class Buffer(NamedTuple):
+    """A stretch of memory."""
+
+    place: Place
+    bytes: int
+    storage: _core.Storage | None = None
+    written: bool = False
+
+
+class Instruction(NamedTuple):
+    """A kernel call. Each operand is (buffer, bytes per unit, bytes per part)."""
+
+    kernel: str
+    type: int
+    parameters: dict[str, Any]
+    operands: list[tuple[int, int, int]]
+
+
+class Loop(NamedTuple):
+    """Instructions that take slices of a common axis, which is the rows if `extent` is None."""
+
+    extent: int | None
+    chunk: int
+    partitioned: bool
+    fixed_cost: float
+    row_cost: float
+    instructions: list[Instruction]
+
+
+class Port(NamedTuple):
+    """The elements of a feed or the bytes of an output, in all or for each row."""
+
+    size: int
+    per_row: bool
+
+
+class Plan(NamedTuple):
+    """A whole program. The prologue and the step are lists of phases."""
+
+    buffers: list[Buffer]
+    feeds: list[Port]
+    outputs: list[Port]
+    prologue: list[list[Loop]]
+    step: list[list[Loop]]

@@ -1,0 +1,44 @@
+"""The traversal that every graph pass uses."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+
+from pynet.graph.tensor import Primitive, Tensor, in_order
+
+Uses = Counter[Tensor]
+Rule = Callable[[Tensor, Uses], Tensor | None]
+"""Given a node with its inputs already rewritten, returns its replacement or None."""
+
+
+def like(node: Tensor, op: Primitive, *inputs: Tensor) -> Tensor:
+    """Return a node that stands for `node`, but is computed in another way."""
+    return Tensor(op, inputs, node.shape, node.dtype)
+
+
+def count_uses(nodes: Sequence[Tensor]) -> Uses:
+    """Return how often each tensor is an input."""
+    return Counter(source for node in nodes for source in node.inputs)
+
+
+def rewrite(roots: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
+    """Apply the first rule that matches each node, from the leaves up, and merge equal nodes.
+
+    The counts of uses are a guide to what is profitable. No rule may need them to be correct.
+    """
+    nodes = in_order(roots)
+    old_uses, uses = count_uses(nodes), Uses()
+    replacements: dict[Tensor, Tensor] = {}
+    known: dict[Hashable, Tensor] = {}
+    for old in nodes:
+        node = old
+        inputs = [replacements[source] for source in old.inputs]
+        if any(new is not source for new, source in zip(inputs, old.inputs, strict=True)):
+            node = like(old, old.op, *inputs)
+        for rule in rules:
+            if (better := rule(node, uses)) is not None:
+                node = better
+                break
+        key = node.op.key(), node.shape, node.dtype, *map(id, node.inputs)
+        node = replacements[old] = known.setdefault(key, node)
+        uses[node] += old_uses[old] - any(node is source for source in inputs)
+    return [replacements[root] for root in roots]

@@ -1,0 +1,51 @@
+"""Reverse-mode differentiation."""
+
+from collections.abc import Sequence
+
+from pynet import ops
+from pynet.graph import dtypes
+from pynet.graph.tensor import Tensor, in_order
+
+
+def backpropagate(y: Tensor, upstream: Tensor, xs: Sequence[Tensor]) -> list[Tensor | None]:
+    """Return the gradient of `sum(y * upstream)` for each x, or None where y doesn't depend on it."""
+    affected = set(xs)
+    order = in_order([y])
+    for node in order:
+        if node.dtype in dtypes.FLOATS and not affected.isdisjoint(node.inputs):
+            affected.add(node)
+    gradients = {y: upstream}
+    for node in reversed(order):
+        if node not in gradients:
+            continue
+        for index, source in enumerate(node.inputs):
+            if source not in affected:
+                continue
+            term = node.op.gradient(node, gradients[node], index)
+            if term is not None:
+                gradients[source] = gradients[source] + term if source in gradients else term
+    return [gradients.get(x) for x in xs]
+
+
+def check_differentiable(caller: str, tensors: Sequence[Tensor]) -> None:
+    """Raise unless all are float tensors."""
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor) or tensor.dtype not in dtypes.FLOATS:
+            raise TypeError(f"{caller}: needs float tensors, but got {tensor!r}")
+
+
+def grad(y: Tensor, xs: Sequence[Tensor]) -> list[Tensor]:
+    """Return the gradient of the scalar `y` with respect to each of `xs`.
+
+    The results are ordinary tensors, which can be differentiated again. Where `y` doesn't depend
+    on an x, its gradient is zeros.
+    """
+    if isinstance(xs, Tensor):
+        raise TypeError("grad: pass the tensors to differentiate by in a list: grad(y, [x])")
+    check_differentiable("grad", [y, *xs])
+    if any(size != 1 for size in y.shape):
+        raise ValueError(
+            f"grad: y must be a scalar, but has shape {y.shape}. Sum it, or use graph.jacobian."
+        )
+    found = backpropagate(y, ops.ones_like(y), xs)
+    return [ops.zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True)]

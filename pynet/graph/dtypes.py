@@ -1,0 +1,46 @@
+"""Element types: their names, how they combine, and how the runtime stores them."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+FLOATS = ("float32", "float64")
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
+STORED_AS = {"bool": "float32", **dict.fromkeys(INTEGERS, "int64"), **{f: f for f in FLOATS}}
+"""The runtime holds every integer as int64, and booleans as 0 and 1 in float32."""
+
+floatx = "float32"
+"""The float type of layers, placeholders and new tensors that don't name one."""
+
+
+def standardize(dtype: Any) -> str:
+    """Return the name of a supported type, or of the default float type for None."""
+    if dtype is None or dtype is float:
+        return floatx
+    name: str = dtype if isinstance(dtype, str) and dtype in STORED_AS else np.dtype(dtype).name
+    if name not in STORED_AS:
+        raise TypeError(f"pynet has no dtype {name}; it has {', '.join(STORED_AS)}")
+    return name
+
+
+@functools.cache
+def of_data(dtype: np.dtype[Any]) -> str:
+    """Return the supported type that holds an array's values."""
+    if dtype.kind not in "biuf":
+        raise TypeError(f"expected numbers or booleans, but got values of type {dtype}")
+    stand_ins = {"float16": "float32", "float128": "float64", "uint64": "int64"}
+    return stand_ins.get(dtype.name, dtype.name)
+
+
+def promote(first: str, second: str) -> str:
+    """Return the type of a result. Unlike in NumPy, an integer never widens a float."""
+    if first == second:
+        return first
+    floats = [name for name in (first, second) if name in FLOATS]
+    return max(floats) if floats else np.promote_types(first, second).name
+
+
+def float_for(dtype: str) -> str:
+    """Return the type in which a division, logarithm or mean of such values is computed."""
+    return dtype if dtype in FLOATS else "float64" if dtype == "int64" else floatx

@@ -1,0 +1,243 @@
+"""The nodes of a graph: tensors, and the primitives that compute them."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NoReturn, dataclass_transform
+
+import numpy as np
+
+import pynet
+from pynet import _core
+from pynet._typing import Array, Shape, TensorLike
+
+
+@dataclass_transform(eq_default=False)
+class Primitive:
+    """An operation with its settings. A subclass lists them as fields, like a dataclass."""
+
+    def __init_subclass__(cls) -> None:
+        if "__annotations__" in vars(cls) or hasattr(cls, "__annotate_func__"):
+            dataclasses.dataclass(cls, eq=False, repr=False)
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """Return the node that applies this primitive to `inputs`."""
+        return Tensor(self, inputs, *self.infer(*inputs))
+
+    def infer(self, *inputs: Any) -> tuple[Shape, str]:
+        """Check the inputs, and return the result's shape and type. The default keeps both."""
+        return inputs[0].shape, inputs[0].dtype
+
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
+        """Return the gradient for input `index`, given that for the node; None if it is zero."""
+        return None
+
+    def keeps_rows(self, node: Tensor) -> bool:
+        """Say whether the node can be computed without knowing the number of rows.
+
+        The compiler asks once the only unknown dimension left is the rows, on axis 0. The default
+        is true if each row of the result comes from the same row of the inputs.
+        """
+        return node.has_rows
+
+    def complaint(self, node: Tensor, value: float) -> str:
+        """Describe a bad value that this primitive's kernel found in the data."""
+        raise NotImplementedError
+
+    def key(self) -> Hashable:
+        """Return what two primitives share if they compute the same function."""
+        parts: tuple[Any, ...] = type(self), *vars(self).values()
+        return parts
+
+    @property
+    def label(self) -> str:
+        """A short name, for messages and diagrams."""
+        return type(self).__name__
+
+
+class Leaf(Primitive):
+    """A value that comes from outside the graph."""
+
+    def key(self) -> Hashable:
+        """No two leaves are alike."""
+        return id(self)
+
+
+class Placeholder(Leaf):
+    """A value that is fed at run time."""
+
+
+def _operator(name: str, swapped: bool = False) -> Callable[[Tensor, TensorLike], Tensor]:
+    def method(self: Tensor, other: TensorLike) -> Tensor:
+        if other is None or isinstance(other, str):
+            return NotImplemented  # type: ignore[no-any-return]
+        function: Callable[..., Tensor] = getattr(pynet.ops, name)
+        return function(other, self) if swapped else function(self, other)
+
+    return method
+
+
+class Tensor:
+    """A symbolic array: a shape, a type and the recipe for its value.
+
+    Operators and indexing work as in NumPy and build further tensors. `None` in a shape is a
+    dimension that is known only at run time.
+    """
+
+    __slots__ = ("dtype", "inputs", "name", "op", "shape")
+    __array_ufunc__: ClassVar[None] = None  # makes `array + tensor` defer to the tensor
+
+    def __init__(
+        self, op: Primitive, inputs: tuple[Tensor, ...], shape: Shape, dtype: str, name: str = ""
+    ) -> None:
+        if len(shape) > _core.MAX_DIMENSIONS:
+            raise ValueError(f"a tensor has at most {_core.MAX_DIMENSIONS} axes, not {len(shape)}")
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.dtype = dtype
+        self.name = name
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the first axis is of unknown length."""
+        return bool(self.shape) and self.shape[0] is None
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return pynet.ops.transpose(self)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """Return `ops.reshape(self, shape)`. The shape may be spread over the arguments."""
+        return pynet.ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def astype(self, dtype: Any) -> Tensor:
+        """Return `ops.cast(self, dtype)`."""
+        return pynet.ops.cast(self, dtype)
+
+    def sum(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+        """Return `ops.sum(self, axis, keepdims)`."""
+        return pynet.ops.sum(self, axis, keepdims)
+
+    def mean(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+        """Return `ops.mean(self, axis, keepdims)`."""
+        return pynet.ops.mean(self, axis, keepdims)
+
+    def eval(self, feeds: Mapping[Tensor, TensorLike] | None = None) -> Array:
+        """Compute the value, given one for each placeholder that it depends on.
+
+        This compiles on every call; `graph.function` compiles once.
+        """
+        feeds = feeds or {}
+        result: Array = pynet.graph.function(list(feeds), self)(*feeds.values())
+        return result
+
+    def numpy(self) -> Array:
+        """Return the value of a tensor that depends on no placeholder."""
+        return self.eval()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if pynet.graph.tracing.current() is not None:
+            # The value would be frozen into the program, and cut off from its gradient.
+            raise TypeError(f"{self!r} is symbolic: use pynet.ops on it, not NumPy or float()")
+        return np.asarray(self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        return float(self.__array__().item())
+
+    def __int__(self) -> int:
+        return int(self.__array__().item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.__array__().item(), spec) if spec else repr(self)
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} is symbolic, so Python's `if`, `and`, `or` and `not` cannot test it. "
+            "Use ops.where or the operators &, | and ~, or get its value with float() or .eval()."
+        )
+
+    def __len__(self) -> int:
+        if not self.shape or self.shape[0] is None:
+            raise TypeError(f"the length of {self!r} is unknown: use ops.shape(x)[0]")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return pynet.ops.slicing.get_item(self, key)
+
+    def __repr__(self) -> str:
+        name = f" {self.name!r}" if self.name else ""
+        return f"<{type(self).__name__}{name} shape={self.shape} dtype={self.dtype}>"
+
+    def __neg__(self) -> Tensor:
+        return pynet.ops.negative(self)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __abs__(self) -> Tensor:
+        return pynet.ops.abs(self)
+
+    def __invert__(self) -> Tensor:
+        return pynet.ops.logical_not(self)
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("logical_and"), _operator("logical_and", True)
+    __or__, __ror__ = _operator("logical_or"), _operator("logical_or", True)
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+    __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__  # tensors are dict keys by identity
+
+
+class Alias(Primitive):
+    """Its input's value under another identity. The compiler drops it."""
+
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
+        """Pass the gradient through."""
+        return upstream
+
+
+def known_size(shape: Iterable[int | None]) -> int:
+    """Return the product of the dimensions that are known."""
+    return math.prod(size for size in shape if size is not None)
+
+
+def in_order(
+    roots: Iterable[Tensor],
+    inputs_of: Callable[[Tensor], Sequence[Tensor]] = lambda node: node.inputs,
+) -> list[Tensor]:
+    """Return the roots and all that they depend on, each after its inputs. Never recurses."""
+    ordered, seen = [], set()
+    stack: list[tuple[Tensor | None, Iterator[Tensor]]] = [(None, iter(roots))]
+    while stack:
+        node, remaining = stack[-1]
+        for source in remaining:
+            if source not in seen:
+                seen.add(source)
+                stack.append((source, iter(inputs_of(source))))
+                break
+        else:
+            stack.pop()
+            if node is not None:
+                ordered.append(node)
+    return ordered

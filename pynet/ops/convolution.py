@@ -1,0 +1,183 @@
+"""Convolution as deep learning means it, with the kernel not flipped.
+
+The three primitives are each other's gradients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from pynet import ops
+from pynet._typing import Shape, TensorLike, override
+from pynet.graph.eager import eager
+from pynet.graph.tensor import Primitive, Tensor
+from pynet.ops.elementwise import unify
+from pynet.ops.shaping import Sized, split_sizes
+from pynet.ops.window import Span, Window, as_images, make_window, spatial_rank
+
+
+class Conv(Primitive):
+    """(images, kernel) → images. The kernel is (height, width, channels per group, filters)."""
+
+    window: Window
+    groups: int
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        x, kernel = inputs
+        return (*self.window.slide("conv", x.shape), kernel.shape[3]), x.dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        x, kernel = node.inputs
+        if index == 0:
+            return _input_gradient(upstream, kernel, ops.shape(x), self.window, self.groups)
+        return ConvKernelGradient(self.window, self.groups)(x, upstream)
+
+
+class ConvInputGradient(Sized):
+    """(gradient, kernel) → images of the given sizes: a transposed convolution."""
+
+    window: Window
+    groups: int
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return self.sizes, inputs[0].dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        gradient, kernel = node.inputs[:2]
+        if index == 0:
+            return Conv(self.window, self.groups)(upstream, kernel)
+        return ConvKernelGradient(self.window, self.groups)(upstream, gradient)
+
+
+class ConvKernelGradient(Primitive):
+    """(images, gradient) → kernel."""
+
+    window: Window
+    groups: int
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        x, gradient = inputs
+        channels = (x.shape[3] or 0) // self.groups
+        return (
+            self.window.down.size,
+            self.window.across.size,
+            channels,
+            gradient.shape[3],
+        ), x.dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        x, gradient = node.inputs
+        if index == 0:
+            return _input_gradient(gradient, upstream, ops.shape(x), self.window, self.groups)
+        return Conv(self.window, self.groups)(x, upstream)
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return all(x.has_rows for x in node.inputs)
+
+
+def _input_gradient(
+    gradient: Tensor, kernel: Tensor, shape: Sequence[Any], window: Window, groups: int
+) -> Tensor:
+    sizes, unknown = split_sizes("conv", shape)
+    return ConvInputGradient(sizes, window, groups)(gradient, kernel, *unknown)
+
+
+def _prepare(
+    caller: str, inputs: TensorLike, kernel: TensorLike, strides: Any, dilation: Any, padding: str
+) -> tuple[Tensor, Tensor, Window]:
+    """Return the inputs, the kernel with two spatial axes, and the window."""
+    x, weights = unify(inputs, kernel, at_least="float")
+    rank = spatial_rank(caller, x)
+    if weights.ndim != x.ndim or not all(weights.shape):
+        raise ValueError(
+            f"{caller}: a kernel of shape {weights.shape} doesn't suit inputs of shape {x.shape}"
+        )
+    window = make_window(rank, weights.shape[:rank], strides, dilation, padding)
+    return x, weights if rank == 2 else ops.expand_dims(weights, 0), window
+
+
+def _channel_clash(caller: str, images: Tensor, kernel: Tensor) -> ValueError:
+    return ValueError(
+        f"{caller}: a kernel of shape {kernel.shape} doesn't suit {images.shape[3]} channels"
+    )
+
+
+@eager(2)
+def conv(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: int | Sequence[int] = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: int | Sequence[int] = 1,
+) -> Tensor:
+    """Convolve a batch of sequences or images with a kernel of shape (*size, channels, filters).
+
+    If the inputs have several times the kernel's channels, they are convolved in that many groups.
+    """
+    x, weights, window = _prepare("conv", inputs, kernel, strides, dilation_rate, padding)
+
+    def convolve(images: Tensor) -> Tensor:
+        groups, rest = divmod(images.shape[3] or 0, weights.shape[2] or 1)
+        if rest or not groups or (weights.shape[3] or 0) % groups:
+            raise _channel_clash("conv", images, weights)
+        return Conv(window, groups)(images, weights)
+
+    return as_images(x, data_format, convolve)
+
+
+@eager(2)
+def depthwise_conv(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: int | Sequence[int] = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: int | Sequence[int] = 1,
+) -> Tensor:
+    """Convolve each channel on its own, with a kernel of shape (*size, channels, multiplier)."""
+    x, weights, window = _prepare("depthwise_conv", inputs, kernel, strides, dilation_rate, padding)
+    height, width, channels, multiplier = ops.shape(weights)
+
+    def convolve(images: Tensor) -> Tensor:
+        if images.shape[3] != channels:
+            raise _channel_clash("depthwise_conv", images, weights)
+        copies = images if multiplier == 1 else ops.repeat(images, multiplier, -1)
+        filters = channels * multiplier
+        return Conv(window, filters)(copies, ops.reshape(weights, (height, width, 1, filters)))
+
+    return as_images(x, data_format, convolve)
+
+
+def _transposed_length(span: Span, length: Any) -> Any:
+    return length * span.stride + (0 if span.same else max(span.reach - span.stride, 0))
+
+
+@eager(2)
+def conv_transpose(
+    inputs: TensorLike,
+    kernel: TensorLike,
+    strides: int | Sequence[int] = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: int | Sequence[int] = 1,
+) -> Tensor:
+    """Apply the transpose of a convolution, with a kernel of shape (*size, filters, channels)."""
+    x, weights, window = _prepare("conv_transpose", inputs, kernel, strides, dilation_rate, padding)
+
+    def spread(images: Tensor) -> Tensor:
+        if images.shape[3] != weights.shape[3]:
+            raise _channel_clash("conv_transpose", images, weights)
+        rows, *lengths, _ = ops.shape(images)
+        shape = rows, *map(_transposed_length, window, lengths), weights.shape[2]
+        return _input_gradient(images, weights, shape, window, 1)
+
+    return as_images(x, data_format, spread)

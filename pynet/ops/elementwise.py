@@ -1,0 +1,344 @@
+"""Arithmetic, comparisons and selection, element by element with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from pynet import ops
+from pynet._typing import Shape, TensorLike, override
+from pynet.graph import dtypes
+from pynet.graph.eager import eager
+from pynet.graph.leaves import Constant, as_tensor, constant, scalar_value
+from pynet.graph.tensor import Primitive, Tensor
+from pynet.ops import stable
+from pynet.ops.shaping import broadcast_shapes, sum_to
+
+COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
+
+Rule = Callable[..., Tensor | None]
+GRADIENTS: dict[str, tuple[Rule | None, ...]] = {}
+"""For each opcode and each of its inputs, a function of (upstream, result, *inputs)."""
+
+
+class Map(Primitive):
+    """One instruction of the elementwise interpreter. The inputs already share a type."""
+
+    opcode: str
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        shape = broadcast_shapes(self.opcode, *(x.shape for x in inputs))
+        return shape, "bool" if self.opcode in COMPARISONS else inputs[-1].dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
+        rule = GRADIENTS[self.opcode][index]
+        term = None if rule is None else rule(upstream, node, *node.inputs)
+        others = (x for i, x in enumerate(node.inputs) if i != index)
+        return (
+            sum_to(term, node.inputs[index])
+            if term is not None and any(x.shape for x in others)
+            else term
+        )
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return node.has_rows and all(x.ndim == node.ndim for x in node.inputs if x.has_rows)
+
+    @property
+    @override
+    def label(self) -> str:
+        return self.opcode
+
+
+class Cast(Primitive):
+    """Conversion to another type."""
+
+    dtype: str
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return inputs[0].shape, self.dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        return cast(upstream, node.inputs[0].dtype)
+
+
+@eager()
+def cast(x: TensorLike, dtype: Any) -> Tensor:
+    """Convert to another type. Floats become integers by truncation."""
+    tensor, target = as_tensor(x), dtypes.standardize(dtype)
+    if isinstance(tensor.op, Constant) and (tensor.op.weak or tensor.dtype != target):
+        with np.errstate(over="ignore"):
+            return constant(tensor.op.value, target)
+    if tensor.dtype == target:
+        return tensor
+    return not_equal(tensor, 0) if target == "bool" else Cast(target)(tensor)
+
+
+def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
+    """Convert values to tensors of one type, which is at least a "number" or a "float" if asked."""
+    tensors = [as_tensor(value) for value in values]
+    weak = [x for x in tensors if isinstance(x.op, Constant) and x.op.weak]
+    firm = [x.dtype for x in tensors if not (isinstance(x.op, Constant) and x.op.weak)]
+    dtype = functools.reduce(dtypes.promote, firm or [x.dtype for x in weak])
+    for x in weak:
+        if dtype not in dtypes.FLOATS:
+            dtype = _make_room(dtype, x)
+    if at_least == "float":
+        dtype = dtypes.float_for(dtype)
+    elif at_least == "number" and dtype == "bool":
+        dtype = "int32"
+    return [cast(x, dtype) for x in tensors]
+
+
+def _make_room(dtype: str, weak: Tensor) -> str:
+    """Widen an integer or boolean type only if it cannot hold a constant."""
+    assert isinstance(weak.op, Constant)
+    if weak.dtype in dtypes.FLOATS:
+        return dtypes.float_for(dtype)
+    if dtype == "bool" and weak.dtype != "bool":
+        dtype = "int32"
+    fits = (weak.op.value.astype(dtype) == weak.op.value).all()
+    return dtype if fits else dtypes.promote(dtype, weak.dtype)
+
+
+def apply(opcode: str, *values: TensorLike, at_least: str = "number") -> Tensor:
+    """Return the node for an opcode, with its inputs converted to a common type."""
+    return Map(opcode)(*unify(*values, at_least=at_least))
+
+
+def gate(x: Tensor, opener: Tensor) -> Tensor:
+    """Return x where `opener` is positive and zero elsewhere, as ReLU's gradient does."""
+    return Map("gate")(x, opener)
+
+
+def mask(gradient: Tensor, condition: Tensor) -> Tensor:
+    """Return a gradient that is zero where the condition fails, even after a product with NaN."""
+    return Map("mask")(gradient, cast(condition, gradient.dtype))
+
+
+def _share_of_extreme(upstream: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
+    return where(wins, upstream, where(ties, upstream * 0.5, 0))
+
+
+@eager(2)
+def add(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 + x2."""
+    return apply("add", x1, x2)
+
+
+@eager(2)
+def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 - x2."""
+    return stable.rewrite(apply("subtract", x1, x2))
+
+
+@eager(2)
+def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 * x2. The product of booleans is a boolean."""
+    return apply("multiply", x1, x2, at_least="bool")
+
+
+@eager(2)
+def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 / x2, as floats."""
+    return stable.rewrite(apply("divide", x1, x2, at_least="float"))
+
+
+@eager(2)
+def divide_no_nan(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 / x2, or zero where x2 is zero."""
+    a, b = unify(x1, x2, at_least="float")
+    return where(b == 0, 0, a / where(b == 0, 1, b))
+
+
+@eager(2)
+def floor_divide(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 // x2."""
+    return apply("floor_divide", x1, x2)
+
+
+@eager(2)
+def mod(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 % x2, which has the sign of x2."""
+    return apply("mod", x1, x2)
+
+
+@eager(2)
+def power(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 ** x2."""
+    base, exponent = unify(x1, x2, at_least="number")
+    fixed = scalar_value(exponent)
+    if fixed is not None and fixed < 0 and base.dtype not in dtypes.FLOATS:
+        raise ValueError(f"power: integers cannot be raised to the negative power {fixed}")
+    if fixed in (1, 2, 3, 4):
+        return base if fixed == 1 else base * power(base, fixed - 1)
+    if fixed in (-1, -2, -0.5):
+        return 1 / power(base, -fixed)
+    return ops.sqrt(base) if fixed == 0.5 else Map("power")(base, exponent)
+
+
+@eager()
+def negative(x: TensorLike) -> Tensor:
+    """Return -x."""
+    return apply("negative", x)
+
+
+@eager()
+def abs(x: TensorLike) -> Tensor:
+    """Return the absolute value."""
+    return apply("abs", x)
+
+
+@eager()
+def square(x: TensorLike) -> Tensor:
+    """Return x * x."""
+    return power(x, 2)
+
+
+@eager()
+def reciprocal(x: TensorLike) -> Tensor:
+    """Return 1 / x."""
+    return divide(1, x)
+
+
+@eager()
+def sign(x: TensorLike) -> Tensor:
+    """Return -1, 0 or 1; NaN stays NaN."""
+    (value,) = unify(x, at_least="number")
+    return where(value > 0, 1, where(value < 0, -1, ops.stop_gradient(value)))
+
+
+@eager(2)
+def maximum(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return the larger of each pair, or NaN if either is. A tie splits the gradient evenly."""
+    return apply("maximum", x1, x2, at_least="bool")
+
+
+@eager(2)
+def minimum(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return the smaller of each pair, or NaN if either is. A tie splits the gradient evenly."""
+    return apply("minimum", x1, x2, at_least="bool")
+
+
+@eager(3)
+def clip(x: TensorLike, x_min: TensorLike, x_max: TensorLike) -> Tensor:
+    """Limit x to a range; either bound may be None. A value on a bound keeps its gradient."""
+    result = as_tensor(x)
+    if x_min is not None:
+        result = where(result < x_min, x_min, result)
+    return result if x_max is None else where(result > x_max, x_max, result)
+
+
+@eager(3)
+def where(condition: TensorLike, x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 where the condition holds and x2 elsewhere."""
+    test, choices = _truth(condition), unify(x1, x2)
+    if choices[0].dtype == "float64" and {type(x1), type(x2)} <= {bool, int, float}:
+        # Plain numbers meet no tensor here but those that the condition compared.
+        compared = [x.dtype for x in test.inputs if x.dtype in dtypes.FLOATS]
+        choices = [cast(x, max(compared, default=dtypes.floatx)) for x in choices]
+    return Map("where")(test, *choices)
+
+
+@eager(2)
+def equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 == x2."""
+    return apply("equal", x1, x2, at_least="bool")
+
+
+@eager(2)
+def not_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 != x2."""
+    return apply("not_equal", x1, x2, at_least="bool")
+
+
+@eager(2)
+def less(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 < x2."""
+    return apply("less", x1, x2, at_least="bool")
+
+
+@eager(2)
+def less_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 <= x2."""
+    return apply("less_equal", x1, x2, at_least="bool")
+
+
+@eager(2)
+def greater(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 > x2."""
+    return less(x2, x1)
+
+
+@eager(2)
+def greater_equal(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return x1 >= x2."""
+    return less_equal(x2, x1)
+
+
+def _truth(x: TensorLike) -> Tensor:
+    return cast(as_tensor(x), "bool")
+
+
+@eager(2)
+def logical_and(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return true where both are non-zero."""
+    return multiply(_truth(x1), _truth(x2))
+
+
+@eager(2)
+def logical_or(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return true where either is non-zero."""
+    return maximum(_truth(x1), _truth(x2))
+
+
+@eager()
+def logical_not(x: TensorLike) -> Tensor:
+    """Return true where x is zero."""
+    return equal(x, False)
+
+
+@eager()
+def isnan(x: TensorLike) -> Tensor:
+    """Return true where x is NaN."""
+    return not_equal(x, x)
+
+
+@eager()
+def isfinite(x: TensorLike) -> Tensor:
+    """Return true where x is neither NaN nor infinite."""
+    return abs(x) < np.inf
+
+
+GRADIENTS.update(
+    negative=(lambda g, y, a: -g,),
+    abs=(lambda g, y, a: g * sign(a),),
+    add=(lambda g, y, a, b: g, lambda g, y, a, b: g),
+    subtract=(lambda g, y, a, b: g, lambda g, y, a, b: -g),
+    multiply=(lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    divide=(lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
+    floor_divide=(None, None),
+    mod=(lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)),
+    power=(
+        lambda g, y, a, b: g * b * a ** where(b == 0, 1, b - 1),
+        lambda g, y, a, b: g * y * apply("log", where(a == 0, 1, a)),
+    ),
+    maximum=(
+        lambda g, y, a, b: _share_of_extreme(g, a > b, a == b),
+        lambda g, y, a, b: _share_of_extreme(g, b > a, a == b),
+    ),
+    minimum=(
+        lambda g, y, a, b: _share_of_extreme(g, a < b, a == b),
+        lambda g, y, a, b: _share_of_extreme(g, b < a, a == b),
+    ),
+    gate=(lambda g, y, a, b: gate(g, b), None),
+    where=(None, lambda g, y, c, a, b: mask(g, c), lambda g, y, c, a, b: mask(g, ~c)),
+    mask=(lambda g, y, a, b: mask(g, b), None),
+)

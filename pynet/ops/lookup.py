@@ -1,0 +1,121 @@
+"""Operations that take indices from data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pynet import ops
+from pynet._typing import Shape, TensorLike, override
+from pynet.graph.eager import eager
+from pynet.graph.leaves import as_tensor, constant
+from pynet.graph.tensor import Primitive, Tensor
+from pynet.ops.shaping import Sized, as_axis, split_sizes
+
+
+class Take(Primitive):
+    """table[indices], for float64 indices that must be whole and not negative."""
+
+    owner: str = "take"
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        table, indices = inputs
+        return indices.shape + table.shape[1:], table.dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
+        if index == 1:
+            return None
+        sizes, unknown = split_sizes("take", ops.shape(node.inputs[0]))
+        return ScatterAdd(sizes, self.owner)(upstream, node.inputs[1], *unknown)
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return not node.inputs[0].has_rows
+
+    @override
+    def complaint(self, node: Tensor, value: float) -> str:
+        return _bad_index(self.owner, value, node.inputs[0])
+
+
+class ScatterAdd(Sized):
+    """A table of zeros, with each of the values added to the line that its index names."""
+
+    owner: str
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return self.sizes, inputs[0].dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
+        return Take(self.owner)(upstream, node.inputs[1]) if index == 0 else None
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return not node.has_rows and node.inputs[0].has_rows and node.inputs[1].has_rows
+
+    @override
+    def complaint(self, node: Tensor, value: float) -> str:
+        return _bad_index(self.owner, value, node)
+
+
+def _bad_index(owner: str, value: float, table: Tensor) -> str:
+    return f"{owner}: index {value:.17g} is not a whole number in 0..{(table.shape[0] or 0) - 1}"
+
+
+def look_up(table: Tensor, indices: Tensor, owner: str) -> Tensor:
+    """Return the table's lines. A bad index, a negative one too, is an error in `owner`'s name."""
+    return Take(owner)(table, ops.cast(indices, "float64"))
+
+
+def _from_the_end(caller: str, indices: TensorLike, length: int | Tensor) -> Tensor:
+    """Turn valid negative indices into positive ones."""
+    tensor = as_tensor(indices)
+    if tensor.dtype == "bool":
+        raise IndexError(f"{caller}: indices must be whole numbers, not booleans; use ops.where")
+    wide = ops.cast(tensor, "float64")
+    return ops.where((wide < 0) & (wide >= -length), wide + length, wide)
+
+
+@eager(2)
+def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
+    """Pick elements along an axis, or from the flattened tensor. A bad index is an error."""
+    tensor = ops.ravel(as_tensor(x)) if axis is None else as_tensor(x)
+    index = as_axis("take", axis or 0, tensor.ndim)
+    chosen = _from_the_end("take", indices, ops.shape(tensor)[index])
+    picked = look_up(ops.moveaxis(tensor, index, 0), chosen, "take")
+    return ops.moveaxis(picked, range(chosen.ndim), range(index, index + chosen.ndim))
+
+
+def _checked(caller: str, indices: Tensor, length: int) -> Tensor:
+    """Return the indices as floats, after a run-time check of their range."""
+    return look_up(
+        constant(np.arange(length), "float32" if length <= 2**24 else "float64"), indices, caller
+    )
+
+
+@eager(2)
+def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tensor:
+    """Pick along an axis, with separate indices for each position on the other axes."""
+    tensor = as_tensor(x)
+    index = as_axis("take_along_axis", axis, tensor.ndim)
+    length = tensor.shape[index]
+    if length is None or ops.ndim(indices) != tensor.ndim:
+        raise ValueError(
+            f"take_along_axis: needs a known size on axis {axis} of {tensor.shape}, and indices "
+            "with as many axes"
+        )
+    chosen = _checked("take_along_axis", _from_the_end("take_along_axis", indices, length), length)
+    choices = ops.swapaxes(ops.expand_dims(tensor, -1), index, -1)
+    hits = ops.expand_dims(chosen, -1) == np.arange(length)
+    return ops.cast(ops.sum(ops.where(hits, choices, 0), -1), tensor.dtype)
+
+
+@eager()
+def one_hot(x: TensorLike, num_classes: int, axis: int = -1, dtype: str | None = None) -> Tensor:
+    """Turn class numbers into vectors with a single 1. A number out of range is an error."""
+    hits = ops.expand_dims(_checked("one_hot", as_tensor(x), num_classes), -1) == np.arange(
+        num_classes
+    )
+    return ops.moveaxis(ops.cast(hits, dtype), -1, axis)

@@ -1,0 +1,265 @@
+"""Operations that cut tensors apart and put them together."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pynet import ops
+from pynet._typing import Shape, TensorLike, override
+from pynet.graph.eager import eager
+from pynet.graph.leaves import as_tensor
+from pynet.graph.tensor import Primitive, Tensor
+from pynet.ops.elementwise import unify
+from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, merge_shapes, split_sizes
+
+Cut: TypeAlias = tuple[int | None, int | None, int | None]
+"""The start, stop and step of a slice, which itself is not hashable."""
+WHOLE: Cut = (None, None, None)
+
+
+def positions(cut: Cut, length: int) -> range:
+    """Return the indices that a cut takes from an axis."""
+    return range(length)[slice(*cut)]
+
+
+class Slice(Primitive):
+    """A slice along each axis."""
+
+    cuts: tuple[Cut, ...]
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        pairs = zip(self.cuts, inputs[0].shape, strict=True)
+        sizes = tuple(None if size is None else len(positions(cut, size)) for cut, size in pairs)
+        return sizes, inputs[0].dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        sizes, unknown = split_sizes("slice", ops.shape(node.inputs[0]))
+        return Unslice(sizes, self.cuts)(upstream, *unknown)
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return self.cuts[0] == WHOLE
+
+
+class Unslice(Sized):
+    """Zeros of the given sizes, with the input written into a slice of them."""
+
+    cuts: tuple[Cut, ...]
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return self.sizes, inputs[0].dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        return Slice(self.cuts)(upstream)
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return self.cuts[0] == WHOLE and node.has_rows and node.inputs[0].has_rows
+
+
+def get_item(x: Tensor, key: Any) -> Tensor:
+    """Return x[key] for integers, slices, None, an ellipsis, and one array of indices."""
+    x = as_tensor(x)
+    items = list(key) if isinstance(key, tuple) else [key]
+    spare = x.ndim - sum(item is not None and item is not ... for item in items)
+    gaps = [i for i, item in enumerate(items) if item is ...] or [len(items)]
+    if spare < 0 or len(gaps) > 1:
+        raise IndexError(f"too many indices for a tensor of shape {x.shape}")
+    items[gaps[0] : gaps[0] + 1] = [slice(None)] * spare
+    indexed = [item for item in items if item is not None]
+    arrays = [
+        axis for axis, item in enumerate(indexed) if not isinstance(item, slice | int | np.integer)
+    ]
+    picks = [axis for axis, item in enumerate(indexed) if not isinstance(item, slice)]
+    if len(arrays) > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
+        raise IndexError("a tensor takes one array of indices at a time; see ops.take_along_axis")
+    cuts = tuple(_cut(item, axis, x.shape[axis]) for axis, item in enumerate(indexed))
+    result = x if all(cut == WHOLE for cut in cuts) else Slice(cuts)(x)
+    old_sizes = iter(ops.shape(result))
+    sizes: list[Any] = []
+    lookup = None
+    for item in items:
+        size = 1 if item is None else next(old_sizes)
+        if item is not None and not isinstance(item, slice | int | np.integer):
+            lookup = item, len(sizes)
+        if not isinstance(item, int | np.integer):
+            sizes.append(size)
+    if len(sizes) != x.ndim or len(items) != x.ndim:
+        result = ops.reshape(result, sizes)
+    return result if lookup is None else ops.take(result, *lookup)
+
+
+def _cut(item: Any, axis: int, length: int | None) -> Cut:
+    if isinstance(item, bool):
+        raise IndexError("a tensor cannot be indexed by a boolean; use ops.where")
+    if isinstance(item, int | np.integer):
+        if length is not None and not -length <= item < length:
+            raise IndexError(f"index {item} is out of range for axis {axis} of size {length}")
+        return int(item), int(item) + 1 or None, None
+    if not isinstance(item, slice):
+        return WHOLE
+    bounds = item.start, item.stop, item.step
+    if any(isinstance(bound, Tensor) for bound in bounds):
+        raise TypeError("the bounds of a slice must be Python integers, not tensors")
+    start, stop, step = (None if bound is None else operator.index(bound) for bound in bounds)
+    if step == 0:
+        raise ValueError("the step of a slice cannot be zero")
+    return WHOLE if (start or 0, stop, step or 1) == (0, None, 1) else (start, stop, step)
+
+
+@eager()
+def flip(x: TensorLike, axis: Axes = None) -> Tensor:
+    """Reverse the order of elements along these axes."""
+    tensor = as_tensor(x)
+    axes = as_axes("flip", axis, tensor.ndim)
+    return tensor[tuple(slice(None, None, -1 if i in axes else 1) for i in range(tensor.ndim))]
+
+
+@eager()
+def pad(
+    x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: float = 0
+) -> Tensor:
+    """Add cells before and after each axis, by NumPy's rules for `pad_width`.
+
+    The modes are "constant", "edge", "reflect", "symmetric" and "wrap".
+    """
+    tensor = as_tensor(x)
+    widths = np.broadcast_to(np.asarray(pad_width), (tensor.ndim, 2))
+    if widths.dtype.kind not in "iu" or (widths < 0).any():
+        raise ValueError(f"pad: widths must be non-negative integers, but got {pad_width}")
+    if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
+        raise ValueError(f"pad: unknown mode {mode!r}")
+    if not widths.any():
+        return tensor
+    pairs: list[list[int]] = widths.tolist()
+    if mode != "constant":
+        for axis, (before, after) in enumerate(pairs):
+            tensor = _extend(tensor, axis, before, after, mode) if before or after else tensor
+        return tensor
+    grown = [
+        size + sum(pair) if any(pair) else size
+        for size, pair in zip(ops.shape(tensor), pairs, strict=True)
+    ]
+    sizes, unknown = split_sizes("pad", grown)
+    embed = Unslice(sizes, tuple((before or None, -after or None, None) for before, after in pairs))
+    padded = embed(tensor, *unknown)
+    if constant_values == 0:
+        return padded
+    return ops.where(embed(ops.ones_like(tensor), *unknown), padded, constant_values)
+
+
+def _extend(x: Tensor, axis: int, before: int, after: int, mode: Any) -> Tensor:
+    length = x.shape[axis]
+    if length is None:
+        raise ValueError(f"pad: mode {mode!r} needs the size of axis {axis} to be known")
+    sources = np.pad(np.arange(length), (before, after), mode).tolist()
+    cells = [slice(i, i + 1) for i in sources]
+    cells[before : before + length] = [slice(None)]
+    return concatenate([x[(*[slice(None)] * axis, cell)] for cell in cells], axis)
+
+
+class Concatenate(Primitive):
+    """Its inputs, one after another along an axis."""
+
+    axis: int
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        axis = self.axis
+        rest: Shape | None = (None,) * (inputs[0].ndim - 1)
+        for x in inputs:
+            if rest is not None:
+                rest = merge_shapes(rest, x.shape[:axis] + x.shape[axis + 1 :])
+        if rest is None or any(x.ndim != inputs[0].ndim for x in inputs):
+            listed = ", ".join(str(x.shape) for x in inputs)
+            raise ValueError(f"concatenate: shapes {listed} must be equal except on axis {axis}")
+        lengths = [x.shape[axis] for x in inputs]
+        total = None if None in lengths else sum(length or 0 for length in lengths)
+        return (*rest[:axis], total, *rest[axis:]), inputs[0].dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        return _part(upstream, self.axis, [ops.shape(x)[self.axis] for x in node.inputs], index)
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return self.axis != 0 and node.has_rows
+
+
+class Part(Sized):
+    """One of the pieces, of the given sizes, that an axis is made of."""
+
+    axis: int
+    index: int
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        x = inputs[0]
+        return (*x.shape[: self.axis], self.sizes[self.index], *x.shape[self.axis + 1 :]), x.dtype
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+        unknown, around = iter(node.inputs[1:]), ops.shape(upstream)
+        lengths = [next(unknown) if size is None else size for size in self.sizes]
+        pieces = [
+            ops.zeros((*around[: self.axis], length, *around[self.axis + 1 :]), upstream.dtype)
+            for length in lengths
+        ]
+        pieces[self.index] = upstream
+        return concatenate(pieces, self.axis)
+
+    @override
+    def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
+        if None in sizes:
+            return super().resolve(sizes, inputs)
+        edges = list(itertools.accumulate((size or 0 for size in sizes), initial=0))
+        return inputs[0][(*[slice(None)] * self.axis, slice(*edges[self.index : self.index + 2]))]
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return False
+
+
+def _part(x: Tensor, axis: int, lengths: Sequence[int | Tensor], index: int) -> Tensor:
+    sizes, unknown = split_sizes("split", lengths)
+    op = Part(sizes, axis, index)
+    return op(x, *unknown) if unknown else op.resolve(sizes, [x])
+
+
+@eager(sequence=True)
+def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    """Join tensors along an existing axis."""
+    if len(xs) == 0:
+        raise ValueError("concatenate: needs at least one tensor")
+    tensors = unify(*xs)
+    index = as_axis("concatenate", axis, tensors[0].ndim)
+    return tensors[0] if len(tensors) == 1 else Concatenate(index)(*tensors)
+
+
+@eager(sequence=True)
+def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return concatenate([ops.expand_dims(item, axis) for item in unify(*x)] if len(x) else [], axis)
+
+
+@eager()
+def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+    """Cut into that many equal pieces, or at those indices."""
+    tensor = as_tensor(x)
+    index = as_axis("split", axis, tensor.ndim)
+    if isinstance(indices_or_sections, int | np.integer):
+        count, length = int(indices_or_sections), tensor.shape[index]
+        if length is None or count < 1 or length % count:
+            raise ValueError(f"split: an axis of size {length} has no {count} equal pieces")
+        indices_or_sections = [length // count * i for i in range(1, count)]
+    edges = itertools.pairwise([None, *indices_or_sections, None])
+    return [tensor[(*[slice(None)] * index, slice(*pair))] for pair in edges]

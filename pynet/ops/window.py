@@ -1,0 +1,107 @@
+"""The geometry of a window that slides over an image, for convolution and pooling."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from pynet import ops
+from pynet._typing import Shape
+from pynet.graph.tensor import Tensor
+
+image_data_format = "channels_last"
+"""Where the channels are for the operations and layers that don't say."""
+
+
+class Span(NamedTuple):
+    """A window along one axis."""
+
+    size: int
+    stride: int
+    dilation: int
+    same: bool
+
+    @property
+    def reach(self) -> int:
+        """The distance from the first cell to just past the last."""
+        return (self.size - 1) * self.dilation + 1
+
+    def count(self, length: int) -> int:
+        """Return how many windows fit an axis."""
+        return -(-length // self.stride) if self.same else (length - self.reach) // self.stride + 1
+
+    def padding(self, length: int) -> tuple[int, int]:
+        """Return the cells added before and after an axis. An odd one goes at the end."""
+        total = max((self.count(length) - 1) * self.stride + self.reach - length, 0)
+        return total // 2, total - total // 2
+
+
+class Window(NamedTuple):
+    """A window over NHWC images."""
+
+    down: Span
+    across: Span
+
+    def slide(self, caller: str, shape: Shape) -> Shape:
+        """Return the batch size, height and width of the result for images of this shape."""
+        pairs = zip(self, shape[1:3], strict=True)
+        counts = [None if length is None else span.count(length) for span, length in pairs]
+        if any(count is not None and count < 1 for count in counts):
+            raise ValueError(
+                f"{caller}: a window of {self.down.reach}×{self.across.reach} doesn't fit an input "
+                f'of {shape[1]}×{shape[2]}. Use a smaller one, or padding="same".'
+            )
+        return shape[0], *counts
+
+
+def positive_tuple(name: str, value: int | Iterable[int], length: int) -> tuple[int, ...]:
+    """Return one positive integer for each spatial axis."""
+    try:
+        items = value if isinstance(value, Iterable) else [value] * length
+        result = tuple(map(operator.index, items))
+    except TypeError:
+        result = ()
+    if len(result) != length or min(result) < 1:
+        raise ValueError(f"{name} must be a positive integer or {length} of them, not {value!r}")
+    return result
+
+
+def check_padding(padding: str, allowed: tuple[str, ...] = ("valid", "same")) -> str:
+    """Return the name of a padding in lower case."""
+    if not isinstance(padding, str) or padding.lower() not in allowed:
+        raise ValueError(f"padding must be one of {allowed}, not {padding!r}")
+    return padding.lower()
+
+
+def check_data_format(data_format: str | None) -> str:
+    """Return the name of a data format, or the default one for None."""
+    if data_format not in (None, "channels_last", "channels_first"):
+        raise ValueError(
+            f'data_format must be "channels_last" or "channels_first", not {data_format!r}'
+        )
+    return data_format or image_data_format
+
+
+def make_window(rank: int, size: Any, strides: Any, dilation: Any, padding: str) -> Window:
+    """Return the window for one or two spatial axes. A sequence is an image of height 1."""
+    same = check_padding(padding) == "same"
+    settings = {"the window's size": size, "strides": strides, "dilation_rate": dilation}
+    columns = [positive_tuple(name, value, rank) for name, value in settings.items()]
+    spans = [Span(*values, same) for values in zip(*columns, strict=True)]  # type: ignore[call-arg]
+    return Window(*[Span(1, 1, 1, False), *spans][-2:])
+
+
+def spatial_rank(caller: str, x: Tensor) -> int:
+    """Return 1 for a batch of sequences and 2 for a batch of images."""
+    if x.ndim not in (3, 4):
+        raise ValueError(f"{caller}: needs a batch of sequences or images, but got shape {x.shape}")
+    return x.ndim - 2
+
+
+def as_images(x: Tensor, data_format: str | None, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply a function of NHWC images to sequences or images in either data format."""
+    channel_axis = 1 if check_data_format(data_format) == "channels_first" else -1
+    last = ops.moveaxis(x, channel_axis, -1)
+    result = function(last) if x.ndim == 4 else ops.squeeze(function(ops.expand_dims(last, 1)), 1)
+    return ops.moveaxis(result, -1, channel_axis)

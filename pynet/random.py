@@ -1,0 +1,139 @@
+"""Random tensors, drawn afresh in every step.
+
+Each number is a function of a seed, the step and its position, so it doesn't depend on the number
+of threads or on where a run was interrupted.
+"""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from pynet import ops
+from pynet._typing import TensorLike
+from pynet.graph import tracing
+from pynet.graph.leaves import Variable, as_tensor, constant, is_symbolic
+from pynet.graph.tensor import Tensor
+from pynet.ops.sampling import Random
+from pynet.ops.shaping import Sizes, split_sizes
+
+__all__ = ["SeedGenerator", "bernoulli", "dropout", "normal", "randint", "uniform"]
+
+_seeds: list[Any] = []  # the generator of seeds, once set_random_seed has made one
+
+
+def reseed(seed: int) -> None:
+    """Make `new_seed` follow from `seed`. Users call `utils.set_random_seed`."""
+    _seeds[:] = [np.random.default_rng(seed)]
+
+
+def new_seed() -> int:
+    """Return the next seed for an initializer or a generator."""
+    return int(_seeds[0].integers(1 << 63)) if _seeds else int.from_bytes(os.urandom(8)) >> 1
+
+
+class SeedGenerator:
+    """A stream of random numbers that moves on with each step that draws from it."""
+
+    def __init__(self, seed: int | None = None, name: str = "seed_generator") -> None:
+        start = new_seed() if seed is None else operator.index(seed) % (1 << 63)
+        self.state = Variable([start, 0], "int64", trainable=False, name=name)
+        self._draws = 0
+
+    def next_stream(self) -> int:
+        """Return a number that sets a draw apart from the others of the same step."""
+        trace = tracing.current()
+        if trace is None:
+            self._draws -= 1
+            return self._draws
+        trace.draws += 1
+        return trace.draws
+
+
+Seed = int | SeedGenerator | None
+
+
+def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed) -> Tensor:
+    sizes, unknown = split_sizes("random", shape)
+    if seed is None:
+        trace = tracing.current()
+        seed = trace.generator if trace is not None and trace.generator else SeedGenerator()
+    if isinstance(seed, SeedGenerator):
+        state, stream = seed.state, seed.next_stream()
+        return ops.cast(Random(sizes, normal, stream)(state, *unknown), dtype)
+    fixed = constant([operator.index(seed) % (1 << 63), 0], "int64")
+    return ops.cast(Random(sizes, normal, 0)(fixed, *unknown), dtype)
+
+
+def _result(tensor: Tensor, *arguments: Any) -> Any:
+    """Stay symbolic within a model or among tensors; otherwise return the numbers."""
+    return tensor if tracing.current() is not None or is_symbolic(arguments) else tensor.numpy()
+
+
+def normal(
+    shape: int | Sizes,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: Any = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Return normally distributed numbers.
+
+    With an integer seed they are the same in every step; with None or a SeedGenerator they are new.
+    """
+    result: Tensor = _result(_draw(shape, True, dtype, seed) * stddev + mean, shape, mean, stddev)
+    return result
+
+
+def uniform(
+    shape: int | Sizes,
+    minval: TensorLike = 0.0,
+    maxval: TensorLike = 1.0,
+    dtype: Any = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Return numbers spread evenly over [minval, maxval), in 2²⁴ steps."""
+    values = _draw(shape, False, dtype, seed) * (maxval - minval) + minval
+    result: Tensor = _result(values, shape, minval, maxval)
+    return result
+
+
+def randint(
+    shape: int | Sizes, minval: int, maxval: int, dtype: Any = "int32", seed: Seed = None
+) -> Tensor:
+    """Return integers spread evenly over [minval, maxval)."""
+    if not minval < maxval:
+        raise ValueError(f"randint: minval must be below maxval, but got {minval} and {maxval}")
+    coarse = _draw(shape, False, "float64", seed)
+    fine = _draw(shape, False, "float64", seed + 1 if isinstance(seed, int) else seed)
+    values = ops.floor((coarse + fine * 2.0**-24) * (maxval - minval)) + minval
+    result: Tensor = _result(ops.cast(values, dtype), shape)
+    return result
+
+
+def bernoulli(
+    shape: int | Sizes, p: TensorLike = 0.5, dtype: Any = None, seed: Seed = None
+) -> Tensor:
+    """Return ones with probability p, and zeros otherwise."""
+    result: Tensor = _result(ops.cast(_draw(shape, False, "float32", seed) < p, dtype), shape, p)
+    return result
+
+
+def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed = None) -> Tensor:
+    """Zero each element with probability `rate`, and scale the others to keep the mean.
+
+    Elements along an axis where `noise_shape` has 1 share their fate; None stands for the full size.
+    """
+    if not 0 <= rate < 1:
+        raise ValueError(f"dropout: rate must be in [0, 1), not {rate}")
+    x = as_tensor(inputs)
+    sizes = ops.shape(x)
+    if noise_shape is not None:
+        pairs = zip(noise_shape, sizes[x.ndim - len(noise_shape) :], strict=True)
+        sizes = tuple(full if size is None else size for size, full in pairs)
+    kept = _draw(sizes, False, "float32", seed) >= rate
+    result: Tensor = _result(ops.where(kept, x * (1 / (1 - rate)), 0), inputs)
+    return result
