@@ -1,0 +1,135 @@
+"""Activation functions. Layers take them by name, and they also run directly on arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from pynet import config, ops
+from pynet._typing import TensorLike
+from pynet.graph.eager import eager
+from pynet.graph.leaves import as_tensor
+from pynet.graph.tensor import Tensor
+from pynet.ops import log_sigmoid, log_softmax, sigmoid, softplus, tanh
+
+__all__ = [
+    "elu", "exponential", "gelu", "get", "hard_sigmoid", "hard_silu", "hard_swish", "leaky_relu",
+    "linear", "log_sigmoid", "log_softmax", "mish", "relu", "relu6", "selu", "sigmoid", "silu",
+    "softmax", "softplus", "softsign", "swish", "tanh",
+]  # fmt: skip
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def linear(x: TensorLike) -> Any:
+    """Return x unchanged."""
+    return x
+
+
+@eager()
+def relu(
+    x: TensorLike,
+    negative_slope: float = 0.0,
+    max_value: float | None = None,
+    threshold: float = 0.0,
+) -> Tensor:
+    """Return x above the threshold, up to `max_value`, and `negative_slope * (x - threshold)` below."""
+    if negative_slope == 0 and threshold == 0:
+        result = ops.relu(x)
+    else:
+        result = ops.where(
+            x <= threshold, negative_slope * (x - threshold) if negative_slope else 0, x
+        )
+    return result if max_value is None else ops.where(result >= max_value, max_value, result)
+
+
+def relu6(x: TensorLike) -> Tensor:
+    """Return ReLU, capped at 6."""
+    return relu(x, max_value=6.0)
+
+
+@eager()
+def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> Tensor:
+    """Return x where it isn't negative, and `negative_slope * x` elsewhere."""
+    return ops.multiply(x, ops.where(x < 0, negative_slope, 1.0))
+
+
+@eager()
+def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
+    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
+    return ops.where(x > 0, x, alpha * ops.expm1(x))
+
+
+@eager()
+def selu(x: TensorLike) -> Tensor:
+    """Return the ELU that is scaled to keep a mean of 0 and a variance of 1."""
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+@eager()
+def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
+    """Return x times the normal distribution function at x, or its approximation by tanh."""
+    if approximate:
+        return ops.multiply(0.5 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), x)
+    return ops.multiply(0.5 * (1 + ops.erf(x * math.sqrt(0.5))), x)
+
+
+@eager()
+def silu(x: TensorLike) -> Tensor:
+    """Return x * sigmoid(x), also known as swish."""
+    return ops.multiply(sigmoid(x), x)
+
+
+@eager()
+def mish(x: TensorLike) -> Tensor:
+    """Return x * tanh(softplus(x))."""
+    return ops.multiply(tanh(softplus(x)), x)
+
+
+@eager()
+def hard_sigmoid(x: TensorLike) -> Tensor:
+    """Return the line from (-3, 0) to (3, 1), and constants outside it."""
+    return relu6(x + 3) / 6
+
+
+@eager()
+def hard_silu(x: TensorLike) -> Tensor:
+    """Return x * hard_sigmoid(x), also known as hard swish."""
+    return ops.multiply(hard_sigmoid(x), x)
+
+
+@eager()
+def softsign(x: TensorLike) -> Tensor:
+    """Return x / (1 + |x|)."""
+    return ops.divide(x, 1 + ops.abs(x))
+
+
+def exponential(x: TensorLike) -> Tensor:
+    """Return exp(x)."""
+    return ops.exp(x)
+
+
+@eager()
+def softmax(x: TensorLike, axis: int = -1) -> Tensor:
+    """Turn scores into probabilities that sum to 1 along an axis."""
+    result = ops.softmax(x, axis)
+    if as_tensor(x).shape[axis] == 1:
+        raise ValueError(
+            'softmax over a single unit is always 1. Use "sigmoid" for two classes, or one unit '
+            "for each class."
+        )
+    return result
+
+
+swish, hard_swish = silu, hard_silu
+_BY_NAME = config.public(globals())
+
+
+def get(identifier: str | Activation | None) -> Activation:
+    """Return the activation with that name. None is `linear`, and a callable is itself."""
+    found: Activation = config.resolve("activation", identifier or linear, _BY_NAME)
+    return found
+
+
+def name_of(activation: Activation) -> str | Activation:
+    """Return the name of a built-in activation, and any other callable as it is."""
+    return next((name for name, known in _BY_NAME.items() if known is activation), activation)

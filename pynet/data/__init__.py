@@ -1,0 +1,1 @@
+"""Users' data: turned into arrays without copies, checked, and cut into batches."""

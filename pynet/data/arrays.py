@@ -1,0 +1,107 @@
+"""Turns whatever holds numbers into an array, and finds the values that don't belong in one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from pynet._typing import Array
+from pynet.compiler.executable import feedable
+
+_BLOCK_ELEMENTS = 1 << 18
+
+
+def to_array(value: Any, what: str, float_type: str) -> Array:
+    """Return an array of numbers with rows, sharing the caller's memory wherever possible.
+
+    Missing values become NaN. Only a table of mixed types, or Python objects, need converting, to
+    `float_type`. `what` names the argument in errors.
+    """
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        array = value
+    elif hasattr(value, "columns") and hasattr(value, "iloc"):
+        array = _from_table(value, what, float_type)
+    elif hasattr(value, "tocsr"):
+        raise TypeError(f"{what} is a sparse matrix, but must be dense: use .toarray()")
+    else:
+        array = _from_values(value, what, float_type)
+    if array.ndim == 0:
+        raise ValueError(f"{what} must have one row for each sample, but is {value!r}")
+    return feedable(array)
+
+
+def _from_table(table: Any, what: str, float_type: str) -> Array:
+    kinds = set(table.dtypes)
+    if len(kinds) == 1 and all(isinstance(t, np.dtype) and t.kind in "biuf" for t in kinds):
+        return np.asarray(table)
+    array = np.empty(table.shape, float_type)
+    for index, name in enumerate(table.columns):
+        with np.errstate(over="ignore"):
+            array[:, index] = _from_values(
+                table.iloc[:, index], f"{what}, column {name!r},", float_type
+            )
+    return array
+
+
+def _from_values(value: Any, what: str, float_type: str) -> Array:
+    if hasattr(value, "isna") and value.isna().any():
+        value = np.where(value.isna(), np.nan, np.asarray(value, object))
+    elif hasattr(value, "filled") and np.any(value.mask):
+        value = value.astype(float_type).filled(np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{what} has rows of unequal shape") from error
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
+        try:
+            return np.array(array.tolist(), float_type)
+        except (TypeError, ValueError):
+            pass
+    strangers = (item for item in array.flat if not isinstance(item, int | float))
+    example = np.asarray(next(strangers, array.dtype)).tolist()
+    raise TypeError(f"{what} holds {example!r}, but must hold numbers: encode or drop it")
+
+
+def blocks_of_rows(array: Array) -> Iterator[Array]:
+    """Yield views of a few rows each, so that work on them needs little memory."""
+    step = max(_BLOCK_ELEMENTS * len(array) // max(array.size, 1), 1)
+    return (array[start : start + step] for start in range(0, len(array), step))
+
+
+def first_failure(array: Array, is_fine: Callable[[Array], Array]) -> tuple[int, ...] | None:
+    """Return the index of the first element that fails an elementwise test, or None."""
+    start = 0
+    for block in blocks_of_rows(array):
+        fine = is_fine(block)
+        if not fine.all():
+            row, *rest = np.unravel_index(np.argmin(fine), fine.shape)
+            return start + int(row), *map(int, rest)
+        start += len(block)
+    return None
+
+
+def check_finite(
+    array: Array,
+    what: str,
+    columns: Sequence[Any] | None,
+    dtype: str = "float64",
+    first_row: int = 0,
+) -> None:
+    """Raise for the first value that is NaN, or is infinite as `dtype`."""
+    if array.dtype.kind != "f":
+        return
+    with np.errstate(over="ignore"):
+        found = first_failure(array, lambda block: np.isfinite(block.astype(dtype, copy=False)))
+    if found is None:
+        return
+    row, *rest = found
+    place = f"row {first_row + row}"
+    if columns is not None and rest:
+        place += f", column {columns[rest[0]]!r}"
+    elif rest:
+        place += f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
+    value = array[found]
+    cure = f"That is too large for {dtype}" if np.isfinite(value) else "Fill in or drop such values"
+    raise ValueError(f"{what} holds {'NaN' if np.isnan(value) else value} at {place}. {cure}.")

@@ -1,0 +1,328 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from pynet import _tree, activations, config, constraints, initializers, ops, regularizers
+from pynet._typing import Array, Nested, TensorLike, override
+from pynet.graph import dtypes, tracing
+from pynet.graph.leaves import Variable, as_shape, as_tensor
+from pynet.graph.tensor import Tensor
+from pynet.layers.calls import Call, EagerCalls, describe_shapes
+
+_Kind = TypeVar("_Kind")
+_names_given: Counter[str] = Counter()
+
+
+def reset_names() -> None:
+    """Start the numbering in default names again."""
+    _names_given.clear()
+
+
+def unique_name(stem: str) -> str:
+    """Return the stem the first time, then stem_1, stem_2 and so on."""
+    _names_given[stem] += 1
+    return stem if _names_given[stem] == 1 else f"{stem}_{_names_given[stem] - 1}"
+
+
+def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(build)
+    def wrapper(self: Layer, *args: Any, **kwargs: Any) -> None:
+        with tracing.Untraced():
+            build(self, *args, **kwargs)
+        self.built = True
+
+    return wrapper
+
+
+class Layer(config.Configurable):
+    """A function of tensors that may own weights.
+
+    To write your own, create weights with `add_weight` in `build(input_shape)`, and compute with
+    `pynet.ops` in `call(inputs)` or `call(inputs, training=False)`. `call` is traced, not run for
+    each batch: it becomes part of the native step, gradients and all.
+    """
+
+    _argument_aliases: ClassVar[tuple[str, ...]] = ("input_shape", "batch_input_shape")
+    _not_settings: ClassVar[frozenset[str]] = frozenset({"built", "name"})
+    _owns_state = True
+    _casts_inputs: ClassVar[bool] = False
+    """Whether integer inputs become floats too. Other floats always take the layer's type."""
+    _takes_training = False
+
+    def __init_subclass__(cls) -> None:
+        if "build" in vars(cls):
+            cls.build = _marks_built(cls.build)  # type: ignore[method-assign]
+        if "call" in vars(cls):
+            code = inspect.unwrap(cls.call).__code__
+            cls._takes_training = (
+                "training" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+            )
+
+    def __init__(
+        self,
+        *,
+        name: str | None = None,
+        trainable: bool = True,
+        dtype: Any = None,
+        activity_regularizer: Any = None,
+        input_shape: Sequence[int | None] | None = None,
+        batch_input_shape: Sequence[int | None] | None = None,
+    ) -> None:
+        """`input_shape` lets the first layer of a Sequential model stand in for an Input."""
+        if not isinstance(name, str | None):
+            raise TypeError(f"a layer's name must be a string, not {name!r}")
+        self.name = name or unique_name(config.snake_case(type(self).__name__))
+        self.dtype = config.check_choice("dtype", dtypes.standardize(dtype), *dtypes.FLOATS)
+        self.activity_regularizer = regularizers.get(activity_regularizer)
+        self.built = False
+        self.traced_shape = "?"
+        """The shape of the latest outputs, for `summary`."""
+        if batch_input_shape is not None:
+            input_shape = batch_input_shape[1:]
+        self._declared_shape = None if input_shape is None else as_shape(input_shape)
+        self._trainable = trainable
+        self._weights: list[Variable] = []
+        self._state: list[Variable] = []
+        self._first_call: Call | None = None
+        self._eager_calls = EagerCalls()
+
+    # What subclasses define.
+
+    def build(self, input_shape: Any) -> None:
+        """Create the weights. Runs once, before the first call, with None for the batch size."""
+        self.built = True
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Return the outputs, as tensors, for these input tensors."""
+        raise NotImplementedError(f"{type(self).__name__} must define call(inputs)")
+
+    # What subclasses use.
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        regularizer: Any = None,
+        constraint: Any = None,
+        name: str | None = None,
+    ) -> Variable:
+        """Create and return a weight. By default floats start as Glorot uniform, others as zeros."""
+        sizes, dtype = as_shape(shape), dtypes.standardize(dtype or self.dtype)
+        label = f"{self.name}/{name or f'weight_{len(self._weights)}'}"
+        if None in sizes:
+            raise ValueError(f"the shape of weight {label!r} must be known, but is {sizes}")
+        default = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
+        with tracing.Untraced():
+            value = initializers.get(default if initializer is None else initializer)(
+                sizes, dtype=dtype
+            )
+            weight = Variable(value, dtype, trainable, label)
+        if weight.shape != sizes:
+            raise ValueError(f"the initializer of {label!r} gave shape {weight.shape}, not {sizes}")
+        weight.regularizer = regularizers.get(regularizer)
+        weight.constraint = constraints.get(constraint)
+        self._weights.append(weight)
+        weight.trainable &= self._trainable
+        return weight
+
+    def add_state(self, value: TensorLike, name: str) -> Variable:
+        """Create and return a variable that is saved with the layer, but is not one of its weights."""
+        self._state.append(Variable(value, trainable=False, name=f"{self.name}/{name}"))
+        return self._state[-1]
+
+    def add_loss(self, loss: TensorLike) -> None:
+        """From within `call`, add the sum of a tensor to the loss of the batch."""
+        trace = tracing.current()
+        if trace is None:
+            raise RuntimeError("add_loss works only inside the call method of a layer or model")
+        trace.losses += [ops.sum(as_tensor(term)) for term in _tree.flatten(loss)]
+
+    # Calling.
+
+    def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
+        """Return tensors for tensors, so that a model can be built; and arrays for arrays."""
+        if not hasattr(self, "_weights"):
+            raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+        if (trace := tracing.current()) is not None:
+            return self._traced_call(trace, inputs, args, kwargs)
+        if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
+            return self._eager_call(inputs, args, kwargs)
+        with tracing.Trace() as trace:
+            call = Call(
+                self, (inputs, *args), kwargs, self._traced_call(trace, inputs, args, kwargs)
+            )
+        self._first_call = self._first_call or call
+        return call.outputs
+
+    def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._eager_calls.run(self, inputs, args, kwargs)
+
+    def _traced_call(
+        self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        kwargs = dict(kwargs)
+        outer, given = trace.training, kwargs.pop("training", None)
+        trace.training = outer if given is None else bool(given)
+        if self._takes_training and not self._training_is_positional(len(args)):
+            kwargs["training"] = trace.training
+        inputs = _tree.map_leaves(self._as_input, inputs)
+        first_time = not self.built
+        try:
+            if first_time:
+                self.build(_tree.map_leaves(lambda x: x.shape, inputs))
+            outputs = self.call(inputs, *args, **kwargs)
+            if outputs is None:
+                raise TypeError("call returned None instead of the outputs")
+            if first_time and not self._trainable:
+                self.trainable = False  # now for the inner layers too
+        except (ValueError, TypeError, IndexError) as error:
+            if len(error.args) == 1 and not hasattr(error, "layer"):
+                error.args = (f'layer "{self.name}", given {describe_shapes(inputs)}: {error}',)
+                vars(error)["layer"] = self.name
+            raise
+        finally:
+            trace.training = outer
+        outputs = _tree.map_leaves(as_tensor, outputs)
+        self.traced_shape = str(_tree.map_leaves(lambda x: x.shape, outputs))
+        for output in _tree.flatten(outputs):
+            trace.layer_outputs.append((self.name, output))
+            if self.activity_regularizer is not None:
+                rows = ops.shape(output)[0] if output.shape else 1
+                self.add_loss(self.activity_regularizer(output) / rows)
+        return outputs
+
+    def _training_is_positional(self, extra_arguments: int) -> bool:
+        names = list(inspect.signature(self.call).parameters) if extra_arguments else []
+        return "training" in names[: extra_arguments + 1]
+
+    def _as_input(self, value: TensorLike) -> Tensor:
+        x = as_tensor(value)
+        return ops.cast(x, self.dtype) if self._casts_inputs or x.dtype in dtypes.FLOATS else x
+
+    @property
+    def input(self) -> Any:
+        """The tensors that the layer was first called on."""
+        return self._connected().args[0]
+
+    @property
+    def output(self) -> Any:
+        """The tensors that the layer returned when it was first called on tensors."""
+        return self._connected().outputs
+
+    def _connected(self) -> Call:
+        if self._first_call is None:
+            raise AttributeError(
+                f'layer "{self.name}" has not been called on an Input or its results'
+            )
+        return self._first_call
+
+    # Weights.
+
+    def _members(self, kind: type[_Kind]) -> list[_Kind]:
+        """Return the attributes of a kind, including those in lists, tuples and dicts."""
+        values = (value for name, value in vars(self).items() if name != "_arguments")
+        return list(dict.fromkeys(x for x in _tree.flatten(list(values)) if isinstance(x, kind)))
+
+    def walk(self) -> Iterator[Layer]:
+        """Yield this layer and, depth first, each layer inside it once."""
+        seen, pending = set(), [self]
+        while pending:
+            if (layer := pending.pop()) not in seen:
+                seen.add(layer)
+                yield layer
+                pending += layer._members(Layer)[::-1]
+
+    def _own_weights(self) -> list[Variable]:
+        state = set(self._state)
+        found = dict.fromkeys([*self._weights, *self._members(Variable)])
+        return sorted((x for x in found if x not in state), key=lambda x: x.never_trains)
+
+    @property
+    def weights(self) -> list[Variable]:
+        """The weights of this layer and of those inside it, in Keras's order."""
+        return list(dict.fromkeys(x for layer in self.walk() for x in layer._own_weights()))
+
+    @property
+    def trainable_weights(self) -> list[Variable]:
+        """The weights that training changes."""
+        return [weight for weight in self.weights if weight.trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Variable]:
+        """The weights that no optimizer changes."""
+        return [weight for weight in self.weights if not weight.trainable]
+
+    variables, trainable_variables = weights, trainable_weights
+    non_trainable_variables = non_trainable_weights
+
+    @property
+    def trainable(self) -> bool:
+        """Whether training changes this layer. Setting it applies at once, to inner layers too."""
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        for layer in self.walk():
+            layer._trainable = bool(value)
+            layer._changed()
+            for weight in layer._own_weights():
+                weight.trainable = bool(value) and not weight.never_trains
+
+    def get_weights(self) -> list[Array]:
+        """Return a copy of each weight."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[TensorLike]) -> None:
+        """Set every weight, in the order of `get_weights`. On an error, none is changed."""
+        own, arrays = self.weights, [np.asarray(value) for value in weights]
+        if len(arrays) != len(own):
+            advice = "" if self.built else ". It is not built yet"
+            raise ValueError(
+                f'set_weights: "{self.name}" has {len(own)} weights, but got {len(arrays)}{advice}'
+            )
+        for weight, array in zip(own, arrays, strict=True):
+            if array.shape != weight.shape or array.dtype.kind not in "biuf":
+                raise ValueError(
+                    f"set_weights: {weight.name!r} needs numbers of shape {weight.shape}, but got "
+                    f"{array.dtype} of shape {array.shape}"
+                )
+        for weight, array in zip(own, arrays, strict=True):
+            weight.assign(array)
+
+    def count_params(self) -> int:
+        """Return the number of elements in all weights."""
+        return sum(weight.array.size for weight in self.weights)
+
+    def state_of_settings(self) -> tuple[Any, ...]:
+        """Return something that changes whenever tracing this layer could give another graph."""
+        parts = [
+            part for layer in self.walk() for part in [layer, *layer._members(config.Configurable)]
+        ]
+        return *(part._revision for part in parts), *(weight.trainable for weight in self.weights)
+
+    @override
+    def get_config(self) -> dict[str, Any]:
+        settings = super().get_config()
+        own = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        parameters = inspect.signature(type(self).__init__).parameters
+        open_ended = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
+        return settings | {
+            key: value for key, value in own.items() if open_ended or key in parameters
+        }
+
+    def _setting(self, name: str) -> Any:
+        value = getattr(self, name)
+        return activations.name_of(value) if name == "activation" else value
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} name={self.name!r} built={self.built}>"

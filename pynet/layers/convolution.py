@@ -1,0 +1,234 @@
+"""Convolution layers for sequences and images."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pynet import config, ops
+from pynet._typing import Shape, override
+from pynet.graph.tensor import Tensor
+from pynet.layers.core import Biased, describe_weight, known_axis, make_weight
+from pynet.ops.window import check_data_format, check_padding, positive_tuple
+
+Sizes = int | Sequence[int]
+
+
+class _Convolution(Biased):
+    """What all convolutions share. Subclasses work with the channels last."""
+
+    rank: ClassVar[int]
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        strides: Sizes,
+        padding: str,
+        data_format: str | None,
+        dilation_rate: Sizes,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.kernel_size = positive_tuple("kernel_size", kernel_size, self.rank)
+        self.strides = positive_tuple("strides", strides, self.rank)
+        self.dilation_rate = positive_tuple("dilation_rate", dilation_rate, self.rank)
+        self.padding = check_padding(padding, self._paddings())
+        self.data_format = check_data_format(data_format)
+
+    def _paddings(self) -> tuple[str, ...]:
+        return "valid", "same"
+
+    @property
+    def _channel_axis(self) -> int:
+        return 1 if self.data_format == "channels_first" else -1
+
+    def _geometry(self) -> dict[str, Any]:
+        return {
+            "strides": self.strides,
+            "padding": "valid" if self.padding == "causal" else self.padding,
+            "data_format": "channels_last",
+            "dilation_rate": self.dilation_rate,
+        }
+
+    def _build_kernels(self, channels: int) -> int:
+        """Create the kernels, and return the number of output channels."""
+        raise NotImplementedError
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    @override
+    def build(self, input_shape: Shape) -> None:
+        self._channels = known_axis(input_shape, self._channel_axis, [self.rank + 2])
+        self._build_bias(self._build_kernels(self._channels))
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        if known_axis(inputs.shape, self._channel_axis, [self.rank + 2]) != self._channels:
+            raise ValueError(f"was built for {self._channels} channels")
+        x = self._add_bias(self._convolve(ops.moveaxis(inputs, self._channel_axis, -1)))
+        return self.activation(ops.moveaxis(x, -1, self._channel_axis))
+
+
+class _Conv(_Convolution):
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Sizes = 1,
+        groups: int = 1,
+        *,
+        kernel_initializer: Any = "glorot_uniform",
+        kernel_regularizer: Any = None,
+        kernel_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(kernel_size, strides, padding, data_format, dilation_rate, **kwargs)
+        self.filters = config.check_count("filters", filters)
+        self.groups = config.check_count("groups", groups)
+        if filters % groups:
+            raise ValueError(
+                f"filters must be a multiple of groups, but got {filters} and {groups}"
+            )
+        describe_weight(self, "kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
+
+    def _build_kernels(self, channels: int) -> int:
+        if channels % self.groups:
+            raise ValueError(f"{channels} channels cannot be split into {self.groups} groups")
+        self.kernel = make_weight(
+            self, "kernel", (*self.kernel_size, channels // self.groups, self.filters)
+        )
+        return self.filters
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        if self.padding == "causal":
+            x = ops.pad(x, [(0, 0), (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0), (0, 0)])
+        return ops.conv(x, self.kernel, **self._geometry())
+
+
+class Conv1D(_Conv):
+    """Convolution over sequences. With `padding="causal"`, no output depends on a later input."""
+
+    rank = 1
+
+    def _paddings(self) -> tuple[str, ...]:
+        return "valid", "same", "causal"
+
+
+class Conv2D(_Conv):
+    """Convolution over images, with a kernel of shape (height, width, channels / groups, filters)."""
+
+    rank = 2
+
+
+class _ConvTranspose(_Conv):
+    def _build_kernels(self, channels: int) -> int:
+        if self.groups != 1:
+            raise ValueError(f"a transposed convolution has one group, not {self.groups}")
+        self.kernel = make_weight(self, "kernel", (*self.kernel_size, self.filters, channels))
+        return self.filters
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        return ops.conv_transpose(x, self.kernel, **self._geometry())
+
+
+class Conv1DTranspose(_ConvTranspose):
+    """The transpose of Conv1D, which lengthens sequences by the stride."""
+
+    rank = 1
+
+
+class Conv2DTranspose(_ConvTranspose):
+    """The transpose of Conv2D, which enlarges images by the strides."""
+
+    rank = 2
+
+
+class _DepthwiseConv(_Convolution):
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str = "valid",
+        depth_multiplier: int = 1,
+        data_format: str | None = None,
+        dilation_rate: Sizes = 1,
+        *,
+        depthwise_initializer: Any = "glorot_uniform",
+        depthwise_regularizer: Any = None,
+        depthwise_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(kernel_size, strides, padding, data_format, dilation_rate, **kwargs)
+        self.depth_multiplier = config.check_count("depth_multiplier", depth_multiplier)
+        describe_weight(
+            self, "depthwise", depthwise_initializer, depthwise_regularizer, depthwise_constraint
+        )
+
+    def _build_kernels(self, channels: int) -> int:
+        shape = *self.kernel_size, channels, self.depth_multiplier
+        self.kernel = self.depthwise_kernel = make_weight(
+            self, "depthwise", shape, "depthwise_kernel"
+        )
+        return channels * self.depth_multiplier
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        return ops.depthwise_conv(x, self.depthwise_kernel, **self._geometry())
+
+
+class DepthwiseConv1D(_DepthwiseConv):
+    """Convolves each channel of a sequence on its own, with `depth_multiplier` filters."""
+
+    rank = 1
+
+
+class DepthwiseConv2D(_DepthwiseConv):
+    """Convolves each channel of an image on its own, with `depth_multiplier` filters."""
+
+    rank = 2
+
+
+class _SeparableConv(_DepthwiseConv):
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Sizes = 1,
+        depth_multiplier: int = 1,
+        *,
+        pointwise_initializer: Any = "glorot_uniform",
+        pointwise_regularizer: Any = None,
+        pointwise_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            kernel_size, strides, padding, depth_multiplier, data_format, dilation_rate, **kwargs
+        )
+        self.filters = config.check_count("filters", filters)
+        describe_weight(
+            self, "pointwise", pointwise_initializer, pointwise_regularizer, pointwise_constraint
+        )
+
+    def _build_kernels(self, channels: int) -> int:
+        shape = *[1] * self.rank, super()._build_kernels(channels), self.filters
+        self.pointwise_kernel = make_weight(self, "pointwise", shape, "pointwise_kernel")
+        return self.filters
+
+    def _convolve(self, x: Tensor) -> Tensor:
+        return super()._convolve(x) @ ops.reshape(self.pointwise_kernel, (-1, self.filters))
+
+
+class SeparableConv1D(_SeparableConv):
+    """A depthwise convolution over sequences, then a dense mix of its channels."""
+
+    rank = 1
+
+
+class SeparableConv2D(_SeparableConv):
+    """A depthwise convolution over images, then a dense mix of its channels."""
+
+    rank = 2

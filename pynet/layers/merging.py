@@ -1,0 +1,125 @@
+"""Layers that combine several inputs."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from pynet import ops
+from pynet._typing import override
+from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
+from pynet.ops.shaping import as_axis
+
+
+def _check_list(inputs: Any, exactly: int | None = None) -> None:
+    if not isinstance(inputs, list | tuple) or not inputs or exactly not in (None, len(inputs)):
+        raise ValueError(f"needs a list of {exactly or 'several'} tensors")
+
+
+class _Elementwise(Layer):
+    _combine: ClassVar[Callable[[Tensor, Tensor], Tensor]]
+    _count: ClassVar[int | None] = None
+
+    @override
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        _check_list(inputs, self._count)
+        rank = max(x.ndim for x in inputs)
+        # Missing axes go after the batch, so that rows never meet another axis.
+        aligned = [
+            ops.expand_dims(x, range(1, 1 + rank - x.ndim)) if x.shape else x for x in inputs
+        ]
+        return functools.reduce(type(self)._combine, aligned)
+
+
+class Add(_Elementwise):
+    """The sum of a list of tensors."""
+
+    _combine = ops.add
+
+
+class Subtract(_Elementwise):
+    """The first of two tensors minus the second."""
+
+    _combine, _count = ops.subtract, 2
+
+
+class Multiply(_Elementwise):
+    """The product of a list of tensors, element by element."""
+
+    _combine = ops.multiply
+
+
+class Maximum(_Elementwise):
+    """The largest of a list of tensors, element by element."""
+
+    _combine = ops.maximum
+
+
+class Minimum(_Elementwise):
+    """The smallest of a list of tensors, element by element."""
+
+    _combine = ops.minimum
+
+
+class Average(Add):
+    """The mean of a list of tensors."""
+
+    @override
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return super().call(inputs) / len(inputs)
+
+
+class Concatenate(Layer):
+    """Joins a list of tensors along an axis."""
+
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    @override
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        _check_list(inputs)
+        return ops.concatenate(inputs, self.axis)
+
+
+class Dot(Layer):
+    """For each sample, the dot product of two tensors along `axes`; with `normalize`, the cosine."""
+
+    _casts_inputs = True
+
+    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axes, self.normalize = axes, normalize
+
+    @override
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        _check_list(inputs, 2)
+        axes = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
+        if any(as_axis("Dot", axis, x.ndim) == 0 for x, axis in zip(inputs, axes, strict=True)):
+            raise ValueError("cannot take a dot product along the batch")
+        a, b = (ops.moveaxis(x, axis, -1) for x, axis in zip(inputs, axes, strict=True))
+        if a.shape[-1] != b.shape[-1]:
+            raise ValueError(f"the sizes along axes {self.axes} differ")
+        if self.normalize:
+            a, b = (
+                x * ops.rsqrt(ops.maximum(ops.sum(x * x, -1, keepdims=True), 1e-14)) for x in (a, b)
+            )
+        if a.ndim == b.ndim == 2:
+            return ops.sum(a * b, -1, keepdims=True)
+        (rows, *a_sizes, depth), b_sizes = ops.shape(a), ops.shape(b)[1:-1]
+        a, b = (ops.reshape(x, (rows, ops.size(x, range(1, x.ndim - 1)), depth)) for x in (a, b))
+        return ops.reshape(a @ ops.swapaxes(b, 1, 2), (rows, *a_sizes, *b_sizes))
+
+
+def _as_function(kind: type[Layer]) -> Callable[..., Any]:
+    def merge(inputs: Sequence[Any], *args: Any, **kwargs: Any) -> Any:
+        return kind(*args, **kwargs)(inputs)
+
+    merge.__name__ = merge.__qualname__ = kind.__name__.lower()
+    merge.__doc__ = f"Return `{kind.__name__}(...)(inputs)`."
+    return merge
+
+
+add, subtract, multiply, maximum, minimum, average, concatenate, dot = map(
+    _as_function, [Add, Subtract, Multiply, Maximum, Minimum, Average, Concatenate, Dot]
+)

@@ -1,0 +1,276 @@
+"""Layers that shift and scale their input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pynet import config, initializers, ops
+from pynet._typing import Array, Shape, TensorLike, override
+from pynet.data.arrays import blocks_of_rows, check_finite, to_array
+from pynet.graph.leaves import as_tensor
+from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
+from pynet.layers.core import describe_weight, known_axis, make_weight
+from pynet.ops.normalization import moments, standardize
+from pynet.ops.shaping import as_axes
+from pynet.ops.window import check_data_format
+
+
+class _Affine(Layer):
+    """A normalization that ends with a learned scale, gamma, and shift, beta."""
+
+    _casts_inputs = True
+
+    def __init__(
+        self,
+        epsilon: float,
+        center: bool,
+        scale: bool,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = config.check_range("epsilon", epsilon, 0)
+        self.center, self.scale = center, scale
+        describe_weight(self, "gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
+        describe_weight(self, "beta", beta_initializer, beta_regularizer, beta_constraint)
+
+    def _build_affine(self, shape: Sequence[int]) -> None:
+        self.gamma = make_weight(self, "gamma", shape) if self.scale else None
+        self.beta = make_weight(self, "beta", shape) if self.center else None
+
+
+class BatchNormalization(_Affine):
+    """Standardizes each channel by the batch in training, and by running averages otherwise.
+
+    The averages of a new layer are debiased, so they are right from the first step. A batch with
+    one value per channel has no statistics: it uses the averages and leaves them alone.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        *,
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(epsilon, center, scale, **kwargs)
+        self.axis = axis
+        self.momentum = config.check_range("momentum", momentum, 0, 1)
+        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
+        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
+
+    @override
+    def build(self, input_shape: Shape) -> None:
+        shape = (known_axis(input_shape, self.axis),)
+        self._build_affine(shape)
+        self.moving_mean = self.add_weight(
+            shape, self.moving_mean_initializer, trainable=False, name="moving_mean"
+        )
+        self.moving_variance = self.add_weight(
+            shape, self.moving_variance_initializer, trainable=False, name="moving_variance"
+        )
+        self._evidence = self.add_state(np.ones(shape, self.dtype), "evidence")
+        self._own_mean = self.add_state(np.zeros(shape, self.dtype), "own_mean")
+
+    @override
+    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        x = ops.moveaxis(inputs, self.axis, -1)
+        if x.shape[-1:] != self.moving_mean.shape:
+            raise ValueError(f"was built for {self.moving_mean.shape[0]} channels")
+        gamma = 1.0 if self.gamma is None else self.gamma
+        if training and self.trainable:
+            axes = tuple(range(x.ndim - 1))
+            enough = as_tensor(ops.size(x, axes) > 1)
+            mean, variance = (
+                ops.where(enough, own, moving)
+                for own, moving in zip(
+                    moments(x, axes), (self.moving_mean, self.moving_variance), strict=True
+                )
+            )
+            y = standardize(x, axes, (mean, variance), self.epsilon, gamma, enough)
+            self._update_averages(mean, variance, enough)
+        else:
+            y = (x - self.moving_mean) * (gamma * ops.rsqrt(self.moving_variance + self.epsilon))
+        return ops.moveaxis(y if self.beta is None else y + self.beta, -1, self.axis)
+
+    def _update_averages(self, mean: Tensor, variance: Tensor, enough: Tensor) -> None:
+        # The evidence is the share of the averages that stems from data: 1 - momentum ** steps.
+        # Averages that were set from outside, as a pretrained model's are, count as all data.
+        untouched = (self.moving_mean == 0) & (self.moving_variance == 1)
+        evidence = ops.where(
+            untouched, 0, ops.where(self.moving_mean == self._own_mean, self._evidence, 1)
+        )
+        fresh = (1 - self.momentum) * ops.cast(enough, self.dtype)
+        evidence += fresh * (1 - evidence)
+        rate = ops.divide_no_nan(fresh, evidence)
+        self.moving_mean.assign_add(rate * (mean - self.moving_mean))
+        self.moving_variance.assign_add(rate * (variance - self.moving_variance))
+        self._evidence.assign(evidence)
+        self._own_mean.assign(self.moving_mean)
+
+
+def _along(values: TensorLike, axes: Sequence[int], x: Tensor) -> Any:
+    """Return values that have one entry for each position on these axes, shaped to meet x."""
+    sizes: list[Any] = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    return ops.reshape(values, sizes[min(axes, default=x.ndim) :])
+
+
+class LayerNormalization(_Affine):
+    """Standardizes each sample along `axis`."""
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(epsilon, center, scale, **kwargs)
+        self.axis = axis
+
+    def _axes(self, rank: int) -> tuple[int, ...]:
+        return tuple(sorted(as_axes("LayerNormalization", self.axis, rank)))
+
+    @override
+    def build(self, input_shape: Shape) -> None:
+        self._build_affine([known_axis(input_shape, axis) for axis in self._axes(len(input_shape))])
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        axes = self._axes(inputs.ndim)
+        y = standardize(inputs, axes, moments(inputs, axes), self.epsilon)
+        if self.gamma is not None:
+            y = y * _along(self.gamma, axes, y)
+        return y if self.beta is None else y + _along(self.beta, axes, y)
+
+
+class Normalization(Layer):
+    """Standardizes each feature by a fixed mean and variance: give both, or call `adapt`.
+
+    `axis` lists the axes that have statistics of their own. `invert` undoes the standardization.
+    """
+
+    _casts_inputs = True
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] | None = -1,
+        mean: TensorLike = None,
+        variance: TensorLike = None,
+        invert: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if (mean is None) != (variance is None):
+            raise ValueError("Normalization: give both mean and variance, or neither")
+        self.axis, self.invert = axis, invert
+        self._given = (
+            {}
+            if mean is None
+            else {"mean": np.array(mean, float), "variance": np.array(variance, float)}
+        )
+        self.columns: list[Any] | None = None
+        """The names of the features, if `adapt` was given a DataFrame."""
+
+    def _setting(self, name: str) -> Any:
+        return self._given.get(name) if name in ("mean", "variance") else super()._setting(name)
+
+    def _axes(self, rank: int) -> list[int]:
+        return [] if self.axis is None else sorted(as_axes("Normalization", self.axis, rank))
+
+    @override
+    def build(self, input_shape: Shape) -> None:
+        shape = [known_axis(input_shape, axis) for axis in self._axes(len(input_shape))]
+        self.mean: Any
+        self.variance: Any
+        if self._given:
+            self.mean, self.variance = (
+                np.broadcast_to(value, shape) for value in self._given.values()
+            )
+            return
+        self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
+        self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
+        self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
+
+    def adapt(self, data: Any) -> None:
+        """Take the mean and variance from an array, a DataFrame or an iterable of batches."""
+        if self._given:
+            raise ValueError("adapt: this layer was given its mean and variance")
+        streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
+        count, mean, squares = 0, 0.0, 0.0
+        for batch in data if streamed else [data]:
+            table = batch[0] if streamed and isinstance(batch, tuple) else batch
+            self.columns = list(table.columns) if hasattr(table, "columns") else None
+            for block in blocks_of_rows(self._features(table)):
+                values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim)).astype(
+                    float
+                )
+                values = values.reshape(*self.mean.shape, -1)
+                # Chan's rule for merging the moments of two samples.
+                size, shift = values.shape[-1], values.mean(-1) - mean
+                squares += values.var(-1) * size + shift**2 * count * size / (count + size)
+                count += size
+                mean += shift * size / count
+        if count == 0:
+            raise ValueError("adapt: the data has no rows")
+        self.set_weights([mean, squares / count, count])
+
+    def _features(self, table: Any) -> Array:
+        array = to_array(table, "adapt: data", "float64")
+        array = array[:, None] if array.ndim == 1 else array
+        check_finite(array, "adapt: data", self.columns)
+        if not self.built:
+            self.build((None, *array.shape[1:]))
+        if tuple(array.shape[axis] for axis in self._axes(array.ndim)) != self.mean.shape:
+            raise ValueError(
+                f"adapt: data of shape {array.shape} doesn't suit statistics of shape {self.mean.shape}"
+            )
+        return array
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        axes = self._axes(inputs.ndim)
+        mean, variance = (
+            _along(ops.cast(as_tensor(v), self.dtype), axes, inputs)
+            for v in (self.mean, self.variance)
+        )
+        deviation = ops.maximum(ops.sqrt(variance), 1e-7)
+        return (
+            ops.add(inputs * deviation, mean)
+            if self.invert
+            else ops.divide(inputs - mean, deviation)
+        )
+
+
+class Rescaling(Layer):
+    """inputs * scale + offset."""
+
+    _casts_inputs = True
+
+    def __init__(self, scale: TensorLike, offset: TensorLike = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scale, self.offset = scale, offset
+        self._channels_first = check_data_format(None) == "channels_first"
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        scale, offset = (
+            np.reshape(value, (-1, *[1] * (inputs.ndim - 2)))
+            if self._channels_first and np.ndim(value) == 1
+            else value
+            for value in (self.scale, self.offset)
+        )
+        return ops.add(inputs * scale, offset)

@@ -1,0 +1,114 @@
+"""Pooling layers for sequences and images."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from pynet import ops
+from pynet._typing import override
+from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
+from pynet.ops.window import check_data_format, check_padding, positive_tuple
+
+
+class Spatial(Layer):
+    """A layer over `rank` spatial axes, with the channels first or last."""
+
+    rank: ClassVar[int]
+
+    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = check_data_format(data_format)
+
+    def _spatial_axes(self, inputs: Tensor) -> range:
+        if not isinstance(inputs, Tensor) or inputs.ndim != self.rank + 2:
+            raise ValueError(f"needs one input with {self.rank + 2} axes, counting the batch")
+        first = 2 if self.data_format == "channels_first" else 1
+        return range(first, first + self.rank)
+
+
+class _Pooling(Spatial):
+    _pool: ClassVar[str]
+
+    def __init__(
+        self,
+        pool_size: int | Sequence[int] = 2,
+        strides: int | Sequence[int] | None = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.pool_size = positive_tuple("pool_size", pool_size, self.rank)
+        self.strides = positive_tuple(
+            "strides", pool_size if strides is None else strides, self.rank
+        )
+        self.padding = check_padding(padding)
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        self._spatial_axes(inputs)
+        pool = ops.max_pool if self._pool == "max_pool" else ops.average_pool
+        return pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
+
+
+class MaxPooling1D(_Pooling):
+    """The maximum of each window along a sequence."""
+
+    rank, _pool = 1, "max_pool"
+
+
+class MaxPooling2D(_Pooling):
+    """The maximum of each window over an image. Of equal values, the first gets the gradient."""
+
+    rank, _pool = 2, "max_pool"
+
+
+class AveragePooling1D(_Pooling):
+    """The mean of each window along a sequence."""
+
+    rank, _pool = 1, "average_pool"
+
+
+class AveragePooling2D(_Pooling):
+    """The mean of each window over an image. Padding doesn't count."""
+
+    rank, _pool = 2, "average_pool"
+
+
+class _GlobalPooling(Spatial):
+    _reduce: ClassVar[str]
+
+    def __init__(
+        self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.keepdims = keepdims
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        reduce = ops.max if self._reduce == "max" else ops.mean
+        return reduce(inputs, self._spatial_axes(inputs), self.keepdims)
+
+
+class GlobalMaxPooling1D(_GlobalPooling):
+    """The maximum of each channel over a whole sequence."""
+
+    rank, _reduce = 1, "max"
+
+
+class GlobalMaxPooling2D(_GlobalPooling):
+    """The maximum of each channel over a whole image. Equal values share the gradient."""
+
+    rank, _reduce = 2, "max"
+
+
+class GlobalAveragePooling1D(_GlobalPooling):
+    """The mean of each channel over a whole sequence."""
+
+    rank, _reduce = 1, "mean"
+
+
+class GlobalAveragePooling2D(_GlobalPooling):
+    """The mean of each channel over a whole image."""
+
+    rank, _reduce = 2, "mean"

@@ -1,0 +1,181 @@
+"""Layers that rearrange, pad, crop or enlarge their input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pynet import config, ops
+from pynet._typing import Array, override
+from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
+from pynet.layers.pooling import Spatial
+from pynet.ops.window import check_data_format, positive_tuple
+
+
+class Flatten(Layer):
+    """Makes a vector of each sample. Channels that come first are moved last before that."""
+
+    def __init__(self, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.data_format = check_data_format(data_format)
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        moves = self.data_format == "channels_first" and inputs.ndim > 2
+        x = ops.moveaxis(inputs, 1, -1) if moves else inputs
+        return ops.reshape(x, (ops.shape(x)[0], ops.size(x, range(1, x.ndim))))
+
+
+class Reshape(Layer):
+    """Gives each sample another shape, in which one size may be -1."""
+
+    def __init__(self, target_shape: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.target_shape = tuple(
+            config.check_count("target_shape", size, -1) for size in target_shape
+        )
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        size, wanted = ops.size(inputs, range(1, inputs.ndim)), int(np.prod(self.target_shape))
+        if isinstance(size, int) and wanted >= 0 and size != wanted:
+            raise ValueError(f"cannot arrange a sample's {size} elements as {self.target_shape}")
+        return ops.reshape(inputs, (ops.shape(inputs)[0], *self.target_shape))
+
+
+class Permute(Layer):
+    """Reorders each sample's axes, which are numbered from 1."""
+
+    def __init__(self, dims: Sequence[int], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.dims = tuple(dims)
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.transpose(inputs, (0, *self.dims))
+
+
+def _margins(name: str, value: Any, rank: int) -> tuple[tuple[int, int], ...]:
+    """Return (before, after) for each axis, from one number, one for each axis, or such pairs."""
+    per_axis = [value] * rank if rank == 1 or np.isscalar(value) else list(value)
+    pairs = [(item, item) if np.isscalar(item) else tuple(item) for item in per_axis]
+    if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
+        raise ValueError(f"{name} needs a number or a pair for each of {rank} axes, not {value!r}")
+    return tuple((config.check_count(name, a, 0), config.check_count(name, b, 0)) for a, b in pairs)
+
+
+class _ZeroPadding(Spatial):
+    def __init__(self, padding: Any = 1, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        _margins("padding", padding, self.rank)
+        self.padding = padding
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        margins = dict(
+            zip(
+                self._spatial_axes(inputs),
+                _margins("padding", self.padding, self.rank),
+                strict=True,
+            )
+        )
+        return ops.pad(inputs, [margins.get(axis, (0, 0)) for axis in range(inputs.ndim)])
+
+
+class ZeroPadding1D(_ZeroPadding):
+    """Adds zeros before and after a sequence."""
+
+    rank = 1
+
+
+class ZeroPadding2D(_ZeroPadding):
+    """Adds zeros around an image: one width, (rows, columns) or ((top, bottom), (left, right))."""
+
+    rank = 2
+
+
+class _Cropping(Spatial):
+    def __init__(self, cropping: Any, data_format: str | None = None, **kwargs: Any) -> None:
+        super().__init__(data_format, **kwargs)
+        _margins("cropping", cropping, self.rank)
+        self.cropping = cropping
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        cuts = [
+            slice(before, -after or None)
+            for before, after in _margins("cropping", self.cropping, self.rank)
+        ]
+        result = inputs[(*[slice(None)] * self._spatial_axes(inputs)[0], *cuts)]
+        if 0 in result.shape:
+            raise ValueError(f"cropping by {self.cropping} leaves nothing")
+        return result
+
+
+class Cropping1D(_Cropping):
+    """Cuts steps off both ends of a sequence."""
+
+    rank = 1
+
+
+class Cropping2D(_Cropping):
+    """Cuts off an image's edges: one width, (rows, columns) or ((top, bottom), (left, right))."""
+
+    rank = 2
+
+
+def _linear_weights(factor: int) -> Array:
+    """Return how each of a cell's new cells mixes it with the ones before and after."""
+    offsets = (np.arange(factor) + 0.5) / factor - 0.5
+    return np.stack([np.maximum(-offsets, 0), 1 - np.abs(offsets), np.maximum(offsets, 0)])
+
+
+def _interpolate(x: Tensor, factor: int, axis: int) -> Tensor:
+    def cut(start: int | None, stop: int | None) -> Tensor:
+        return x[(*[slice(None)] * axis, slice(start, stop))]
+
+    before = ops.concatenate([cut(None, 1), cut(None, -1)], axis)
+    after = ops.concatenate([cut(1, None), cut(-1, None)], axis)
+    weights = _linear_weights(factor).reshape(3, factor, *[1] * (x.ndim - axis - 1))
+    first, second, third = (
+        ops.expand_dims(cells, axis + 1) * weight
+        for cells, weight in zip((before, x, after), weights, strict=True)
+    )
+    sizes = list(ops.shape(x))
+    sizes[axis] *= factor
+    return ops.reshape(first + second + third, sizes)
+
+
+class _UpSampling(Spatial):
+    def __init__(
+        self,
+        size: int | Sequence[int] = 2,
+        data_format: str | None = None,
+        interpolation: str = "nearest",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(data_format, **kwargs)
+        self.size = positive_tuple("size", size, self.rank)
+        self.interpolation = config.check_choice(
+            "interpolation", interpolation, "nearest", "bilinear"
+        )
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        enlarge = ops.repeat if self.interpolation == "nearest" else _interpolate
+        for axis, factor in reversed(list(zip(self._spatial_axes(inputs), self.size, strict=True))):
+            inputs = enlarge(inputs, factor, axis)
+        return inputs
+
+
+class UpSampling1D(_UpSampling):
+    """Repeats each step of a sequence."""
+
+    rank = 1
+
+
+class UpSampling2D(_UpSampling):
+    """Enlarges an image by whole factors, with "nearest" or "bilinear" interpolation."""
+
+    rank = 2

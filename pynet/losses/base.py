@@ -1,0 +1,179 @@
+"""The base class of losses, and what the built-in ones share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar, cast
+
+from pynet import config, ops
+from pynet._typing import TensorLike, override
+from pynet.compiler.executable import feedable
+from pynet.graph import dtypes
+from pynet.graph.eager import eager
+from pynet.graph.leaves import as_tensor, is_symbolic
+from pynet.graph.tensor import Tensor
+from pynet.losses.targets import Targets, align, check_labels, check_rows_stay_apart
+
+EPSILON = 1e-7
+_F = TypeVar("_F", bound=Callable[..., Any])
+_REDUCTIONS = "sum_over_batch_size", "mean", "sum", "mean_with_sample_weight", "none", None
+
+
+def as_floats(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
+    """Return both as tensors of the predictions' float type."""
+    predictions = as_tensor(y_pred)
+    dtype = dtypes.float_for(predictions.dtype)
+    return ops.cast(as_tensor(y_true), dtype), ops.cast(predictions, dtype)
+
+
+def check_arrays(y_true: TensorLike, y_pred: TensorLike, kind: Targets) -> None:
+    """Check labels that are at hand as an array. Those of `fit` are checked before it starts."""
+    if not is_symbolic([y_true]):
+        check_labels(feedable(y_true), kind, (ops.shape(y_pred) or (None,))[-1])
+
+
+def compares(kind: Targets) -> Callable[[_F], _F]:
+    """Declare a function of (y_true, y_pred). It gets aligned float tensors, and accepts arrays."""
+
+    def decorate(function: _F) -> _F:
+        @eager(2)
+        def aligned(y_true: Any, y_pred: Any, args: Any, names: Any, values: Any) -> Any:
+            tensors = align(*as_floats(y_true, y_pred), kind)
+            return function(*tensors, *args, **dict(zip(names, values, strict=True)))
+
+        @functools.wraps(function)
+        def wrapper(y_true: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
+            check_arrays(y_true, y_pred, kind)
+            return aligned(y_true, y_pred, args, tuple(kwargs), tuple(kwargs.values()))
+
+        vars(wrapper)["targets"] = kind
+        return cast(_F, wrapper)
+
+    return decorate
+
+
+def per_sample(
+    function: Callable[..., Any], y_true: TensorLike, y_pred: TensorLike, kind: Targets
+) -> Tensor:
+    """Return the result of any function of (y_true, y_pred), as a tensor."""
+    true, predicted = as_floats(y_true, y_pred)
+    if kind is not Targets.UNKNOWN:
+        return as_tensor(function(true, predicted))
+    true, predicted = align(true, predicted, kind)
+    result = function(true, predicted)
+    if not isinstance(result, Tensor):
+        raise TypeError(
+            f"a loss or metric must return a tensor made with pynet.ops, not {result!r}"
+        )
+    check_rows_stay_apart(result, true, predicted)
+    return result
+
+
+def fit_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
+    """Return weights in a shape that meets the values row by row."""
+    weights = ops.cast(as_tensor(sample_weight), dtypes.float_for(values.dtype))
+    given = weights.shape
+    if weights.ndim == values.ndim + 1 and given[-1] == 1:
+        weights = weights[..., 0]
+    pairs = zip(weights.shape, values.shape, strict=False)
+    if weights.ndim > values.ndim or any(a not in (1, None, b) and b is not None for a, b in pairs):
+        raise ValueError(
+            f"sample weights of shape {given} cannot be applied to values of shape {values.shape}. "
+            "A loss must return one value for each sample, not their mean."
+        )
+    return ops.expand_dims(weights, range(weights.ndim, values.ndim)) if weights.shape else weights
+
+
+class Loss(config.Configurable):
+    """A measure of error. Subclass it and define `call(y_true, y_pred)`, one value for each sample.
+
+    By default the values are weighted, summed and divided by their number.
+    """
+
+    targets = Targets.UNKNOWN
+
+    def __init__(
+        self, name: str | None = None, reduction: str | None = "sum_over_batch_size"
+    ) -> None:
+        self.name = name or config.snake_case(type(self).__name__)
+        self.reduction = config.check_choice("reduction", reduction, *_REDUCTIONS)
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        """Return the loss of each sample."""
+        raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred)")
+
+    def values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+        """Return `call` of the two, as a float tensor."""
+        values = per_sample(self.call, y_true, y_pred, self.targets)
+        return ops.cast(values, dtypes.float_for(values.dtype))
+
+    def reduce(self, values: Tensor, sample_weight: TensorLike = None) -> Tensor:
+        """Weight the values, and apply the reduction."""
+        weights = None if sample_weight is None else fit_weights(sample_weight, values)
+        weighted = values if weights is None else values * weights
+        if self.reduction in ("none", None):
+            return weighted
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            return ops.divide_no_nan(
+                ops.sum(weighted), ops.sum(ops.broadcast_to(weights, ops.shape(values)))
+            )
+        return ops.sum(weighted) if self.reduction == "sum" else ops.mean(weighted)
+
+    def __call__(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
+    ) -> Any:
+        """Return the reduced loss: a tensor for tensors, an array for arrays."""
+        check_arrays(y_true, y_pred, self.targets)
+        return _reduced(y_true, y_pred, sample_weight, self, self._revision)
+
+
+@eager(3)
+def _reduced(y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss, revision: int) -> Tensor:
+    """The revision is an argument so that a loss whose settings changed is compiled again."""
+    return loss.reduce(loss.values(y_true, y_pred), sample_weight)
+
+
+class FunctionLoss(Loss):
+    """A function of (y_true, y_pred) as a Loss."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        name: str | None = None,
+        reduction: str | None = "sum_over_batch_size",
+    ) -> None:
+        super().__init__(name or getattr(fn, "__name__", "loss"), reduction)
+        self.fn = fn
+        self.targets = (
+            vars(fn).get("targets", Targets.UNKNOWN) if config.is_built_in(fn) else Targets.UNKNOWN
+        )
+
+    @override
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return self.fn(y_true, y_pred)
+
+
+class BuiltInLoss(Loss):
+    """The class for a built-in function, whose further arguments are attributes of the same names."""
+
+    _function: ClassVar[Any]
+
+    def __init_subclass__(cls) -> None:
+        own_rule = "call" in vars(cls)
+        cls.targets = Targets.UNKNOWN if own_rule else cls._function.targets
+
+    def __init__(
+        self, reduction: str | None = "sum_over_batch_size", name: str | None = None
+    ) -> None:
+        super().__init__(name or type(self)._function.__name__, reduction)
+
+    @override
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        function = type(self)._function
+        code = function.__wrapped__.__code__
+        return function(
+            y_true,
+            y_pred,
+            *(getattr(self, name) for name in code.co_varnames[2 : code.co_argcount]),
+        )

@@ -1,0 +1,209 @@
+"""Losses for class labels.
+
+After a softmax or a sigmoid, a cross-entropy is computed from the logits. So it needs no clipping,
+and a confidently wrong prediction still has a gradient.
+"""
+
+from typing import Any
+
+from pynet import config, ops
+from pynet._typing import TensorLike
+from pynet.graph.tensor import Tensor
+from pynet.losses.base import EPSILON, BuiltInLoss, compares
+from pynet.losses.targets import Targets
+from pynet.ops.convolution import Conv, ConvInputGradient
+from pynet.ops.linear import Dense
+from pynet.ops.shaping import Reshape, Transpose
+from pynet.ops.stable import source
+
+
+def last_operation(y_pred: Tensor) -> Tensor:
+    """Return the node that made the predictions' values, looking through rearrangements."""
+    node = source(y_pred)
+    while isinstance(node.op, Reshape | Transpose):
+        node = source(node.inputs[0])
+    return node
+
+
+def _is_unbounded(node: Tensor) -> bool:
+    """Say whether this is a dense or convolution layer with no activation."""
+    if node.op.label == "add" and not node.inputs[1].inputs:
+        node = last_operation(node.inputs[0])
+    return (
+        isinstance(node.op, Dense | Conv | ConvInputGradient)
+        and not node.inputs[1].has_rows
+        and (last_operation(node.inputs[1]).op.label == "Stored")
+    )
+
+
+def _logits(y_pred: Tensor, from_logits: bool, squash: str) -> Tensor | None:
+    """Return the logits behind the predictions, or None if only probabilities are at hand."""
+    made_by = last_operation(y_pred)
+    if from_logits:
+        if made_by.op.label in ("softmax", "sigmoid"):
+            raise ValueError(
+                f"from_logits=True, but the predictions come from a {made_by.op.label}. Remove one of the two."
+            )
+        return y_pred
+    if _is_unbounded(made_by):
+        raise ValueError(
+            "cross-entropy needs probabilities, but the last layer has no activation. Give it "
+            f'activation="{squash}", or give the loss from_logits=True.'
+        )
+    if made_by.op.label != squash:
+        return None
+    # Repeat the rearrangements on the logits. A softmax must still run along the last axis.
+    steps = []
+    node = source(y_pred)
+    while node is not made_by:
+        steps.append(node)
+        node = source(node.inputs[0])
+    logits, axis = made_by.inputs[0], made_by.ndim - 1
+    for step in reversed(steps):
+        if isinstance(step.op, Transpose):
+            axis = step.op.axes.index(axis) if axis >= 0 else -1
+        else:
+            stays_last = axis == logits.ndim - 1 and step.shape[-1:] == logits.shape[-1:]
+            axis = step.ndim - 1 if stays_last else -1
+        logits = step.op(logits, *step.inputs[1:])
+    return logits if squash == "sigmoid" or axis == logits.ndim - 1 else None
+
+
+def _clip(probabilities: Tensor) -> Tensor:
+    return ops.clip(probabilities, EPSILON, 1 - EPSILON)
+
+
+def _check_classes(y_pred: Tensor) -> None:
+    if y_pred.shape[-1] == 1:
+        raise ValueError('a categorical loss over one unit is constant. Use "binary_crossentropy".')
+
+
+@compares(Targets.PROBABILITIES)
+def binary_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Return the mean cross-entropy of independent yes-or-no predictions."""
+    if label_smoothing:
+        y_true = y_true * (1 - label_smoothing) + 0.5 * label_smoothing
+    logits = _logits(y_pred, from_logits, "sigmoid")
+    if logits is not None:
+        return ops.mean(ops.softplus(logits) - y_true * logits, axis)
+    p = _clip(y_pred)
+    return -ops.mean(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p), axis)
+
+
+@compares(Targets.DISTRIBUTIONS)
+def categorical_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Return the cross-entropy against one-hot or soft targets."""
+    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
+    _check_classes(y_pred)
+    if label_smoothing:
+        y_true = y_true * (1 - label_smoothing) + label_smoothing / ops.shape(y_true)[-1]
+    logits = _logits(y_pred, from_logits, "softmax")
+    if logits is not None:
+        return -ops.sum(y_true * ops.log_softmax(logits), -1)
+    return -ops.sum(y_true * ops.log(_clip(y_pred / ops.sum(y_pred, -1, keepdims=True))), -1)
+
+
+@compares(Targets.CLASS_NUMBERS)
+def sparse_categorical_crossentropy(
+    y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False
+) -> Tensor:
+    """Return the cross-entropy against class numbers. The classes lie along the last axis."""
+    _check_classes(y_pred)
+    logits = _logits(y_pred, from_logits, "softmax")
+    return ops.softmax_cross_entropy(y_true, ops.log(_clip(y_pred)) if logits is None else logits)
+
+
+@compares(Targets.DISTRIBUTIONS)
+def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the sum of y_true * log(y_true / y_pred)."""
+    true, predicted = ops.clip(y_true, EPSILON, 1), ops.clip(y_pred, EPSILON, 1)
+    return ops.sum(true * ops.log(true / predicted), -1)
+
+
+def _margin_shortfall(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    return ops.maximum(1 - ops.where(y_true > 0, y_pred, -y_pred), 0)
+
+
+@compares(Targets.SIGNS)
+def hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of max(1 - y_true * y_pred, 0), for labels ±1 or for 0 and 1."""
+    return ops.mean(_margin_shortfall(y_true, y_pred), -1)
+
+
+@compares(Targets.SIGNS)
+def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of max(1 - y_true * y_pred, 0)², for labels ±1 or for 0 and 1."""
+    return ops.mean(_margin_shortfall(y_true, y_pred) ** 2, -1)
+
+
+@compares(Targets.DISTRIBUTIONS)
+def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return how far the true class falls short of leading the others by 1, for one-hot targets."""
+    return ops.maximum(ops.max((1 - y_true) * y_pred, -1) - ops.sum(y_true * y_pred, -1) + 1, 0)
+
+
+class _Crossentropy(BuiltInLoss):
+    _function = binary_crossentropy
+
+    def __init__(
+        self, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.from_logits, self.axis = from_logits, axis
+        self.label_smoothing = config.check_range("label_smoothing", label_smoothing, 0, 1)
+
+
+class BinaryCrossentropy(_Crossentropy):
+    """The mean cross-entropy of independent yes-or-no predictions."""
+
+
+class CategoricalCrossentropy(_Crossentropy):
+    """The cross-entropy against one-hot or soft targets."""
+
+    _function = categorical_crossentropy
+
+
+class SparseCategoricalCrossentropy(BuiltInLoss):
+    """The cross-entropy against class numbers."""
+
+    _function = sparse_categorical_crossentropy
+
+    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.from_logits = from_logits
+
+
+class KLDivergence(BuiltInLoss):
+    """The sum of y_true * log(y_true / y_pred)."""
+
+    _function = kl_divergence
+
+
+class Hinge(BuiltInLoss):
+    """The mean of max(1 - y_true * y_pred, 0), for labels ±1 or for 0 and 1."""
+
+    _function = hinge
+
+
+class SquaredHinge(BuiltInLoss):
+    """The mean of max(1 - y_true * y_pred, 0)², for labels ±1 or for 0 and 1."""
+
+    _function = squared_hinge
+
+
+class CategoricalHinge(BuiltInLoss):
+    """How far the true class falls short of leading the others by 1, for one-hot targets."""
+
+    _function = categorical_hinge

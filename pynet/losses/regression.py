@@ -1,0 +1,100 @@
+"""Losses for continuous targets. Each is a mean over the last axis."""
+
+import math
+from typing import Any
+
+from pynet import config, ops
+from pynet._typing import TensorLike
+from pynet.graph.tensor import Tensor
+from pynet.losses.base import EPSILON, BuiltInLoss, compares
+from pynet.losses.targets import Targets
+
+
+@compares(Targets.VALUES)
+def mean_squared_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of (y_true - y_pred)²."""
+    return ops.mean(ops.square(y_pred - y_true), -1)
+
+
+@compares(Targets.VALUES)
+def mean_absolute_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of |y_true - y_pred|."""
+    return ops.mean(ops.abs(y_pred - y_true), -1)
+
+
+@compares(Targets.VALUES)
+def mean_absolute_percentage_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return 100 times the mean of |y_true - y_pred| / |y_true|."""
+    return 100 * ops.mean(ops.abs(y_pred - y_true) / ops.maximum(ops.abs(y_true), EPSILON), -1)
+
+
+@compares(Targets.VALUES)
+def mean_squared_logarithmic_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of (log(1 + y_true) - log(1 + y_pred))². Negative values count as zero."""
+    return mean_squared_error(*(ops.log1p(ops.maximum(y, EPSILON)) for y in (y_true, y_pred)))
+
+
+@compares(Targets.VALUES)
+def huber(y_true: TensorLike, y_pred: TensorLike, delta: float = 1.0) -> Tensor:
+    """Return half the squared error up to `delta`, and its straight continuation beyond."""
+    size = ops.abs(y_pred - y_true)
+    return ops.mean(ops.where(size <= delta, 0.5 * size**2, delta * (size - 0.5 * delta)), -1)
+
+
+@compares(Targets.VALUES)
+def log_cosh(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of log(cosh(y_pred - y_true))."""
+    error = y_pred - y_true
+    return ops.mean(error + ops.softplus(-2 * error) - math.log(2), -1)
+
+
+@compares(Targets.VALUES)
+def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return the mean of y_pred - y_true * log(y_pred), for counts."""
+    return ops.mean(y_pred - y_true * ops.log(y_pred + EPSILON), -1)
+
+
+class MeanSquaredError(BuiltInLoss):
+    """The mean of (y_true - y_pred)²."""
+
+    _function = mean_squared_error
+
+
+class MeanAbsoluteError(BuiltInLoss):
+    """The mean of |y_true - y_pred|."""
+
+    _function = mean_absolute_error
+
+
+class MeanAbsolutePercentageError(BuiltInLoss):
+    """100 times the mean of |y_true - y_pred| / |y_true|."""
+
+    _function = mean_absolute_percentage_error
+
+
+class MeanSquaredLogarithmicError(BuiltInLoss):
+    """The mean of (log(1 + y_true) - log(1 + y_pred))²."""
+
+    _function = mean_squared_logarithmic_error
+
+
+class Huber(BuiltInLoss):
+    """Half the squared error up to `delta`, and its straight continuation beyond."""
+
+    _function = huber
+
+    def __init__(self, delta: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.delta = config.check_range("delta", delta, 0)
+
+
+class LogCosh(BuiltInLoss):
+    """The mean of log(cosh(y_pred - y_true))."""
+
+    _function = log_cosh
+
+
+class Poisson(BuiltInLoss):
+    """The mean of y_pred - y_true * log(y_pred), for counts."""
+
+    _function = poisson

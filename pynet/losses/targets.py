@@ -1,0 +1,108 @@
+"""What the targets of a loss or metric mean, how they line up with predictions, and their checks."""
+
+from enum import Enum, auto
+
+import numpy as np
+
+from pynet._typing import Array, Shape
+from pynet.data.arrays import first_failure
+from pynet.graph.tensor import Tensor, in_order
+from pynet.ops.elementwise import Map
+from pynet.ops.shaping import merge_shapes
+
+
+class Targets(Enum):
+    """The kinds of target."""
+
+    UNKNOWN = auto()
+    """Whatever a user's own function takes."""
+    VALUES = auto()
+    CLASS_NUMBERS = auto()
+    DISTRIBUTIONS = auto()
+    """One-hot vectors, or soft ones."""
+    PROBABILITIES = auto()
+    """0 or 1, or soft labels between them."""
+    SIGNS = auto()
+    """-1 or 1, where 0 also means -1."""
+    YES_OR_NO = auto()
+    """Labels of either of the last two kinds, for a metric: those above ½ mean yes."""
+
+
+def align(y_true: Tensor, y_pred: Tensor, kind: Targets) -> tuple[Tensor, Tensor]:
+    """Add or drop a last axis of size 1 so that the shapes agree. Rows are never broadcast."""
+    if y_pred.ndim == 1 and y_pred.has_rows and kind is not Targets.CLASS_NUMBERS:
+        y_pred = y_pred[:, None]  # so that a mean over the last axis is not one over the rows
+    wanted = y_pred.shape[:-1] if kind is Targets.CLASS_NUMBERS else y_pred.shape
+    given = y_true.shape
+    if y_true.ndim == len(wanted) + 1 and given[-1] == 1:
+        y_true = y_true[..., 0]
+    elif y_true.ndim == len(wanted) - 1 and wanted[-1] == 1:
+        y_true = y_true[..., None]
+    if kind is not Targets.UNKNOWN and merge_shapes(y_true.shape, wanted) is None:
+        raise ValueError(
+            f"targets of shape {given} don't suit predictions of shape {y_pred.shape}."
+            + _advice(given, y_pred.shape, kind)
+        )
+    return y_true, y_pred
+
+
+def _advice(given: Shape, predicted: Shape, kind: Targets) -> str:
+    if kind is Targets.CLASS_NUMBERS and merge_shapes(given, predicted):
+        return ' For one-hot targets, use "categorical_crossentropy".'
+    if kind in (Targets.DISTRIBUTIONS, Targets.PROBABILITIES) and len(given) < len(predicted):
+        return ' For class numbers, use "sparse_categorical_crossentropy".'
+    return ""
+
+
+def check_rows_stay_apart(result: Tensor, y_true: Tensor, y_pred: Tensor) -> None:
+    """Refuse a user's function in which targets and predictions meet with their rows on unlike axes."""
+    sources = {y_true: {"true"}, y_pred: {"pred"}}
+    for node in in_order([result], lambda x: () if x is y_true or x is y_pred else x.inputs):
+        origins = [sources.get(x, set()) for x in node.inputs]
+        sources.setdefault(node, set().union(*origins) if node.op.label != "Size" else set())
+        if isinstance(node.op, Map) and node is not y_true and node is not y_pred:
+            batched = [
+                (x, origin) for x, origin in zip(node.inputs, origins, strict=True) if x.has_rows
+            ]
+            if (
+                len({x.ndim for x, _ in batched}) > 1
+                and len({frozenset(o) for _, o in batched}) > 1
+            ):
+                shapes = " and ".join(str(x.shape) for x, _ in batched)
+                raise ValueError(
+                    f"shapes {shapes} meet in {node.op.label!r}, which would pair every row with "
+                    "every other. Give both the same number of axes, as with x[:, None] or x[:, 0]."
+                )
+
+
+def check_labels(
+    labels: Array, kind: Targets, classes: int | None, owner: str = "the predictions"
+) -> None:
+    """Raise for the first label that this kind of target doesn't allow."""
+    if kind in (Targets.UNKNOWN, Targets.VALUES) or labels.size == 0:
+        return
+    labels = np.atleast_1d(labels)
+    low, high = float(labels.min()), float(labels.max())
+    whole = labels.dtype.kind != "f"
+    if kind is Targets.CLASS_NUMBERS:
+        last = np.inf if classes is None else classes - 1
+        if whole and low >= 0 and high <= last:
+            return
+        found = first_failure(
+            labels, lambda y: (y >= 0) & (y <= last) & (whole or y == np.floor(y))
+        )
+        problem = f"is not a whole number in 0..{last}, the range of {owner}."
+        problem += " If the labels start at 1, subtract 1." if (low, high) == (1, last + 1) else ""
+        problem += " For two classes and one unit, use a binary loss." if last == 0 else ""
+    elif kind is Targets.SIGNS:
+        negative = -1 if low < 0 else 0
+        found = first_failure(labels, lambda y: (y == 1) | (y == negative))
+        problem = f"is neither {negative} nor 1. Labels must be all 0 or 1, or all -1 or 1."
+    else:
+        least = -1 if kind is Targets.YES_OR_NO else 0
+        if low >= least and high <= 1:
+            return
+        found = first_failure(labels, lambda y: (y >= least) & (y <= 1))
+        problem = f"is outside [{least}, 1], the range of these labels."
+    if found is not None:
+        raise ValueError(f"label {labels[found].item():g} at row {found[0]} {problem}")

@@ -1,0 +1,101 @@
+"""How often predictions name the right class."""
+
+from typing import Any
+
+import numpy as np
+
+from pynet import config, ops
+from pynet._typing import TensorLike
+from pynet.graph.tensor import Tensor
+from pynet.losses.base import compares
+from pynet.losses.targets import Targets
+from pynet.metrics.base import MeanOfSamples
+
+
+@compares(Targets.YES_OR_NO)
+def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
+    """Return the share of predictions on the same side of the threshold as their labels are of ½."""
+    return ops.mean(ops.cast((y_pred > threshold) == (y_true > 0.5), y_pred.dtype), -1)
+
+
+@compares(Targets.CLASS_NUMBERS)
+def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return 1 where the largest prediction is at the class number, and 0 elsewhere."""
+    return ops.cast(ops.argmax(y_pred, -1) == y_true, y_pred.dtype)
+
+
+@compares(Targets.DISTRIBUTIONS)
+def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+    """Return 1 where the largest prediction is at the largest target, and 0 elsewhere."""
+    return sparse_categorical_accuracy(ops.argmax(y_true, -1), y_pred)
+
+
+@compares(Targets.CLASS_NUMBERS)
+def sparse_top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
+    """Return 1 where fewer than k classes score above the true one, and 0 elsewhere."""
+    is_true = y_true[..., None] == np.arange(y_pred.shape[-1])
+    own = ops.sum(ops.where(is_true, y_pred, 0), -1, keepdims=True)
+    return ops.cast(ops.sum(ops.cast(~(y_pred <= own), y_pred.dtype), -1) < k, y_pred.dtype)
+
+
+@compares(Targets.DISTRIBUTIONS)
+def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
+    """Return 1 where fewer than k classes score above that of the largest target, and 0 elsewhere."""
+    return sparse_top_k_categorical_accuracy(ops.argmax(y_true, -1), y_pred, k)
+
+
+class Accuracy(MeanOfSamples):
+    """How often predicted labels equal the true ones. In `compile`, it is the same as "accuracy"."""
+
+    targets = Targets.VALUES
+    _measure = staticmethod(compares(Targets.VALUES)(lambda y_true, y_pred: y_true == y_pred))
+
+
+class BinaryAccuracy(MeanOfSamples):
+    """How often a yes-or-no prediction is right. By default the threshold is a probability of ½."""
+
+    targets = Targets.YES_OR_NO
+
+    def __init__(self, name: str | None = None, threshold: float | None = None) -> None:
+        super().__init__(name)
+        self.threshold = threshold
+        self.expects_probabilities = threshold is None
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        return binary_accuracy(y_true, y_pred, 0.5 if self.threshold is None else self.threshold)
+
+
+class CategoricalAccuracy(MeanOfSamples):
+    """How often the largest prediction is at the one-hot target."""
+
+    targets = Targets.DISTRIBUTIONS
+    _measure = staticmethod(categorical_accuracy)
+
+
+class SparseCategoricalAccuracy(MeanOfSamples):
+    """How often the largest prediction is at the class number."""
+
+    targets = Targets.CLASS_NUMBERS
+    _measure = staticmethod(sparse_categorical_accuracy)
+
+
+class TopKCategoricalAccuracy(MeanOfSamples):
+    """How often the one-hot target is among the k largest predictions."""
+
+    targets = Targets.DISTRIBUTIONS
+
+    def __init__(self, k: int = 5, name: str | None = None) -> None:
+        super().__init__(name)
+        self.k = config.check_count("k", k)
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        return top_k_categorical_accuracy(y_true, y_pred, self.k)
+
+
+class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
+    """How often the class number is among the k largest predictions."""
+
+    targets = Targets.CLASS_NUMBERS
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        return sparse_top_k_categorical_accuracy(y_true, y_pred, self.k)

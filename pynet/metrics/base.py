@@ -1,0 +1,190 @@
+"""The base class of metrics, and running means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pynet import _tree, config, graph, initializers, ops
+from pynet._typing import TensorLike, override
+from pynet.graph import tracing
+from pynet.graph.leaves import Total, as_tensor
+from pynet.graph.tensor import Tensor
+from pynet.losses.base import FunctionLoss, Loss, check_arrays, fit_weights, per_sample
+from pynet.losses.targets import Targets
+
+
+class Metric(config.Configurable):
+    """A figure that is gathered over batches.
+
+    To write your own, create totals with `add_variable`, `assign_add` to them with `pynet.ops` in
+    `update_state(y_true, y_pred, sample_weight=None)`, and combine them in `result`.
+    """
+
+    targets = Targets.UNKNOWN
+    expects_probabilities = False
+    """Whether logits must pass through a sigmoid before they reach this metric."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name or config.snake_case(type(self).__name__)
+        self._totals: list[tuple[Total, Any]] = []
+        self._result: tuple[int, graph.Function] | None = None
+
+    def add_variable(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "zeros",
+        dtype: Any = "float64",
+        name: str = "",
+    ) -> Total:
+        """Create and return a running total."""
+        with tracing.Untraced():
+            total = Total(initializers.get(initializer)(shape, dtype=dtype), dtype, False, name)
+        self._totals.append((total, total.numpy()))
+        return total
+
+    add_weight = add_variable
+
+    @property
+    def variables(self) -> list[Total]:
+        """The running totals, with those of any metrics inside this one."""
+        return [total for total, _ in self._totals] + [
+            x for m in self._inner() for x in m.variables
+        ]
+
+    def _inner(self) -> list[Metric]:
+        return [x for x in _tree.flatten(list(vars(self).values())) if isinstance(x, Metric)]
+
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Take a batch into account."""
+        raise NotImplementedError(f"{type(self).__name__} must define update_state")
+
+    def result(self) -> Any:
+        """Return the figure for the batches so far."""
+        raise NotImplementedError(f"{type(self).__name__} must define result")
+
+    def reset_state(self) -> None:
+        """Forget all batches."""
+        for total, initial in self._totals:
+            total.array[...] = initial
+            total.storage.touch()
+        for metric in self._inner() if not config.is_built_in(type(self)) else ():
+            metric.reset_state()
+
+    def value(self) -> Any:
+        """Return `result()` as Python numbers. One that is made of tensors is compiled once."""
+        if self._result is not None and self._result[0] == self._revision:
+            result = self._result[1]()
+        else:
+            result = self.result()
+            if type(result) is float:
+                return result
+            if (
+                all(isinstance(leaf, Tensor) for leaf in _tree.flatten(result))
+                and not self._inner()
+            ):
+                self._result = self._revision, graph.function([], result)
+        return _tree.map_leaves(lambda leaf: np.asarray(leaf).tolist(), result)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Take a batch into account, and return the result so far."""
+        self.update_state(*args, **kwargs)
+        return self.result()
+
+
+def ratio(numerator: Any, denominator: Any) -> Any:
+    """Divide totals, giving zero where there is nothing to divide by. Scalars come as floats."""
+    if np.ndim(denominator) == 0 and np.ndim(numerator) == 0:
+        return float(numerator) / float(denominator) if denominator else 0.0
+    return np.divide(
+        numerator, denominator, out=np.zeros(np.shape(numerator)), where=denominator != 0
+    )
+
+
+class Sum(Metric):
+    """The weighted sum of the values given to `update_state`."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+        self.total = self.add_variable(name="total")
+
+    @override
+    def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
+        x = as_tensor(values)
+        self.total.assign_add(
+            ops.sum(x if sample_weight is None else x * fit_weights(sample_weight, x))
+        )
+
+    @override
+    def result(self) -> Any:
+        return float(self.total.array)
+
+
+class Mean(Metric):
+    """The weighted mean of the values given to `update_state`."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(name)
+        self.total = self.add_variable(name="total")
+        self.count = self.add_variable(name="count")
+
+    @override
+    def update_state(self, *args: Any, **kwargs: Any) -> None:
+        """Take `(values, sample_weight=None)` into account."""
+        self._add(*args, **kwargs)
+
+    def _add(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
+        x = as_tensor(values)
+        x = ops.cast(x, "float32") if x.dtype == "bool" else x
+        if sample_weight is None:
+            self.total.assign_add(ops.sum(x))
+            self.count.assign_add(ops.size(x))
+        else:
+            weights = fit_weights(sample_weight, x)
+            self.total.assign_add(ops.sum(x * weights))
+            self.count.assign_add(ops.sum(ops.broadcast_to(weights, ops.shape(x))))
+
+    @override
+    def result(self) -> Any:
+        count = self.count.array.item()
+        return self.total.array.item() / count if count else 0.0
+
+
+class MeanOfSamples(Mean):
+    """The mean of a figure that `_measure` gives for each sample."""
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        raise NotImplementedError
+
+    @override
+    def update_state(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
+    ) -> None:
+        check_arrays(y_true, y_pred, self.targets)
+        values = per_sample(self._measure, y_true, y_pred, self.targets)
+        if not values.shape and sample_weight is None and ops.ndim(y_pred):
+            sample_weight = ops.shape(y_pred)[0]  # a mean over the batch counts for all its rows
+        self._add(values, sample_weight)
+
+
+class MeanMetricWrapper(MeanOfSamples):
+    """The mean of a loss, or of `fn(y_true, y_pred, **kwargs)`, which gives a value for each sample."""
+
+    def __init__(self, fn: Callable[..., Any], name: str | None = None, **kwargs: Any) -> None:
+        loss = fn if isinstance(fn, Loss) else FunctionLoss(fn)
+        super().__init__(name or loss.name)
+        self.fn, self.targets, self._kwargs = fn, loss.targets, kwargs
+        self.expects_probabilities = (
+            config.is_built_in(fn) and loss.name == "binary_accuracy" and not kwargs
+        )
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        return (self.fn.call if isinstance(self.fn, Loss) else self.fn)(
+            y_true, y_pred, **self._kwargs
+        )
+
+    @override
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | self._kwargs

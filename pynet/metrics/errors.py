@@ -1,0 +1,140 @@
+"""Losses as metrics, and the measures of fit for regression."""
+
+import math
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pynet import config, losses, ops
+from pynet._typing import TensorLike, override
+from pynet.graph.tensor import Tensor
+from pynet.losses.base import as_floats, fit_weights
+from pynet.losses.targets import Targets, align
+from pynet.metrics.base import MeanOfSamples, Metric, ratio
+
+
+class _MeanLoss(MeanOfSamples):
+    """The mean of the loss of the same name, which takes the further arguments."""
+
+    _loss: ClassVar[type[losses.Loss]]
+
+    def __init_subclass__(cls) -> None:
+        cls._loss = getattr(losses, cls.__name__, None) or cls._loss
+        cls.targets = cls._loss.targets
+
+    def __init__(self, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(name)
+        self._settings = kwargs
+        self._call = self._loss(**kwargs).call
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        return self._call(y_true, y_pred)
+
+    @override
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, **self._settings}
+
+
+class MeanSquaredError(_MeanLoss):
+    """The mean of (y_true - y_pred)²."""
+
+
+class MeanAbsoluteError(_MeanLoss):
+    """The mean of |y_true - y_pred|."""
+
+
+class MeanAbsolutePercentageError(_MeanLoss):
+    """100 times the mean of |y_true - y_pred| / |y_true|."""
+
+
+class BinaryCrossentropy(_MeanLoss):
+    """The loss of that name. It takes `from_logits` and `label_smoothing`."""
+
+
+class CategoricalCrossentropy(_MeanLoss):
+    """The loss of that name. It takes `from_logits` and `label_smoothing`."""
+
+
+class SparseCategoricalCrossentropy(_MeanLoss):
+    """The loss of that name. It takes `from_logits`."""
+
+
+class KLDivergence(_MeanLoss):
+    """The sum of y_true * log(y_true / y_pred)."""
+
+
+class Hinge(_MeanLoss):
+    """The mean of max(1 - y_true * y_pred, 0)."""
+
+
+class SquaredHinge(_MeanLoss):
+    """The mean of max(1 - y_true * y_pred, 0)²."""
+
+
+class Poisson(_MeanLoss):
+    """The mean of y_pred - y_true * log(y_pred)."""
+
+
+class RootMeanSquaredError(MeanSquaredError):
+    """The square root of the mean squared error over all batches."""
+
+    @override
+    def result(self) -> Any:
+        return math.sqrt(super().result())
+
+
+class R2Score(Metric):
+    """The share of the targets' variance that the predictions explain.
+
+    Several outputs are averaged evenly, by their variance, or with None not at all. With
+    `num_regressors`, the score is adjusted for that many.
+    """
+
+    targets = Targets.VALUES
+
+    def __init__(
+        self,
+        class_aggregation: str | None = "uniform_average",
+        num_regressors: int = 0,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name or "r2_score")
+        choices = "uniform_average", "variance_weighted_average", None
+        self.class_aggregation = config.check_choice(
+            "class_aggregation", class_aggregation, *choices
+        )
+        self.num_regressors = config.check_count("num_regressors", num_regressors, 0)
+        self._rows = self.add_variable(name="rows")
+
+    @override
+    def update_state(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
+    ) -> None:
+        true, predicted = (
+            y if y.ndim > 1 else y[:, None] for y in align(*as_floats(y_true, y_pred), self.targets)
+        )
+        # The variance is a difference of large sums, which float32 would ruin.
+        true, predicted = ops.cast(true, "float64"), ops.cast(predicted, "float64")
+        terms = ops.stack([ops.ones_like(true), true, true**2, (true - predicted) ** 2], -2)
+        if sample_weight is not None:
+            terms *= fit_weights(sample_weight, true)[..., None, :]
+        if len(self._totals) == 1:
+            self.add_variable(ops.shape(terms)[-2:], name="sums")
+        self.variables[1].assign_add(ops.sum(terms, range(terms.ndim - 2)))
+        self._rows.assign_add(ops.size(true, range(true.ndim - 1)))
+
+    @override
+    def result(self) -> Any:
+        if len(self._totals) == 1:
+            return 0.0
+        weight, total, squares, errors = self.variables[1].array
+        spread = squares - total * ratio(total, weight)
+        varies = spread > 1e-13 * squares
+        scores = np.where(varies, 1 - ratio(errors, spread), errors == 0)
+        rows = self._rows.array.item()
+        if self.num_regressors and rows - 1 > self.num_regressors:
+            scores = 1 - (1 - scores) * (rows - 1) / (rows - 1 - self.num_regressors)
+        if self.class_aggregation is None:
+            return scores
+        by_variance = self.class_aggregation == "variance_weighted_average" and varies.any()
+        return float(np.average(scores, weights=spread * varies if by_variance else None))

@@ -1,0 +1,6 @@
+"""Models: a stack of layers, a graph of them, or a subclass of your own."""
+
+from pynet.models.model import Model, clone_model
+from pynet.models.sequential import Sequential
+
+__all__ = ["Model", "Sequential", "clone_model"]

@@ -1,0 +1,229 @@
+"""The base class of optimizers, and the state that one keeps for a model."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from pynet import config, graph, ops
+from pynet._typing import TensorLike
+from pynet.graph import Tensor, Updates, Variable
+from pynet.graph.autodiff import backpropagate, check_differentiable
+from pynet.graph.leaves import as_tensor, is_symbolic
+from pynet.graph.tensor import in_order
+
+
+class State:
+    """What an optimizer remembers. Each compiled model has its own."""
+
+    def __init__(self, rate: float) -> None:
+        self.iterations = Variable(0, "int64", name="iterations")
+        self.rate = Variable(rate, "float64", trainable=False, name="learning_rate")
+        self.slots: dict[tuple[Variable, str], Variable] = {}
+
+
+class Optimizer(config.Configurable):
+    """Turns gradients into updates. Subclass it and define `update`.
+
+    `learning_rate` (or `lr`) is a number or a schedule, and `decay` divides it by
+    `1 + decay * step`. `weight_decay` shrinks weights by that times the rate in each step.
+    Gradients can be clipped: by each one's norm, by their joint norm, or element by element.
+    """
+
+    _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
+    _not_settings = frozenset({"learning_rate", "lr", "step"})
+
+    step: Tensor
+    """Within `update`: the number of this update, from 1, in the weight's type."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        decay: float = 0.0,
+        name: str | None = None,
+        lr: Any = None,
+    ) -> None:
+        limits = {"clipnorm": clipnorm, "clipvalue": clipvalue, "global_clipnorm": global_clipnorm}
+        given = {
+            key: config.check_range(key, value, 0)
+            for key, value in limits.items()
+            if value is not None
+        }
+        if len(given) > 1:
+            raise ValueError(f"gradients can be clipped in one way only, but got {given}")
+        self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
+        self.weight_decay = (
+            None if weight_decay is None else config.check_range("weight_decay", weight_decay, 0)
+        )
+        self.decay = config.check_range("decay", decay, 0)
+        self.name = name or type(self).__name__.lower()
+        self._state = State(0.0)
+        self._rate: Any = 0.0
+        self._undecayed: tuple[set[Variable], tuple[str, ...]] = set(), ()
+        self._applied: tuple[Any, graph.Function] | None = None
+        self._owner_state: State | None = None
+        self.learning_rate = learning_rate if lr is None else lr
+
+    def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
+        """Return the next value of the weight and of each of its slots."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define update(weight, gradient, rate)"
+        )
+
+    def slot(self, weight: Variable, name: str, initial: float = 0.0) -> Variable:
+        """Return the variable of the weight's shape that this optimizer keeps under that name."""
+        slots = self._state.slots
+        if (weight, name) not in slots:
+            value = np.broadcast_to(np.array(initial, weight.dtype), weight.array.shape)
+            slots[weight, name] = Variable(value, trainable=False, name=f"{weight.name}/{name}")
+        return slots[weight, name]
+
+    # The rate and the state.
+
+    @property
+    def learning_rate(self) -> Any:
+        """The rate: a variable, or a schedule's current value. Setting a number compiles nothing."""
+        if not callable(self._rate):
+            return self._state.rate
+        return np.float64(as_tensor(self._rate(self.iterations)).numpy())
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        if callable(rate) or callable(self._rate):
+            self._changed()
+        self._rate = (
+            rate if callable(rate) else config.check_range("learning_rate", rate, 0, below=True)
+        )
+        if not callable(rate):
+            self._state.rate.assign(self._rate)
+
+    lr = learning_rate
+
+    def adjust_learning_rate(self, rate: float) -> None:
+        """Change the rate for the current model only, as a callback should."""
+        if callable(self._rate):
+            raise TypeError("cannot set the learning rate of an optimizer that follows a schedule")
+        self._state.rate.assign(config.check_range("learning_rate", rate, 0, below=True))
+
+    @property
+    def iterations(self) -> Variable:
+        """The number of updates made so far."""
+        return self._state.iterations
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The number of updates, the rate, and then the slots."""
+        return [self._state.iterations, self._state.rate, *self._state.slots.values()]
+
+    def claim(self) -> State:
+        """Return the state for a newly compiled model: a fresh one, if another model has this one."""
+        if self._owner_state is not None:
+            self._state = State(0.0 if callable(self._rate) else self._rate)
+        self._owner_state = self._state
+        return self._state
+
+    def with_state(self, state: State) -> Self:
+        """Return this optimizer or, if it has moved on to another model, a copy that has the state."""
+        if state is self._state:
+            return self
+        other = copy.copy(self)
+        other._state = other._owner_state = state
+        return other
+
+    def _setting(self, name: str) -> Any:
+        if name == "learning_rate":
+            return self._rate if callable(self._rate) else float(self._state.rate)
+        return getattr(self, name)
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Variable] = (), var_names: Iterable[str] = ()
+    ) -> None:
+        """Spare these weights, and those whose names contain one of `var_names`, from weight decay."""
+        self._undecayed = set(var_list), tuple(var_names)
+        self._changed()
+
+    # Building updates.
+
+    def minimize(self, loss: Tensor, variables: Sequence[Variable] | None = None) -> Updates:
+        """Return the updates of one step down a scalar loss, for `graph.function`.
+
+        By default they change every trainable variable that the loss has a gradient for.
+        """
+        if variables is None:
+            variables = [x for x in in_order([loss]) if isinstance(x, Variable) and x.trainable]
+        check_differentiable("minimize", [loss, *variables])
+        if any(size != 1 for size in loss.shape):
+            raise ValueError(f"minimize: the loss must be a scalar, but has shape {loss.shape}")
+        gradients = backpropagate(loss, ops.ones_like(loss), variables)
+        pairs = [(g, x) for g, x in zip(gradients, variables, strict=True) if g is not None]
+        if variables and not pairs:
+            raise ValueError("the loss has no gradient for any trainable weight")
+        return self.updates(pairs)
+
+    def updates(self, gradients_and_weights: Iterable[tuple[Tensor, Variable]]) -> Updates:
+        """Return the updates of one step along these gradients."""
+        pairs = list(gradients_and_weights)
+        gradients = self._clip([gradient for gradient, _ in pairs])
+        rate = as_tensor(self._rate(self.iterations) if callable(self._rate) else self._state.rate)
+        if self.decay:
+            rate = rate / (1 + self.decay * self.iterations)
+        count = self.iterations + 1
+        result: Updates = {self.iterations: count}
+        for gradient, (_, weight) in zip(gradients, pairs, strict=True):
+            self.step, own_rate = ops.cast(count, weight.dtype), ops.cast(rate, weight.dtype)
+            changes = dict(self.update(weight, gradient, own_rate))
+            if weight not in changes:
+                raise ValueError(f"{type(self).__name__}.update must return a value for the weight")
+            if self._decays(weight):
+                changes[weight] -= weight * (own_rate * self.weight_decay)
+            if weight.constraint is not None:
+                changes[weight] = weight.constraint(changes[weight])
+            result.update((x, x.checked_update(value)) for x, value in changes.items())
+        return result
+
+    def _decays(self, weight: Variable) -> bool:
+        weights, names = self._undecayed
+        return (
+            bool(self.weight_decay)
+            and weight not in weights
+            and not any(n in weight.name for n in names)
+        )
+
+    def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
+        if self.clipvalue:
+            return [ops.clip(g, -self.clipvalue, self.clipvalue) for g in gradients]
+        limit = self.clipnorm or self.global_clipnorm
+        if not limit or not gradients:
+            return gradients
+        squares = [ops.sum(g * g) for g in gradients]
+        if self.global_clipnorm:
+            squares = [sum(squares[1:], squares[0])] * len(squares)
+        return [
+            g * (limit / ops.maximum(ops.sqrt(s), limit))
+            for g, s in zip(gradients, squares, strict=True)
+        ]
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
+        """Make one step at once, along gradients that are given as arrays."""
+        gradients, weights = zip(*grads_and_vars, strict=True)
+        if is_symbolic(gradients):
+            raise TypeError(
+                "apply_gradients takes arrays. For tensors, compile `updates` with graph.function."
+            )
+        key = *map(id, weights), id(self._state), self._revision
+        if self._applied is None or self._applied[0] != key:
+            inputs = [
+                graph.placeholder(weight.shape, weight.dtype, weight.name) for weight in weights
+            ]
+            self._applied = (
+                key,
+                graph.function(inputs, (), self.updates(zip(inputs, weights, strict=True))),
+            )
+        self._applied[1](*gradients)

@@ -1,0 +1,1 @@
+"""What `fit`, `evaluate` and `predict` do: from users' data to compiled steps, and the loop."""

@@ -1,0 +1,48 @@
+"""Small conveniences for scripts."""
+
+import random as python_random
+from typing import Any
+
+import numpy as np
+
+from pynet import config, random
+from pynet._typing import Array, TensorLike
+from pynet.config import custom_object_scope
+from pynet.data.sources import PyDataset
+from pynet.graph import dtypes
+
+__all__ = ["PyDataset", "Sequence", "custom_object_scope", "set_random_seed", "to_categorical"]
+
+Sequence = PyDataset
+
+
+def set_random_seed(seed: int) -> None:
+    """Seed pynet, Python's `random` and NumPy's global generator.
+
+    Models that are built afterwards get the same weights, shuffles and dropout on every run.
+    """
+    seed = config.check_count("seed", seed, 0)
+    random.reseed(seed)
+    python_random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+
+
+def to_categorical(x: TensorLike, num_classes: int | None = None, dtype: Any = None) -> Array:
+    """Turn class numbers into one-hot vectors. A trailing axis of size 1 is replaced by them."""
+    labels = np.asarray(x)
+    if labels.dtype.kind not in "biuf":
+        raise TypeError(f"to_categorical: labels must be class numbers, not of type {labels.dtype}")
+    if labels.ndim > 1 and labels.shape[-1] == 1:
+        labels = labels[..., 0]
+    labels = labels.view(np.uint8) if labels.dtype == bool else labels
+    valid = np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))
+    if num_classes is None:
+        num_classes = int(labels[valid].max(initial=0)) + 1
+    valid &= labels < config.check_count("num_classes", num_classes)
+    if not valid.all():
+        raise ValueError(
+            f"to_categorical: label {labels[~valid].flat[0]} is not a whole number in 0..{num_classes - 1}"
+        )
+    result = np.zeros((*labels.shape, num_classes), dtypes.standardize(dtype))
+    np.put_along_axis(result, labels.astype(np.intp)[..., None], 1, -1)
+    return result
