@@ -1,0 +1,117 @@
+"""Convolution, bias, ReLU and max-pooling together, which the compiler fuses."""
+
+import numpy as np
+import pytest
+
+from pynet import ops
+from tests import oracles
+from tests.kernels.checks import check, normal
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def block(padding="valid", pool=(2,)):
+    def operation(x, kernel, bias):
+        return ops.max_pool(ops.relu(ops.add(ops.conv(x, kernel, 1, padding), bias)), *pool)
+
+    def oracle(x, kernel, bias):
+        linear = (oracles.conv, kernel, 1, padding), (oracles.add, bias)
+        return oracles.chain(x, *linear, (oracles.relu,), (oracles.max_pool, *pool))
+
+    return operation, oracle
+
+
+def is_decided(x, kernel, bias, padding):
+    """Say for each 2×2 window whether its winner and its sign are safe from rounding."""
+    sums = oracles.conv(x, kernel, 1, padding)[0] + bias
+    *_, second, best = np.sort(oracles.Windows(sums.shape, 2, 2, "valid").gather(sums), axis=0)
+    return np.minimum(best - second, abs(best)) > 1e-4 * abs(sums).max()
+
+
+@pytest.mark.parametrize(
+    ("images", "size", "filters", "padding"),
+    [
+        ((3, 8, 8, 1), 3, 1, "valid"),
+        ((37, 28, 28, 1), 3, 32, "valid"),
+        ((5, 12, 13, 1), 5, 6, "same"),
+        ((4, 11, 9, 3), 3, 17, "same"),
+        ((9, 12, 12, 6), 5, 16, "valid"),
+        ((3, 7, 10, 16), 3, 16, "same"),
+        ((19, 13, 13, 32), 3, 64, "valid"),
+        ((2, 16, 16, 32), 3, 32, "same"),
+        ((2, 9, 6, 47), 3, 33, "valid"),
+        ((3, 8, 8, 64), 3, 64, "same"),
+        ((2, 5, 7, 70), 3, 70, "same"),
+        ((2, 6, 5, 9), 1, 65, "valid"),
+    ],
+)
+def test_block(images, size, filters, padding, dtype, rng):
+    x, bias = normal(rng, *images), normal(rng, filters)
+    kernel = normal(rng, size, size, images[3], filters) / 8
+    check(*block(padding), [x], [kernel, bias], dtype, is_decided(x, kernel, bias, padding))
+
+
+@pytest.mark.parametrize(
+    ("images", "kernel", "padding", "pool"),
+    [
+        ((5, 9, 10, 1), (3, 3, 1, 32), "valid", (2,)),
+        ((3, 9, 9, 3), (2, 2, 3, 7), "same", (2, 2, "same")),
+        ((3, 11, 10, 5), (5, 5, 5, 18), "same", (3, 2)),
+        ((2, 10, 11, 20), (2, 3, 20, 70), "valid", (3,)),
+        ((40, 8, 8, 2), (3, 3, 2, 8), "same", ((1, 2),)),
+    ],
+)
+def test_block_gives_a_tie_to_the_first_cell(images, kernel, padding, pool, dtype, rng):
+    x = rng.integers(0, 2, images).astype("float64")
+    weights = [rng.integers(-1, 2, shape).astype("float64") for shape in (kernel, kernel[3])]
+    check(*block(padding, pool), [x], weights, dtype)
+
+
+@pytest.mark.parametrize(("channels", "padding"), [(5, "valid"), (16, "same"), (32, "same")])
+def test_two_convolutions_before_a_pool(channels, padding, dtype, rng):
+    last, last_oracle = block(padding)
+
+    def operation(x, kernel, bias, *rest):
+        return last(ops.relu(ops.add(ops.conv(x, kernel, 1, padding), bias)), *rest)
+
+    def first_oracle(x, kernel, bias):
+        linear = (oracles.conv, kernel, 1, padding), (oracles.add, bias)
+        return oracles.chain(x, *linear, (oracles.relu,))
+
+    def oracle(x, kernel, bias, *rest):
+        return oracles.chain(x, (first_oracle, kernel, bias), (last_oracle, *rest))
+
+    # Whole numbers and a bias of a half keep the first layer away from ReLU's corner.
+    x = np.round(normal(rng, 4, 11, 10, 3))
+    first = [np.round(normal(rng, 3, 3, 3, channels)), np.full(channels, 0.5)]
+    second = [normal(rng, 3, 3, channels, 24), normal(rng, 24)]
+    trusted = is_decided(first_oracle(x, *first)[0], *second, padding)
+    check(operation, oracle, [x], first + second, dtype, trusted)
+
+
+@pytest.mark.parametrize("rows", [1, 21])
+def test_two_blocks_and_a_dense_layer(rows, dtype, rng):
+    one, one_oracle = block()
+
+    def operation(x, k1, b1, k2, b2, w):
+        return ops.matmul(ops.reshape(one(one(x, k1, b1), k2, b2), (ops.shape(x)[0], -1)), w)
+
+    def flatten(x):
+        return x.reshape(len(x), -1), lambda g: [g.reshape(x.shape)]
+
+    def oracle(x, k1, b1, k2, b2, w):
+        blocks = (one_oracle, k1, b1), (one_oracle, k2, b2)
+        return oracles.chain(x, *blocks, (flatten,), (oracles.matmul, w))
+
+    shapes = (rows, 17, 16, 1), (3, 3, 1, 12), (12,), (2, 2, 12, 20), (20,), (180, 10)
+    x, *weights = (np.round(normal(rng, *shape)) for shape in shapes)
+    check(operation, oracle, [x], weights, dtype)
+
+
+@pytest.mark.parametrize("channels", [1, 32])
+def test_block_keeps_nan(channels, dtype, rng):
+    x, kernel = normal(rng, 2, 10, 10, channels), normal(rng, 3, 3, channels, 32)
+    x[0, 0, 0, 0] = np.nan
+    result = block()[0](x.astype(dtype), kernel.astype(dtype), np.zeros(32, dtype))
+    assert np.isnan(result[0, 0, 0]).all()
+    assert np.isfinite(result[1]).all()

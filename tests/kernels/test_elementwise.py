@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+from scipy import special
+
+from pynet import _core, graph, ops
+from pynet.ops.elementwise import Map
+from tests.kernels.checks import WIDTHS, assert_close, check, normal
+from tests.oracles import unbroadcast
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -2.5, 2.0, 3.0, -7.0, 1e30, -1e30, np.inf, -np.inf, np.nan]
+
+# Each opcode's formula, and the error that it may have in units of the last place.
+UNARY = {
+    "copy": (lambda a: a, 0),
+    "negative": (np.negative, 0),
+    "abs": (np.abs, 0),
+    "relu": (lambda a: np.maximum(a, 0), 0),
+    "floor": (np.floor, 0),
+    "sqrt": (np.sqrt, 0),
+    "exp": (np.exp, 4),
+    "expm1": (np.expm1, 4),
+    "log": (np.log, 4),
+    "log1p": (np.log1p, 4),
+    "tanh": (np.tanh, 4),
+    "sigmoid": (special.expit, 4),
+    "softplus": (lambda a: np.logaddexp(0, a), 4),
+    "erf": (special.erf, 4),
+    "sin": (np.sin, 1),
+    "cos": (np.cos, 1),
+}
+BINARY = {
+    "add": (np.add, 0),
+    "subtract": (np.subtract, 0),
+    "multiply": (np.multiply, 0),
+    "divide": (np.divide, 0),
+    "maximum": (np.maximum, 0),
+    "minimum": (np.minimum, 0),
+    "gate": (lambda a, b: np.where(b > 0, a, 0), 0),
+    "mask": (lambda a, b: np.where(b != 0, a, 0), 0),
+    "less": (np.less, 0),
+    "less_equal": (np.less_equal, 0),
+    "equal": (np.equal, 0),
+    "not_equal": (np.not_equal, 0),
+    "power": (np.power, 1),
+    "floor_divide": (np.floor_divide, 1),
+    "mod": (np.mod, 0),
+}
+TERNARY = {
+    "multiply_add": lambda a, b, c: a * b + c,
+    "multiply_subtract": lambda a, b, c: a * b - c,
+    "subtract_product": lambda a, b, c: c - a * b,
+}
+CASTS = {"to_float32": "float32", "to_float64": "float64", "to_int64": "int64"}
+
+
+def assert_accurate(opcode, formula, places, arrays, dtype):
+    inputs = [graph.placeholder((None,), dtype) for _ in arrays]
+    actual = graph.function(inputs, Map(opcode)(*inputs))(*arrays).astype(dtype)
+    limits = np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        expected = formula(*(array.astype("float64") for array in arrays)).astype(dtype)
+    # The kernels flush denormal results to zero.
+    np.testing.assert_allclose(actual, expected, rtol=places * limits.eps, atol=limits.tiny)
+
+
+def test_the_tables_cover_every_opcode():
+    assert {*UNARY, *BINARY, *TERNARY, *CASTS, "where"} == set(_core.OPCODES)
+
+
+@pytest.mark.parametrize("opcode", UNARY)
+def test_function_is_accurate_over_its_whole_range(opcode, dtype):
+    limits = np.finfo(dtype)
+    sizes = np.geomspace(float(limits.tiny) * 2, float(limits.max) / 2, 3001)
+    overflow = np.log(float(limits.max))
+    near = [np.linspace(0, 1.2 * overflow, 3001), np.linspace(0, 6, 3001)]
+    edges = [overflow + np.linspace(-1, 1, 100), 1 + np.geomspace(1e-9, 0.1, 50) * [[1], [-1]]]
+    positive = np.concatenate([sizes, *near, *edges, [limits.max]], axis=None)
+    values = np.concatenate([positive, -positive, SPECIAL]).astype(dtype)
+    assert_accurate(opcode, *UNARY[opcode], [values], dtype)
+
+
+@pytest.mark.parametrize("opcode", BINARY)
+def test_operator_on_ordinary_and_special_values(opcode, dtype, rng):
+    values = np.concatenate([SPECIAL, 3 * normal(rng, 25)]).astype(dtype)
+    pairs = [grid.ravel() for grid in np.meshgrid(values, values)]
+    assert_accurate(opcode, *BINARY[opcode], pairs, dtype)
+
+
+@pytest.mark.parametrize("opcode", TERNARY)
+def test_product_and_sum_in_one_instruction(opcode, dtype, rng):
+    arrays, inputs = normal(rng, 3, 77), [graph.placeholder((None,), dtype) for _ in range(3)]
+    function = graph.function(inputs, TERNARY[opcode](*inputs))
+    assert_close(function(*arrays), TERNARY[opcode](*arrays), dtype)
+
+
+@pytest.mark.parametrize("kind", ["float32", "float64", "int64"])
+def test_where_never_mixes_its_choices(kind, rng):
+    values = np.array(SPECIAL if "float" in kind else [0, -1, 2**62 + 1], kind)
+    condition, (a, b) = rng.random(99) < 0.5, rng.choice(values, (2, 99))
+    np.testing.assert_array_equal(ops.where(condition, a, b), np.where(condition, a, b))
+
+
+@pytest.mark.parametrize("source", CASTS.values())
+@pytest.mark.parametrize("target", CASTS.values())
+def test_cast(source, target, rng):
+    values = (rng.standard_normal(70) * np.geomspace(0.1, 1e15, 70)).astype(source)
+    np.testing.assert_array_equal(ops.cast(values, target), values.astype(target), strict=True)
+
+
+def test_every_length_up_to_several_blocks(dtype, rng):
+    x = graph.placeholder((None,), dtype)
+    function = graph.function([x], ops.tanh(x) * x + 1)
+    for length in [*range(70), 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 20_001]:
+        data = normal(rng, length)
+        assert_close(function(data), np.tanh(data) * data + 1, dtype)
+
+
+@pytest.mark.parametrize("width", [*WIDTHS[::3], 300, 1100])
+def test_broadcast_along_each_axis(width, dtype, rng):
+    def operation(x, column, line, middle):
+        return ops.add(ops.multiply(x, column), ops.multiply(line, middle))
+
+    def oracle(*arrays):
+        x, column, line, middle = arrays
+        others = column, x, middle, line
+        pairs = list(zip(others, arrays, strict=True))
+        return x * column + line * middle, lambda g: [unbroadcast(g * b, a.shape) for b, a in pairs]
+
+    data = [normal(rng, 7, 3, width), normal(rng, 7, 1, 1)]
+    check(operation, oracle, data, [normal(rng, width), normal(rng, 3, 1)], dtype)
