@@ -1,0 +1,55 @@
+# Each target sets up what it needs in .venv. ARGS goes to pytest: make bench ARGS="-k conv"
+PYTHON ?= python3
+SLOWDOWN ?= 20%
+
+VENV := .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+# Folders are listed too, so that removing a file also causes a build.
+NATIVE := CMakeLists.txt $(shell find csrc)
+BUILD_REQUIREMENTS := import tomllib; \
+  print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
+
+.PHONY: demo test test-keras lint bench bench-save bench-compare clean
+.NOTPARALLEL:
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/has-test
+	$(PYTEST) --ignore=tests/keras $(ARGS)
+
+test-keras: $(VENV)/has-test $(VENV)/has-oracles
+	KERAS_BACKEND=jax $(PYTEST) tests/keras $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	find csrc \( -name '*.cpp' -o -name '*.h' \) -exec $(BIN)/clang-format --dry-run --Werror {} +
+	$(BIN)/mypy
+
+bench: $(VENV)/has-bench
+	$(PYTEST) bench $(ARGS)
+
+bench-save: $(VENV)/has-bench
+	$(PYTEST) bench -m "not peer" --benchmark-autosave $(ARGS)
+
+# Fails if a case is slower than in the last saved run by more than SLOWDOWN.
+bench-compare: $(VENV)/has-bench
+	$(PYTEST) bench -m "not peer" --benchmark-compare --benchmark-compare-fail=min:$(SLOWDOWN) $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist
+
+# The build tools stay in the environment, so that a later build compiles only what changed.
+$(VENV)/build-tools: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	@$(BIN)/python -c '$(BUILD_REQUIREMENTS)' > $@.txt
+	$(PIP) --requirement $@.txt cmake ninja
+	@touch $@
+
+# An editable install with one extra: Python comes from the checkout, the native module from .venv.
+$(VENV)/has-%: $(VENV)/build-tools $(NATIVE)
+	$(PIP) --no-build-isolation --editable ".[$*]"
+	@touch $@
