@@ -1,0 +1,52 @@
+"""Times each contender, and ends the run with the table of ratios.
+
+A benchmark takes the parameters `case`, which is its row, and `contender`; any others name its
+column.
+"""
+
+import time
+
+import pytest
+import torch
+
+import pynet
+from bench.report import SUBJECT, Report
+
+# Idle workers spin for some milliseconds before they sleep, on cores that the next library needs.
+SETTLING_SECONDS = 0.05
+REPORT = pytest.StashKey[Report]()
+
+
+def pytest_configure(config):
+    config.stash[REPORT] = Report()
+    torch.set_num_threads(pynet.get_num_threads())
+
+
+def pytest_itemcollected(item):
+    if item.callspec.params["contender"] != SUBJECT:
+        item.add_marker(pytest.mark.peer)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for line in config.stash[REPORT].lines():
+        terminalreporter.write_line(line)
+
+
+@pytest.fixture
+def measure(benchmark, request):
+    """Give a function that times `work`, which makes `steps` steps, and returns its result."""
+    column = dict(request.node.callspec.params)
+    case, contender = column.pop("case"), column.pop("contender")
+    title = request.function.__doc__.removesuffix(".")
+
+    def measure(work, steps=1):
+        if benchmark.disabled:
+            return benchmark(work)
+        time.sleep(SETTLING_SECONDS)
+        work()  # compiles, and wakes this library's threads
+        result = benchmark(work)
+        seconds = benchmark.stats["min"] / steps
+        request.config.stash[REPORT].add(title, case, " ".join(column.values()), contender, seconds)
+        return result
+
+    return measure

@@ -1,0 +1,76 @@
+"""Trains a classifier with Adam in JAX, as one compiled `scan` over the whole epoch."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from pynet import layers
+
+RATE, BETA_1, BETA_2, EPSILON = 1e-3, 0.9, 0.999, 1e-7
+ACTIVATIONS = {"linear": lambda x: x, "relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid}
+
+
+def apply(layer, weights, x):
+    match layer:
+        case layers.Flatten():
+            return x.reshape(len(x), -1)
+        case layers.MaxPooling2D():
+            window = (1, *layer.pool_size, 1)
+            return jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, window, "VALID")
+        case layers.Dense():
+            product = x @ weights[0]
+        case layers.Conv2D():
+            layouts, padding = ("NHWC", "HWIO", "NHWC"), layer.padding.upper()
+            product = jax.lax.conv_general_dilated(
+                x, weights[0], layer.strides, padding, dimension_numbers=layouts
+            )
+    return ACTIVATIONS[layer.activation.__name__](product + weights[1])
+
+
+def cross_entropy(network, weights, x, labels):
+    for layer, own in zip(network, weights, strict=True):
+        x = apply(layer, own, x)
+    return -jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], axis=1).mean()
+
+
+def adam(state, gradients):
+    weights, means, squares, step = state
+    means = jax.tree.map(lambda m, g: m + (1 - BETA_1) * (g - m), means, gradients)
+    squares = jax.tree.map(lambda s, g: s + (1 - BETA_2) * (g * g - s), squares, gradients)
+    rate = RATE * jnp.sqrt(1 - BETA_2**step) / (1 - BETA_1**step)
+    weights = jax.tree.map(
+        lambda w, m, s: w - rate * m / (jnp.sqrt(s) + EPSILON), weights, means, squares
+    )
+    return weights, means, squares, step + 1
+
+
+def epoch(network, state, batches, x, y):
+    loss_and_gradients = jax.value_and_grad(partial(cross_entropy, network))
+
+    def step(state, rows):
+        loss, gradients = loss_and_gradients(state[0], x[rows], y[rows])
+        return adam(state, gradients), loss
+
+    state, losses = jax.lax.scan(step, state, batches)
+    return state, losses.mean()
+
+
+class Jax:
+    def __init__(self, job):
+        self.job, self.rng = job, np.random.default_rng(0)
+        self.x, self.y = jnp.asarray(job.x), jnp.asarray(job.y)
+        weights = jax.tree.map(jnp.array, [layer.get_weights() for layer in job.layers])
+        means, squares = (jax.tree.map(jnp.zeros_like, weights) for _ in range(2))
+        self.state = weights, means, squares, jnp.float32(1)
+        self.epoch = jax.jit(partial(epoch, job.layers), donate_argnums=0)
+        sample = job.x[: job.batch], job.y[: job.batch]
+        loss = jax.jit(partial(cross_entropy, job.layers))(weights, *sample)
+        assert float(loss) == pytest.approx(job.sample_loss(), rel=1e-4)
+
+    def fit(self):
+        batches = self.rng.permutation(len(self.x)).astype(np.int32).reshape(self.job.steps, -1)
+        self.state, loss = self.epoch(self.state, batches, self.x, self.y)
+        return float(loss)

@@ -1,0 +1,72 @@
+"""A job is a pynet model with its data. Each contender turns it into calls that can be timed."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import pynet
+from bench.objectives import LOSSES, OPTIMIZERS, Loss, Optimizer
+from pynet import layers
+
+PREDICTION_BATCH = 256
+
+
+@dataclass
+class Job:
+    shape: tuple[int, ...]
+    layers: list
+    batch: int
+    steps: int
+    loss: Loss = LOSSES["sparse_categorical_crossentropy"]
+    optimizer: Optimizer = OPTIMIZERS["adam"]
+    model: pynet.Sequential = field(init=False)
+    x: np.ndarray = field(init=False)
+    y: np.ndarray = field(init=False)
+
+    def __post_init__(self):
+        rng, first = np.random.default_rng(0), self.layers[0]
+        size = (self.batch * self.steps, *self.shape)
+        if isinstance(first, layers.Embedding):
+            self.x = rng.integers(first.input_dim, size=size)
+        else:
+            self.x = rng.standard_normal(size, np.float32)
+        pynet.utils.set_random_seed(0)
+        self.model = pynet.Sequential([pynet.Input(self.shape, dtype=self.x.dtype), *self.layers])
+        self.model.compile(self.optimizer.pynet(), self.loss.pynet)
+        self.y = self.loss.targets(rng, len(self.x), self.model.output_shape[-1])
+
+    def sample_loss(self):
+        """Return the loss of the first batch. A peer must agree, or it is doing another job."""
+        return self.model.evaluate(self.x[: self.batch], self.y[: self.batch], verbose=0)
+
+
+class Pynet:
+    def __init__(self, job):
+        self.job = job
+
+    def fit(self):
+        job = self.job
+        return job.model.fit(job.x, job.y, batch_size=job.batch, verbose=0).history["loss"][-1]
+
+    def predict(self):
+        return self.job.model.predict(self.job.x, batch_size=PREDICTION_BATCH, verbose=0)
+
+    def evaluate(self):
+        job = self.job
+        return job.model.evaluate(job.x, job.y, batch_size=PREDICTION_BATCH, verbose=0)
+
+
+class Branches(pynet.Layer):
+    """Two dense layers on one input, joined by a merging layer."""
+
+    def __init__(self, merge, units):
+        super().__init__()
+        self.left, self.right, self.merge = layers.Dense(units), layers.Dense(units), merge
+
+    def call(self, inputs):
+        return self.merge([self.left(inputs), self.right(inputs)])
+
+
+def dense_stack(*widths, activation="relu", output=None):
+    *hidden, last = widths
+    return [*(layers.Dense(units, activation) for units in hidden), layers.Dense(last, output)]

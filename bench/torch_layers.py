@@ -1,0 +1,207 @@
+"""Translates the benchmarks' pynet layers, weights included, into PyTorch functions.
+
+Tensors keep their channels last in memory, where PyTorch's CPU kernels are fastest, and are viewed
+channels-first around the calls that need it.
+"""
+
+from functools import partial
+
+import torch
+from torch.nn import functional as F
+
+from bench.jobs import Branches
+from pynet import layers
+
+ACTIVATIONS = {
+    "linear": lambda x: x,
+    "relu": F.relu,
+    "leaky_relu": partial(F.leaky_relu, negative_slope=0.2),
+    "sigmoid": torch.sigmoid,
+    "tanh": torch.tanh,
+    "softsign": F.softsign,
+    "softplus": F.softplus,
+    "elu": F.elu,
+    "selu": F.selu,
+    "gelu": F.gelu,
+    "silu": F.silu,
+    "exponential": torch.exp,
+    "softmax": partial(F.softmax, dim=-1),
+    "log_softmax": partial(F.log_softmax, dim=-1),
+}
+
+
+def chain(*functions):
+    def apply(x):
+        for function in functions:
+            x = function(x)
+        return x
+
+    return apply
+
+
+def channels_first(function):
+    return lambda x: function(x.movedim(-1, 1)).movedim(1, -1)
+
+
+def activation_of(layer):
+    name = layer.activation.__name__
+    return torch.relu_ if name == "relu" else ACTIVATIONS[name]
+
+
+def as_parameter(array):
+    tensor = torch.tensor(array).contiguous()
+    if tensor.ndim == 4:
+        tensor = tensor.contiguous(memory_format=torch.channels_last)
+    return tensor.requires_grad_()
+
+
+def flip(images):
+    for axis in 1, 2:
+        images = torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, images.flip(axis), images)
+    return images
+
+
+def shift(images, fraction):
+    transforms = torch.eye(2, 3).repeat(len(images), 1, 1)
+    transforms[:, :, 2].uniform_(-2 * fraction, 2 * fraction)
+    grid = F.affine_grid(transforms, images.shape, align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+class Translator:
+    """Collects the `parameters` of what it translates. Its functions obey `training`."""
+
+    def __init__(self):
+        self.parameters = []
+        self.training = False
+
+    def translate(self, layer):
+        match layer:
+            case layers.Dense():
+                kernel, bias = layer.get_weights()
+                linear = partial(F.linear, weight=self._own(kernel.T), bias=self._own(bias))
+                return chain(linear, activation_of(layer))
+            case layers.Embedding():
+                return partial(F.embedding, weight=self._own(*layer.get_weights()))
+            case layers.BatchNormalization():
+                return self._batch_normalization(layer)
+            case layers.LayerNormalization():
+                scale, offset = map(self._own, layer.get_weights())
+                return lambda x: F.layer_norm(x, scale.shape, scale, offset, layer.epsilon)
+            case Branches():
+                left, right, merge = map(self.translate, [layer.left, layer.right, layer.merge])
+                return lambda x: merge(left(x), right(x))
+        if hasattr(layer, "kernel_size"):
+            return chain(channels_first(self._convolution(layer)), activation_of(layer))
+        if perturb := _random(layer):
+            return lambda x: perturb(x) if self.training else x
+        return _spatial(layer) or _plain(layer)
+
+    def _own(self, array):
+        self.parameters.append(as_parameter(array))
+        return self.parameters[-1]
+
+    def _batch_normalization(self, layer):
+        scale, offset = map(self._own, layer.get_weights()[:2])
+        averages = [torch.tensor(array) for array in layer.get_weights()[2:]]
+        settings = 1 - layer.momentum, layer.epsilon
+        return channels_first(
+            lambda x: F.batch_norm(x, *averages, scale, offset, self.training, *settings)
+        )
+
+    def _convolution(self, layer):
+        kernel, *pointwise, bias = layer.get_weights()
+        size, *_ = layer.kernel_size
+        padding = size // 2 if layer.padding == "same" else 0
+        groups = getattr(layer, "groups", 1)
+        if hasattr(layer, "depth_multiplier"):
+            kernel, groups = kernel.swapaxes(-1, -2), kernel.shape[-2]
+        convolve = F.conv1d if kernel.ndim == 3 else F.conv2d
+        if isinstance(layer, layers.Conv2DTranspose):
+            convolve = F.conv_transpose2d
+
+        def bind(kernel, bias=None, **geometry):
+            weight = self._own(kernel.transpose(-1, -2, *range(kernel.ndim - 2)))
+            return partial(convolve, weight=weight, bias=bias, **geometry)
+
+        geometry = {
+            "stride": layer.strides,
+            "padding": padding,
+            "dilation": layer.dilation_rate,
+            "groups": groups,
+        }
+        if pointwise:
+            return chain(bind(kernel, **geometry), bind(*pointwise, self._own(bias)))
+        convolution = bind(kernel, self._own(bias), **geometry)
+        if layer.padding == "causal":
+            return chain(partial(F.pad, pad=(size - 1, 0)), convolution)
+        return convolution
+
+
+def _random(layer):
+    match layer:
+        case layers.Dropout():
+            return partial(F.dropout, p=layer.rate)
+        case layers.SpatialDropout2D():
+            return channels_first(partial(F.dropout2d, p=layer.rate))
+        case layers.GaussianNoise():
+            return lambda x: x.add(torch.randn_like(x), alpha=layer.stddev)
+        case layers.RandomFlip():
+            return flip
+        case layers.RandomTranslation():
+            return channels_first(partial(shift, fraction=layer.height_factor[1]))
+    return None
+
+
+def _spatial(layer):
+    match layer:
+        case layers.MaxPooling1D():
+            return channels_first(partial(F.max_pool1d, kernel_size=layer.pool_size))
+        case layers.MaxPooling2D():
+            return channels_first(partial(F.max_pool2d, kernel_size=layer.pool_size))
+        case layers.AveragePooling1D():
+            return channels_first(partial(F.avg_pool1d, kernel_size=layer.pool_size))
+        case layers.AveragePooling2D():
+            return channels_first(partial(F.avg_pool2d, kernel_size=layer.pool_size))
+        case layers.GlobalMaxPooling1D() | layers.GlobalMaxPooling2D():
+            return lambda x: x.flatten(1, -2).amax(1)
+        case layers.GlobalAveragePooling1D() | layers.GlobalAveragePooling2D():
+            return lambda x: x.flatten(1, -2).mean(1)
+        case layers.UpSampling2D():
+            return channels_first(partial(F.interpolate, scale_factor=layer.size))
+        case layers.ZeroPadding2D():
+            rows, columns = layer.padding
+            return partial(F.pad, pad=(0, 0, *columns, *rows))
+        case layers.Cropping2D():
+            (top, bottom), (left, right) = layer.cropping
+            return lambda x: x[:, top:-bottom, left:-right]
+    return None
+
+
+def _plain(layer):
+    match layer:
+        case layers.Activation():
+            return activation_of(layer)
+        case layers.Flatten():
+            return lambda x: x.flatten(1)
+        case layers.Reshape():
+            return lambda x: x.reshape(len(x), *layer.target_shape)
+        case layers.Permute():
+            return lambda x: x.permute(0, *layer.dims)
+        case layers.Rescaling():
+            return lambda x: x * layer.scale + layer.offset
+        case layers.Normalization():
+            mean, variance = map(torch.tensor, layer.get_weights()[:2])
+            scale = variance.rsqrt()
+            return lambda x: (x - mean) * scale
+        case layers.Lambda():
+            return layer.function
+        case layers.Add():
+            return torch.add
+        case layers.Multiply():
+            return torch.mul
+        case layers.Concatenate():
+            return lambda *pair: torch.cat(pair, -1)
+        case layers.Dot():
+            return lambda a, b: (a * b).sum(-1, keepdim=True)
+    raise TypeError(f"{type(layer).__name__} has no translation into PyTorch")
