@@ -7,9 +7,8 @@ from typing import Any
 from pynet import config, ops
 from pynet._typing import TensorLike
 from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Tensor
-from pynet.ops import log_sigmoid, log_softmax, sigmoid, softplus, tanh
+from pynet.ops import log_sigmoid, log_softmax, sigmoid, softmax, softplus, tanh
 
 __all__ = [
     "elu", "exponential", "gelu", "get", "hard_sigmoid", "hard_silu", "hard_swish", "leaky_relu",
@@ -32,13 +31,12 @@ def relu(
     max_value: float | None = None,
     threshold: float = 0.0,
 ) -> Tensor:
-    """Return x above the threshold, up to `max_value`, and `negative_slope * (x - threshold)` below."""
+    """Return x above the threshold, up to `max_value`; else `negative_slope * (x - threshold)`."""
     if negative_slope == 0 and threshold == 0:
         result = ops.relu(x)
     else:
-        result = ops.where(
-            x <= threshold, negative_slope * (x - threshold) if negative_slope else 0, x
-        )
+        leak = negative_slope * (x - threshold) if negative_slope else 0
+        result = ops.where(x <= threshold, leak, x)
     return result if max_value is None else ops.where(result >= max_value, max_value, result)
 
 
@@ -106,18 +104,6 @@ def softsign(x: TensorLike) -> Tensor:
 def exponential(x: TensorLike) -> Tensor:
     """Return exp(x)."""
     return ops.exp(x)
-
-
-@eager()
-def softmax(x: TensorLike, axis: int = -1) -> Tensor:
-    """Turn scores into probabilities that sum to 1 along an axis."""
-    result = ops.softmax(x, axis)
-    if as_tensor(x).shape[axis] == 1:
-        raise ValueError(
-            'softmax over a single unit is always 1. Use "sigmoid" for two classes, or one unit '
-            "for each class."
-        )
-    return result
 
 
 swish, hard_swish = silu, hard_silu

@@ -22,18 +22,22 @@ def is_built_in(thing: Any) -> bool:
 
 
 def snake_case(name: str) -> str:
-    """Return a class's name as Keras spells it in the names of objects: MaxPooling2D → max_pooling2d."""
+    """Spell a class's name as Keras does for its objects: MaxPooling2D → max_pooling2d."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", name).lower()
 
 
 class Configurable:
     """An object that its constructor's arguments describe.
 
-    Changing a public attribute later takes effect: steps that were traced from it are traced again.
+    Changing a public attribute later takes effect: whatever was traced from it is traced again.
     """
 
     _not_settings: ClassVar[frozenset[str]] = frozenset()
     _owns_state: ClassVar[bool] = False
+    _argument_aliases: ClassVar[tuple[str, ...]] = ()
+    """Arguments that are other spellings of a setting, and so stay out of the config."""
+    _unsupported: ClassVar[Mapping[str, Any]] = {}
+    """Arguments of Keras's class that pynet lacks, each with the value that turns it off."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _revision = 0
 
@@ -50,6 +54,13 @@ class Configurable:
 
     def _changed(self) -> None:
         self._revision = tracing.note_change()
+
+    def _refuse(self, arguments: Mapping[str, Any]) -> None:
+        """Raise unless each of these left-over arguments only turns off a feature of Keras."""
+        for name, value in arguments.items():
+            if name not in self._unsupported:
+                raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}")
+            check_off(type(self).__name__, name, value, self._unsupported[name])
 
     def get_config(self) -> dict[str, Any]:
         """Return the arguments with which `from_config` makes a fresh object like this one."""
@@ -71,7 +82,7 @@ class Configurable:
         return cls(**deserialize(dict(config)))
 
 
-def _parameter_names(cls: type) -> list[str]:
+def _parameter_names(cls: type[Configurable]) -> list[str]:
     """Return the constructor's parameters, following `**kwargs` up to the base classes."""
     names: list[str] = []
     for base in cls.__mro__:
@@ -80,8 +91,7 @@ def _parameter_names(cls: type) -> list[str]:
             names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
             if not any(p.kind == p.VAR_KEYWORD for p in parameters):
                 break
-    aliases = getattr(cls, "_argument_aliases", ())
-    return [name for name in dict.fromkeys(names) if name not in aliases]
+    return [name for name in dict.fromkeys(names) if name not in cls._argument_aliases]
 
 
 def serialize(value: Any) -> Any:
@@ -130,14 +140,12 @@ def deserialize(value: Any) -> Any:
         if "config" not in value and value.get("id") in made:
             return made[value["id"]]
         name = value["class_name"]
-        cls = (
-            custom_object(name) or value.get("class") or _built_in_class(value.get("module"), name)
-        )
+        cls = custom_object(name) or value.get("class") or _find_class(value.get("module"), name)
         result = made[value.get("id", name)] = cls.from_config(value.get("config", {}))
         return result
 
 
-def _built_in_class(family: str | None, name: str) -> type[Configurable]:
+def _find_class(family: str | None, name: str) -> type[Configurable]:
     pending: list[type[Configurable]] = [Configurable]
     while pending:
         cls = pending.pop()
@@ -162,17 +170,18 @@ def custom_object_scope(custom_objects: Mapping[str, Any] | None) -> Iterator[No
         _custom_objects.reset(token)
 
 
+def _squash(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
 def resolve(kind: str, identifier: Any, known: Mapping[str, Any]) -> Any:
     """Return the object or function that a name, a config, a class or a callable stands for."""
     if isinstance(identifier, dict):
         return deserialize(identifier)
     if isinstance(identifier, str):
-        squashed = {name.replace("_", "").lower(): thing for name, thing in known.items()}
-        found = (
-            custom_object(identifier)
-            or known.get(identifier)
-            or squashed.get(identifier.replace("_", "").lower())
-        )
+        squashed = {_squash(name): thing for name, thing in known.items()}
+        found = custom_object(identifier) or known.get(identifier)
+        found = found or squashed.get(_squash(identifier))
         if found is None:
             listed = ", ".join(sorted({snake_case(name) for name in known}))
             raise ValueError(f"unknown {kind} {identifier!r}. The names are: {listed}")
@@ -194,8 +203,9 @@ def check_range(
 ) -> float:
     """Return a setting as a float in [low, high], or in [low, high) if it must be `below`."""
     number = not isinstance(value, str) and hasattr(value, "__float__")
+    below = below or high == float("inf")
     if not number or not low <= float(value) <= high or (below and float(value) == high):
-        end = ")" if below or high == float("inf") else "]"
+        end = ")" if below else "]"
         raise ValueError(f"{name} must be a number in [{low:g}, {high:g}{end}, not {value!r}")
     return float(value)
 
@@ -212,3 +222,10 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     if not hasattr(value, "__index__") or isinstance(value, bool) or value < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
     return int(value)
+
+
+def check_off(owner: str, name: str, value: Any, off: Any = None, advice: str = "") -> None:
+    """Raise unless an argument that pynet lacks has the value that turns it off."""
+    unset = value is None or (value is False and not off)
+    if not unset and not (isinstance(value, int | float | str) and value == off):
+        raise ValueError(f"{owner}: {name}={value!r} is not supported. {advice}".rstrip())

@@ -5,10 +5,19 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike, override
+from pynet.graph.tensor import Tensor
 
-__all__ = ["Constraint", "MaxNorm", "NonNeg", "UnitNorm", "get", "max_norm", "non_neg", "unit_norm"]
+__all__ = [
+    "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "get", "max_norm", "min_max_norm",
+    "non_neg", "unit_norm",
+]  # fmt: skip
 
 _EPSILON = 1e-7
+
+
+def unit_length(x: Tensor, axis: int | Sequence[int]) -> Tensor:
+    """Scale the vectors along `axis` to length 1. Zeros stay zeros, with a finite gradient."""
+    return x * ops.rsqrt(ops.maximum(ops.sum(x * x, axis, keepdims=True), _EPSILON**2))
 
 
 class Constraint(config.Configurable):
@@ -39,6 +48,25 @@ class MaxNorm(Constraint):
         return w * (ops.minimum(norms, self.max_value) / (norms + _EPSILON))
 
 
+class MinMaxNorm(Constraint):
+    """Moves the length of the vectors along `axis` into a range, by the share `rate` of the way."""
+
+    def __init__(
+        self,
+        min_value: float = 0.0,
+        max_value: float = 1.0,
+        rate: float = 1.0,
+        axis: int | Sequence[int] = 0,
+    ) -> None:
+        self.min_value, self.max_value, self.rate, self.axis = min_value, max_value, rate, axis
+
+    @override
+    def __call__(self, w: TensorLike) -> Any:
+        norms = ops.norm(w, axis=self.axis, keepdims=True)
+        wanted = norms + self.rate * (ops.clip(norms, self.min_value, self.max_value) - norms)
+        return w * (wanted / (norms + _EPSILON))
+
+
 class UnitNorm(Constraint):
     """Gives the vectors along `axis` length 1."""
 
@@ -50,7 +78,7 @@ class UnitNorm(Constraint):
         return w / (ops.norm(w, axis=self.axis, keepdims=True) + _EPSILON)
 
 
-max_norm, non_neg, unit_norm = MaxNorm, NonNeg, UnitNorm
+max_norm, min_max_norm, non_neg, unit_norm = MaxNorm, MinMaxNorm, NonNeg, UnitNorm
 _BY_NAME = config.public(globals(), "Constraint")
 
 

@@ -13,7 +13,10 @@ from pynet.graph import dtypes
 __all__ = [
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer",
     "LecunNormal", "LecunUniform", "Ones", "Orthogonal", "RandomNormal", "RandomUniform",
-    "TruncatedNormal", "VarianceScaling", "Zeros", "get",
+    "TruncatedNormal", "VarianceScaling", "Zeros", "constant", "get", "glorot_normal",
+    "glorot_uniform", "he_normal", "he_uniform", "identity", "lecun_normal", "lecun_uniform",
+    "ones", "orthogonal", "random_normal", "random_uniform", "truncated_normal", "variance_scaling",
+    "zeros",
 ]  # fmt: skip
 
 _TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal cut off at ±2
@@ -130,8 +133,16 @@ class Orthogonal(_Random):
         return (q if rows >= columns else q.T).reshape(shape)
 
 
+def _fans(shape: tuple[int, ...]) -> tuple[int, int]:
+    """Return the inputs and outputs of a unit, for a kernel of shape (*window, inputs, outputs)."""
+    if len(shape) < 2:
+        return math.prod(shape), math.prod(shape)
+    window = math.prod(shape[:-2])
+    return window * shape[-2], window * shape[-1]
+
+
 class VarianceScaling(_Random):
-    """Values with variance `scale / n`, where n counts a unit's inputs, its outputs or their mean."""
+    """Values with variance `scale / n`: n counts a unit's inputs, its outputs or their mean."""
 
     def __init__(
         self,
@@ -147,7 +158,7 @@ class VarianceScaling(_Random):
         self.seed = seed
 
     def _values(self, shape: tuple[int, ...]) -> Any:
-        fan_in, fan_out = (math.prod(shape[:-2]) * size for size in (shape[-2:] * 2 or (1, 1))[:2])
+        fan_in, fan_out = _fans(shape)
         fans = {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}
         deviation = math.sqrt(self.scale / max(fans[self.mode], 1))
         if self.distribution == "uniform":
@@ -200,10 +211,14 @@ class LecunNormal(_Preset):
     _preset = 1.0, "fan_in", "truncated_normal"
 
 
-_BY_NAME = config.public(globals(), "Initializer") | {
-    "uniform": RandomUniform,
-    "normal": RandomNormal,
-}
+constant, identity, ones, orthogonal, zeros = Constant, Identity, Ones, Orthogonal, Zeros
+random_normal, random_uniform, truncated_normal = RandomNormal, RandomUniform, TruncatedNormal
+glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
+glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
+variance_scaling = VarianceScaling
+
+_SHORT_NAMES = {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
+_BY_NAME = config.public(globals(), "Initializer") | _SHORT_NAMES
 
 
 def get(identifier: Any) -> Callable[..., Any]:

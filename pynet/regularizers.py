@@ -46,9 +46,12 @@ class L2(L1L2):
 
 
 l1, l2, l1_l2 = L1, L2, L1L2
-_BY_NAME = {"l1": L1, "l2": L2, "l1_l2": L1L2(0.01, 0.01)}
+_BY_NAME = {"l1": L1, "l2": L2, "l1_l2": L1L2}
 
 
 def get(identifier: Any) -> Any:
     """Return the regularizer that a name, a config or a function stands for. None is None."""
-    return None if identifier is None else config.resolve("regularizer", identifier, _BY_NAME)
+    found = None if identifier is None else config.resolve("regularizer", identifier, _BY_NAME)
+    if isinstance(identifier, str) and type(found) is L1L2:
+        return L1L2(0.01, 0.01)  # the class's own defaults would penalize nothing
+    return found

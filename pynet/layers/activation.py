@@ -1,11 +1,14 @@
 """Activations as layers of their own."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from pynet import activations, config
-from pynet._typing import override
+from pynet import activations, config, ops
+from pynet._typing import Shape, override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.layers.core import check_softmax, describe_weight, known_axis, make_weight
+from pynet.ops.shaping import as_axes
 
 
 class Activation(Layer):
@@ -16,12 +19,17 @@ class Activation(Layer):
         self.activation = activations.get(activation)
 
     @override
+    def build(self, input_shape: Shape) -> None:
+        if self.activation is activations.softmax:
+            check_softmax(input_shape[-1])
+
+    @override
     def call(self, inputs: Tensor) -> Tensor:
         return self.activation(inputs)
 
 
 class ReLU(Layer):
-    """x above the threshold, up to `max_value`, and `negative_slope * (x - threshold)` below it."""
+    """x above the threshold, up to `max_value`; below it, `negative_slope * (x - threshold)`."""
 
     def __init__(
         self,
@@ -31,9 +39,7 @@ class ReLU(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.max_value = (
-            None if max_value is None else config.check_range("max_value", max_value, 0)
-        )
+        self.max_value = max_value and config.check_range("max_value", max_value, 0)
         self.negative_slope = config.check_range("negative_slope", negative_slope, 0)
         self.threshold = config.check_range("threshold", threshold, 0)
 
@@ -43,12 +49,12 @@ class ReLU(Layer):
 
 
 class LeakyReLU(Layer):
-    """x where it isn't negative, and `negative_slope * x` elsewhere. `alpha` is another name for it."""
+    """x where it isn't negative, and `negative_slope * x` elsewhere. `alpha` is the slope too."""
 
     _argument_aliases = (*Layer._argument_aliases, "alpha")
 
     def __init__(
-        self, negative_slope: float = 0.3, alpha: float | None = None, **kwargs: Any
+        self, negative_slope: float = 0.3, *, alpha: float | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         slope = negative_slope if alpha is None else alpha
@@ -57,6 +63,35 @@ class LeakyReLU(Layer):
     @override
     def call(self, inputs: Tensor) -> Tensor:
         return activations.leaky_relu(inputs, self.negative_slope)
+
+
+class PReLU(Layer):
+    """A leaky ReLU that learns a slope for each element, shared along `shared_axes`."""
+
+    _casts_inputs = True
+
+    def __init__(
+        self,
+        alpha_initializer: Any = "zeros",
+        alpha_regularizer: Any = None,
+        alpha_constraint: Any = None,
+        shared_axes: int | Sequence[int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        describe_weight(self, "alpha", alpha_initializer, alpha_regularizer, alpha_constraint)
+        self.shared_axes = shared_axes
+
+    @override
+    def build(self, input_shape: Shape) -> None:
+        rank = len(input_shape)
+        shared = as_axes("PReLU", self.shared_axes or (), rank)
+        shape = [1 if axis in shared else known_axis(input_shape, axis) for axis in range(1, rank)]
+        self.alpha = make_weight(self, "alpha", shape)
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.relu(inputs) - self.alpha * ops.relu(-inputs)
 
 
 class ELU(Layer):
@@ -72,12 +107,19 @@ class ELU(Layer):
 
 
 class Softmax(Layer):
-    """Turns scores into probabilities that sum to 1 along an axis."""
+    """Turns scores into probabilities that sum to 1 along an axis, or over several."""
 
-    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.axis = axis
 
     @override
+    def build(self, input_shape: Shape) -> None:
+        if not isinstance(self.axis, Sequence):
+            check_softmax(input_shape[self.axis])
+
+    @override
     def call(self, inputs: Tensor) -> Tensor:
+        if isinstance(self.axis, Sequence):
+            return ops.exp(inputs - ops.logsumexp(inputs, self.axis, keepdims=True))
         return activations.softmax(inputs, self.axis)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from pynet._typing import Array, Nested, TensorLike, override
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_shape, as_tensor
 from pynet.graph.tensor import Tensor
-from pynet.layers.calls import Call, EagerCalls, describe_shapes
+from pynet.layers.calls import Call, EagerCalls, describe_shapes, shapes_of
 
 _Kind = TypeVar("_Kind")
 _names_given: Counter[str] = Counter()
@@ -52,6 +52,7 @@ class Layer(config.Configurable):
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("input_shape", "batch_input_shape")
     _not_settings: ClassVar[frozenset[str]] = frozenset({"built", "name"})
+    _unsupported: ClassVar[Mapping[str, Any]] = {"autocast": True}
     _owns_state = True
     _casts_inputs: ClassVar[bool] = False
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
@@ -60,11 +61,7 @@ class Layer(config.Configurable):
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
             cls.build = _marks_built(cls.build)  # type: ignore[method-assign]
-        if "call" in vars(cls):
-            code = inspect.unwrap(cls.call).__code__
-            cls._takes_training = (
-                "training" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-            )
+        cls._takes_training = "training" in inspect.signature(cls.call).parameters
 
     def __init__(
         self,
@@ -75,8 +72,10 @@ class Layer(config.Configurable):
         activity_regularizer: Any = None,
         input_shape: Sequence[int | None] | None = None,
         batch_input_shape: Sequence[int | None] | None = None,
+        **unsupported: Any,
     ) -> None:
         """`input_shape` lets the first layer of a Sequential model stand in for an Input."""
+        self._refuse(unsupported)
         if not isinstance(name, str | None):
             raise TypeError(f"a layer's name must be a string, not {name!r}")
         self.name = name or unique_name(config.snake_case(type(self).__name__))
@@ -116,16 +115,15 @@ class Layer(config.Configurable):
         constraint: Any = None,
         name: str | None = None,
     ) -> Variable:
-        """Create and return a weight. By default floats start as Glorot uniform, others as zeros."""
+        """Create and return a weight. By default a float one starts as Glorot uniform."""
         sizes, dtype = as_shape(shape), dtypes.standardize(dtype or self.dtype)
         label = f"{self.name}/{name or f'weight_{len(self._weights)}'}"
         if None in sizes:
             raise ValueError(f"the shape of weight {label!r} must be known, but is {sizes}")
-        default = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
+        if initializer is None:
+            initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
         with tracing.Untraced():
-            value = initializers.get(default if initializer is None else initializer)(
-                sizes, dtype=dtype
-            )
+            value = initializers.get(initializer)(sizes, dtype=dtype)
             weight = Variable(value, dtype, trainable, label)
         if weight.shape != sizes:
             raise ValueError(f"the initializer of {label!r} gave shape {weight.shape}, not {sizes}")
@@ -136,7 +134,7 @@ class Layer(config.Configurable):
         return weight
 
     def add_state(self, value: TensorLike, name: str) -> Variable:
-        """Create and return a variable that is saved with the layer, but is not one of its weights."""
+        """Create and return a variable that belongs to the layer, but is not one of its weights."""
         self._state.append(Variable(value, trainable=False, name=f"{self.name}/{name}"))
         return self._state[-1]
 
@@ -158,9 +156,8 @@ class Layer(config.Configurable):
         if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
             return self._eager_call(inputs, args, kwargs)
         with tracing.Trace() as trace:
-            call = Call(
-                self, (inputs, *args), kwargs, self._traced_call(trace, inputs, args, kwargs)
-            )
+            outputs = self._traced_call(trace, inputs, args, kwargs)
+            call = Call(self, (inputs, *args), kwargs, outputs)
         self._first_call = self._first_call or call
         return call.outputs
 
@@ -176,30 +173,33 @@ class Layer(config.Configurable):
         if self._takes_training and not self._training_is_positional(len(args)):
             kwargs["training"] = trace.training
         inputs = _tree.map_leaves(self._as_input, inputs)
-        first_time = not self.built
         try:
-            if first_time:
-                self.build(_tree.map_leaves(lambda x: x.shape, inputs))
-            outputs = self.call(inputs, *args, **kwargs)
-            if outputs is None:
-                raise TypeError("call returned None instead of the outputs")
-            if first_time and not self._trainable:
-                self.trainable = False  # now for the inner layers too
+            outputs = self._build_and_call(inputs, args, kwargs)
         except (ValueError, TypeError, IndexError) as error:
-            if len(error.args) == 1 and not hasattr(error, "layer"):
+            if len(error.args) == 1 and not hasattr(error, "layer"):  # the innermost layer speaks
                 error.args = (f'layer "{self.name}", given {describe_shapes(inputs)}: {error}',)
                 vars(error)["layer"] = self.name
             raise
         finally:
             trace.training = outer
-        outputs = _tree.map_leaves(as_tensor, outputs)
-        self.traced_shape = str(_tree.map_leaves(lambda x: x.shape, outputs))
+        self.traced_shape = str(shapes_of(outputs))
         for output in _tree.flatten(outputs):
             trace.layer_outputs.append((self.name, output))
             if self.activity_regularizer is not None:
                 rows = ops.shape(output)[0] if output.shape else 1
                 self.add_loss(self.activity_regularizer(output) / rows)
         return outputs
+
+    def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        first_time = not self.built
+        if first_time:
+            self.build(shapes_of(inputs))
+        outputs = self.call(inputs, *args, **kwargs)
+        if outputs is None:
+            raise TypeError("call returned None instead of the outputs")
+        if first_time and not self._trainable:
+            self.trainable = False  # now for the inner layers too
+        return _tree.map_leaves(as_tensor, outputs)
 
     def _training_is_positional(self, extra_arguments: int) -> bool:
         names = list(inspect.signature(self.call).parameters) if extra_arguments else []
@@ -221,9 +221,7 @@ class Layer(config.Configurable):
 
     def _connected(self) -> Call:
         if self._first_call is None:
-            raise AttributeError(
-                f'layer "{self.name}" has not been called on an Input or its results'
-            )
+            raise AttributeError(f'layer "{self.name}" has not been connected to an Input')
         return self._first_call
 
     # Weights.
@@ -305,20 +303,17 @@ class Layer(config.Configurable):
 
     def state_of_settings(self) -> tuple[Any, ...]:
         """Return something that changes whenever tracing this layer could give another graph."""
-        parts = [
-            part for layer in self.walk() for part in [layer, *layer._members(config.Configurable)]
-        ]
+        layers = list(self.walk())
+        parts = layers + [part for layer in layers for part in layer._members(config.Configurable)]
         return *(part._revision for part in parts), *(weight.trainable for weight in self.weights)
 
     @override
     def get_config(self) -> dict[str, Any]:
-        settings = super().get_config()
-        own = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
+        common = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
         parameters = inspect.signature(type(self).__init__).parameters
-        open_ended = any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-        return settings | {
-            key: value for key, value in own.items() if open_ended or key in parameters
-        }
+        if not any(p.kind == p.VAR_KEYWORD for p in parameters.values()):
+            common = {key: value for key, value in common.items() if key in parameters}
+        return super().get_config() | common
 
     def _setting(self, name: str) -> Any:
         value = getattr(self, name)

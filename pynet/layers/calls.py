@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pynet import _tree, graph
-from pynet._typing import Nested, override
+from pynet._typing import Array, Nested, Shape, override
 from pynet.compiler.executable import feedable
 from pynet.graph import dtypes, tracing
 from pynet.graph.tensor import Alias, Tensor
@@ -46,21 +46,27 @@ class LayerOutput(Alias):
         return id(self)
 
 
+def shapes_of(tensors: Nested) -> Nested:
+    """Return the same structure with each tensor's shape in its place."""
+    return _tree.map_leaves(lambda x: x.shape, tensors)
+
+
 def describe_shapes(tensors: Nested) -> str:
     """Return "shape (None, 3)", or a list of shapes."""
-    shapes = _tree.map_leaves(lambda x: x.shape, tensors)
-    return f"shape {shapes}" if isinstance(tensors, Tensor) else f"shapes {shapes}"
+    return f"{'shape' if isinstance(tensors, Tensor) else 'shapes'} {shapes_of(tensors)}"
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "shape")
 
 
 def arrange_arrays(inputs: Nested) -> Nested:
     """Return inputs as nested arrays. A list of plain numbers, or of such lists, is one array."""
     if isinstance(inputs, dict):
         return {name: arrange_arrays(value) for name, value in inputs.items()}
-    if isinstance(inputs, list | tuple) and any(
-        np.ndim(x) for x in inputs[:1] if hasattr(x, "shape")
-    ):
+    if isinstance(inputs, list | tuple) and inputs and getattr(inputs[0], "shape", ()):
         return [arrange_arrays(value) for value in inputs]
-    return inputs if hasattr(inputs, "shape") else np.asarray(inputs)
+    return inputs if _is_array(inputs) else np.asarray(inputs)
 
 
 class EagerCalls:
@@ -79,31 +85,32 @@ class EagerCalls:
     ) -> Any:
         """Return the layer's outputs as arrays, and apply its updates."""
         arguments = (arrange_arrays(inputs), *args), kwargs
-        leaves = _tree.flatten(arguments)
-        arrays = [feedable(leaf) for leaf in leaves if hasattr(leaf, "shape")]
-        specs = [
-            ((None, *a.shape[1:]) if a.ndim > 1 else a.shape, self._dtype(a, layer)) for a in arrays
-        ]
-        outline = repr(
-            _tree.map_leaves(lambda leaf: ... if hasattr(leaf, "shape") else leaf, arguments)
-        )
+        arrays = [feedable(leaf) for leaf in _tree.flatten(arguments) if _is_array(leaf)]
+        specs = [_spec(array, layer) for array in arrays]
+        outline = repr(_tree.map_leaves(lambda leaf: ... if _is_array(leaf) else leaf, arguments))
         function = self._functions.get((outline, *specs, layer.state_of_settings()))
         if function is None:
-            tensors = [graph.placeholder(*spec) for spec in specs]
-            remaining = iter(tensors)
-            traced = _tree.map_leaves(
-                lambda x: next(remaining) if hasattr(x, "shape") else x, arguments
-            )
-            with tracing.Trace(generator=generator) as trace:
-                outputs = layer(*traced[0], **traced[1])
-            sums = {total: total + increment for total, increment in trace.increments.items()}
-            function = graph.function(tensors, outputs, trace.updates | sums)
+            function = _compile(layer, arguments, specs, generator)
+            key = outline, *specs, layer.state_of_settings()  # tracing may have built the layer
             recent = list(self._functions.items())[1 - _CACHED_CALLS :]
-            self._functions = dict(
-                [*recent, ((outline, *specs, layer.state_of_settings()), function)]
-            )
+            self._functions = dict([*recent, (key, function)])
         return function(*arrays)
 
-    @staticmethod
-    def _dtype(array: Any, layer: Layer) -> str:
-        return layer.dtype if array.dtype.kind == "f" else dtypes.of_data(array.dtype)
+
+def _spec(array: Array, layer: Layer) -> tuple[Shape, str]:
+    """Return the shape and type of an array's placeholder, which takes any number of rows."""
+    shape = (None, *array.shape[1:]) if array.ndim > 1 else array.shape
+    return shape, layer.dtype if array.dtype.kind == "f" else dtypes.of_data(array.dtype)
+
+
+def _compile(
+    layer: Layer, arguments: Nested, specs: list[tuple[Shape, str]], generator: SeedGenerator | None
+) -> graph.Function:
+    """Trace the layer with a placeholder for each array among its (args, kwargs)."""
+    tensors = [graph.placeholder(*spec) for spec in specs]
+    remaining = iter(tensors)
+    args, kwargs = _tree.map_leaves(lambda x: next(remaining) if _is_array(x) else x, arguments)
+    with tracing.Trace(generator=generator) as trace:
+        outputs = layer(*args, **kwargs)
+    sums = {total: total + increment for total, increment in trace.increments.items()}
+    return graph.function(tensors, outputs, trace.updates | sums)

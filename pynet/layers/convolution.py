@@ -16,6 +16,7 @@ class _Convolution(Biased):
     """What all convolutions share. Subclasses work with the channels last."""
 
     rank: ClassVar[int]
+    _paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
 
     def __init__(
         self,
@@ -24,17 +25,16 @@ class _Convolution(Biased):
         padding: str,
         data_format: str | None,
         dilation_rate: Sizes,
+        activation: Any,
+        use_bias: bool,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(activation, use_bias, **kwargs)
         self.kernel_size = positive_tuple("kernel_size", kernel_size, self.rank)
         self.strides = positive_tuple("strides", strides, self.rank)
         self.dilation_rate = positive_tuple("dilation_rate", dilation_rate, self.rank)
-        self.padding = check_padding(padding, self._paddings())
+        self.padding = check_padding(padding, self._paddings)
         self.data_format = check_data_format(data_format)
-
-    def _paddings(self) -> tuple[str, ...]:
-        return "valid", "same"
 
     @property
     def _channel_axis(self) -> int:
@@ -78,27 +78,27 @@ class _Conv(_Convolution):
         data_format: str | None = None,
         dilation_rate: Sizes = 1,
         groups: int = 1,
-        *,
+        activation: Any = None,
+        use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
+        *,
         kernel_regularizer: Any = None,
         kernel_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(kernel_size, strides, padding, data_format, dilation_rate, **kwargs)
+        geometry = kernel_size, strides, padding, data_format, dilation_rate
+        super().__init__(*geometry, activation, use_bias, **kwargs)
         self.filters = config.check_count("filters", filters)
         self.groups = config.check_count("groups", groups)
         if filters % groups:
-            raise ValueError(
-                f"filters must be a multiple of groups, but got {filters} and {groups}"
-            )
+            raise ValueError(f"{filters} filters cannot be split into {groups} groups")
         describe_weight(self, "kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
 
     def _build_kernels(self, channels: int) -> int:
         if channels % self.groups:
             raise ValueError(f"{channels} channels cannot be split into {self.groups} groups")
-        self.kernel = make_weight(
-            self, "kernel", (*self.kernel_size, channels // self.groups, self.filters)
-        )
+        shape = *self.kernel_size, channels // self.groups, self.filters
+        self.kernel = make_weight(self, "kernel", shape)
         return self.filters
 
     def _convolve(self, x: Tensor) -> Tensor:
@@ -111,26 +111,65 @@ class Conv1D(_Conv):
     """Convolution over sequences. With `padding="causal"`, no output depends on a later input."""
 
     rank = 1
-
-    def _paddings(self) -> tuple[str, ...]:
-        return "valid", "same", "causal"
+    _paddings = ("valid", "same", "causal")
 
 
 class Conv2D(_Conv):
-    """Convolution over images, with a kernel of shape (height, width, channels / groups, filters)."""
+    """Convolution over images. The kernel is (height, width, channels / groups, filters)."""
 
     rank = 2
 
 
 class _ConvTranspose(_Conv):
+    _argument_aliases = (*_Conv._argument_aliases, "groups")
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str = "valid",
+        output_padding: Sizes | None = None,
+        data_format: str | None = None,
+        dilation_rate: Sizes = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        config.check_off(type(self).__name__, "groups", kwargs.pop("groups", 1), 1)
+        geometry = kernel_size, strides, padding, data_format, dilation_rate
+        super().__init__(filters, *geometry, 1, activation, use_bias, **kwargs)
+        self.output_padding = None if output_padding is None else self._extras(output_padding)
+
+    def _extras(self, given: Sizes) -> tuple[int, ...]:
+        extras = tuple(given) if isinstance(given, Sequence) else (given,) * self.rank
+        pairs = zip(extras, self.strides, strict=False)
+        if len(extras) != self.rank or not all(0 <= extra < stride for extra, stride in pairs):
+            raise ValueError(f"output_padding {given} must lie below the strides {self.strides}")
+        return extras
+
     def _build_kernels(self, channels: int) -> int:
-        if self.groups != 1:
-            raise ValueError(f"a transposed convolution has one group, not {self.groups}")
         self.kernel = make_weight(self, "kernel", (*self.kernel_size, self.filters, channels))
         return self.filters
 
     def _convolve(self, x: Tensor) -> Tensor:
-        return ops.conv_transpose(x, self.kernel, **self._geometry())
+        if self.output_padding is None:
+            return ops.conv_transpose(x, self.kernel, **self._geometry())
+        y = ops.conv_transpose(x, self.kernel, **self._geometry() | {"padding": "valid"})
+        before, after = zip(*map(self._margins, range(self.rank), self.output_padding), strict=True)
+        y = ops.pad(y, [(0, 0), *((0, max(cells, 0)) for cells in after), (0, 0)])
+        cuts = [slice(-a, b if b < 0 else None) for a, b in zip(before, after, strict=True)]
+        return y[:, *cuts]
+
+    def _margins(self, axis: int, extra: int) -> tuple[int, int]:
+        """Return the cells to add at each end of the "valid" result. Negative ones are cut off."""
+        reach = (self.kernel_size[axis] - 1) * self.dilation_rate[axis] + 1
+        surplus = max(self.strides[axis] - reach, 0)
+        if self.padding == "valid":
+            return 0, extra - surplus
+        change = reach % 2 + extra - reach
+        before = min(-(-change // 2), 0)
+        return before, change - before - surplus
 
 
 class Conv1DTranspose(_ConvTranspose):
@@ -154,23 +193,24 @@ class _DepthwiseConv(_Convolution):
         depth_multiplier: int = 1,
         data_format: str | None = None,
         dilation_rate: Sizes = 1,
-        *,
+        activation: Any = None,
+        use_bias: bool = True,
         depthwise_initializer: Any = "glorot_uniform",
+        *,
         depthwise_regularizer: Any = None,
         depthwise_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(kernel_size, strides, padding, data_format, dilation_rate, **kwargs)
+        geometry = kernel_size, strides, padding, data_format, dilation_rate
+        super().__init__(*geometry, activation, use_bias, **kwargs)
         self.depth_multiplier = config.check_count("depth_multiplier", depth_multiplier)
-        describe_weight(
-            self, "depthwise", depthwise_initializer, depthwise_regularizer, depthwise_constraint
-        )
+        settings = depthwise_initializer, depthwise_regularizer, depthwise_constraint
+        describe_weight(self, "depthwise", *settings)
 
     def _build_kernels(self, channels: int) -> int:
         shape = *self.kernel_size, channels, self.depth_multiplier
-        self.kernel = self.depthwise_kernel = make_weight(
-            self, "depthwise", shape, "depthwise_kernel"
-        )
+        self.depthwise_kernel = make_weight(self, "depthwise", shape, "depthwise_kernel")
+        self.kernel = self.depthwise_kernel
         return channels * self.depth_multiplier
 
     def _convolve(self, x: Tensor) -> Tensor:
@@ -199,19 +239,19 @@ class _SeparableConv(_DepthwiseConv):
         data_format: str | None = None,
         dilation_rate: Sizes = 1,
         depth_multiplier: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
         *,
         pointwise_initializer: Any = "glorot_uniform",
         pointwise_regularizer: Any = None,
         pointwise_constraint: Any = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            kernel_size, strides, padding, depth_multiplier, data_format, dilation_rate, **kwargs
-        )
+        geometry = kernel_size, strides, padding, depth_multiplier, data_format, dilation_rate
+        super().__init__(*geometry, activation, use_bias, **kwargs)
         self.filters = config.check_count("filters", filters)
-        describe_weight(
-            self, "pointwise", pointwise_initializer, pointwise_regularizer, pointwise_constraint
-        )
+        settings = pointwise_initializer, pointwise_regularizer, pointwise_constraint
+        describe_weight(self, "pointwise", *settings)
 
     def _build_kernels(self, channels: int) -> int:
         shape = *[1] * self.rank, super()._build_kernels(channels), self.filters

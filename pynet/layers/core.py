@@ -1,8 +1,8 @@
 """Inputs, dense layers, embeddings and arbitrary functions."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
 
 from pynet import activations, config, constraints, initializers, regularizers
 from pynet._typing import Shape, override
@@ -13,43 +13,49 @@ from pynet.layers.base import Layer
 from pynet.layers.calls import Call
 from pynet.ops.lookup import look_up
 
+_NO_LOW_RANK = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
+
 
 class InputLayer(Layer):
     """Where data enters a model. `shape` leaves out the batch; None is a size that may vary."""
 
     _argument_aliases = (*Layer._argument_aliases, "batch_shape", "batch_size")
+    _unsupported: ClassVar[Mapping[str, Any]] = dict.fromkeys(
+        ["sparse", "ragged", "optional", "tensor", "input_tensor"]
+    )
 
     def __init__(
         self,
         shape: Sequence[int | None] | None = None,
         batch_size: int | None = None,
         dtype: Any = None,
-        name: str | None = None,
+        *,
         batch_shape: Sequence[int | None] | None = None,
         input_shape: Sequence[int | None] | None = None,
+        **kwargs: Any,
     ) -> None:
         """Any batch size is accepted at run time, so `batch_size` changes nothing."""
-        super().__init__(name=name)
+        super().__init__(**kwargs)
         given = [s for s in (shape, input_shape, batch_shape and batch_shape[1:]) if s is not None]
         if len(given) != 1:
             raise ValueError("Input needs one shape, such as shape=(28, 28, 1)")
         self.shape = as_shape(given[0])
         self.dtype = dtypes.standardize(dtype)
         self.built = True
-        self._first_call = Call(
-            self, ([],), {}, placeholder((None, *self.shape), self.dtype, self.name)
-        )
+        tensor = placeholder((None, *self.shape), self.dtype, self.name)
+        self._first_call = Call(self, ([],), {}, tensor)
 
 
 def Input(
     shape: Sequence[int | None] | None = None,
     batch_size: int | None = None,
     dtype: Any = None,
+    *,
     name: str | None = None,
-    batch_shape: Sequence[int | None] | None = None,
+    **kwargs: Any,
 ) -> Tensor:
     """Return the tensor that stands for a model's input. `shape` leaves out the batch."""
-    tensor: Tensor = InputLayer(shape, batch_size, dtype, name, batch_shape).output
+    tensor: Tensor = InputLayer(shape, batch_size, dtype, name=name, **kwargs).output
     return tensor
 
 
@@ -67,11 +73,9 @@ def known_axis(input_shape: Shape, axis: int, ranks: Sequence[int] = range(2, 17
 
 
 def make_weight(layer: Layer, role: str, shape: Sequence[int], name: str | None = None) -> Variable:
-    """Add the weight that the layer's `<role>_initializer`, regularizer and constraint describe."""
-    settings = {
-        kind: getattr(layer, f"{role}_{kind}")
-        for kind in ("initializer", "regularizer", "constraint")
-    }
+    """Add the weight that `describe_weight` has stored the settings of."""
+    kinds = "initializer", "regularizer", "constraint"
+    settings = {kind: getattr(layer, f"{role}_{kind}") for kind in kinds}
     return layer.add_weight(shape, name=name or role, **settings)
 
 
@@ -82,6 +86,15 @@ def describe_weight(
     setattr(layer, f"{role}_initializer", initializers.get(initializer))
     setattr(layer, f"{role}_regularizer", regularizers.get(regularizer))
     setattr(layer, f"{role}_constraint", constraints.get(constraint))
+
+
+def check_softmax(units: int | None) -> None:
+    """Refuse to build a softmax over one unit. A size that varies may still be 1 at run time."""
+    if units == 1:
+        raise ValueError(
+            'softmax over a single unit is always 1. Use "sigmoid" for two classes, or one unit '
+            "for each class."
+        )
 
 
 class Biased(Layer):
@@ -104,6 +117,8 @@ class Biased(Layer):
         describe_weight(self, "bias", bias_initializer, bias_regularizer, bias_constraint)
 
     def _build_bias(self, units: int) -> None:
+        if self.activation is activations.softmax:
+            check_softmax(units)
         self.bias = make_weight(self, "bias", (units,)) if self.use_bias else None
 
     def _add_bias(self, x: Tensor) -> Tensor:
@@ -114,6 +129,7 @@ class Dense(Biased):
     """activation(inputs @ kernel + bias), along the last axis."""
 
     _argument_aliases = (*Layer._argument_aliases, "input_dim")
+    _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, **_NO_LOW_RANK}
 
     def __init__(
         self,
@@ -140,6 +156,8 @@ class Dense(Biased):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[-1] not in (None, self.kernel.shape[0]):
+            raise ValueError(f"was built for {self.kernel.shape[0]} features")
         return self.activation(self._add_bias(inputs @ self.kernel))
 
 
@@ -147,6 +165,7 @@ class Embedding(Layer):
     """Replaces each whole number in 0..input_dim - 1 by a learned vector. Any other is an error."""
 
     _argument_aliases = (*Layer._argument_aliases, "weights", "input_length")
+    _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, **_NO_LOW_RANK}
 
     def __init__(
         self,
@@ -157,29 +176,23 @@ class Embedding(Layer):
         embeddings_constraint: Any = None,
         mask_zero: bool = False,
         weights: Any = None,
+        *,
         input_length: int | None = None,
         **kwargs: Any,
     ) -> None:
-        if mask_zero:
-            raise ValueError("Embedding: mask_zero=True is not supported, as pynet passes no masks")
+        config.check_off("Embedding", "mask_zero", mask_zero, advice="pynet passes no masks.")
         if input_length is not None:
             kwargs["input_shape"] = (input_length,)
         super().__init__(**kwargs)
         self.input_dim = config.check_count("input_dim", input_dim)
         self.output_dim = config.check_count("output_dim", output_dim)
         self.mask_zero = mask_zero
-        describe_weight(
-            self,
-            "embeddings",
-            embeddings_initializer,
-            embeddings_regularizer,
-            embeddings_constraint,
-        )
+        settings = embeddings_initializer, embeddings_regularizer, embeddings_constraint
+        describe_weight(self, "embeddings", *settings)
         if weights is not None:
             self.build(None)
-            self.set_weights(
-                weights if isinstance(weights, list) and len(weights) == 1 else [weights]
-            )
+            listed = isinstance(weights, list) and len(weights) == 1
+            self.set_weights(weights if listed else [weights])
 
     @override
     def build(self, input_shape: Shape | None = None) -> None:
@@ -192,9 +205,8 @@ class Embedding(Layer):
     @override
     def call(self, inputs: Tensor) -> Tensor:
         if inputs.dtype == "float32" and self.input_dim > 2**24:
-            raise ValueError(
-                f'float32 cannot tell {self.input_dim} indices apart: use Input(..., dtype="int64")'
-            )
+            advice = 'use Input(..., dtype="int64")'
+            raise ValueError(f"float32 cannot tell {self.input_dim} indices apart: {advice}")
         return look_up(as_tensor(self.embeddings), inputs, f'layer "{self.name}"')
 
 
@@ -202,11 +214,13 @@ class Lambda(Layer):
     """Applies a function written with `pynet.ops`. Its output's shape is found by tracing it."""
 
     _argument_aliases = (*Layer._argument_aliases, "output_shape")
+    _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, "mask": None}
 
     def __init__(
         self,
         function: Callable[..., Any],
         output_shape: Any = None,
+        *,
         arguments: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -216,8 +230,10 @@ class Lambda(Layer):
 
     @override
     def call(self, inputs: Any, training: bool = False) -> Any:
-        wanted = "training" in inspect.signature(self.function).parameters
-        return self.function(inputs, **self.arguments, **({"training": training} if wanted else {}))
+        arguments = dict(self.arguments)
+        if "training" in inspect.signature(self.function).parameters:
+            arguments["training"] = training
+        return self.function(inputs, **arguments)
 
 
 class Identity(Layer):
@@ -226,3 +242,13 @@ class Identity(Layer):
     @override
     def call(self, inputs: Any) -> Any:
         return inputs
+
+
+class ActivityRegularization(Identity):
+    """Returns its input, and adds an L1 and an L2 penalty on it to the loss."""
+
+    _argument_aliases = (*Layer._argument_aliases, "activity_regularizer")
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(activity_regularizer=regularizers.L1L2(l1, l2), **kwargs)
+        self.l1, self.l2 = l1, l2

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from pynet import ops
 from pynet._typing import override
+from pynet.constraints import unit_length
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.ops.shaping import as_axis
@@ -16,6 +17,11 @@ def _check_list(inputs: Any, exactly: int | None = None) -> None:
         raise ValueError(f"needs a list of {exactly or 'several'} tensors")
 
 
+def _with_rank(x: Tensor, rank: int) -> Tensor:
+    """Add the missing axes after the batch, so that rows never meet another axis."""
+    return ops.expand_dims(x, range(1, 1 + rank - x.ndim)) if x.shape else x
+
+
 class _Elementwise(Layer):
     _combine: ClassVar[Callable[[Tensor, Tensor], Tensor]]
     _count: ClassVar[int | None] = None
@@ -24,11 +30,7 @@ class _Elementwise(Layer):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         _check_list(inputs, self._count)
         rank = max(x.ndim for x in inputs)
-        # Missing axes go after the batch, so that rows never meet another axis.
-        aligned = [
-            ops.expand_dims(x, range(1, 1 + rank - x.ndim)) if x.shape else x for x in inputs
-        ]
-        return functools.reduce(type(self)._combine, aligned)
+        return functools.reduce(type(self)._combine, [_with_rank(x, rank) for x in inputs])
 
 
 class Add(_Elementwise):
@@ -83,11 +85,13 @@ class Concatenate(Layer):
 
 
 class Dot(Layer):
-    """For each sample, the dot product of two tensors along `axes`; with `normalize`, the cosine."""
+    """Each sample's dot product of two tensors along `axes`; with `normalize`, their cosine."""
 
     _casts_inputs = True
 
-    def __init__(self, axes: int | Sequence[int], normalize: bool = False, **kwargs: Any) -> None:
+    def __init__(
+        self, axes: int | Sequence[int] = -1, normalize: bool = False, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.axes, self.normalize = axes, normalize
 
@@ -101,9 +105,7 @@ class Dot(Layer):
         if a.shape[-1] != b.shape[-1]:
             raise ValueError(f"the sizes along axes {self.axes} differ")
         if self.normalize:
-            a, b = (
-                x * ops.rsqrt(ops.maximum(ops.sum(x * x, -1, keepdims=True), 1e-14)) for x in (a, b)
-            )
+            a, b = unit_length(a, -1), unit_length(b, -1)
         if a.ndim == b.ndim == 2:
             return ops.sum(a * b, -1, keepdims=True)
         (rows, *a_sizes, depth), b_sizes = ops.shape(a), ops.shape(b)[1:-1]

@@ -1,11 +1,11 @@
 """Layers that shift and scale their input."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from pynet import config, initializers, ops
+from pynet import config, constraints, initializers, ops
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array
 from pynet.graph.leaves import as_tensor
@@ -53,6 +53,14 @@ class BatchNormalization(_Affine):
     one value per channel has no statistics: it uses the averages and leaves them alone.
     """
 
+    _unsupported: ClassVar[Mapping[str, Any]] = {
+        **Layer._unsupported,
+        "renorm": False,
+        "renorm_clipping": None,
+        "renorm_momentum": 0.99,
+        "synchronized": False,
+    }
+
     def __init__(
         self,
         axis: int = -1,
@@ -93,12 +101,9 @@ class BatchNormalization(_Affine):
         if training and self.trainable:
             axes = tuple(range(x.ndim - 1))
             enough = as_tensor(ops.size(x, axes) > 1)
-            mean, variance = (
-                ops.where(enough, own, moving)
-                for own, moving in zip(
-                    moments(x, axes), (self.moving_mean, self.moving_variance), strict=True
-                )
-            )
+            mean, variance = moments(x, axes)
+            mean = ops.where(enough, mean, self.moving_mean)
+            variance = ops.where(enough, variance, self.moving_variance)
             y = standardize(x, axes, (mean, variance), self.epsilon, gamma, enough)
             self._update_averages(mean, variance, enough)
         else:
@@ -109,9 +114,8 @@ class BatchNormalization(_Affine):
         # The evidence is the share of the averages that stems from data: 1 - momentum ** steps.
         # Averages that were set from outside, as a pretrained model's are, count as all data.
         untouched = (self.moving_mean == 0) & (self.moving_variance == 1)
-        evidence = ops.where(
-            untouched, 0, ops.where(self.moving_mean == self._own_mean, self._evidence, 1)
-        )
+        set_from_outside = self.moving_mean != self._own_mean
+        evidence = ops.where(untouched, 0, ops.where(set_from_outside, 1, self._evidence))
         fresh = (1 - self.momentum) * ops.cast(enough, self.dtype)
         evidence += fresh * (1 - evidence)
         rate = ops.divide_no_nan(fresh, evidence)
@@ -123,6 +127,9 @@ class BatchNormalization(_Affine):
 
 def _along(values: TensorLike, axes: Sequence[int], x: Tensor) -> Any:
     """Return values that have one entry for each position on these axes, shaped to meet x."""
+    built = tuple(ops.shape(values))
+    if any(x.shape[axis] not in (None, size) for axis, size in zip(axes, built, strict=True)):
+        raise ValueError(f"was built for sizes {built} along axes {tuple(axes)}")
     sizes: list[Any] = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     return ops.reshape(values, sizes[min(axes, default=x.ndim) :])
 
@@ -157,6 +164,20 @@ class LayerNormalization(_Affine):
         return y if self.beta is None else y + _along(self.beta, axes, y)
 
 
+class UnitNormalization(Layer):
+    """Scales each sample's vectors along `axis` to length 1."""
+
+    _casts_inputs = True
+
+    def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = axis
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        return constraints.unit_length(inputs, self.axis)
+
+
 class Normalization(Layer):
     """Standardizes each feature by a fixed mean and variance: give both, or call `adapt`.
 
@@ -177,11 +198,8 @@ class Normalization(Layer):
         if (mean is None) != (variance is None):
             raise ValueError("Normalization: give both mean and variance, or neither")
         self.axis, self.invert = axis, invert
-        self._given = (
-            {}
-            if mean is None
-            else {"mean": np.array(mean, float), "variance": np.array(variance, float)}
-        )
+        given = {} if mean is None else {"mean": mean, "variance": variance}
+        self._given = {name: np.array(value, float) for name, value in given.items()}
         self.columns: list[Any] | None = None
         """The names of the features, if `adapt` was given a DataFrame."""
 
@@ -197,9 +215,8 @@ class Normalization(Layer):
         self.mean: Any
         self.variance: Any
         if self._given:
-            self.mean, self.variance = (
-                np.broadcast_to(value, shape) for value in self._given.values()
-            )
+            self.mean = np.broadcast_to(self._given["mean"], shape)
+            self.variance = np.broadcast_to(self._given["variance"], shape)
             return
         self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
         self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
@@ -209,24 +226,26 @@ class Normalization(Layer):
         """Take the mean and variance from an array, a DataFrame or an iterable of batches."""
         if self._given:
             raise ValueError("adapt: this layer was given its mean and variance")
-        streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
         count, mean, squares = 0, 0.0, 0.0
+        for values in self._samples(data):
+            # Chan's rule for merging the moments of two samples.
+            size, shift = values.shape[-1], values.mean(-1) - mean
+            squares += values.var(-1) * size + shift**2 * count * size / (count + size)
+            count += size
+            mean += shift * size / count
+        if count == 0:
+            raise ValueError("adapt: the data has no rows")
+        self.set_weights([mean, squares / count, count])
+
+    def _samples(self, data: Any) -> Iterator[Array]:
+        """Yield a few rows at a time, with each feature's values along the last axis."""
+        streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
         for batch in data if streamed else [data]:
             table = batch[0] if streamed and isinstance(batch, tuple) else batch
             self.columns = list(table.columns) if hasattr(table, "columns") else None
             for block in blocks_of_rows(self._features(table)):
-                values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim)).astype(
-                    float
-                )
-                values = values.reshape(*self.mean.shape, -1)
-                # Chan's rule for merging the moments of two samples.
-                size, shift = values.shape[-1], values.mean(-1) - mean
-                squares += values.var(-1) * size + shift**2 * count * size / (count + size)
-                count += size
-                mean += shift * size / count
-        if count == 0:
-            raise ValueError("adapt: the data has no rows")
-        self.set_weights([mean, squares / count, count])
+                values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim))
+                yield values.astype(float).reshape(*self.mean.shape, -1)
 
     def _features(self, table: Any) -> Array:
         array = to_array(table, "adapt: data", "float64")
@@ -235,24 +254,19 @@ class Normalization(Layer):
         if not self.built:
             self.build((None, *array.shape[1:]))
         if tuple(array.shape[axis] for axis in self._axes(array.ndim)) != self.mean.shape:
-            raise ValueError(
-                f"adapt: data of shape {array.shape} doesn't suit statistics of shape {self.mean.shape}"
-            )
+            wanted = f"statistics of shape {self.mean.shape}"
+            raise ValueError(f"adapt: data of shape {array.shape} doesn't suit {wanted}")
         return array
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs.ndim)
-        mean, variance = (
-            _along(ops.cast(as_tensor(v), self.dtype), axes, inputs)
-            for v in (self.mean, self.variance)
-        )
+        mean = _along(ops.cast(as_tensor(self.mean), self.dtype), axes, inputs)
+        variance = _along(ops.cast(as_tensor(self.variance), self.dtype), axes, inputs)
         deviation = ops.maximum(ops.sqrt(variance), 1e-7)
-        return (
-            ops.add(inputs * deviation, mean)
-            if self.invert
-            else ops.divide(inputs - mean, deviation)
-        )
+        if self.invert:
+            return ops.add(inputs * deviation, mean)
+        return ops.divide(inputs - mean, deviation)
 
 
 class Rescaling(Layer):
@@ -267,10 +281,9 @@ class Rescaling(Layer):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        scale, offset = (
-            np.reshape(value, (-1, *[1] * (inputs.ndim - 2)))
-            if self._channels_first and np.ndim(value) == 1
-            else value
-            for value in (self.scale, self.offset)
-        )
+        scale, offset = (self._per_channel(x, inputs.ndim) for x in (self.scale, self.offset))
         return ops.add(inputs * scale, offset)
+
+    def _per_channel(self, value: TensorLike, rank: int) -> TensorLike:
+        moves = self._channels_first and np.ndim(value) == 1
+        return np.reshape(value, (-1, *[1] * (rank - 2))) if moves else value

@@ -1,6 +1,6 @@
 """Pooling layers for sequences and images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from pynet import ops
@@ -27,7 +27,7 @@ class Spatial(Layer):
 
 
 class _Pooling(Spatial):
-    _pool: ClassVar[str]
+    _pool: ClassVar[Callable[..., Tensor]]
 
     def __init__(
         self,
@@ -39,44 +39,44 @@ class _Pooling(Spatial):
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.pool_size = positive_tuple("pool_size", pool_size, self.rank)
-        self.strides = positive_tuple(
-            "strides", pool_size if strides is None else strides, self.rank
-        )
+        strides = pool_size if strides is None else strides
+        self.strides = positive_tuple("strides", strides, self.rank)
         self.padding = check_padding(padding)
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
         self._spatial_axes(inputs)
-        pool = ops.max_pool if self._pool == "max_pool" else ops.average_pool
-        return pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
+        return type(self)._pool(
+            inputs, self.pool_size, self.strides, self.padding, self.data_format
+        )
 
 
 class MaxPooling1D(_Pooling):
     """The maximum of each window along a sequence."""
 
-    rank, _pool = 1, "max_pool"
+    rank, _pool = 1, ops.max_pool
 
 
 class MaxPooling2D(_Pooling):
     """The maximum of each window over an image. Of equal values, the first gets the gradient."""
 
-    rank, _pool = 2, "max_pool"
+    rank, _pool = 2, ops.max_pool
 
 
 class AveragePooling1D(_Pooling):
     """The mean of each window along a sequence."""
 
-    rank, _pool = 1, "average_pool"
+    rank, _pool = 1, ops.average_pool
 
 
 class AveragePooling2D(_Pooling):
     """The mean of each window over an image. Padding doesn't count."""
 
-    rank, _pool = 2, "average_pool"
+    rank, _pool = 2, ops.average_pool
 
 
 class _GlobalPooling(Spatial):
-    _reduce: ClassVar[str]
+    _reduce: ClassVar[Callable[..., Tensor]]
 
     def __init__(
         self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
@@ -86,29 +86,28 @@ class _GlobalPooling(Spatial):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        reduce = ops.max if self._reduce == "max" else ops.mean
-        return reduce(inputs, self._spatial_axes(inputs), self.keepdims)
+        return type(self)._reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)
 
 
 class GlobalMaxPooling1D(_GlobalPooling):
     """The maximum of each channel over a whole sequence."""
 
-    rank, _reduce = 1, "max"
+    rank, _reduce = 1, ops.max
 
 
 class GlobalMaxPooling2D(_GlobalPooling):
     """The maximum of each channel over a whole image. Equal values share the gradient."""
 
-    rank, _reduce = 2, "max"
+    rank, _reduce = 2, ops.max
 
 
 class GlobalAveragePooling1D(_GlobalPooling):
     """The mean of each channel over a whole sequence."""
 
-    rank, _reduce = 1, "mean"
+    rank, _reduce = 1, ops.mean
 
 
 class GlobalAveragePooling2D(_GlobalPooling):
     """The mean of each channel over a whole image."""
 
-    rank, _reduce = 2, "mean"
+    rank, _reduce = 2, ops.mean

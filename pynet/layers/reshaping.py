@@ -12,6 +12,8 @@ from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
 from pynet.ops.window import check_data_format, positive_tuple
 
+INTERPOLATIONS = "nearest", "bilinear"
+
 
 class Flatten(Layer):
     """Makes a vector of each sample. Channels that come first are moved last before that."""
@@ -32,9 +34,7 @@ class Reshape(Layer):
 
     def __init__(self, target_shape: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.target_shape = tuple(
-            config.check_count("target_shape", size, -1) for size in target_shape
-        )
+        self.target_shape = tuple(config.check_count("target_shape", n, -1) for n in target_shape)
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
@@ -50,10 +50,26 @@ class Permute(Layer):
     def __init__(self, dims: Sequence[int], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.dims = tuple(dims)
+        if sorted(dims) != list(range(1, len(dims) + 1)):
+            raise ValueError(f"dims must hold each of 1..{len(dims)} once, not {dims!r}")
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
         return ops.transpose(inputs, (0, *self.dims))
+
+
+class RepeatVector(Layer):
+    """Makes a sequence of n copies of each vector."""
+
+    def __init__(self, n: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.n = config.check_count("n", n)
+
+    @override
+    def call(self, inputs: Tensor) -> Tensor:
+        if inputs.ndim != 2:
+            raise ValueError("needs an input with 2 axes, counting the batch")
+        return ops.repeat(inputs[:, None], self.n, 1)
 
 
 def _margins(name: str, value: Any, rank: int) -> tuple[tuple[int, int], ...]:
@@ -73,13 +89,8 @@ class _ZeroPadding(Spatial):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        margins = dict(
-            zip(
-                self._spatial_axes(inputs),
-                _margins("padding", self.padding, self.rank),
-                strict=True,
-            )
-        )
+        widths = _margins("padding", self.padding, self.rank)
+        margins = dict(zip(self._spatial_axes(inputs), widths, strict=True))
         return ops.pad(inputs, [margins.get(axis, (0, 0)) for axis in range(inputs.ndim)])
 
 
@@ -96,17 +107,15 @@ class ZeroPadding2D(_ZeroPadding):
 
 
 class _Cropping(Spatial):
-    def __init__(self, cropping: Any, data_format: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, cropping: Any = 0, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(data_format, **kwargs)
         _margins("cropping", cropping, self.rank)
         self.cropping = cropping
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        cuts = [
-            slice(before, -after or None)
-            for before, after in _margins("cropping", self.cropping, self.rank)
-        ]
+        widths = _margins("cropping", self.cropping, self.rank)
+        cuts = [slice(before, -after or None) for before, after in widths]
         result = inputs[(*[slice(None)] * self._spatial_axes(inputs)[0], *cuts)]
         if 0 in result.shape:
             raise ValueError(f"cropping by {self.cropping} leaves nothing")
@@ -117,6 +126,10 @@ class Cropping1D(_Cropping):
     """Cuts steps off both ends of a sequence."""
 
     rank = 1
+
+    def __init__(self, cropping: Any = 1, **kwargs: Any) -> None:
+        kwargs.setdefault("data_format", "channels_last")  # whatever the global one, as in Keras
+        super().__init__(cropping, **kwargs)
 
 
 class Cropping2D(_Cropping):
@@ -157,9 +170,7 @@ class _UpSampling(Spatial):
     ) -> None:
         super().__init__(data_format, **kwargs)
         self.size = positive_tuple("size", size, self.rank)
-        self.interpolation = config.check_choice(
-            "interpolation", interpolation, "nearest", "bilinear"
-        )
+        self.interpolation = config.check_choice("interpolation", interpolation, *INTERPOLATIONS)
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
@@ -173,6 +184,10 @@ class UpSampling1D(_UpSampling):
     """Repeats each step of a sequence."""
 
     rank = 1
+
+    def __init__(self, size: int = 2, **kwargs: Any) -> None:
+        kwargs.setdefault("data_format", "channels_last")  # whatever the global one, as in Keras
+        super().__init__(size, **kwargs)
 
 
 class UpSampling2D(_UpSampling):

@@ -10,6 +10,10 @@ from pynet._typing import override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
+from pynet.layers.reshaping import INTERPOLATIONS
+
+_FILL_MODES = "reflect", "wrap", "nearest", "constant"
+_FLIPS = "horizontal", "vertical", "horizontal_and_vertical"
 
 
 class _Stochastic(Layer):
@@ -21,6 +25,8 @@ class _Stochastic(Layer):
         super().__init__(**kwargs)
         self.seed = seed
         self._generator = None if seed is None else random.SeedGenerator(seed)
+        if self._generator is not None:
+            self._state.append(self._generator.state)
 
     def _perturb(self, x: Tensor) -> Tensor:
         raise NotImplementedError
@@ -65,6 +71,10 @@ class SpatialDropout1D(_SpatialDropout):
 
     rank = 1
 
+    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+        kwargs.setdefault("data_format", "channels_last")  # whatever the global one, as in Keras
+        super().__init__(rate, seed=seed, **kwargs)
+
 
 class SpatialDropout2D(_SpatialDropout):
     """Dropout of whole channels of an image."""
@@ -81,6 +91,18 @@ class GaussianNoise(_Stochastic):
 
     def _perturb(self, x: Tensor) -> Tensor:
         return x + random.normal(ops.shape(x), 0.0, self.stddev, x.dtype, self._generator)
+
+
+class GaussianDropout(_Stochastic):
+    """Multiplies by normal noise with the mean and variance of a dropout at this rate."""
+
+    def __init__(self, rate: float, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(seed, **kwargs)
+        self.rate = config.check_range("rate", rate, 0, 1, below=True)
+
+    def _perturb(self, x: Tensor) -> Tensor:
+        deviation = (self.rate / (1 - self.rate)) ** 0.5
+        return x * random.normal(ops.shape(x), 1.0, deviation, x.dtype, self._generator)
 
 
 class _Augmentation(_Stochastic, Spatial):
@@ -102,14 +124,11 @@ class RandomFlip(_Augmentation):
         self, mode: str = "horizontal_and_vertical", seed: int | None = None, **kwargs: Any
     ) -> None:
         super().__init__(seed, **kwargs)
-        self.mode = config.check_choice(
-            "mode", mode, "horizontal", "vertical", "horizontal_and_vertical"
-        )
+        self.mode = config.check_choice("mode", mode, *_FLIPS)
 
     def _change(self, images: Tensor) -> Tensor:
-        for direction, axis in zip(
-            ("vertical", "horizontal"), self._spatial_axes(images), strict=True
-        ):
+        down, across = self._spatial_axes(images)
+        for direction, axis in [("vertical", down), ("horizontal", across)]:
             if direction in self.mode:
                 chosen = random.uniform((ops.shape(images)[0], 1, 1, 1), seed=self._generator) < 0.5
                 images = ops.where(chosen, ops.flip(images, axis), images)
@@ -141,20 +160,15 @@ class RandomTranslation(_Augmentation):
         super().__init__(seed, **kwargs)
         self.height_factor = _bounds("height_factor", height_factor)
         self.width_factor = _bounds("width_factor", width_factor)
-        self.fill_mode = config.check_choice(
-            "fill_mode", fill_mode, "reflect", "wrap", "nearest", "constant"
-        )
-        self.interpolation = config.check_choice(
-            "interpolation", interpolation, "bilinear", "nearest"
-        )
+        self.fill_mode = config.check_choice("fill_mode", fill_mode, *_FILL_MODES)
+        self.interpolation = config.check_choice("interpolation", interpolation, *INTERPOLATIONS)
         self.fill_value = fill_value
 
     def _change(self, images: Tensor) -> Tensor:
         level = self.fill_value if self.fill_mode == "constant" else 0.0
         x = images - level
-        for axis, bounds in zip(
-            self._spatial_axes(images), (self.height_factor, self.width_factor), strict=True
-        ):
+        down, across = self._spatial_axes(images)
+        for axis, bounds in [(down, self.height_factor), (across, self.width_factor)]:
             if bounds != (0, 0):
                 x = self._shift(x, axis, bounds)
         return x + level if level else x

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -17,7 +18,15 @@ from pynet.losses.targets import Targets, align, check_labels, check_rows_stay_a
 
 EPSILON = 1e-7
 _F = TypeVar("_F", bound=Callable[..., Any])
-_REDUCTIONS = "sum_over_batch_size", "mean", "sum", "mean_with_sample_weight", "none", None
+MEAN = "sum_over_batch_size"
+_REDUCTIONS = MEAN, "mean", "sum", "mean_with_sample_weight", "none", None
+
+
+def check_float(dtype: Any) -> str | None:
+    """Return the name of a float type, or None for None."""
+    if dtype is None:
+        return None
+    return str(config.check_choice("dtype", dtypes.standardize(dtype), *dtypes.FLOATS))
 
 
 def as_floats(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
@@ -34,7 +43,7 @@ def check_arrays(y_true: TensorLike, y_pred: TensorLike, kind: Targets) -> None:
 
 
 def compares(kind: Targets) -> Callable[[_F], _F]:
-    """Declare a function of (y_true, y_pred). It gets aligned float tensors, and accepts arrays."""
+    """Declare a function of (y_true, y_pred). It accepts arrays, and gets aligned floats."""
 
     def decorate(function: _F) -> _F:
         @eager(2)
@@ -63,9 +72,7 @@ def per_sample(
     true, predicted = align(true, predicted, kind)
     result = function(true, predicted)
     if not isinstance(result, Tensor):
-        raise TypeError(
-            f"a loss or metric must return a tensor made with pynet.ops, not {result!r}"
-        )
+        raise TypeError(f"a loss or metric must return a result of pynet.ops, not {result!r}")
     check_rows_stay_apart(result, true, predicted)
     return result
 
@@ -86,18 +93,20 @@ def fit_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
 
 
 class Loss(config.Configurable):
-    """A measure of error. Subclass it and define `call(y_true, y_pred)`, one value for each sample.
+    """A measure of error. Subclass it and define `call(y_true, y_pred)`, a value for each sample.
 
-    By default the values are weighted, summed and divided by their number.
+    By default the values are weighted, summed and divided by their number. That happens in `dtype`,
+    or else in the type of the predictions.
     """
 
     targets = Targets.UNKNOWN
 
     def __init__(
-        self, name: str | None = None, reduction: str | None = "sum_over_batch_size"
+        self, name: str | None = None, reduction: str | None = MEAN, dtype: Any = None
     ) -> None:
         self.name = name or config.snake_case(type(self).__name__)
         self.reduction = config.check_choice("reduction", reduction, *_REDUCTIONS)
+        self.dtype = check_float(dtype)
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
         """Return the loss of each sample."""
@@ -106,7 +115,7 @@ class Loss(config.Configurable):
     def values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         """Return `call` of the two, as a float tensor."""
         values = per_sample(self.call, y_true, y_pred, self.targets)
-        return ops.cast(values, dtypes.float_for(values.dtype))
+        return ops.cast(values, self.dtype or dtypes.float_for(values.dtype))
 
     def reduce(self, values: Tensor, sample_weight: TensorLike = None) -> Tensor:
         """Weight the values, and apply the reduction."""
@@ -115,9 +124,8 @@ class Loss(config.Configurable):
         if self.reduction in ("none", None):
             return weighted
         if self.reduction == "mean_with_sample_weight" and weights is not None:
-            return ops.divide_no_nan(
-                ops.sum(weighted), ops.sum(ops.broadcast_to(weights, ops.shape(values)))
-            )
+            total_weight = ops.sum(ops.broadcast_to(weights, ops.shape(values)))
+            return ops.divide_no_nan(ops.sum(weighted), total_weight)
         return ops.sum(weighted) if self.reduction == "sum" else ops.mean(weighted)
 
     def __call__(
@@ -138,16 +146,12 @@ class FunctionLoss(Loss):
     """A function of (y_true, y_pred) as a Loss."""
 
     def __init__(
-        self,
-        fn: Callable[..., Any],
-        name: str | None = None,
-        reduction: str | None = "sum_over_batch_size",
+        self, fn: Callable[..., Any], name: str | None = None, reduction: str | None = MEAN
     ) -> None:
         super().__init__(name or getattr(fn, "__name__", "loss"), reduction)
         self.fn = fn
-        self.targets = (
-            vars(fn).get("targets", Targets.UNKNOWN) if config.is_built_in(fn) else Targets.UNKNOWN
-        )
+        if config.is_built_in(fn):
+            self.targets = getattr(fn, "targets", Targets.UNKNOWN)
 
     @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
@@ -155,25 +159,21 @@ class FunctionLoss(Loss):
 
 
 class BuiltInLoss(Loss):
-    """The class for a built-in function, whose further arguments are attributes of the same names."""
+    """The class for a built-in function, whose further arguments are its attributes."""
 
     _function: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
-        own_rule = "call" in vars(cls)
+        own_rule = cls.call is not BuiltInLoss.call
         cls.targets = Targets.UNKNOWN if own_rule else cls._function.targets
 
     def __init__(
-        self, reduction: str | None = "sum_over_batch_size", name: str | None = None
+        self, reduction: str | None = MEAN, name: str | None = None, dtype: Any = None
     ) -> None:
-        super().__init__(name or type(self)._function.__name__, reduction)
+        super().__init__(name or type(self)._function.__name__, reduction, dtype)
 
     @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
         function = type(self)._function
-        code = function.__wrapped__.__code__
-        return function(
-            y_true,
-            y_pred,
-            *(getattr(self, name) for name in code.co_varnames[2 : code.co_argcount]),
-        )
+        names = list(inspect.signature(function).parameters)[2:]
+        return function(y_true, y_pred, **{name: getattr(self, name) for name in names})

@@ -8,8 +8,9 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
+from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import EPSILON, BuiltInLoss, compares
+from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.linear import Dense
@@ -27,46 +28,56 @@ def last_operation(y_pred: Tensor) -> Tensor:
 
 def _is_unbounded(node: Tensor) -> bool:
     """Say whether this is a dense or convolution layer with no activation."""
-    if node.op.label == "add" and not node.inputs[1].inputs:
-        node = last_operation(node.inputs[0])
-    return (
-        isinstance(node.op, Dense | Conv | ConvInputGradient)
-        and not node.inputs[1].has_rows
-        and (last_operation(node.inputs[1]).op.label == "Stored")
-    )
+    biased = node.op.label == "add" and not node.inputs[1].inputs
+    product = last_operation(node.inputs[0]) if biased else node
+    if not isinstance(product.op, Dense | Conv | ConvInputGradient):
+        return False
+    x, kernel = map(last_operation, product.inputs[:2])
+    mixes_probabilities = x.op.label == "softmax" and not biased
+    return isinstance(kernel, Variable) and not mixes_probabilities
 
 
 def _logits(y_pred: Tensor, from_logits: bool, squash: str) -> Tensor | None:
     """Return the logits behind the predictions, or None if only probabilities are at hand."""
     made_by = last_operation(y_pred)
+    activation = made_by.op.label
+    if from_logits and activation in ("softmax", "sigmoid"):
+        raise ValueError(
+            f"from_logits=True, but the predictions come from a {activation}. "
+            "Remove one of the two."
+        )
     if from_logits:
-        if made_by.op.label in ("softmax", "sigmoid"):
-            raise ValueError(
-                f"from_logits=True, but the predictions come from a {made_by.op.label}. Remove one of the two."
-            )
         return y_pred
     if _is_unbounded(made_by):
         raise ValueError(
             "cross-entropy needs probabilities, but the last layer has no activation. Give it "
             f'activation="{squash}", or give the loss from_logits=True.'
         )
-    if made_by.op.label != squash:
+    if activation == "softmax" and made_by.shape[-1] == 1:
+        raise ValueError('softmax over a single unit is always 1. Use "sigmoid".')
+    if activation != squash:
         return None
-    # Repeat the rearrangements on the logits. A softmax must still run along the last axis.
-    steps = []
-    node = source(y_pred)
-    while node is not made_by:
-        steps.append(node)
-        node = source(node.inputs[0])
-    logits, axis = made_by.inputs[0], made_by.ndim - 1
-    for step in reversed(steps):
+    logits, classes_last = _rearranged_like(y_pred, made_by)
+    return logits if squash == "sigmoid" or classes_last else None
+
+
+def _rearranged_like(y_pred: Tensor, squashed: Tensor) -> tuple[Tensor, bool]:
+    """Repeat on an activation's input the rearrangements that lead from it to the predictions.
+
+    Also say whether its last axis ends up last, and whole.
+    """
+    steps = [source(y_pred)]
+    while steps[-1] is not squashed:
+        steps.append(source(steps[-1].inputs[0]))
+    logits, axis = squashed.inputs[0], squashed.ndim - 1  # -1 once it is merged or split
+    for step in reversed(steps[:-1]):
         if isinstance(step.op, Transpose):
             axis = step.op.axes.index(axis) if axis >= 0 else -1
         else:
             stays_last = axis == logits.ndim - 1 and step.shape[-1:] == logits.shape[-1:]
             axis = step.ndim - 1 if stays_last else -1
         logits = step.op(logits, *step.inputs[1:])
-    return logits if squash == "sigmoid" or axis == logits.ndim - 1 else None
+    return logits, axis == logits.ndim - 1
 
 
 def _clip(probabilities: Tensor) -> Tensor:
@@ -117,12 +128,29 @@ def categorical_crossentropy(
 
 @compares(Targets.CLASS_NUMBERS)
 def sparse_categorical_crossentropy(
-    y_true: TensorLike, y_pred: TensorLike, from_logits: bool = False
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+    label_smoothing: float = 0.0,
 ) -> Tensor:
     """Return the cross-entropy against class numbers. The classes lie along the last axis."""
+    _check_sparse_options(ignore_class, -1 if axis == y_pred.ndim - 1 else axis)
     _check_classes(y_pred)
     logits = _logits(y_pred, from_logits, "softmax")
-    return ops.softmax_cross_entropy(y_true, ops.log(_clip(y_pred)) if logits is None else logits)
+    logits = ops.log(_clip(y_pred)) if logits is None else logits
+    loss = ops.softmax_cross_entropy(y_true, logits)
+    if not label_smoothing:
+        return loss
+    return (1 - label_smoothing) * loss - label_smoothing * ops.mean(ops.log_softmax(logits), -1)
+
+
+def _check_sparse_options(ignore_class: int | None, axis: int = -1) -> None:
+    owner = "sparse categorical cross-entropy"
+    advice = "Give those samples any class, and a sample weight of 0."
+    config.check_off(owner, "ignore_class", ignore_class, advice=advice)
+    config.check_off(owner, "axis", axis, -1, "Move the classes last with a Permute layer.")
 
 
 @compares(Targets.DISTRIBUTIONS)
@@ -150,7 +178,7 @@ def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 
 @compares(Targets.DISTRIBUTIONS)
 def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
-    """Return how far the true class falls short of leading the others by 1, for one-hot targets."""
+    """Return how far the one-hot target's class falls short of leading the others by 1."""
     return ops.maximum(ops.max((1 - y_true) * y_pred, -1) - ops.sum(y_true * y_pred, -1) + 1, 0)
 
 
@@ -158,9 +186,14 @@ class _Crossentropy(BuiltInLoss):
     _function = binary_crossentropy
 
     def __init__(
-        self, from_logits: bool = False, label_smoothing: float = 0.0, axis: int = -1, **kwargs: Any
+        self,
+        from_logits: bool = False,
+        label_smoothing: float = 0.0,
+        axis: int = -1,
+        reduction: str | None = MEAN,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(reduction, **kwargs)
         self.from_logits, self.axis = from_logits, axis
         self.label_smoothing = config.check_range("label_smoothing", label_smoothing, 0, 1)
 
@@ -175,14 +208,21 @@ class CategoricalCrossentropy(_Crossentropy):
     _function = categorical_crossentropy
 
 
-class SparseCategoricalCrossentropy(BuiltInLoss):
+class SparseCategoricalCrossentropy(_Crossentropy):
     """The cross-entropy against class numbers."""
 
     _function = sparse_categorical_crossentropy
 
-    def __init__(self, from_logits: bool = False, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self.from_logits = from_logits
+    def __init__(
+        self,
+        from_logits: bool = False,
+        ignore_class: int | None = None,
+        reduction: str | None = MEAN,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(from_logits, reduction=reduction, **kwargs)
+        _check_sparse_options(ignore_class)
+        self.ignore_class = ignore_class
 
 
 class KLDivergence(BuiltInLoss):

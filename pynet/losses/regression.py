@@ -1,12 +1,13 @@
-"""Losses for continuous targets. Each is a mean over the last axis."""
+"""Losses for continuous targets. Each reduces the last axis."""
 
 import math
 from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
+from pynet.constraints import unit_length
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import EPSILON, BuiltInLoss, compares
+from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
 
 
@@ -54,6 +55,12 @@ def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return ops.mean(y_pred - y_true * ops.log(y_pred + EPSILON), -1)
 
 
+@compares(Targets.VALUES)
+def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
+    """Return minus the cosine of the angle between the two, so that lower is better."""
+    return -ops.sum(unit_length(y_true, axis) * unit_length(y_pred, axis), axis)
+
+
 class MeanSquaredError(BuiltInLoss):
     """The mean of (y_true - y_pred)²."""
 
@@ -83,8 +90,9 @@ class Huber(BuiltInLoss):
 
     _function = huber
 
-    def __init__(self, delta: float = 1.0, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, delta: float = 1.0, reduction: str | None = MEAN, **kwargs: Any) -> None:
+        kwargs.setdefault("name", "huber_loss")
+        super().__init__(reduction, **kwargs)
         self.delta = config.check_range("delta", delta, 0)
 
 
@@ -98,3 +106,13 @@ class Poisson(BuiltInLoss):
     """The mean of y_pred - y_true * log(y_pred), for counts."""
 
     _function = poisson
+
+
+class CosineSimilarity(BuiltInLoss):
+    """Minus the cosine of the angle between targets and predictions."""
+
+    _function = cosine_similarity
+
+    def __init__(self, axis: int = -1, reduction: str | None = MEAN, **kwargs: Any) -> None:
+        super().__init__(reduction, **kwargs)
+        self.axis = axis

@@ -1,5 +1,6 @@
-"""What the targets of a loss or metric mean, how they line up with predictions, and their checks."""
+"""What the targets of a loss or metric mean, how they meet predictions, and their checks."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 
 import numpy as np
@@ -9,6 +10,8 @@ from pynet.data.arrays import first_failure
 from pynet.graph.tensor import Tensor, in_order
 from pynet.ops.elementwise import Map
 from pynet.ops.shaping import merge_shapes
+
+_ROUNDING = 1e-6  # soft labels that were mixed or resized can end up just above 1
 
 
 class Targets(Enum):
@@ -55,24 +58,20 @@ def _advice(given: Shape, predicted: Shape, kind: Targets) -> str:
 
 
 def check_rows_stay_apart(result: Tensor, y_true: Tensor, y_pred: Tensor) -> None:
-    """Refuse a user's function in which targets and predictions meet with their rows on unlike axes."""
-    sources = {y_true: {"true"}, y_pred: {"pred"}}
+    """Refuse a user's function that broadcasts the rows of one argument across the other's."""
+    origins = {y_true: frozenset({"true"}), y_pred: frozenset({"pred"})}
     for node in in_order([result], lambda x: () if x is y_true or x is y_pred else x.inputs):
-        origins = [sources.get(x, set()) for x in node.inputs]
-        sources.setdefault(node, set().union(*origins) if node.op.label != "Size" else set())
-        if isinstance(node.op, Map) and node is not y_true and node is not y_pred:
-            batched = [
-                (x, origin) for x, origin in zip(node.inputs, origins, strict=True) if x.has_rows
-            ]
-            if (
-                len({x.ndim for x, _ in batched}) > 1
-                and len({frozenset(o) for _, o in batched}) > 1
-            ):
-                shapes = " and ".join(str(x.shape) for x, _ in batched)
-                raise ValueError(
-                    f"shapes {shapes} meet in {node.op.label!r}, which would pair every row with "
-                    "every other. Give both the same number of axes, as with x[:, None] or x[:, 0]."
-                )
+        if node in origins:
+            continue
+        sources = () if node.op.label == "Size" else node.inputs
+        origins[node] = frozenset().union(*(origins[x] for x in sources))
+        batched = [x for x in node.inputs if x.has_rows] if isinstance(node.op, Map) else []
+        if len({x.ndim for x in batched}) > 1 and len({origins[x] for x in batched}) > 1:
+            shapes = " and ".join(str(x.shape) for x in batched)
+            raise ValueError(
+                f"shapes {shapes} meet in {node.op.label!r}, which would pair every row with "
+                "every other. Give both the same number of axes, as with x[:, None] or x[:, 0]."
+            )
 
 
 def check_labels(
@@ -83,26 +82,27 @@ def check_labels(
         return
     labels = np.atleast_1d(labels)
     low, high = float(labels.min()), float(labels.max())
-    whole = labels.dtype.kind != "f"
     if kind is Targets.CLASS_NUMBERS:
         last = np.inf if classes is None else classes - 1
-        if whole and low >= 0 and high <= last:
-            return
-        found = first_failure(
-            labels, lambda y: (y >= 0) & (y <= last) & (whole or y == np.floor(y))
-        )
-        problem = f"is not a whole number in 0..{last}, the range of {owner}."
-        problem += " If the labels start at 1, subtract 1." if (low, high) == (1, last + 1) else ""
-        problem += " For two classes and one unit, use a binary loss." if last == 0 else ""
+        if labels.dtype.kind == "f" or low < 0 or high > last:
+            problem = f"is not a whole number in 0..{last}, the range of {owner}."
+            if last == 0:
+                problem += " For two classes and one unit, use a binary loss."
+            elif (low, high) == (1, last + 1):
+                problem += " If the labels start at 1, subtract 1."
+            _require(labels, lambda y: (y >= 0) & (y <= last) & (y == np.floor(y)), problem)
     elif kind is Targets.SIGNS:
         negative = -1 if low < 0 else 0
-        found = first_failure(labels, lambda y: (y == 1) | (y == negative))
         problem = f"is neither {negative} nor 1. Labels must be all 0 or 1, or all -1 or 1."
+        _require(labels, lambda y: (y == 1) | (y == negative), problem)
     else:
         least = -1 if kind is Targets.YES_OR_NO else 0
-        if low >= least and high <= 1:
-            return
-        found = first_failure(labels, lambda y: (y >= least) & (y <= 1))
-        problem = f"is outside [{least}, 1], the range of these labels."
-    if found is not None:
-        raise ValueError(f"label {labels[found].item():g} at row {found[0]} {problem}")
+        most = 1 + _ROUNDING
+        if not least <= low <= high <= most:
+            problem = f"is outside [{least}, 1], the range of these labels."
+            _require(labels, lambda y: (y >= least) & (y <= most), problem)
+
+
+def _require(labels: Array, is_fine: Callable[[Array], Array], problem: str) -> None:
+    if (found := first_failure(labels, is_fine)) is not None:
+        raise ValueError(f"label {labels[found].item():.7g} at row {found[0]} {problem}")

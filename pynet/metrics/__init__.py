@@ -1,4 +1,4 @@
-"""Metrics. Each keeps running totals inside the native step, so it is exact over a whole epoch."""
+"""Metrics. Each keeps running totals inside the native step, so it is exact over an epoch."""
 
 from typing import Any
 
@@ -6,12 +6,15 @@ from pynet import config, losses
 from pynet.losses import (
     binary_crossentropy,
     categorical_crossentropy,
+    categorical_hinge,
     hinge,
     huber,
     kl_divergence,
+    log_cosh,
     mean_absolute_error,
     mean_absolute_percentage_error,
     mean_squared_error,
+    mean_squared_logarithmic_error,
     poisson,
     sparse_categorical_crossentropy,
     squared_hinge,
@@ -32,8 +35,10 @@ from pynet.metrics.accuracy import (
 from pynet.metrics.base import Mean, MeanMetricWrapper, Metric, Sum
 from pynet.metrics.confusion import (
     AUC,
+    F1Score,
     FalseNegatives,
     FalsePositives,
+    FBetaScore,
     Precision,
     Recall,
     TrueNegatives,
@@ -42,11 +47,15 @@ from pynet.metrics.confusion import (
 from pynet.metrics.errors import (
     BinaryCrossentropy,
     CategoricalCrossentropy,
+    CategoricalHinge,
+    CosineSimilarity,
     Hinge,
     KLDivergence,
+    LogCoshError,
     MeanAbsoluteError,
     MeanAbsolutePercentageError,
     MeanSquaredError,
+    MeanSquaredLogarithmicError,
     Poisson,
     R2Score,
     RootMeanSquaredError,
@@ -56,27 +65,30 @@ from pynet.metrics.errors import (
 
 __all__ = [
     "AUC", "Accuracy", "BinaryAccuracy", "BinaryCrossentropy", "CategoricalAccuracy",
-    "CategoricalCrossentropy", "FalseNegatives", "FalsePositives", "Hinge", "KLDivergence",
-    "Mean", "MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanMetricWrapper",
-    "MeanSquaredError", "Metric", "Poisson", "Precision", "R2Score", "Recall",
+    "CategoricalCrossentropy", "CategoricalHinge", "CosineSimilarity", "F1Score", "FBetaScore",
+    "FalseNegatives", "FalsePositives", "Hinge", "KLDivergence", "LogCoshError", "Mean",
+    "MeanAbsoluteError", "MeanAbsolutePercentageError", "MeanMetricWrapper", "MeanSquaredError",
+    "MeanSquaredLogarithmicError", "Metric", "Poisson", "Precision", "R2Score", "Recall",
     "RootMeanSquaredError", "SparseCategoricalAccuracy", "SparseCategoricalCrossentropy",
     "SparseTopKCategoricalAccuracy", "SquaredHinge", "Sum", "TopKCategoricalAccuracy",
     "TrueNegatives", "TruePositives", "binary_accuracy", "binary_crossentropy",
-    "categorical_accuracy", "categorical_crossentropy", "get", "hinge", "huber",
-    "kl_divergence", "mean_absolute_error", "mean_absolute_percentage_error",
-    "mean_squared_error", "poisson", "sparse_categorical_accuracy",
-    "sparse_categorical_crossentropy", "sparse_top_k_categorical_accuracy", "squared_hinge",
-    "top_k_categorical_accuracy",
+    "categorical_accuracy", "categorical_crossentropy", "categorical_hinge", "get", "hinge",
+    "huber", "kl_divergence", "log_cosh", "mean_absolute_error", "mean_absolute_percentage_error",
+    "mean_squared_error", "mean_squared_logarithmic_error", "poisson",
+    "sparse_categorical_accuracy", "sparse_categorical_crossentropy",
+    "sparse_top_k_categorical_accuracy", "squared_hinge", "top_k_categorical_accuracy",
 ]  # fmt: skip
 
-_BY_NAME = config.public(vars(losses), "Loss") | config.public(
-    globals(), "Metric", "MeanMetricWrapper"
-)
-_BY_NAME["rmse"] = RootMeanSquaredError
+_BY_NAME = {
+    **config.public(vars(losses), "Loss"),
+    **config.public(globals(), "Metric", "MeanMetricWrapper"),
+    "cosine_similarity": CosineSimilarity,  # the loss of this name has the other sign
+    "rmse": RootMeanSquaredError,
+}
 
 
 def get(identifier: Any) -> Metric:
-    """Return the Metric that a name, a config, a loss or a function of (y_true, y_pred) stands for."""
+    """Return the Metric for a name, a config, a loss or a function of (y_true, y_pred)."""
     found = config.resolve("metric", identifier, _BY_NAME)
     metric = found if isinstance(found, Metric) else MeanMetricWrapper(found)
     if isinstance(identifier, str):

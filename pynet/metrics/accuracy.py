@@ -1,6 +1,7 @@
 """How often predictions name the right class."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from pynet.metrics.base import MeanOfSamples
 
 @compares(Targets.YES_OR_NO)
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
-    """Return the share of predictions on the same side of the threshold as their labels are of ½."""
+    """Return the share of predictions that are above the threshold just when the label is yes."""
     return ops.mean(ops.cast((y_pred > threshold) == (y_true > 0.5), y_pred.dtype), -1)
 
 
@@ -40,29 +41,29 @@ def sparse_top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k:
 
 @compares(Targets.DISTRIBUTIONS)
 def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
-    """Return 1 where fewer than k classes score above that of the largest target, and 0 elsewhere."""
+    """Return 1 where fewer than k classes score above the one-hot target, and 0 elsewhere."""
     return sparse_top_k_categorical_accuracy(ops.argmax(y_true, -1), y_pred, k)
 
 
 class Accuracy(MeanOfSamples):
-    """How often predicted labels equal the true ones. In `compile`, it is the same as "accuracy"."""
+    """How often predicted labels equal the true ones. In `compile`, the same as "accuracy"."""
 
     targets = Targets.VALUES
     _measure = staticmethod(compares(Targets.VALUES)(lambda y_true, y_pred: y_true == y_pred))
 
 
 class BinaryAccuracy(MeanOfSamples):
-    """How often a yes-or-no prediction is right. By default the threshold is a probability of ½."""
+    """How often a yes-or-no prediction is right. A threshold between 0 and 1 is a probability."""
 
     targets = Targets.YES_OR_NO
 
-    def __init__(self, name: str | None = None, threshold: float | None = None) -> None:
-        super().__init__(name)
+    def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
+        super().__init__(name, dtype)
         self.threshold = threshold
-        self.expects_probabilities = threshold is None
+        self.expects_probabilities = 0 < threshold < 1
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
-        return binary_accuracy(y_true, y_pred, 0.5 if self.threshold is None else self.threshold)
+        return binary_accuracy(y_true, y_pred, self.threshold)
 
 
 class CategoricalAccuracy(MeanOfSamples):
@@ -84,8 +85,8 @@ class TopKCategoricalAccuracy(MeanOfSamples):
 
     targets = Targets.DISTRIBUTIONS
 
-    def __init__(self, k: int = 5, name: str | None = None) -> None:
-        super().__init__(name)
+    def __init__(self, k: int = 5, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(name, **kwargs)
         self.k = config.check_count("k", k)
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
@@ -96,6 +97,7 @@ class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
     """How often the class number is among the k largest predictions."""
 
     targets = Targets.CLASS_NUMBERS
+    _unsupported: ClassVar[Mapping[str, Any]] = {"from_sorted_ids": False}
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         return sparse_top_k_categorical_accuracy(y_true, y_pred, self.k)

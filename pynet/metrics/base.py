@@ -12,7 +12,7 @@ from pynet._typing import TensorLike, override
 from pynet.graph import tracing
 from pynet.graph.leaves import Total, as_tensor
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import FunctionLoss, Loss, check_arrays, fit_weights, per_sample
+from pynet.losses.base import FunctionLoss, Loss, check_arrays, check_float, fit_weights, per_sample
 from pynet.losses.targets import Targets
 
 
@@ -21,14 +21,17 @@ class Metric(config.Configurable):
 
     To write your own, create totals with `add_variable`, `assign_add` to them with `pynet.ops` in
     `update_state(y_true, y_pred, sample_weight=None)`, and combine them in `result`.
+    The built-in totals are float64 whatever the `dtype`, so that they lose no batch to rounding.
     """
 
     targets = Targets.UNKNOWN
     expects_probabilities = False
     """Whether logits must pass through a sigmoid before they reach this metric."""
 
-    def __init__(self, name: str | None = None) -> None:
+    def __init__(self, dtype: Any = None, name: str | None = None, **unsupported: Any) -> None:
+        self._refuse(unsupported)
         self.name = name or config.snake_case(type(self).__name__)
+        self.dtype = check_float(dtype)
         self._totals: list[tuple[Total, Any]] = []
         self._result: tuple[int, graph.Function] | None = None
 
@@ -36,10 +39,11 @@ class Metric(config.Configurable):
         self,
         shape: Sequence[int] = (),
         initializer: Any = "zeros",
-        dtype: Any = "float64",
+        dtype: Any = None,
         name: str = "",
     ) -> Total:
         """Create and return a running total."""
+        dtype = dtype or "float64"
         with tracing.Untraced():
             total = Total(initializers.get(initializer)(shape, dtype=dtype), dtype, False, name)
         self._totals.append((total, total.numpy()))
@@ -50,12 +54,22 @@ class Metric(config.Configurable):
     @property
     def variables(self) -> list[Total]:
         """The running totals, with those of any metrics inside this one."""
-        return [total for total, _ in self._totals] + [
-            x for m in self._inner() for x in m.variables
-        ]
+        own = [total for total, _ in self._totals]
+        return own + [total for metric in self._inner() for total in metric.variables]
 
     def _inner(self) -> list[Metric]:
-        return [x for x in _tree.flatten(list(vars(self).values())) if isinstance(x, Metric)]
+        if config.is_built_in(type(self)):
+            return []  # known at once, which matters in each epoch
+        values = [value for name, value in vars(self).items() if name != "_arguments"]
+        return [x for x in _tree.flatten(values) if isinstance(x, Metric)]
+
+    def _sized_total(self, name: str, shape: Sequence[Any]) -> Total:
+        """Return a total whose shape only the first batch tells."""
+        total = self._find_total(name)
+        return self.add_variable(shape, name=name) if total is None else total
+
+    def _find_total(self, name: str) -> Total | None:
+        return next((total for total, _ in self._totals if total.name == name), None)
 
     def update_state(self, *args: Any, **kwargs: Any) -> None:
         """Take a batch into account."""
@@ -70,7 +84,7 @@ class Metric(config.Configurable):
         for total, initial in self._totals:
             total.array[...] = initial
             total.storage.touch()
-        for metric in self._inner() if not config.is_built_in(type(self)) else ():
+        for metric in self._inner():
             metric.reset_state()
 
     def value(self) -> Any:
@@ -81,10 +95,8 @@ class Metric(config.Configurable):
             result = self.result()
             if type(result) is float:
                 return result
-            if (
-                all(isinstance(leaf, Tensor) for leaf in _tree.flatten(result))
-                and not self._inner()
-            ):
+            symbolic = all(isinstance(leaf, Tensor) for leaf in _tree.flatten(result))
+            if symbolic and not self._inner():
                 self._result = self._revision, graph.function([], result)
         return _tree.map_leaves(lambda leaf: np.asarray(leaf).tolist(), result)
 
@@ -98,24 +110,22 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     """Divide totals, giving zero where there is nothing to divide by. Scalars come as floats."""
     if np.ndim(denominator) == 0 and np.ndim(numerator) == 0:
         return float(numerator) / float(denominator) if denominator else 0.0
-    return np.divide(
-        numerator, denominator, out=np.zeros(np.shape(numerator)), where=denominator != 0
-    )
+    zeros = np.zeros(np.broadcast_shapes(np.shape(numerator), np.shape(denominator)))
+    return np.divide(numerator, denominator, out=zeros, where=denominator != 0)
 
 
 class Sum(Metric):
     """The weighted sum of the values given to `update_state`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(name)
+    def __init__(self, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
+        super().__init__(dtype, name, **kwargs)
         self.total = self.add_variable(name="total")
 
     @override
     def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
         x = as_tensor(values)
-        self.total.assign_add(
-            ops.sum(x if sample_weight is None else x * fit_weights(sample_weight, x))
-        )
+        weighted = x if sample_weight is None else x * fit_weights(sample_weight, x)
+        self.total.assign_add(ops.sum(weighted))
 
     @override
     def result(self) -> Any:
@@ -125,8 +135,8 @@ class Sum(Metric):
 class Mean(Metric):
     """The weighted mean of the values given to `update_state`."""
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(name)
+    def __init__(self, name: str | None = None, dtype: Any = None, **kwargs: Any) -> None:
+        super().__init__(dtype, name, **kwargs)
         self.total = self.add_variable(name="total")
         self.count = self.add_variable(name="count")
 
@@ -170,20 +180,19 @@ class MeanOfSamples(Mean):
 
 
 class MeanMetricWrapper(MeanOfSamples):
-    """The mean of a loss, or of `fn(y_true, y_pred, **kwargs)`, which gives a value for each sample."""
+    """The mean of a loss, or of the value for each sample of `fn(y_true, y_pred, **kwargs)`."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], name: str | None = None, dtype: Any = None, **kwargs: Any
+    ) -> None:
         loss = fn if isinstance(fn, Loss) else FunctionLoss(fn)
-        super().__init__(name or loss.name)
+        super().__init__(name or loss.name, dtype)
         self.fn, self.targets, self._kwargs = fn, loss.targets, kwargs
-        self.expects_probabilities = (
-            config.is_built_in(fn) and loss.name == "binary_accuracy" and not kwargs
-        )
+        self.expects_probabilities = self.targets is Targets.YES_OR_NO and not kwargs
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
-        return (self.fn.call if isinstance(self.fn, Loss) else self.fn)(
-            y_true, y_pred, **self._kwargs
-        )
+        function = self.fn.call if isinstance(self.fn, Loss) else self.fn
+        return function(y_true, y_pred, **self._kwargs)
 
     @override
     def get_config(self) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Metrics made of the counts of true and false positives and negatives."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,23 @@ from pynet.metrics.base import Metric, ratio
 from pynet.ops.lookup import ScatterAdd
 
 
+class _Counts(NamedTuple):
+    """The four outcomes. Each has shape (thresholds, classes), or one column for all classes."""
+
+    true_positives: Array
+    false_positives: Array
+    true_negatives: Array
+    false_negatives: Array
+
+    @property
+    def predicted(self) -> Array:
+        return self.true_positives + self.false_positives
+
+    @property
+    def actual(self) -> Array:
+        return self.true_positives + self.false_negatives
+
+
 class _Histogram(Metric):
     """Counts the negative and the positive labels in each bin of the predictions.
 
@@ -22,10 +39,8 @@ class _Histogram(Metric):
 
     targets = Targets.YES_OR_NO
     class_id: int | None = None
-
-    def __init__(self, threshold_count: int, name: str | None) -> None:
-        super().__init__(name)
-        self._counts = self.add_variable((threshold_count + 1, 2), name="counts")
+    _threshold_count = 1
+    _per_class = False
 
     def _bins(self, y_pred: Tensor) -> Tensor:
         raise NotImplementedError
@@ -37,108 +52,221 @@ class _Histogram(Metric):
         check_arrays(y_true, y_pred, self.targets)
         true, predicted = align(*as_floats(y_true, y_pred), self.targets)
         weights = ops.ones_like(true) if sample_weight is None else fit_weights(sample_weight, true)
-        counts = ops.where(
-            (true > 0.5)[..., None] == np.array([False, True]), weights[..., None], 0
-        )
-        bins = self._bins(predicted)
+        outcomes = (true > 0.5)[..., None] == np.array([False, True])
+        counts, bins = ops.where(outcomes, weights[..., None], 0), self._bins(predicted)
+        classes = (true.shape[-1] or 1) if self._per_class and true.ndim > 1 else 1
+        if classes > 1:
+            bins = bins * classes + np.arange(classes)
         if self.class_id is not None:
             counts, bins = counts[..., self.class_id, :], bins[..., self.class_id]
-        histogram = ScatterAdd(self._counts.shape, f"metric {self.name!r}")
-        self._counts.assign_add(histogram(counts, ops.cast(bins, "float64")))
+        shape = (self._threshold_count + 1) * classes, 2
+        histogram = ScatterAdd(shape, f"metric {self.name!r}")(counts, ops.cast(bins, "float64"))
+        self._sized_total("counts", shape).assign_add(histogram)
 
-    def _confusion(self) -> dict[str, Array]:
-        """Return the four counts at each threshold."""
-        below = np.cumsum(self._counts.array, axis=0)[:-1]
-        above = np.cumsum(self._counts.array[::-1], axis=0)[-2::-1]
-        return {"tn": below[:, 0], "fn": below[:, 1], "fp": above[:, 0], "tp": above[:, 1]}
+    def _confusion(self) -> _Counts:
+        total, bins = self._find_total("counts"), self._threshold_count + 1
+        counts = np.zeros((bins, 1, 2)) if total is None else total.array.reshape(bins, -1, 2)
+        below = np.cumsum(counts, axis=0)[:-1]
+        above = np.cumsum(counts[::-1], axis=0)[-2::-1]
+        return _Counts(above[..., 1], above[..., 0], below[..., 0], below[..., 1])
+
+
+def _thresholds_passed(y_pred: Tensor, levels: Array) -> Tensor:
+    first, *rest = (ops.cast(y_pred > level, y_pred.dtype) for level in levels.tolist())
+    return sum(rest, first)
+
+
+def _among_largest(y_pred: Tensor, k: int) -> Tensor:
+    """Mark the k largest predictions along the last axis. Of equal ones, the first count."""
+    classes = np.arange(y_pred.shape[-1] or 0)
+    if k > len(classes):
+        raise ValueError(f"top_k={k} needs at least as many classes, but there are {len(classes)}")
+    chosen = ops.zeros_like(y_pred) > 0
+    for _ in range(k):
+        chosen |= ops.argmax(ops.where(chosen, -np.inf, y_pred), -1)[..., None] == classes
+    return chosen
 
 
 class _AtThresholds(_Histogram):
     def __init__(
         self,
         thresholds: float | Sequence[float] | None = None,
-        *,
-        class_id: int | None = None,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
+        super().__init__(dtype, name)
+        self.thresholds = thresholds
         self._levels = np.atleast_1d(0.5 if thresholds is None else thresholds)
-        super().__init__(len(self._levels), name)
-        self.thresholds, self.class_id = thresholds, class_id
-        # Keras users give a threshold of 0 for logits. Any other is a probability.
-        self.expects_probabilities = bool((self._levels > 0).all())
+        self._threshold_count = len(self._levels)
+        # Keras users give a threshold of 0 for logits. One within (0, 1] is a probability.
+        self.expects_probabilities = bool(((self._levels > 0) & (self._levels <= 1)).all())
 
     def _bins(self, y_pred: Tensor) -> Tensor:
-        first, *rest = (ops.cast(y_pred > level, y_pred.dtype) for level in self._levels.tolist())
-        return sum(rest, first)
+        return _thresholds_passed(y_pred, self._levels)
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
+    def _figure(self, counts: _Counts) -> Any:
         raise NotImplementedError
 
     @override
     def result(self) -> Any:
-        figures = self._figure(**self._confusion())[np.argsort(np.argsort(self._levels))]
+        ranks = np.argsort(np.argsort(self._levels))  # the bins follow the sorted thresholds
+        figures = self._figure(self._confusion())[ranks, 0]
         return float(figures[0]) if len(figures) == 1 else figures
 
 
-class Precision(_AtThresholds):
-    """The share of positive predictions that are right, over all classes or for `class_id`."""
+class _Share(_AtThresholds):
+    def __init__(
+        self,
+        thresholds: float | Sequence[float] | None = None,
+        top_k: int | None = None,
+        class_id: int | None = None,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(thresholds, name, dtype)
+        self.top_k = None if top_k is None else config.check_count("top_k", top_k)
+        self.class_id = class_id
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
-        return ratio(tp, tp + fp)
+    def _bins(self, y_pred: Tensor) -> Tensor:
+        if self.top_k is None:
+            return super()._bins(y_pred)
+        bins = ops.ones_like(y_pred) if self.thresholds is None else super()._bins(y_pred)
+        return ops.where(_among_largest(y_pred, self.top_k), bins, 0)
 
 
-class Recall(_AtThresholds):
-    """The share of positive labels that are found, over all classes or for `class_id`."""
+class Precision(_Share):
+    """The share of positive predictions that are right, over all classes or for `class_id`.
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
-        return ratio(tp, tp + fn)
+    With `top_k`, only each sample's k largest predictions can be positive.
+    """
+
+    def _figure(self, counts: _Counts) -> Any:
+        return ratio(counts.true_positives, counts.predicted)
+
+
+class Recall(_Share):
+    """The share of positive labels that are found, over all classes or for `class_id`.
+
+    With `top_k`, only each sample's k largest predictions can be positive.
+    """
+
+    def _figure(self, counts: _Counts) -> Any:
+        return ratio(counts.true_positives, counts.actual)
 
 
 class TruePositives(_AtThresholds):
     """The number of positive labels that are predicted positive."""
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
-        return tp
+    def _figure(self, counts: _Counts) -> Any:
+        return counts.true_positives
 
 
 class FalsePositives(_AtThresholds):
     """The number of negative labels that are predicted positive."""
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
-        return fp
+    def _figure(self, counts: _Counts) -> Any:
+        return counts.false_positives
 
 
 class TrueNegatives(_AtThresholds):
     """The number of negative labels that are predicted negative."""
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
-        return tn
+    def _figure(self, counts: _Counts) -> Any:
+        return counts.true_negatives
 
 
 class FalseNegatives(_AtThresholds):
     """The number of positive labels that are predicted negative."""
 
-    def _figure(self, tp: Array, fp: Array, tn: Array, fn: Array) -> Any:
-        return fn
+    def _figure(self, counts: _Counts) -> Any:
+        return counts.false_negatives
+
+
+class FBetaScore(_Histogram):
+    """The harmonic mean of precision and recall, in which recall counts beta² times as much.
+
+    There is one score for each class, or their "micro", "macro" or "weighted" `average`. Without a
+    threshold the largest prediction is the positive one; a single unit is positive above ½.
+    """
+
+    _per_class = True
+    expects_probabilities = True
+
+    def __init__(
+        self,
+        average: str | None = None,
+        beta: float = 1.0,
+        threshold: float | None = None,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(dtype, name or "fbeta_score")
+        self.average = config.check_choice("average", average, None, "micro", "macro", "weighted")
+        self.beta = config.check_range("beta", beta, 0)
+        self.threshold = threshold and config.check_range("threshold", threshold, 0, 1)
+
+    def _bins(self, y_pred: Tensor) -> Tensor:
+        if self.threshold is None and y_pred.ndim > 1 and y_pred.shape[-1] != 1:
+            return ops.cast(y_pred >= ops.max(y_pred, -1, keepdims=True), y_pred.dtype)
+        return ops.cast(y_pred > (0.5 if self.threshold is None else self.threshold), y_pred.dtype)
+
+    @override
+    def result(self) -> Any:
+        counts = self._confusion()
+        hits, predicted, actual = counts.true_positives[0], counts.predicted[0], counts.actual[0]
+        if self.average == "micro":
+            hits, predicted, actual = hits.sum(), predicted.sum(), actual.sum()
+        scores = ratio((1 + self.beta**2) * hits, self.beta**2 * actual + predicted)
+        if self.average == "weighted":
+            return ratio(scores @ actual, actual.sum())
+        return scores if self.average is None else float(np.mean(scores))
+
+
+class F1Score(FBetaScore):
+    """The harmonic mean of precision and recall. See `FBetaScore`."""
+
+    def __init__(
+        self,
+        average: str | None = None,
+        threshold: float | None = None,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(average, 1.0, threshold, name or "f1_score", dtype)
 
 
 class AUC(_Histogram):
-    """The area under the "ROC" or the precision-recall ("PR") curve, at evenly spaced thresholds."""
+    """The area under the "ROC" or precision-recall ("PR") curve, at evenly spaced thresholds.
+
+    Several labels share one curve; with `multi_label`, it is the mean area of their own curves.
+    """
+
+    _unsupported: ClassVar[Mapping[str, Any]] = {
+        "summation_method": "interpolation",
+        "thresholds": None,
+        "label_weights": None,
+    }
 
     def __init__(
         self,
         num_thresholds: int = 200,
         curve: str = "ROC",
         *,
+        multi_label: bool = False,
+        num_labels: int | None = None,
         from_logits: bool = False,
-        name: str | None = None,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(config.check_count("num_thresholds", num_thresholds, 2), name)
-        self.num_thresholds, self.from_logits = num_thresholds, from_logits
+        super().__init__(**kwargs)
+        self.num_thresholds = config.check_count("num_thresholds", num_thresholds, 2)
         self.curve = config.check_choice("curve", curve.upper(), "ROC", "PR")
+        self.multi_label, self.num_labels, self.from_logits = multi_label, num_labels, from_logits
+        self._threshold_count, self._per_class = self.num_thresholds, multi_label
         self.expects_probabilities = not from_logits
 
     def _bins(self, y_pred: Tensor) -> Tensor:
+        if self.num_labels not in (None, y_pred.shape[-1]):
+            raise ValueError(f"num_labels={self.num_labels}, but the shape is {y_pred.shape}")
         # The first threshold lies just below 0, and the last just above 1.
         last = self.num_thresholds - 1
         bins = ops.ceil((ops.sigmoid(y_pred) if self.from_logits else y_pred) * last)
@@ -146,14 +274,22 @@ class AUC(_Histogram):
 
     @override
     def result(self) -> Any:
-        counts = self._confusion()
-        tp, fp = counts["tp"], counts["fp"]
-        if self.curve == "ROC":
-            return ratio(np.sum(-np.diff(fp) * (tp[:-1] + tp[1:]) / 2), tp[0] * fp[0])
-        # Between thresholds, true positives grow in step with predicted ones (Davis and Goadrich,
-        # 2006). Integrating precision along that line gives a logarithm.
-        predicted = tp + fp
-        slope = ratio(np.diff(tp), np.diff(predicted))
-        growth = np.where(predicted[1:] > 0, ratio(predicted[:-1], predicted[1:]), 1)
-        areas = slope * (-np.diff(tp) + (tp[1:] - slope * predicted[1:]) * np.log(growth))
-        return ratio(np.sum(areas), tp[0])
+        area = _roc_area if self.curve == "ROC" else _precision_recall_area
+        return float(np.mean(area(self._confusion())))
+
+
+def _roc_area(counts: _Counts) -> Any:
+    hits, alarms = counts.true_positives, counts.false_positives
+    trapezoids = (alarms[:-1] - alarms[1:]) * (hits[:-1] + hits[1:]) / 2
+    return ratio(trapezoids.sum(0), hits[0] * alarms[0])
+
+
+def _precision_recall_area(counts: _Counts) -> Any:
+    # Between thresholds, true positives grow in step with predicted ones (Davis and Goadrich,
+    # 2006). Integrating precision along that line gives a logarithm.
+    hits, predicted = counts.true_positives, counts.predicted
+    gained = hits[:-1] - hits[1:]
+    slope = ratio(gained, predicted[:-1] - predicted[1:])
+    growth = np.where(predicted[1:] > 0, ratio(predicted[:-1], predicted[1:]), 1)
+    areas = slope * (gained + (hits[1:] - slope * predicted[1:]) * np.log(growth))
+    return ratio(areas.sum(0), hits[0])

@@ -14,64 +14,83 @@ from pynet.metrics.base import MeanOfSamples, Metric, ratio
 
 
 class _MeanLoss(MeanOfSamples):
-    """The mean of the loss of the same name, which takes the further arguments."""
+    """The mean of a loss, which takes the further arguments."""
 
     _loss: ClassVar[type[losses.Loss]]
 
-    def __init_subclass__(cls) -> None:
-        cls._loss = getattr(losses, cls.__name__, None) or cls._loss
-        cls.targets = cls._loss.targets
+    def __init_subclass__(cls, loss: type[losses.Loss] | None = None) -> None:
+        if loss is not None:
+            cls._loss, cls.targets = loss, loss.targets
 
-    def __init__(self, name: str | None = None, **kwargs: Any) -> None:
-        super().__init__(name)
-        self._settings = kwargs
-        self._call = self._loss(**kwargs).call
+    def __init__(self, name: str | None = None, dtype: Any = None, **settings: Any) -> None:
+        super().__init__(name, dtype)
+        self._settings = settings
+        self._call = self._loss(reduction=None, **settings).call
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         return self._call(y_true, y_pred)
 
     @override
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, **self._settings}
+        return {"name": self.name, "dtype": self.dtype, **self._settings}
 
 
-class MeanSquaredError(_MeanLoss):
+class MeanSquaredError(_MeanLoss, loss=losses.MeanSquaredError):
     """The mean of (y_true - y_pred)²."""
 
 
-class MeanAbsoluteError(_MeanLoss):
+class MeanAbsoluteError(_MeanLoss, loss=losses.MeanAbsoluteError):
     """The mean of |y_true - y_pred|."""
 
 
-class MeanAbsolutePercentageError(_MeanLoss):
+class MeanAbsolutePercentageError(_MeanLoss, loss=losses.MeanAbsolutePercentageError):
     """100 times the mean of |y_true - y_pred| / |y_true|."""
 
 
-class BinaryCrossentropy(_MeanLoss):
+class MeanSquaredLogarithmicError(_MeanLoss, loss=losses.MeanSquaredLogarithmicError):
+    """The mean of (log(1 + y_true) - log(1 + y_pred))²."""
+
+
+class LogCoshError(_MeanLoss, loss=losses.LogCosh):
+    """The mean of log(cosh(y_pred - y_true))."""
+
+
+class CosineSimilarity(_MeanLoss, loss=losses.CosineSimilarity):
+    """The mean cosine of the angle between targets and predictions."""
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        return -super()._measure(y_true, y_pred)
+
+
+class CategoricalHinge(_MeanLoss, loss=losses.CategoricalHinge):
+    """How far the true class falls short of leading the others by 1."""
+
+
+class BinaryCrossentropy(_MeanLoss, loss=losses.BinaryCrossentropy):
     """The loss of that name. It takes `from_logits` and `label_smoothing`."""
 
 
-class CategoricalCrossentropy(_MeanLoss):
+class CategoricalCrossentropy(_MeanLoss, loss=losses.CategoricalCrossentropy):
     """The loss of that name. It takes `from_logits` and `label_smoothing`."""
 
 
-class SparseCategoricalCrossentropy(_MeanLoss):
+class SparseCategoricalCrossentropy(_MeanLoss, loss=losses.SparseCategoricalCrossentropy):
     """The loss of that name. It takes `from_logits`."""
 
 
-class KLDivergence(_MeanLoss):
+class KLDivergence(_MeanLoss, loss=losses.KLDivergence):
     """The sum of y_true * log(y_true / y_pred)."""
 
 
-class Hinge(_MeanLoss):
+class Hinge(_MeanLoss, loss=losses.Hinge):
     """The mean of max(1 - y_true * y_pred, 0)."""
 
 
-class SquaredHinge(_MeanLoss):
+class SquaredHinge(_MeanLoss, loss=losses.SquaredHinge):
     """The mean of max(1 - y_true * y_pred, 0)²."""
 
 
-class Poisson(_MeanLoss):
+class Poisson(_MeanLoss, loss=losses.Poisson):
     """The mean of y_pred - y_true * log(y_pred)."""
 
 
@@ -97,8 +116,9 @@ class R2Score(Metric):
         class_aggregation: str | None = "uniform_average",
         num_regressors: int = 0,
         name: str | None = None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(name or "r2_score")
+        super().__init__(dtype, name or "r2_score")
         choices = "uniform_average", "variance_weighted_average", None
         self.class_aggregation = config.check_choice(
             "class_aggregation", class_aggregation, *choices
@@ -110,24 +130,21 @@ class R2Score(Metric):
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
-        true, predicted = (
-            y if y.ndim > 1 else y[:, None] for y in align(*as_floats(y_true, y_pred), self.targets)
-        )
+        pair = align(*as_floats(y_true, y_pred), self.targets)
         # The variance is a difference of large sums, which float32 would ruin.
-        true, predicted = ops.cast(true, "float64"), ops.cast(predicted, "float64")
+        true, predicted = (ops.cast(y if y.ndim > 1 else y[:, None], "float64") for y in pair)
         terms = ops.stack([ops.ones_like(true), true, true**2, (true - predicted) ** 2], -2)
         if sample_weight is not None:
             terms *= fit_weights(sample_weight, true)[..., None, :]
-        if len(self._totals) == 1:
-            self.add_variable(ops.shape(terms)[-2:], name="sums")
-        self.variables[1].assign_add(ops.sum(terms, range(terms.ndim - 2)))
+        sums = self._sized_total("sums", terms.shape[-2:])
+        sums.assign_add(ops.sum(terms, range(terms.ndim - 2)))
         self._rows.assign_add(ops.size(true, range(true.ndim - 1)))
 
     @override
     def result(self) -> Any:
-        if len(self._totals) == 1:
+        if (sums := self._find_total("sums")) is None:
             return 0.0
-        weight, total, squares, errors = self.variables[1].array
+        weight, total, squares, errors = sums.array
         spread = squares - total * ratio(total, weight)
         varies = spread > 1e-13 * squares
         scores = np.where(varies, 1 - ratio(errors, spread), errors == 0)

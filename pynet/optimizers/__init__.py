@@ -5,16 +5,10 @@ from typing import Any
 from pynet import config
 from pynet.optimizers import schedules
 from pynet.optimizers.base import Optimizer
-from pynet.optimizers.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+from pynet.optimizers.rules import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Nadam, RMSprop
 
 __all__ = [
-    "SGD",
-    "Adagrad",
-    "Adam",
-    "AdamW",
-    "Optimizer",
-    "RMSprop",
-    "get",
+    "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Nadam", "Optimizer", "RMSprop", "get",
     "schedules",
 ]  # fmt: skip
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -25,6 +26,10 @@ class State:
         self.slots: dict[tuple[Variable, str], Variable] = {}
 
 
+def _optional(name: str, value: float | None) -> float | None:
+    return None if value is None else config.check_range(name, value, 0)
+
+
 class Optimizer(config.Configurable):
     """Turns gradients into updates. Subclass it and define `update`.
 
@@ -35,6 +40,13 @@ class Optimizer(config.Configurable):
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
     _not_settings = frozenset({"learning_rate", "lr", "step"})
+    _unsupported: ClassVar[Mapping[str, Any]] = {
+        "use_ema": False,
+        "ema_momentum": 0.99,
+        "ema_overwrite_frequency": None,
+        "loss_scale_factor": None,
+        "gradient_accumulation_steps": None,
+    }
 
     step: Tensor
     """Within `update`: the number of this update, from 1, in the weight's type."""
@@ -46,22 +58,22 @@ class Optimizer(config.Configurable):
         clipnorm: float | None = None,
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
+        *,
         decay: float = 0.0,
         name: str | None = None,
         lr: Any = None,
+        **unsupported: Any,
     ) -> None:
-        limits = {"clipnorm": clipnorm, "clipvalue": clipvalue, "global_clipnorm": global_clipnorm}
-        given = {
-            key: config.check_range(key, value, 0)
-            for key, value in limits.items()
-            if value is not None
-        }
-        if len(given) > 1:
-            raise ValueError(f"gradients can be clipped in one way only, but got {given}")
-        self.clipnorm, self.clipvalue, self.global_clipnorm = clipnorm, clipvalue, global_clipnorm
-        self.weight_decay = (
-            None if weight_decay is None else config.check_range("weight_decay", weight_decay, 0)
-        )
+        self._refuse(unsupported)
+        self.weight_decay = _optional("weight_decay", weight_decay)
+        self.clipnorm = _optional("clipnorm", clipnorm)
+        self.clipvalue = _optional("clipvalue", clipvalue)
+        self.global_clipnorm = _optional("global_clipnorm", global_clipnorm)
+        if [clipnorm, clipvalue, global_clipnorm].count(None) < 2:
+            raise ValueError(
+                "gradients can be clipped in one way only, but got "
+                f"{clipnorm=}, {clipvalue=} and {global_clipnorm=}"
+            )
         self.decay = config.check_range("decay", decay, 0)
         self.name = name or type(self).__name__.lower()
         self._state = State(0.0)
@@ -77,11 +89,14 @@ class Optimizer(config.Configurable):
             f"{type(self).__name__} must define update(weight, gradient, rate)"
         )
 
-    def slot(self, weight: Variable, name: str, initial: float = 0.0) -> Variable:
-        """Return the variable of the weight's shape that this optimizer keeps under that name."""
+    def slot(
+        self, weight: Variable, name: str, initial: float = 0.0, shape: Sequence[int] | None = None
+    ) -> Variable:
+        """Return the variable kept for a weight under this name, by default of its shape."""
         slots = self._state.slots
         if (weight, name) not in slots:
-            value = np.broadcast_to(np.array(initial, weight.dtype), weight.array.shape)
+            sizes = weight.array.shape if shape is None else shape
+            value = np.broadcast_to(np.array(initial, weight.dtype), sizes)
             slots[weight, name] = Variable(value, trainable=False, name=f"{weight.name}/{name}")
         return slots[weight, name]
 
@@ -89,7 +104,7 @@ class Optimizer(config.Configurable):
 
     @property
     def learning_rate(self) -> Any:
-        """The rate: a variable, or a schedule's current value. Setting a number compiles nothing."""
+        """A variable, or a schedule's current value. Setting a number compiles nothing."""
         if not callable(self._rate):
             return self._state.rate
         return np.float64(as_tensor(self._rate(self.iterations)).numpy())
@@ -98,11 +113,10 @@ class Optimizer(config.Configurable):
     def learning_rate(self, rate: Any) -> None:
         if callable(rate) or callable(self._rate):
             self._changed()
-        self._rate = (
-            rate if callable(rate) else config.check_range("learning_rate", rate, 0, below=True)
-        )
         if not callable(rate):
-            self._state.rate.assign(self._rate)
+            rate = config.check_range("learning_rate", rate, 0)
+            self._state.rate.assign(rate)
+        self._rate = rate
 
     lr = learning_rate
 
@@ -110,7 +124,7 @@ class Optimizer(config.Configurable):
         """Change the rate for the current model only, as a callback should."""
         if callable(self._rate):
             raise TypeError("cannot set the learning rate of an optimizer that follows a schedule")
-        self._state.rate.assign(config.check_range("learning_rate", rate, 0, below=True))
+        self._state.rate.assign(config.check_range("learning_rate", rate, 0))
 
     @property
     def iterations(self) -> Variable:
@@ -123,14 +137,14 @@ class Optimizer(config.Configurable):
         return [self._state.iterations, self._state.rate, *self._state.slots.values()]
 
     def claim(self) -> State:
-        """Return the state for a newly compiled model: a fresh one, if another model has this one."""
+        """Return the state for a newly compiled model: a fresh one, if another has this one."""
         if self._owner_state is not None:
             self._state = State(0.0 if callable(self._rate) else self._rate)
         self._owner_state = self._state
         return self._state
 
     def with_state(self, state: State) -> Self:
-        """Return this optimizer or, if it has moved on to another model, a copy that has the state."""
+        """Return this optimizer or, if it has moved on to another model, a copy with the state."""
         if state is self._state:
             return self
         other = copy.copy(self)
@@ -143,10 +157,10 @@ class Optimizer(config.Configurable):
         return getattr(self, name)
 
     def exclude_from_weight_decay(
-        self, var_list: Iterable[Variable] = (), var_names: Iterable[str] = ()
+        self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
-        """Spare these weights, and those whose names contain one of `var_names`, from weight decay."""
-        self._undecayed = set(var_list), tuple(var_names)
+        """Spare these weights, and those whose names match a pattern, from weight decay."""
+        self._undecayed = set(var_list or ()), tuple(var_names or ())
         self._changed()
 
     # Building updates.
@@ -189,12 +203,9 @@ class Optimizer(config.Configurable):
         return result
 
     def _decays(self, weight: Variable) -> bool:
-        weights, names = self._undecayed
-        return (
-            bool(self.weight_decay)
-            and weight not in weights
-            and not any(n in weight.name for n in names)
-        )
+        weights, patterns = self._undecayed
+        spared = weight in weights or any(re.search(pattern, weight.name) for pattern in patterns)
+        return bool(self.weight_decay) and not spared
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         if self.clipvalue:
@@ -205,25 +216,20 @@ class Optimizer(config.Configurable):
         squares = [ops.sum(g * g) for g in gradients]
         if self.global_clipnorm:
             squares = [sum(squares[1:], squares[0])] * len(squares)
-        return [
-            g * (limit / ops.maximum(ops.sqrt(s), limit))
-            for g, s in zip(gradients, squares, strict=True)
-        ]
+        factors = [limit / ops.maximum(ops.sqrt(square), limit) for square in squares]
+        return [g * factor for g, factor in zip(gradients, factors, strict=True)]
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
-        """Make one step at once, along gradients that are given as arrays."""
-        gradients, weights = zip(*grads_and_vars, strict=True)
+        """Make one step at once, along gradients that are given as arrays. None is skipped."""
+        pairs = [pair for pair in grads_and_vars if pair[0] is not None]
+        if not pairs:
+            raise ValueError("apply_gradients: there is no gradient for any weight")
+        gradients, weights = zip(*pairs, strict=True)
         if is_symbolic(gradients):
-            raise TypeError(
-                "apply_gradients takes arrays. For tensors, compile `updates` with graph.function."
-            )
+            raise TypeError("apply_gradients takes arrays. For tensors, compile `updates`.")
         key = *map(id, weights), id(self._state), self._revision
         if self._applied is None or self._applied[0] != key:
-            inputs = [
-                graph.placeholder(weight.shape, weight.dtype, weight.name) for weight in weights
-            ]
-            self._applied = (
-                key,
-                graph.function(inputs, (), self.updates(zip(inputs, weights, strict=True))),
-            )
+            inputs = [graph.placeholder(x.shape, x.dtype, x.name) for x in weights]
+            updates = self.updates(zip(inputs, weights, strict=True))
+            self._applied = key, graph.function(inputs, (), updates)
         self._applied[1](*gradients)

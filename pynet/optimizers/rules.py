@@ -33,7 +33,29 @@ class SGD(Optimizer):
         return {velocity: new_velocity, weight: weight + move}
 
 
-class Adam(Optimizer):
+class _Moments(Optimizer):
+    """An optimizer with running means of each gradient and of its size."""
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-7,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.beta_1 = check_range("beta_1", beta_1, 0, 1, below=True)
+        self.beta_2 = check_range("beta_2", beta_2, 0, 1, below=True)
+        self.epsilon = check_range("epsilon", epsilon, 0)
+
+
+def _towards(average: Tensor, value: Tensor, keep: float) -> Tensor:
+    """Return the next value of a running mean."""
+    return average + (1 - keep) * (value - average)
+
+
+class Adam(_Moments):
     """Divides a running mean of each gradient by the root of a running mean of its square."""
 
     def __init__(
@@ -45,36 +67,62 @@ class Adam(Optimizer):
         amsgrad: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(learning_rate, **kwargs)
-        self.beta_1 = check_range("beta_1", beta_1, 0, 1, below=True)
-        self.beta_2 = check_range("beta_2", beta_2, 0, 1, below=True)
-        self.epsilon = check_range("epsilon", epsilon, 0)
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, **kwargs)
         self.amsgrad = amsgrad
 
     @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         mean, square = self.slot(weight, "mean"), self.slot(weight, "square")
         updates = {
-            mean: mean + (1 - self.beta_1) * (gradient - mean),
-            square: square + (1 - self.beta_2) * (gradient**2 - square),
+            mean: _towards(mean, gradient, self.beta_1),
+            square: _towards(square, gradient**2, self.beta_2),
         }
         size = updates[square]
         if self.amsgrad:
             peak = self.slot(weight, "peak")
             size = updates[peak] = ops.maximum(peak, size)
         debiased = rate * ops.sqrt(1 - self.beta_2**self.step) / (1 - self.beta_1**self.step)
-        return updates | {
-            weight: weight - debiased * (updates[mean] / (ops.sqrt(size) + self.epsilon))
-        }
+        move = debiased * (updates[mean] / (ops.sqrt(size) + self.epsilon))
+        return updates | {weight: weight - move}
 
 
 class AdamW(Adam):
-    """Adam with weight decay that is applied to the weights directly, not through the gradient."""
+    """Adam with a decay that is applied to the weights directly, not through the gradient."""
 
     def __init__(
         self, learning_rate: Any = 0.001, weight_decay: float = 0.004, *args: Any, **kwargs: Any
     ) -> None:
         super().__init__(learning_rate, *args, weight_decay=weight_decay, **kwargs)
+
+
+class Adamax(_Moments):
+    """Divides a running mean of each gradient by its fading maximum."""
+
+    @override
+    def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
+        mean, peak = self.slot(weight, "mean"), self.slot(weight, "peak")
+        new_mean = _towards(mean, gradient, self.beta_1)
+        new_peak = ops.maximum(self.beta_2 * peak, ops.abs(gradient))
+        move = rate / (1 - self.beta_1**self.step) * (new_mean / (new_peak + self.epsilon))
+        return {mean: new_mean, peak: new_peak, weight: weight - move}
+
+
+class Nadam(_Moments):
+    """Adam with Nesterov momentum, which rises towards `beta_1` over the first steps."""
+
+    @override
+    def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
+        mean, square = self.slot(weight, "mean"), self.slot(weight, "square")
+        product = self.slot(weight, "momentum_product", initial=1.0, shape=())
+        now, ahead = (self.beta_1 * (1 - 0.5 * 0.96**t) for t in (self.step, self.step + 1))
+        new_product = product * now
+        new_mean = _towards(mean, gradient, self.beta_1)
+        new_square = _towards(square, gradient**2, self.beta_2)
+        direction = ahead / (1 - new_product * ahead) * new_mean
+        direction += (1 - now) / (1 - new_product) * gradient
+        size = ops.sqrt(new_square / (1 - self.beta_2**self.step))
+        move = rate * (direction / (size + self.epsilon))
+        return {mean: new_mean, square: new_square, product: new_product, weight: weight - move}
 
 
 class RMSprop(Optimizer):
@@ -122,9 +170,8 @@ class Adagrad(Optimizer):
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **kwargs)
-        self.initial_accumulator_value = check_range(
-            "initial_accumulator_value", initial_accumulator_value, 0
-        )
+        initial = check_range("initial_accumulator_value", initial_accumulator_value, 0)
+        self.initial_accumulator_value = initial
         self.epsilon = check_range("epsilon", epsilon, 0)
 
     @override
@@ -132,3 +179,22 @@ class Adagrad(Optimizer):
         squares = self.slot(weight, "squares", self.initial_accumulator_value)
         total = squares + gradient**2
         return {squares: total, weight: weight - rate * (gradient / ops.sqrt(total + self.epsilon))}
+
+
+class Adadelta(Optimizer):
+    """Scales each gradient by the recent size of its steps, over its own recent size."""
+
+    def __init__(
+        self, learning_rate: Any = 0.001, rho: float = 0.95, epsilon: float = 1e-7, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.rho = check_range("rho", rho, 0, 1)
+        self.epsilon = check_range("epsilon", epsilon, 0)
+
+    @override
+    def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
+        square, moves = self.slot(weight, "square"), self.slot(weight, "moves")
+        new_square = _towards(square, gradient**2, self.rho)
+        move = gradient * ops.sqrt((moves + self.epsilon) / (new_square + self.epsilon))
+        new_moves = _towards(moves, move**2, self.rho)
+        return {square: new_square, moves: new_moves, weight: weight - rate * move}
