@@ -38,7 +38,8 @@ def _texts(seconds, peers):
         elif ours is None:
             yield _duration(seconds[peer])
         else:
-            yield f"{'< ' * (seconds[peer] < ours)}{seconds[peer] / ours:.2f}×"
+            ratio = round(seconds[peer] / ours, 2)
+            yield f"{'< ' if ratio < 1 else ''}{ratio:.2f}×"
 
 
 def _duration(seconds):
