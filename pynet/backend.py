@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from pynet import _tree, config, graph
+from pynet import config, graph
 from pynet._typing import Nested
 from pynet.graph import dtypes
 from pynet.layers import base
 from pynet.ops import window
+from pynet.training.ports import Ports
 
 __all__ = [
     "clear_session", "epsilon", "floatx", "function", "image_data_format", "set_floatx",
@@ -20,16 +21,9 @@ def function(inputs: Nested, outputs: Nested) -> Callable[[Nested], Any]:
 
     The result takes arrays arranged like `inputs` and returns arrays arranged like `outputs`.
     """
-    tensors = _tree.flatten(inputs)
-    compiled = graph.function(tensors, outputs)
-
-    def call(values: Nested) -> Any:
-        if isinstance(inputs, dict):
-            return compiled(*(values[name] for name in inputs))
-        listed = isinstance(inputs, list | tuple) and isinstance(values, list | tuple)
-        return compiled(*values) if listed else compiled(values)
-
-    return call
+    ports = Ports(inputs, "input")
+    compiled = graph.function(ports.tensors, outputs)
+    return lambda values: compiled(*ports.arrays(values, "function: the argument"))
 
 
 def image_data_format() -> str:

@@ -40,9 +40,8 @@ def to_categorical(x: TensorLike, num_classes: int | None = None, dtype: Any = N
         num_classes = int(labels[valid].max(initial=0)) + 1
     valid &= labels < config.check_count("num_classes", num_classes)
     if not valid.all():
-        raise ValueError(
-            f"to_categorical: label {labels[~valid].flat[0]} is not a whole number in 0..{num_classes - 1}"
-        )
+        label, last = labels[~valid].flat[0], num_classes - 1
+        raise ValueError(f"to_categorical: label {label} is not a whole number in 0..{last}")
     result = np.zeros((*labels.shape, num_classes), dtypes.standardize(dtype))
     np.put_along_axis(result, labels.astype(np.intp)[..., None], 1, -1)
     return result

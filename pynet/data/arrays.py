@@ -30,21 +30,31 @@ def to_array(value: Any, what: str, float_type: str) -> Array:
     return feedable(array)
 
 
+def holds_arrays(value: Any) -> bool:
+    """Say whether a value is an array, or a structure whose first leaf is one."""
+    while isinstance(value, list | tuple | dict) and value:
+        value = next(iter(value.values() if isinstance(value, dict) else value))
+    return bool(getattr(value, "shape", ()))
+
+
+def _is_numeric(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
 def _from_table(table: Any, what: str, float_type: str) -> Array:
     kinds = set(table.dtypes)
-    if len(kinds) == 1 and all(isinstance(t, np.dtype) and t.kind in "biuf" for t in kinds):
+    if len(kinds) == 1 and all(map(_is_numeric, kinds)):
         return np.asarray(table)
     array = np.empty(table.shape, float_type)
     for index, name in enumerate(table.columns):
+        column = _from_values(table.iloc[:, index], f"{what}, column {name!r},", float_type)
         with np.errstate(over="ignore"):
-            array[:, index] = _from_values(
-                table.iloc[:, index], f"{what}, column {name!r},", float_type
-            )
+            array[:, index] = column
     return array
 
 
 def _from_values(value: Any, what: str, float_type: str) -> Array:
-    if hasattr(value, "isna") and value.isna().any():
+    if hasattr(value, "isna") and not _is_numeric(value.dtype) and value.isna().any():
         value = np.where(value.isna(), np.nan, np.asarray(value, object))
     elif hasattr(value, "filled") and np.any(value.mask):
         value = value.astype(float_type).filled(np.nan)
@@ -60,7 +70,8 @@ def _from_values(value: Any, what: str, float_type: str) -> Array:
         except (TypeError, ValueError):
             pass
     strangers = (item for item in array.flat if not isinstance(item, int | float))
-    example = np.asarray(next(strangers, array.dtype)).tolist()
+    example = next(strangers, array.dtype)
+    example = example.item() if isinstance(example, np.str_) else example
     raise TypeError(f"{what} holds {example!r}, but must hold numbers: encode or drop it")
 
 
@@ -80,6 +91,11 @@ def first_failure(array: Array, is_fine: Callable[[Array], Array]) -> tuple[int,
             return start + int(row), *map(int, rest)
         start += len(block)
     return None
+
+
+def is_whole(array: Array) -> bool:
+    """Say whether all the values are whole numbers."""
+    return array.dtype.kind != "f" or not first_failure(array, lambda x: x == np.floor(x))
 
 
 def check_finite(

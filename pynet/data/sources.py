@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from pynet import _core
+from pynet import _core, config
+from pynet.data.arrays import holds_arrays
+
+DEFAULT_BATCH_SIZE = 32
+ALL_ROWS = sys.maxsize
+
+
+class NoRowsError(ValueError):
+    """There is nothing to train on or to evaluate. Among other batches, such a one is skipped."""
 
 
 class HasRows(Protocol):
@@ -19,7 +29,24 @@ class HasRows(Protocol):
 
 
 _Data = TypeVar("_Data", bound=HasRows)
-Shuffler = Callable[[int], _core.Permutation]
+
+
+class Batching(NamedTuple):
+    """How to cut data into batches, and the batches into epochs."""
+
+    size: int | None = None
+    steps: int | None = None
+    shuffler: Callable[[int], _core.Permutation] | None = None
+    cycles: bool = False
+    """Whether an epoch of `steps` goes on from the last, and round again, as in training.
+
+    Otherwise each starts at the beginning and sees no row twice, as in evaluation.
+    """
+
+
+def optional_count(name: str, value: Any) -> int | None:
+    """Return a batch size or a number of steps, which is None or positive."""
+    return None if value is None else config.check_count(name, value)
 
 
 class Stretch(NamedTuple, Generic[_Data]):
@@ -39,13 +66,16 @@ class Stretch(NamedTuple, Generic[_Data]):
 class PyDataset:
     """A base class for batches by number. Define `__len__` and `__getitem__`.
 
-    Batches are made in the calling thread, so `workers` and the like change nothing.
+    Batches are made in the calling thread, so the speed hints of the constructor change nothing.
     """
 
     def __init__(
         self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10
     ) -> None:
         pass
+
+    def on_epoch_begin(self) -> None:
+        """Do whatever should happen before each pass."""
 
     def on_epoch_end(self) -> None:
         """Do whatever should happen after each pass, such as reshuffling."""
@@ -54,110 +84,122 @@ class PyDataset:
 def is_stream(x: Any, y: Any) -> bool:
     """Say whether x yields batches, instead of being the arrays themselves."""
     if isinstance(x, list):
-        return (
-            y is None
-            and bool(x)
-            and isinstance(x[0], tuple)
-            and any(getattr(part, "shape", ()) for part in x[0])
-        )
-    if (
-        hasattr(x, "shape")
-        or hasattr(x, "__array__")
-        or isinstance(x, tuple | dict | range | str | bytes)
-    ):
+        return y is None and holds_arrays(x) and all(isinstance(item, tuple) for item in x)
+    if hasattr(x, "shape") or hasattr(x, "__array__"):
+        return False
+    if isinstance(x, tuple | dict | range | str | bytes):
         return False
     return isinstance(x, Iterable) or hasattr(x, "__getitem__")
+
+
+def unpack(batch: Any, one_input: bool = True) -> tuple[Any, ...]:
+    """Return (x,), (x, y) or (x, y, sample_weight) from a tuple or list of them, or x alone."""
+    if type(batch) is not tuple:
+        listed = one_input and isinstance(batch, list) and holds_arrays(batch)
+        batch = tuple(batch) if listed or isinstance(batch, tuple) else (batch,)
+    if not 1 <= len(batch) <= 3:
+        raise ValueError(
+            f"expected (x,), (x, y) or (x, y, sample_weight), but got {len(batch)} items"
+        )
+    parts: tuple[Any, ...] = batch
+    return parts
 
 
 class ArraySource(Generic[_Data]):
     """Passes over arrays, each in a new order if there is a shuffler."""
 
-    def __init__(
-        self, data: _Data, batch_size: int, steps: int | None, shuffler: Shuffler | None = None
-    ) -> None:
-        self.data, self._shuffler = data, shuffler
-        self.batch_size = min(batch_size, max(data.rows, 1))
-        self.steps: int | None = steps or -(-data.rows // self.batch_size)
+    def __init__(self, data: _Data, batching: Batching) -> None:
+        self.data, self._batching = data, batching
+        self._size = min(batching.size or DEFAULT_BATCH_SIZE, data.rows)
+        one_pass = -(-data.rows // self._size)
+        steps = batching.steps or one_pass
+        self.steps = steps if batching.cycles else min(steps, one_pass)
         """The batches in an epoch."""
         self._order: _core.Permutation | None = None
-        self.rewind()
-
-    def rewind(self) -> None:
-        """Make the next epoch begin a new pass."""
-        self._position = self.data.rows
+        self._position = data.rows
 
     def epoch(self) -> Iterator[Stretch[_Data]]:
-        """Yield the next `steps` batches, going on from where the last epoch ended."""
-        left, rows, size = self.steps or 0, self.data.rows, self.batch_size
+        """Yield the batches of the next epoch."""
+        _, _, shuffler, cycles = self._batching
+        left, rows, size = self.steps, self.data.rows, self._size
         while left > 0:
-            if self._position == rows:
+            if self._position == rows or not cycles:
                 self._position, self._order = 0, None  # frees the old order first
-                self._order = None if self._shuffler is None else self._shuffler(rows)
+                self._order = None if shuffler is None else shuffler(rows)
             start = self._position
-            self._position = min(start + left * size, rows)
-            left -= -(-(self._position - start) // size)
-            yield Stretch(self.data, start, self._position, size, self._order)
+            self._position = stop = min(start + left * size, rows)
+            left -= -(-(stop - start) // size)
+            yield Stretch(self.data, start, stop, size, self._order)
 
 
 class StreamSource(Generic[_Data]):
     """Passes over an iterable of batches, or over a data set that gives them by number."""
 
-    def __init__(
-        self,
-        batches: Any,
-        prepare: Callable[[Any], _Data],
-        steps: int | None,
-        shuffler: Shuffler | None = None,
-    ) -> None:
-        self._batches, self._prepare, self._shuffler = batches, prepare, shuffler
-        self._limit = steps
-        self.steps = steps or (len(batches) if hasattr(batches, "__len__") else None)
+    def __init__(self, batches: Any, prepare: Callable[[Any], _Data], batching: Batching) -> None:
+        self._batches, self._prepare, self._batching = batches, prepare, batching
+        self._length = _length(batches)
+        self.steps = batching.steps or self._length
         """The batches in an epoch, if that is known."""
-        self.runs_once = isinstance(batches, Iterator) and steps is None
+        self.runs_once = isinstance(batches, Iterator) and batching.steps is None
         """Whether a single epoch uses it up."""
-        self._remaining: Iterator[Any] = iter(())
-
-    def rewind(self) -> None:
-        """Make the next epoch begin a new pass, if the batches can be had again."""
-        self._remaining = iter(())
+        self._endless = self._round_and_round()
+        self._largest = 0
 
     def _one_pass(self) -> Iterator[Any]:
-        batches = self._batches
-        if isinstance(batches, Iterable) or not hasattr(batches, "__len__"):
-            for batch in batches:  # noqa: UP028  (`yield from` would close a user's generator with this one)
-                yield batch
-            return
-        count = len(batches)
-        for index in range(count) if self._shuffler is None else np.asarray(self._shuffler(count)):
-            yield batches[int(index)]
+        batches, shuffler = self._batches, self._batching.shuffler
+        if hasattr(batches, "on_epoch_begin"):
+            batches.on_epoch_begin()
+            self._length = _length(batches)
+        if self._length is None or isinstance(batches, Iterable):
+            yield from itertools.chain(
+                batches
+            )  # which won't close a user's generator with this one
+        else:
+            count = len(batches)
+            numbers = range(count) if shuffler is None else np.asarray(shuffler(count)).tolist()
+            yield from map(batches.__getitem__, numbers)
         if hasattr(batches, "on_epoch_end"):
             batches.on_epoch_end()
 
-    def _next_batches(self) -> Iterator[Any]:
-        if self._limit is None:
-            yield from self._one_pass()
-            return
-        for done in range(self._limit):
-            batch = next(self._remaining, None)
-            if batch is None:
-                self._remaining = self._one_pass()
-                batch = next(self._remaining, None)
-            if batch is None:
+    def _round_and_round(self) -> Iterator[Any]:
+        while True:
+            empty = True
+            for batch in self._one_pass():
+                empty = False
+                yield batch
+            if empty:
                 raise ValueError(
-                    f"the batches ran out after {done} of an epoch's {self._limit} steps"
+                    f"the batches ran out before an epoch's {self.steps} steps were done"
                 )
-            yield batch
 
     def epoch(self) -> Iterator[Stretch[_Data]]:
-        """Yield one whole pass or, if `steps` was given, that many further batches."""
+        """Yield one whole pass or, if `steps` was given, that many batches."""
+        _, steps, _, cycles = self._batching
+        if steps is None or steps == self._length:
+            batches = self._one_pass()
+        else:
+            batches = itertools.islice(self._endless if cycles else self._one_pass(), steps)
         empty = True
-        for batch in self._next_batches():
-            data = self._prepare(batch)
-            if data.rows:
-                empty = False
-                yield Stretch(data, 0, data.rows, data.rows)
+        for number, batch in enumerate(batches):
+            try:
+                data = self._prepare(batch)
+            except NoRowsError:
+                continue
+            except (ValueError, TypeError) as error:
+                error.add_note(f"This concerns batch {number}, counted from 0.")
+                raise
+            # Calling the largest batch the batch size lets a short one use the same program.
+            self._largest, empty = max(self._largest, data.rows), False
+            yield Stretch(data, 0, data.rows, self._largest)
         if empty:
-            raise ValueError("the batches hold no rows")
+            raise NoRowsError("the batches hold no rows. Has a generator been used up?")
+
+
+def _length(batches: Any) -> int | None:
+    try:
+        return len(batches)
+    except TypeError:  # some loaders define __len__ only to refuse it
+        return None
 
 
 Source = ArraySource[_Data] | StreamSource[_Data]

@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
-from pynet import _tree, config, metrics, optimizers, random
+from numpy import ndarray
+
+from pynet import _tree, config, graph, optimizers, random
 from pynet._typing import Array, Nested, override
-from pynet.callbacks import Callback, History
-from pynet.graph import Tensor
+from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
+from pynet.data.sources import ALL_ROWS, Batching, is_stream, optional_count
+from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
+from pynet.metrics import Metric
 from pynet.models import description
-from pynet.models.network import Network
+from pynet.models.network import Network, is_shape
 from pynet.models.summary import summarize
-from pynet.training import calls
+from pynet.training import fitting, loop
 from pynet.training.objective import Objective
-from pynet.training.ports import Columns, Ports
 from pynet.training.prediction import Predictor
-from pynet.training.trainer import Trainer
+from pynet.training.steps import named_metrics
+from pynet.training.tally import Logs
+from pynet.training.tracer import Tracer
+from pynet.training.trainer import Data, Trainer
 
 _NOT_OVERRIDABLE = "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
 
@@ -31,61 +36,81 @@ class Model(Layer):
     tensor, a list or a dict. A subclass instead keeps layers as attributes and defines `call`.
     """
 
-    _not_settings = Layer._not_settings | {
-        "history",
-        "stop_training",
-        "busy",
-        "columns",
-        "predictor",
-        "trainer",
-    }
+    # Only a model of connected tensors has these. A subclass may use the names for its own ends.
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    input_shape: Any
+    output_shape: Any
+    output_names: list[str]
+
+    _not_settings = Layer._not_settings | {"history", "stop_training"}
 
     def __init__(self, inputs: Nested = None, outputs: Nested = None, **kwargs: Any) -> None:
         for name in _NOT_OVERRIDABLE:
-            if hasattr(self, name):
+            if hasattr(type(self), name):
                 raise TypeError(
-                    f"{type(self).__name__} defines {name}, which pynet would never call: the whole step is "
-                    "compiled. Use add_loss in call, your own loss, or your own optimizer."
+                    f"{type(self).__name__} defines {name}, which pynet would never call: the "
+                    "whole step is compiled. Use add_loss in call, or your own loss or optimizer."
                 )
         super().__init__(**kwargs)
-        self.network: Network | None = None
-        self._layers: list[Layer] = []
-        self.generator = random.SeedGenerator()
-        """The source of dropout and other noise."""
-        self.shuffles = self.add_state([random.new_seed(), 0], "shuffles")
-        """The seed of the orders in which rows are trained on, and how many were drawn."""
-        self.columns = Columns()
-        self.predictor = Predictor(self)
-        self.trainer: Trainer | None = None
         self.history: History | None = None
         self.stop_training = False
         """A callback sets this to end `fit`."""
-        self.busy = threading.Lock()
+        self._layers: list[Layer] = []
+        self._wiring: Network | None = None
+        self._was_called = False
+        self._tracer = Tracer(self, random.SeedGenerator(name=f"{self.name}/noise"))
+        self._state.append(self._tracer.generator.state)
+        self._shuffles = self.add_state([random.new_seed(), 0], "shuffles")
+        self._predictor = Predictor(self._tracer)
+        self._trainer: Trainer | None = None
         if inputs is not None or outputs is not None:
-            self.network = Network(inputs, outputs)
-            self._layers = self.network.layers
-            self.built = True
+            network = Network(inputs, outputs)
+            self._layers = network.layers
+            self._wire(network)
             if not self.trainable:
                 self.trainable = False
 
     # Structure.
 
+    def _wire(self, network: Network, binding: bool = True) -> None:
+        """Take on a network. If it is `binding`, data must fit its inputs."""
+        self._wiring, self.built = network, True
+        self.inputs, self.outputs = list(network.inputs.tensors), list(network.outputs.tensors)
+        self.input_shape = _tree.map_leaves(lambda x: x.shape, self.input)
+        self.output_shape = _tree.map_leaves(lambda x: x.shape, self.output)
+        self._tracer.output_names = self.output_names = network.outputs.names
+        self._tracer.declared_inputs = network.inputs if binding else None
+        self._tracer.first_layers = network.first_layers()
+        if any(x.dtype == "float64" for x in self.inputs):
+            self.dtype = "float64"
+
+    @override
+    def build(self, input_shape: Any) -> None:
+        if type(self).build is Model.build and not self._was_called:  # else the call builds it
+            with tracing.Trace():
+                self(_placeholders(input_shape, self.dtype))
+
+    @override
+    def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
+        self._was_called = True
+        return super().__call__(inputs, *args, **kwargs)
+
     @override
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        if self.network is None:
+        if self._wiring is None:
             raise NotImplementedError(
                 "a Model needs inputs and outputs, or a subclass that defines call"
             )
-        outputs = self.network.run(*args, **kwargs)
-        return outputs[0] if isinstance(outputs, list | tuple) and len(outputs) == 1 else outputs
+        return _unwrapped(self._wiring.run(*args, **kwargs))
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        checked = self.predictor.inputs(inputs, "the input")
-        arrays = _tree.unflatten(checked.structure, [field.array for field in checked.fields])
-        return self._eager_calls.run(self, arrays, args, kwargs, self.generator)
+        outline, fields, _ = self._tracer.inputs(inputs, "the input")
+        arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
+        return self._eager_calls.run(self, arrays, args, kwargs, self._tracer.generator)
 
     def _as_input(self, value: Any) -> Tensor:
-        return super()._as_input(value) if self.network is None else as_tensor(value)
+        return super()._as_input(value) if self._wiring is None else as_tensor(value)
 
     @property
     def layers(self) -> list[Layer]:
@@ -100,59 +125,18 @@ class Model(Layer):
         for position, layer in enumerate(layers):
             if layer.name == name or index in (position, position - len(layers)):
                 return layer
-        raise ValueError(
-            f"get_layer: there is no layer {name or index!r} among {[x.name for x in layers]}"
-        )
-
-    def _connected_network(self) -> Network:
-        if self.network is None:
-            raise AttributeError(f'model "{self.name}" has no Input, and has not been built')
-        return self.network
-
-    @property
-    def inputs(self) -> list[Tensor]:
-        """The input tensors."""
-        return list(self._connected_network().inputs.tensors)
-
-    @property
-    def outputs(self) -> list[Tensor]:
-        """The output tensors."""
-        return list(self._connected_network().outputs.tensors)
+        wanted, names = index if name is None else name, [layer.name for layer in layers]
+        raise ValueError(f"get_layer: there is no layer {wanted!r} among {names}")
 
     @property
     @override
     def input(self) -> Any:
-        return _unwrapped(self._connected_network().inputs)
+        return _unwrapped(self._wiring.inputs.structure) if self._wiring else super().input
 
     @property
     @override
     def output(self) -> Any:
-        return _unwrapped(self._connected_network().outputs)
-
-    @property
-    def input_shape(self) -> Any:
-        """The shape of each input, with None for the batch."""
-        return _tree.map_leaves(lambda x: x.shape, self.input)
-
-    @property
-    def output_shape(self) -> Any:
-        """The shape of each output, with None for the batch."""
-        return _tree.map_leaves(lambda x: x.shape, self.output)
-
-    @property
-    def output_names(self) -> list[str] | None:
-        """The names by which losses and targets can be given, if the outputs are known."""
-        return None if self.network is None else self.network.outputs.names
-
-    @property
-    def input_ports(self) -> Ports | None:
-        """The inputs that data must fit, or None if the model takes any."""
-        return None if self.network is None else self.network.inputs
-
-    @property
-    def has_one_input(self) -> bool:
-        """Whether a list of arrays cannot be this model's inputs, and so must be `[x, y]`."""
-        return self.network is None or len(self.network.inputs.tensors) == 1
+        return _unwrapped(self._wiring.outputs.structure) if self._wiring else super().output
 
     def summary(
         self,
@@ -165,13 +149,9 @@ class Model(Layer):
 
     @override
     def get_config(self) -> dict[str, Any]:
-        if type(self).__init__ is not Model.__init__ or self.network is None:
+        if type(self).__init__ is not Model.__init__ or self._wiring is None:
             return super().get_config()
-        return {
-            "name": self.name,
-            "trainable": self.trainable,
-            **description.describe(self.network),
-        }
+        return {"name": self.name, "trainable": self.trainable} | description.describe(self._wiring)
 
     @classmethod
     @override
@@ -205,40 +185,37 @@ class Model(Layer):
         `weighted_metrics` follow sample and class weights. The speed hints change nothing.
         """
         config.check_choice("compile: device", device, "cpu")
-        objective, chosen = (
-            Objective(loss, loss_weights, metrics, weighted_metrics),
-            optimizers.get(optimizer),
-        )
-        if self.network is not None:
-            objective.losses_of(self.network.outputs)  # wrong names should fail now
-        earlier = self.trainer
+        earlier = self._trainer
+        if earlier is not None and earlier.is_training:
+            raise RuntimeError(
+                "compile cannot be called during training. Changes to `trainable` and to the "
+                "learning rate take effect without it."
+            )
+        objective = Objective(loss, loss_weights, metrics, weighted_metrics)
+        if self._wiring is not None:
+            objective.check(self._wiring.outputs)
+        chosen = optimizers.get(optimizer)
         state = earlier.state if earlier and earlier.optimizer is chosen else chosen.claim()
-        self.trainer = Trainer(self, chosen, state, objective)
+        self._trainer = Trainer(self, self._tracer, self._shuffles, chosen, state, objective)
 
-    def compiled(self) -> Trainer:
-        """Return what `compile` has set up, or raise if it has not been called."""
-        if self.trainer is None:
+    def _compiled(self) -> Trainer:
+        if self._trainer is None:
             raise RuntimeError(
                 f'model "{self.name}" must be compiled first: call model.compile(optimizer, loss)'
             )
-        return self.trainer
+        return self._trainer
 
     @property
     def optimizer(self) -> optimizers.Optimizer:
         """The optimizer, with this model's state."""
-        if self.trainer is None:
+        if self._trainer is None:
             raise AttributeError(f'model "{self.name}" has no optimizer until it is compiled')
-        return self.trainer.optimizer
+        return self._trainer.optimizer
 
     @property
-    def named_metrics(self) -> dict[str, metrics.Metric]:
+    def named_metrics(self) -> dict[str, Metric]:
         """The loss and the metrics by their names in the logs, once the model has seen data."""
-        own = {
-            metric.name: metric
-            for layer in self.walk()
-            for metric in layer._members(metrics.Metric)
-        }
-        return (self.trainer.objective.named_metrics() if self.trainer else {}) | own
+        return named_metrics(self._tracer, self._trainer.objective) if self._trainer else {}
 
     @property
     def metrics_names(self) -> list[str]:
@@ -252,7 +229,7 @@ class Model(Layer):
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: Any = "auto",
-        callbacks: Iterable[Callback] | None = None,
+        callbacks: Callbacks = None,
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
@@ -266,28 +243,24 @@ class Model(Layer):
     ) -> History:
         """Train from epoch `initial_epoch` up to `epochs`, in batches of 32 by default.
 
-        x and y are arrays, DataFrames or lists, or lists or dicts of them; they are read in place.
-        Or x alone yields batches `(x, y)` or `(x, y, sample_weight)`, as `validation_data` may too.
-        `validation_split` holds out the last rows. `verbose` is 0, 1 or 2 for silence, a bar, or lines.
+        x and y are arrays, DataFrames or lists, or lists or dicts of them. Or x alone yields
+        batches `(x, y)` or `(x, y, sample_weight)`, as `validation_data` may too.
+        `validation_split` holds out the last rows. `verbose` is 0 for silence, 1 for a bar and a
+        line for each epoch, or 2 for the lines alone.
         """
-        return calls.fit(
-            self.compiled(),
-            (x, y, sample_weight),
-            calls.Batching(batch_size, steps_per_epoch, shuffle),
-            calls.Holdout(
-                validation_data,
-                validation_split,
-                calls.Batching(validation_batch_size or batch_size, validation_steps),
-                validation_freq,
-            ),
-            range(
-                config.check_count("fit: initial_epoch", initial_epoch, 0),
-                config.check_count("fit: epochs", epochs, 0),
-            ),
-            class_weight,
-            callbacks,
-            verbose,
+        trainer = self._compiled()
+        size = optional_count("fit: batch_size", batch_size)
+        steps = optional_count("fit: steps_per_epoch", steps_per_epoch)
+        batching = Batching(size, steps, trainer.shuffle if shuffle else None, cycles=True)
+        held_batching = Batching(
+            optional_count("fit: validation_batch_size", validation_batch_size) or size,
+            optional_count("fit: validation_steps", validation_steps),
         )
+        holdout = fitting.Holdout(validation_data, validation_split, held_batching, validation_freq)
+        first = config.check_count("fit: initial_epoch", initial_epoch, 0)
+        span = range(first, config.check_count("fit: epochs", epochs, 0))
+        data = Data(x, y, sample_weight)
+        return fitting.fit(trainer, data, batching, holdout, span, class_weight, callbacks, verbose)
 
     def evaluate(
         self,
@@ -297,17 +270,12 @@ class Model(Layer):
         verbose: Any = "auto",
         sample_weight: Any = None,
         steps: int | None = None,
-        callbacks: Iterable[Callback] | None = None,
+        callbacks: Callbacks = None,
         return_dict: bool = False,
     ) -> Any:
         """Return the loss, or a list of the loss and the metrics, on data as `fit` takes it."""
-        logs = calls.evaluate(
-            self.compiled(),
-            (x, y, sample_weight),
-            calls.Batching(batch_size, steps),
-            callbacks,
-            verbose,
-        )
+        data, batching = Data(x, y, sample_weight), _batching("evaluate", batch_size, steps)
+        logs = fitting.evaluate(self._compiled(), data, batching, callbacks, verbose)
         return _results(logs, return_dict)
 
     def train_on_batch(
@@ -319,15 +287,16 @@ class Model(Layer):
         return_dict: bool = False,
     ) -> Any:
         """Make one update on these rows. Return their loss and metrics from before it."""
-        return _results(
-            calls.train_on_batch(self.compiled(), (x, y, sample_weight), class_weight), return_dict
-        )
+        trainer, data = self._compiled(), Data(x, y, sample_weight)
+        with trainer.training():
+            examples = trainer.examples("train_on_batch", data, True, class_weight)
+            return _results(loop.train_on_batch(trainer, examples), return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """Return the loss and metrics of these rows, taken as one batch."""
-        return self.evaluate(x, y, calls.ALL_ROWS, 0, sample_weight, return_dict=return_dict)
+        return self.evaluate(x, y, ALL_ROWS, 0, sample_weight, return_dict=return_dict)
 
     # Inference.
 
@@ -337,36 +306,56 @@ class Model(Layer):
         batch_size: int | None = None,
         verbose: Any = "auto",
         steps: int | None = None,
-        callbacks: Iterable[Callback] | None = None,
+        callbacks: Callbacks = None,
     ) -> Any:
         """Return the outputs for each row of x, which may also yield batches."""
-        return calls.predict(self, x, calls.Batching(batch_size, steps), callbacks, verbose)
+        if callbacks or steps is not None or (type(x) is not ndarray and is_stream(x, None)):
+            params = {"epochs": 1, "steps": steps, "verbose": verbose}
+            hooks = CallbackList(as_list(callbacks), self, params)
+            batching = _batching("predict", batch_size, steps)
+            return self._predictor.predict_by_batch(x, batching, hooks)
+        return self._predictor.predict(
+            x, optional_count("predict: batch_size", batch_size), verbose
+        )
 
     def predict_on_batch(self, x: Any) -> Any:
         """Return the outputs for these rows, taken as one batch."""
-        return self.predict(x, calls.ALL_ROWS, 0)
+        return self.predict(x, ALL_ROWS, 0)
 
     def predict_classes(
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto"
     ) -> Array:
         """Return the likeliest class of each row. With a single unit, that is 0 or 1."""
-        return calls.predict_classes(self, x, batch_size, verbose)
+        losses = _tree.flatten(self._trainer.objective.loss) if self._trainer else [None]
+        size = optional_count("predict_classes: batch_size", batch_size)
+        return self._predictor.classes(x, size, verbose, losses[0])
 
     def jacobian(self, x: Any) -> Any:
-        """Return the derivative of each output by each input element: (rows, outputs, *input shape)."""
-        return self.predictor.jacobian(self.predictor.inputs(x, "jacobian: x"))
+        """Return each output's derivative by each input element: (rows, outputs, *input shape)."""
+        return self._predictor.jacobian(x)
 
 
-def _unwrapped(ports: Ports) -> Any:
-    return (
-        ports.tensors[0]
-        if len(ports.tensors) == 1 and not isinstance(ports.structure, dict)
-        else ports.structure
-    )
+def _placeholders(shapes: Any, dtype: str) -> Nested:
+    if is_shape(shapes):
+        return graph.placeholder((None, *shapes[1:]), dtype)
+    if isinstance(shapes, dict):
+        return {name: _placeholders(shape, dtype) for name, shape in shapes.items()}
+    return [_placeholders(shape, dtype) for shape in shapes]
 
 
-def _results(logs: dict[str, Any], as_dict: bool) -> Any:
-    return logs if as_dict else logs["loss"] if len(logs) == 1 else list(logs.values())
+def _unwrapped(tensors: Nested) -> Nested:
+    return tensors[0] if isinstance(tensors, list | tuple) and len(tensors) == 1 else tensors
+
+
+def _batching(caller: str, batch_size: int | None, steps: int | None) -> Batching:
+    size = optional_count(f"{caller}: batch_size", batch_size)
+    return Batching(size, optional_count(f"{caller}: steps", steps))
+
+
+def _results(logs: Logs, as_dict: bool) -> Any:
+    if as_dict:
+        return logs
+    return logs["loss"] if len(logs) == 1 else list(logs.values())
 
 
 def clone_model(model: Model) -> Model:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pynet import _tree, ops
 from pynet._typing import Nested
@@ -19,49 +20,58 @@ def call_behind(x: Tensor) -> Call | None:
     return x.op.call if isinstance(x.op, LayerOutput) else None
 
 
+def input_layer_of(x: Tensor) -> InputLayer | None:
+    """Return the layer behind a tensor that `Input` made, or None for any other."""
+    call = call_behind(x)
+    return call.layer if call and isinstance(call.layer, InputLayer) else None
+
+
+def is_shape(value: Any) -> bool:
+    """Say whether this is one shape, rather than a list or dict of them."""
+    return isinstance(value, list | tuple) and all(
+        size is None or hasattr(size, "__index__") for size in value
+    )
+
+
+def _ports(structure: Nested, role: str) -> Ports:
+    leaves = _tree.flatten(structure)
+    if not leaves or not all(isinstance(x, Tensor) for x in leaves):
+        raise TypeError(
+            f"Model: {role}s must be tensors, such as layers return, but got {structure!r}"
+        )
+    return Ports(structure, role, [x.name or f"{role}_{i + 1}" for i, x in enumerate(leaves)])
+
+
 class Network:
     """A record of how layers and operations were connected, which can be run on other tensors."""
 
     def __init__(self, inputs: Nested, outputs: Nested) -> None:
-        for role, structure in ("inputs", inputs), ("outputs", outputs):
-            leaves = _tree.flatten(structure)
-            if not leaves or not all(isinstance(x, Tensor) for x in leaves):
-                raise TypeError(
-                    f"Model: {role} must be tensors, such as layers return, but got {structure!r}"
-                )
-        self.inputs, self.outputs = (
-            Ports(
-                structure,
-                role,
-                [x.name or f"{role}_{i + 1}" for i, x in enumerate(_tree.flatten(structure))],
-            )
-            for role, structure in (("input", inputs), ("output", outputs))
-        )
+        self.inputs, self.outputs = _ports(inputs, "input"), _ports(outputs, "output")
         self._given = set(self.inputs.tensors)
         if len(self._given) != len(self.inputs.tensors):
             raise ValueError("Model: the same tensor appears twice among the inputs")
-        self.nodes = [
-            x for x in in_order(self.outputs.tensors, self.sources) if x not in self._given
-        ]
+        reached = in_order(self.outputs.tensors, self.sources)
+        self.nodes = [node for node in reached if node not in self._given]
         for node in self.nodes:
-            call = call_behind(node)
-            if isinstance(node.op, Placeholder) or (call and isinstance(call.layer, InputLayer)):
+            if isinstance(node.op, Placeholder) or input_layer_of(node):
                 raise ValueError(
                     f"Model: the outputs depend on {node!r}, which is not among the inputs"
                 )
         self.layers = self._layers_by_depth()
-        repeated = [
-            name for name, count in Counter(x.name for x in self.layers).items() if count > 1
-        ]
-        if repeated:
-            raise ValueError(
-                f"Model: layers need distinct names, but several are called {repeated[0]!r}"
-            )
+        for name, count in Counter(layer.name for layer in self.layers).items():
+            if count > 1:
+                raise ValueError(f"Model: layers need distinct names, but {count} are {name!r}")
 
     def sources(self, node: Tensor) -> Sequence[Tensor]:
         """Return the tensors that a node was made from, taking a layer as one operation."""
         call = call_behind(node)
         return () if node in self._given else node.inputs if call is None else call.sources
+
+    def first_layers(self) -> dict[int, Layer]:
+        """Return, by the number of each input that goes straight into a layer, that layer."""
+        calls = filter(None, map(call_behind, reversed(self.nodes)))
+        readers = {source: call.layer for call in calls for source in call.sources}
+        return {i: readers[x] for i, x in enumerate(self.inputs.tensors) if x in readers}
 
     def _layers_by_depth(self) -> list[Layer]:
         """List the layers as Keras does, so that both agree on the order of the weights.
@@ -75,40 +85,47 @@ class Network:
                 depth = depths[call.layer] = max(depth, depths.get(call.layer, 0))
             for source in self.sources(node):
                 depths[source] = max(depth + 1, depths.get(source, 0))
-        met: dict[Layer, None] = {}
-        seen, pending = set(), [*self.inputs.tensors[::-1], *self.outputs.tensors[::-1]]
+        met: dict[Layer, int] = {}
+        for node in self._from_outputs():
+            if node in self._given:
+                if layer := input_layer_of(node):
+                    met.setdefault(layer, depths.get(node, 0))
+            elif call := call_behind(node):
+                met.setdefault(call.layer, depths[call.layer])
+        return sorted(met, key=lambda layer: -met[layer])
+
+    def _from_outputs(self) -> Iterator[Tensor]:
+        """Yield each node before its sources, depth first, and then any unused inputs."""
+        seen, pending = set(), [*self.outputs.tensors, *self.inputs.tensors][::-1]
         while pending:
             if (node := pending.pop()) not in seen:
                 seen.add(node)
-                call = call_behind(node)
-                if call and (node not in self._given or isinstance(call.layer, InputLayer)):
-                    met[call.layer] = None
-                    depths.setdefault(call.layer, depths.get(node, 0))
+                yield node
                 pending += self.sources(node)[::-1]
-        return sorted(met, key=lambda layer: -depths[layer])
 
     def run(self, inputs: Nested) -> Nested:
         """Call the same layers and operations on other tensors."""
         given = self.inputs.spread(inputs, "the call")
         if len(given) == 1 and isinstance(given[0], list | tuple) and len(given[0]) == 1:
             given = list(given[0])
-        values = {
-            port: _conform(x, port) for port, x in zip(self.inputs.tensors, given, strict=True)
-        }
+        values = dict(
+            zip(self.inputs.tensors, map(_conform, given, self.inputs.tensors), strict=True)
+        )
+
+        def replaced(nested: Nested) -> Nested:
+            return _tree.map_leaves(lambda x: values[x] if isinstance(x, Tensor) else x, nested)
+
         results: dict[Call, list[Tensor]] = {}
         for node in self.nodes:
             if isinstance(node.op, LayerOutput):
                 call = node.op.call
                 if call not in results:
-                    args, kwargs = _tree.map_leaves(
-                        lambda x: values[x] if isinstance(x, Tensor) else x,
-                        (call.args, call.kwargs),
-                    )
-                    results[call] = _tree.flatten(call.layer(*args, **kwargs))
+                    outputs = call.layer(*replaced(call.args), **replaced(call.kwargs))
+                    results[call] = _tree.flatten(outputs)
                 values[node] = results[call][node.op.index]
             else:
-                values[node] = node.op(*(values[x] for x in node.inputs)) if node.inputs else node
-        return _tree.map_leaves(values.__getitem__, self.outputs.structure)
+                values[node] = node.op(*replaced(node.inputs)) if node.inputs else node
+        return replaced(self.outputs.structure)
 
 
 def _conform(x: Tensor, port: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
 from pynet.layers.core import Input, InputLayer
+from pynet.models.description import describe_input
 from pynet.models.model import Model
-from pynet.models.network import Network, call_behind
-from pynet.training.ports import Ports
+from pynet.models.network import Network, input_layer_of, is_shape
 
 
 class Sequential(Model):
@@ -31,13 +31,9 @@ class Sequential(Model):
             self.trainable = False
 
     def add(self, layer: Layer | Tensor) -> None:
-        """Append a layer. An Input, or a first layer with `input_shape`, builds the model as it grows."""
-        if (
-            isinstance(layer, Tensor)
-            and (call := call_behind(layer))
-            and isinstance(call.layer, InputLayer)
-        ):
-            layer = call.layer
+        """Append a layer. After an Input, or a first layer with `input_shape`, it is built now."""
+        if isinstance(layer, Tensor):
+            layer = input_layer_of(layer) or layer
         if not isinstance(layer, Layer):
             raise TypeError(f"Sequential takes layers and one Input, not {layer!r}")
         if isinstance(layer, InputLayer):
@@ -54,6 +50,8 @@ class Sequential(Model):
             self._link()
         elif not self._layers and (first := _declared_input(layer)) is not None:
             self._connect(first, [layer])
+        elif not self._layers:
+            self.dtype = layer.dtype  # the type that data is read as
         self._layers.append(layer)
         self._changed()
         return None
@@ -69,41 +67,29 @@ class Sequential(Model):
         self._changed()
         return layer
 
-    def _connect(self, first: Tensor, layers: list[Layer]) -> None:
+    def _connect(self, first: Tensor, layers: list[Layer], inferred: bool = False) -> None:
         tensors = [first]
         with tracing.Untraced():
             for layer in layers:
                 tensors.append(layer(tensors[-1]))
-        self._tensors = tensors
+        self._tensors, self._inferred = tensors, inferred
         self._link()
 
     def _link(self) -> None:
-        self.network = Network(self._tensors[0], self._tensors[-1])
-        self.built = True
+        # A shape that the first data happened to have doesn't bind later data: the layers decide.
+        self._wire(Network(self._tensors[0], self._tensors[-1]), binding=not self._inferred)
 
     @override
     def build(self, input_shape: Any = None) -> None:
         if input_shape is None and not self._tensors:
             raise ValueError("Sequential.build needs the input's shape, with None for the batch")
-        if (
-            not self._tensors
-            and all(isinstance(size, int | None) for size in input_shape)
-            and not isinstance(input_shape, dict)
-        ):
-            dtype = self._layers[0].dtype if self._layers else None
-            self._connect(Input(input_shape[1:], dtype=dtype), self._layers)
-            self._inferred = True
-
-    @property
-    @override
-    def input_ports(self) -> Ports | None:
-        # A shape that the first data happened to have doesn't bind later data: the layers decide.
-        return None if self._inferred else super().input_ports
+        if not self._tensors and is_shape(input_shape):
+            self._connect(Input(input_shape[1:], dtype=self.dtype), self._layers, inferred=True)
 
     @override
     def call(self, inputs: Any) -> Any:
-        if self.network is not None and not self._inferred:
-            return self.network.run(inputs)
+        if self._wiring is not None and not self._inferred:
+            return self._wiring.run(inputs)
         for layer in self._layers:
             inputs = layer(inputs)
         return inputs
@@ -123,8 +109,8 @@ class Sequential(Model):
         settings = {"name": self.name, "trainable": self.trainable, "layers": self._layers}
         if self._tensors:
             first = self._tensors[0]
-            given = {"shape": first.shape[1:], "dtype": first.dtype, "name": first.name}
-            settings |= {"built_for": first.shape} if self._inferred else {"input": given}
+            given = {"input": describe_input(first)}
+            settings |= {"built_for": first.shape} if self._inferred else given
         return dict(config.serialize(settings))
 
     @classmethod
@@ -136,9 +122,8 @@ class Sequential(Model):
             return super().from_config(settings, custom_objects)
         with config.custom_object_scope(custom_objects):
             first = [Input(**settings["input"])] if "input" in settings else []
-            model = cls(
-                [*first, *config.deserialize(settings["layers"])], name=settings.get("name")
-            )
+            layers = config.deserialize(settings["layers"])
+            model = cls([*first, *layers], name=settings.get("name"))
         model._trainable = settings.get("trainable", True)  # each layer has brought its own
         if "built_for" in settings:
             model.build(tuple(settings["built_for"]))
@@ -149,7 +134,7 @@ def _declared_input(layer: Layer) -> Tensor | None:
     """Return an Input for a first layer that knows its input's shape."""
     if layer._declared_shape is not None:
         return Input(layer._declared_shape, dtype=layer.dtype)
-    ports = layer.input_ports if isinstance(layer, Model) else None
+    ports = layer._tracer.declared_inputs if isinstance(layer, Model) else None
     if ports is None or not isinstance(ports.structure, Tensor):
         return None
     return Input(ports.structure.shape[1:], dtype=ports.structure.dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from pynet import _tree
 from pynet.graph.tensor import Tensor, in_order
@@ -12,6 +12,8 @@ from pynet.models.network import Network, call_behind
 
 if TYPE_CHECKING:
     from pynet.models.model import Model
+
+_GAP = "   "
 
 
 def _printable(name: str) -> str:
@@ -27,12 +29,11 @@ def _feeders(network: Network, sources: list[Tensor]) -> list[str]:
 def _rows(model: Model, expand_nested: bool, indent: str = "") -> Iterator[dict[str, str]]:
     shapes: dict[Layer, list[str]] = {}
     feeders: dict[Layer, list[str]] = {}
-    if (network := model.network) is not None:
+    if (network := model._wiring) is not None:
         tensors = [*network.inputs.tensors, *network.nodes]
         for call in filter(None, dict.fromkeys(map(call_behind, tensors))):
-            shapes.setdefault(call.layer, []).append(
-                str(_tree.map_leaves(lambda x: x.shape, call.outputs))
-            )
+            shape = _tree.map_leaves(lambda x: x.shape, call.outputs)
+            shapes.setdefault(call.layer, []).append(str(shape))
             feeders.setdefault(call.layer, []).extend(_feeders(network, call.sources))
     for layer in model.layers:
         yield {
@@ -42,46 +43,46 @@ def _rows(model: Model, expand_nested: bool, indent: str = "") -> Iterator[dict[
             "Connected to": ", ".join(dict.fromkeys(feeders.get(layer, []))),
             "Trainable": ("yes" if layer.trainable else "no") if layer.weights else "",
         }
-        if expand_nested and hasattr(layer, "network"):
-            yield from _rows(layer, True, indent + "  ")  # type: ignore[arg-type]
+        if expand_nested and hasattr(layer, "_wiring"):
+            yield from _rows(cast("Model", layer), True, indent + "  ")
+
+
+def _has_branches(model: Model) -> bool:
+    """Say whether some layer is fed by other than the one that is listed above it."""
+    above = ["", *(_printable(layer.name) for layer in model.layers)]
+    pairs = zip(_rows(model, expand_nested=False), above, strict=False)
+    return any(name and row["Connected to"] not in ("", name) for row, name in pairs)
+
+
+def _table(titles: list[str], rows: list[dict[str, str]]) -> list[str]:
+    widths = {title: max([len(title), *(len(row[title]) for row in rows)]) for title in titles}
+
+    def line(cells: dict[str, str]) -> str:
+        aligned = (f"{cells[t]:{'>' if t == 'Params' else '<'}{widths[t]}}" for t in titles)
+        return _GAP.join(aligned).rstrip()
+
+    rule = "-" * (sum(widths.values()) + len(_GAP) * (len(titles) - 1))
+    return [line({title: title for title in titles}), rule, *map(line, rows), rule]
+
+
+def _totals(model: Model) -> list[str]:
+    total = model.count_params()
+    trainable = sum(weight.array.size for weight in model.trainable_weights)
+    kilobytes = sum(weight.array.nbytes for weight in model.weights) / 1024
+    size = f"{kilobytes / 1024:.2f} MB" if kilobytes >= 1024 else f"{kilobytes:.2f} KB"
+    return [
+        f"Total params: {total:,} ({size})",
+        f"Trainable params: {trainable:,}",
+        f"Non-trainable params: {total - trainable:,}",
+    ]
 
 
 def summarize(model: Model, expand_nested: bool, show_trainable: bool) -> str:
     """Return a table of the layers, and the counts of parameters, as plain text."""
-    rows = list(_rows(model, expand_nested))
-    outer = list(_rows(model, False))
-    names = [_printable(layer.name) for layer in model.layers]
-    branches = any(
-        row["Connected to"] not in ("", name) for row, name in zip(outer[1:], names, strict=False)
-    )
-    titles = [
-        "Layer (type)",
-        "Output shape",
-        "Params",
-        *["Connected to"] * branches,
-        *["Trainable"] * show_trainable,
-    ]
-    widths = {title: max([len(title), *(len(row[title]) for row in rows)]) for title in titles}
-
-    def line(cells: dict[str, str]) -> str:
-        aligned = (
-            cells[t].rjust(w) if t == "Params" else cells[t].ljust(w) for t, w in widths.items()
-        )
-        return "   ".join(aligned).rstrip()
-
-    rule = "-" * (sum(widths.values()) + 3 * (len(widths) - 1))
-    total = model.count_params()
-    trainable = sum(weight.array.size for weight in model.trainable_weights)
-    size = sum(weight.array.nbytes for weight in model.weights)
-    return "\n".join(
-        [
-            f'Model: "{_printable(model.name)}"',
-            line({title: title for title in titles}),
-            rule,
-            *map(line, rows),
-            rule,
-            f"Total params: {total:,} ({f'{size / 2**20:.2f} MB' if size >= 2**20 else f'{size / 1024:.2f} KB'})",
-            f"Trainable params: {trainable:,}",
-            f"Non-trainable params: {total - trainable:,}",
-        ]
-    )
+    titles = ["Layer (type)", "Output shape", "Params"]
+    if _has_branches(model):
+        titles.append("Connected to")
+    if show_trainable:
+        titles.append("Trainable")
+    table = _table(titles, list(_rows(model, expand_nested)))
+    return "\n".join([f'Model: "{_printable(model.name)}"', *table, *_totals(model)])

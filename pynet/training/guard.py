@@ -4,45 +4,54 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pynet import graph, ops
 from pynet._typing import Array
 from pynet.graph import Variable, dtypes
-from pynet.training.steps import NotFiniteError
-
-if TYPE_CHECKING:
-    from pynet.models.model import Model
+from pynet.layers.base import Layer
+from pynet.training.steps import NotFiniteError, Step
 
 _COPY_SHARE = 1 / 200  # of the running time, at most
 _LEAST_INTERVAL = 0.05  # seconds
+_LARGE_INPUT = 100
 
 
-def _is_finite(variable: Variable) -> bool:
-    return variable.dtype not in dtypes.FLOATS or variable.storage.all_finite(
-        variable.array.itemsize
-    )
+def _is_finite(weight: Variable) -> bool:
+    return weight.dtype not in dtypes.FLOATS or weight.storage.all_finite(weight.array.itemsize)
 
 
 class Guard:
-    """Copies of all that training changes: as it was at the start, and as it was recently."""
+    """A recent copy of all that training changes and, until `commit`, a copy from the start."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Layer, state: Iterable[Variable] = ()) -> None:
         self._model = model
+        self._step: Step | None = None
         self._weights: list[Variable] = []
-        self._first: dict[Variable, Array] = {}
         self._recent: dict[Variable, Array] = {}
-        self._due = time.perf_counter() + _LEAST_INTERVAL
+        self._first: dict[Variable, Array] | None = {}
+        self._due = 0.0
+        self._watch(state)
 
-    def watch(self, variables: Iterable[Variable]) -> None:
-        """Keep the values of any of these that are new, before a step changes them."""
-        new = [variable for variable in variables if variable not in self._first]
+    def prepare(self, step: Step) -> None:
+        """Before a step runs, copy what it changes: if that is new, or the cost is negligible."""
+        if step is not self._step:
+            self._step = step
+            self._watch(step.computation.variables)
+            self._weights = [weight for weight in self._model.weights if weight in self._recent]
+        elif (started := time.perf_counter()) >= self._due:
+            self.check()
+            self._recent = {variable: variable.array.copy() for variable in self._recent}
+            self._postpone(started)
+
+    def _watch(self, variables: Iterable[Variable]) -> None:
+        started = time.perf_counter()
+        new = {x: x.array.copy() for x in variables if x not in self._recent}
         if new:
-            started = time.perf_counter()
-            self._first.update((variable, variable.array.copy()) for variable in new)
-            self._weights = [weight for weight in self._model.weights if weight in self._first]
+            self._recent |= new
+            if self._first is not None:
+                self._first |= new
             self._postpone(started)
 
     def _postpone(self, started: float) -> None:
@@ -51,50 +60,52 @@ class Guard:
 
     def check(self) -> None:
         """Raise NotFiniteError if a weight is NaN or infinite."""
-        if not all(map(_is_finite, self._weights)):
+        if not self.is_sound():
             raise NotFiniteError
 
-    def keep_up(self) -> None:
-        """Take a new copy if enough time has passed to make its cost negligible."""
-        started = time.perf_counter()
-        if started >= self._due:
-            self.check()
-            self._recent = {variable: variable.array.copy() for variable in self._first}
-            self._postpone(started)
+    def is_sound(self) -> bool:
+        """Say whether all the weights that training changes are finite."""
+        return all(map(_is_finite, self._weights))
 
-    def restore(self, to_start: bool = False) -> None:
-        """Put the recent values back, or the first ones."""
-        for variable, value in (self._first if to_start else self._first | self._recent).items():
-            variable.assign(value)
+    def commit(self) -> None:
+        """Give up the copy from the start."""
+        self._first = None
 
-    def recover(self, failure: NotFiniteError, epoch: int) -> FloatingPointError:
-        """Find where training went wrong, restore recent finite weights, and return the error."""
-        culprit = self._culprit(failure)
-        self.restore()
-        largest = max(
-            (float(np.abs(x).max(initial=0)) for x in failure.batch if x.dtype.kind == "f"),
-            default=0,
-        )
-        scaling = (
-            f"scale the inputs, which reach {largest:.3g}"
-            if largest > 100
-            else "scale the inputs and targets"
-        )
-        return FloatingPointError(
-            f"training diverged in epoch {epoch + 1}: NaN or infinity first appeared in {culprit}. The model has "
-            f"been given back recent finite weights. Lower the learning rate, {scaling}, or give the optimizer a clipnorm."
-        )
+    def undo(self) -> None:
+        """Put everything back as it was at the start, unless that has been committed."""
+        _assign(self._first or {})
 
-    def _culprit(self, failure: NotFiniteError) -> str:
-        for layer in self._model.walk():
-            if not all(map(_is_finite, layer._own_weights())):
-                return f'the weights of layer "{layer.name}"'
-        if failure.forward is None:
-            return "the loss"
-        names, outputs = zip(*failure.forward.trace.layer_outputs, strict=True)
-        finite = graph.function(
-            failure.forward.inputs, [ops.all(ops.isfinite(x)) for x in outputs]
-        )(*failure.batch)
-        if not all(finite):
-            return f'the output of layer "{names[np.argmin(finite)]}"'
-        return f'the loss, on the output of layer "{names[max(len(names) - 2, 0)]}"'
+    def restore(self) -> None:
+        """Put the recent values back."""
+        _assign(self._recent)
+
+
+def _assign(values: dict[Variable, Array]) -> None:
+    for variable, value in values.items():
+        variable.assign(value)
+
+
+def explain_divergence(model: Layer, failure: NotFiniteError, when: str) -> FloatingPointError:
+    """Return the error for a failure. Call it before the weights are restored."""
+    largest = max((float(np.abs(x, dtype=float).max(initial=0)) for x in failure.batch), default=0)
+    data = f"inputs, which reach {largest:.3g}" if largest > _LARGE_INPUT else "inputs and targets"
+    return FloatingPointError(
+        f"training diverged in {when}: NaN or infinity first appeared in "
+        f"{_culprit(model, failure)}. The model is left with recent finite weights. Lower the "
+        f"learning rate, scale the {data}, or give the optimizer a clipnorm."
+    )
+
+
+def _culprit(model: Layer, failure: NotFiniteError) -> str:
+    for layer in model.walk():
+        if not all(map(_is_finite, layer._own_weights())):
+            return f'the weights of layer "{layer.name}"'
+    if failure.forward is None:
+        return "the loss"
+    names, outputs = zip(*failure.forward.trace.layer_outputs, strict=True)
+    flags = [ops.all(ops.isfinite(output)) for output in outputs]
+    finite = graph.function(failure.forward.inputs, flags)(*failure.batch)
+    if not all(finite):
+        return f'the output of layer "{names[np.argmin(finite)]}"'
+    inner = [name for name in names if name != model.name]
+    return f'the loss, on the output of layer "{(inner or names)[-1]}"'

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from pynet.callbacks import CallbackList
-from pynet.data.sources import ArraySource, Source, StreamSource
+from pynet.callbacks.base import CallbackList
+from pynet.data.sources import ArraySource, Source, Stretch
 from pynet.training.examples import Examples
-from pynet.training.guard import Guard
+from pynet.training.guard import Guard, explain_divergence
 from pynet.training.progress import Progress
-from pynet.training.steps import BadDataError, NotFiniteError, Tally
+from pynet.training.steps import BadDataError, NotFiniteError
+from pynet.training.tally import Logs, Tally
 from pynet.training.trainer import Trainer
-
-Logs = dict[str, Any]
 
 
 class Validation(NamedTuple):
@@ -27,44 +26,35 @@ def run_epoch(
     trainer: Trainer,
     source: Source[Examples],
     callbacks: CallbackList,
-    progress: Progress | None,
+    progress: Progress | None = None,
     guard: Guard | None = None,
 ) -> Logs:
-    """Take one epoch of batches through training, if there is a guard, or else through evaluation."""
+    """Take an epoch of batches through training, if there is a guard, or else evaluation."""
     model, tally, batch = trainer.model, Tally(), 0
     training = guard is not None
-    begin, end = callbacks.batch_hooks("train" if training else "test")
-
-    def logs() -> Logs:
-        with trainer.metrics_lock:
-            return tally.logs()
-
+    begin, end = callbacks.train_batch if training else callbacks.test_batch
     for stretch in source.epoch():
         position, size = stretch.start, stretch.batch_size
         while position < stretch.stop:
             for hook in begin:
                 hook(batch, {})
-            step = trainer.step(stretch.data, training)  # a callback may have changed the model
-            with trainer.metrics_lock:
-                sums = tally.sums_for(step)
+            step = trainer.step(stretch.data.form, training)  # a callback may have changed it
             if guard is not None:
-                guard.watch(step.computation.variables)
-            stop = min(position + size, stretch.stop) if begin or end else stretch.stop
-            reached = step.run(stretch, position, stop, sums)
+                guard.prepare(step)
+            one_batch = begin or end or (training and model.stop_training)
+            stop = min(position + size, stretch.stop) if one_batch else stretch.stop
+            reached = step.run(stretch, position, stop, tally.sums_for(step))
             done = -(-(reached - position) // size)
             position, batch = reached, batch + done
-            if guard is not None:
-                guard.keep_up()
-                model.columns.remember(stretch.data.x, stretch.data.y)
             if end:
-                current = logs()
+                logs = tally.logs()
                 for hook in end:
-                    hook(batch - 1, current)
+                    hook(batch - 1, logs)
             if progress is not None:
-                progress.advance(done, logs)
+                progress.advance(done, tally.logs)
             if training and model.stop_training:
-                return logs()
-    return logs()
+                return tally.logs()
+    return tally.logs()
 
 
 def evaluate(
@@ -75,8 +65,9 @@ def evaluate(
 ) -> Logs:
     """Return the loss and the metrics over a source."""
     callbacks.call("on_test_begin", {})
-    source.rewind()
     logs = run_epoch(trainer, source, callbacks, progress)
+    if progress is not None:
+        progress.clear()
     callbacks.call("on_test_end", logs)
     return logs
 
@@ -90,35 +81,53 @@ def fit(
     verbose: Any,
 ) -> None:
     """Train for these epochs. On bad data or divergence, leave the model with usable weights."""
-    for batches in (source, validation and validation.source):
-        if isinstance(batches, StreamSource) and batches.runs_once and len(epochs) > 1:
-            raise ValueError(
-                "fit: a generator is used up after one epoch. Pass a list or another iterable that can "
-                "start over, or an endless generator with steps_per_epoch or validation_steps."
-            )
-    model, guard = trainer.model, Guard(trainer.model)
+    model, logs = trainer.model, {}
     model.stop_training = False
-    logs: Logs = {}
-    with Progress(verbose, source.steps and source.steps * len(epochs)) as progress:
+    # Kernels check arrays as they read them, which costs nothing. Undoing the first epoch gives
+    # that the effect of a check beforehand.
+    guard = Guard(model, [trainer.shuffles])
+    if not isinstance(source, ArraySource):
+        guard.commit()
+    with Progress(verbose, source.steps) as progress:
         callbacks.call("on_train_begin", {})
         for epoch in epochs:
-            progress.title = f"Epoch {epoch + 1}/{epochs.stop}"
+            progress.start((epoch + 1, epochs.stop))
             callbacks.call("on_epoch_begin", epoch, {})
             try:
                 logs = run_epoch(trainer, source, callbacks, progress, guard)
                 guard.check()
+                progress.clear()
                 if validation is not None and epoch + 1 in validation.epochs:
-                    results = evaluate(trainer, validation.source, callbacks)
-                    logs.update({f"val_{name}": value for name, value in results.items()})
+                    for name, value in evaluate(trainer, validation.source, callbacks).items():
+                        logs[f"val_{name}"] = value
             except NotFiniteError as failure:
-                raise guard.recover(failure, epoch) from None
+                error = explain_divergence(model, failure, f"epoch {epoch + 1}")
+                guard.restore()
+                raise error from None
             except BadDataError:
-                # Arrays are checked as they are read, which costs nothing. The effect is that of a check beforehand.
-                if epoch == epochs.start and isinstance(source, ArraySource):
-                    guard.restore(to_start=True)
+                guard.undo()
                 raise
+            guard.commit()
             callbacks.call("on_epoch_end", epoch, logs)
             progress.line(logs)
             if model.stop_training:
                 break
     callbacks.call("on_train_end", logs)
+
+
+def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
+    """Make one update. If it diverges, leave the model with finite weights."""
+    if (guard := trainer.guard) is None:
+        guard = trainer.guard = Guard(trainer.model)
+        guard.commit()
+    step, tally, rows = trainer.step(examples.form, training=True), Tally(), examples.rows
+    try:
+        guard.prepare(step)
+        step.run(Stretch(examples, 0, rows, rows), 0, rows, tally.sums_for(step))
+        guard.check()
+    except NotFiniteError as failure:
+        error = explain_divergence(trainer.model, failure, "train_on_batch")
+        if not guard.is_sound():
+            guard.restore()
+        raise error from None
+    return tally.logs()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pynet import _tree, losses, metrics, ops
@@ -11,6 +12,17 @@ from pynet.graph.tensor import Tensor
 from pynet.losses.targets import Targets
 from pynet.training.accuracy import choose_accuracy, scores_are_logits
 from pynet.training.ports import Ports
+
+
+@contextlib.contextmanager
+def naming(prefix: str) -> Iterator[None]:
+    """Within this `with` block, a ValueError's message gets a prefix that says where it arose."""
+    try:
+        yield
+    except ValueError as error:
+        if len(error.args) == 1:
+            error.args = (f"{prefix}: {error}",)
+        raise
 
 
 class Report(NamedTuple):
@@ -29,7 +41,24 @@ class Head(NamedTuple):
     weight: Any
     reports: list[Report]
     tracker: metrics.Mean | None
-    """The mean of this loss alone, if the model has several."""
+    """The mean of this loss alone, if the model has several outputs."""
+
+    @property
+    def needs_targets(self) -> bool:
+        """Whether anything compares this output with targets."""
+        return self.loss is not None or bool(self.reports)
+
+    @property
+    def uses_weights(self) -> bool:
+        """Whether sample weights would change anything."""
+        return self.loss is not None or any(report.weighted for report in self.reports)
+
+    @property
+    def label_kinds(self) -> list[Targets]:
+        """The kinds of class label that the loss and the metrics expect."""
+        users = [self.loss, *(report.metric for report in self.reports)]
+        kinds = dict.fromkeys(user.targets for user in users if user is not None)
+        return [kind for kind in kinds if kind not in (Targets.UNKNOWN, Targets.VALUES)]
 
     def update_metrics(self, y_true: Tensor, y_pred: Tensor, weights: Tensor | None) -> None:
         """Within a trace, add the batch to each metric."""
@@ -40,18 +69,67 @@ class Head(NamedTuple):
                 metric.update_state(y_true, ops.sigmoid(y_pred) if squash else y_pred, **arguments)
 
 
-class naming:
-    """Within this `with` block, a ValueError's message gets a prefix that says where it arose."""
+class Objective:
+    """The arguments of `compile`. They meet the outputs once the first data has arrived."""
 
-    def __init__(self, prefix: str) -> None:
-        self._prefix = prefix
+    def __init__(self, loss: Any, loss_weights: Any, plain: Any, weighted: Any) -> None:
+        self.loss = _tree.map_leaves(_resolve_loss, loss)
+        self._loss_weights, self._plain, self._weighted = loss_weights, plain, weighted
+        for identifier in _tree.flatten([plain, weighted]):
+            if identifier is not None and not _is_accuracy(identifier):
+                metrics.get(identifier)  # a misspelt name should fail now
+        self.total = metrics.Mean("loss")
+        self.heads: list[Head] = []
 
-    def __enter__(self) -> None:
-        pass
+    def losses_of(self, outputs: Ports) -> list[losses.Loss | None]:
+        """Return the loss of each output."""
+        if isinstance(self.loss, list | tuple | dict):
+            return _one_each(outputs, self.loss, "compile: loss")
+        return [self.loss] * len(outputs.tensors)
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, ValueError) and len(error.args) == 1:
-            error.args = (f"{self._prefix}: {error}",)
+    def _weights_of(self, outputs: Ports) -> list[Any]:
+        if self._loss_weights is None:
+            return [1.0] * len(outputs.tensors)
+        given = _one_each(outputs, self._loss_weights, "compile: loss_weights")
+        return [1.0 if weight is None else weight for weight in given]
+
+    def check(self, outputs: Ports) -> None:
+        """Raise if the losses, their weights or the metrics don't match the outputs."""
+        self.losses_of(outputs)
+        self._weights_of(outputs)
+        _metrics_of(outputs, self._plain)
+        _metrics_of(outputs, self._weighted)
+
+    def bind(self, outputs: Ports, labels: Sequence[Array | None]) -> list[Head]:
+        """Return a head for each output. The labels help to tell what "accuracy" means."""
+        known = [head.name for head in self.heads]
+        if known != outputs.names and not len(known) == len(outputs.names) == 1:
+            self.heads = self._make_heads(outputs, labels)
+        return self.heads
+
+    def _make_heads(self, outputs: Ports, labels: Sequence[Array | None]) -> list[Head]:
+        several = len(outputs.tensors) > 1
+        chosen, weights = self.losses_of(outputs), self._weights_of(outputs)
+        wanted = {
+            False: _metrics_of(outputs, self._plain),
+            True: _metrics_of(outputs, self._weighted),
+        }
+        heads, taken = [], {"loss": self.total}
+        for index, (name, loss) in enumerate(zip(outputs.names, chosen, strict=True)):
+            reports = []
+            for weighted, per_output in wanted.items():
+                for identifier in per_output[index]:
+                    metric = _metric(identifier, loss, outputs.tensors[index], labels[index])
+                    reports.append(_report(metric, f"{name}_" if several else "", weighted, taken))
+            tracker = metrics.Mean(f"{name}_loss") if several and loss else None
+            heads.append(Head(name, loss, weights[index], reports, tracker))
+        return heads
+
+    def named_metrics(self) -> dict[str, metrics.Metric]:
+        """Return everything that is reported, in the order of `evaluate`'s results."""
+        trackers = [self.total, *(head.tracker for head in self.heads if head.tracker)]
+        reports = {report.name: report.metric for head in self.heads for report in head.reports}
+        return {**{tracker.name: tracker for tracker in trackers}, **reports}
 
 
 def _resolve_loss(identifier: Any) -> losses.Loss | None:
@@ -63,123 +141,50 @@ def _resolve_loss(identifier: Any) -> losses.Loss | None:
     return loss
 
 
+def _one_each(outputs: Ports, value: Any, what: str) -> list[Any]:
+    if len(outputs.tensors) == 1 and isinstance(value, list | tuple):
+        if len(value) != 1:
+            raise ValueError(f"{what} has {len(value)} entries, but the model has one output")
+        return list(value)
+    return outputs.spread(value, what, required=False)
+
+
+def _metrics_of(outputs: Ports, given: Any) -> list[list[Any]]:
+    """Return each output's metrics. A flat list that hasn't one for each output serves them all."""
+    count = len(outputs.tensors)
+    listed = count > 1 and isinstance(given, list | tuple)
+    by_position = listed and (len(given) == count or len(given) != len(_tree.flatten(given)))
+    if by_position or isinstance(given, dict):
+        entries = outputs.spread(given, "compile: metrics", required=False)
+    else:
+        entries = [given] * count
+    return [[leaf for leaf in _tree.flatten(entry) if leaf is not None] for entry in entries]
+
+
 def _is_accuracy(identifier: Any) -> bool:
     named = isinstance(identifier, str) and identifier.lower() in ("accuracy", "acc")
     return named or type(identifier) is metrics.Accuracy
 
 
-class Objective:
-    """The arguments of `compile`. They meet the outputs once the first data has arrived."""
-
-    def __init__(self, loss: Any, loss_weights: Any, plain: Any, weighted: Any) -> None:
-        self.loss = _tree.map_leaves(_resolve_loss, loss)
-        self._loss_weights, self._metrics = loss_weights, (plain, weighted)
-        for identifier in _tree.flatten(self._metrics):
-            if identifier is not None and not _is_accuracy(identifier):
-                metrics.get(identifier)  # a misspelt name should fail now
-        self.total = metrics.Mean("loss")
-        self.heads: list[Head] = []
-
-    def losses_of(self, outputs: Ports) -> list[losses.Loss | None]:
-        """Return the loss of each output."""
-        if not isinstance(self.loss, list | tuple | dict):
-            return [self.loss] * len(outputs.tensors)
-        single = len(outputs.tensors) == len(self.loss) == 1 and not isinstance(self.loss, dict)
-        return list(self.loss) if single else self._one_each(outputs, self.loss, "compile: loss")
-
-    @staticmethod
-    def _one_each(outputs: Ports, value: Any, what: str) -> list[Any]:
-        if len(outputs.tensors) == 1 and isinstance(value, list | tuple):
-            if len(value) != 1:
-                raise ValueError(f"{what} has {len(value)} entries, but the model has one output")
-            return list(value)
-        return outputs.spread(value, what, required=False)
-
-    def bind(self, outputs: Ports, labels: Sequence[Array | None]) -> list[Head]:
-        """Return a head for each output. The labels help to tell what "accuracy" means."""
-        if [head.name for head in self.heads] == outputs.names or len(self.heads) == len(
-            outputs.names
-        ) == 1:
-            return self.heads
-        count, chosen = len(outputs.tensors), self.losses_of(outputs)
-        weights = (
-            [None] * count
-            if self._loss_weights is None
-            else self._one_each(outputs, self._loss_weights, "compile: loss_weights")
-        )
-        lists = [self._metrics_of(outputs, given) for given in self._metrics]
-        heads, names, used = [], {"loss"}, set()
-        for index, name in enumerate(outputs.names):
-            reports, prefix = [], f"{name}_" if count > 1 else ""
-            for weighted, per_output in enumerate(lists):
-                for identifier in per_output[index]:
-                    metric = self._metric(
-                        identifier, chosen[index], outputs.tensors[index], labels[index]
-                    )
-                    if metric in used:
-                        metric = type(metric).from_config(metric.get_config())
-                    used.add(metric)
-                    label = _fresh(names, prefix, metric.name, weighted)
-                    reports.append(Report(label, metric, bool(weighted)))
-            tracker = metrics.Mean(f"{name}_loss") if count > 1 and chosen[index] else None
-            heads.append(
-                Head(
-                    name,
-                    chosen[index],
-                    1.0 if weights[index] is None else weights[index],
-                    reports,
-                    tracker,
-                )
-            )
-        self.heads = heads
-        return heads
-
-    @staticmethod
-    def _metrics_of(outputs: Ports, given: Any) -> list[list[Any]]:
-        count = len(outputs.tensors)
-        by_position = count > 1 and isinstance(given, list | tuple) and len(given) == count
-        spread = (
-            outputs.spread(given, "compile: metrics", required=False)
-            if by_position or isinstance(given, dict)
-            else [given] * count
-        )
-        return [[leaf for leaf in _tree.flatten(entry) if leaf is not None] for entry in spread]
-
-    @staticmethod
-    def _metric(
-        identifier: Any, loss: losses.Loss | None, y_pred: Tensor, labels: Array | None
-    ) -> metrics.Metric:
-        if not _is_accuracy(identifier):
-            return metrics.get(identifier)
-        if labels is None:
-            raise ValueError("accuracy needs targets, but y is missing")
-        metric = choose_accuracy(loss, y_pred, labels)
-        metric.name = identifier if isinstance(identifier, str) else identifier.name
-        return metric
-
-    def named_metrics(self) -> dict[str, metrics.Metric]:
-        """Return everything that is reported, in the order of `evaluate`'s results."""
-        trackers = [self.total, *(head.tracker for head in self.heads if head.tracker)]
-        reports = {report.name: report.metric for head in self.heads for report in head.reports}
-        return {**{tracker.name: tracker for tracker in trackers}, **reports}
-
-    def kinds(self, index: int) -> set[Targets]:
-        """Return the kinds of target that an output's loss and metrics expect."""
-        head = self.heads[index]
-        return {
-            user.targets
-            for user in [head.loss, *(r.metric for r in head.reports)]
-            if user is not None
-        }
+def _metric(
+    identifier: Any, loss: losses.Loss | None, y_pred: Tensor, labels: Array | None
+) -> metrics.Metric:
+    if not _is_accuracy(identifier):
+        return metrics.get(identifier)
+    if labels is None:
+        raise ValueError("accuracy needs targets, but y is missing")
+    metric = choose_accuracy(loss, y_pred, labels)
+    metric.name = identifier if isinstance(identifier, str) else identifier.name
+    return metric
 
 
-def _fresh(taken: set[str], prefix: str, name: str, weighted: int) -> str:
-    """Return a name for the logs that no other metric has."""
-    candidates = [
-        name,
-        *[f"weighted_{name}"] * weighted,
-        *(f"{name}_{n}" for n in range(1, len(taken) + 1)),
-    ]
-    label = next(prefix + candidate for candidate in candidates if prefix + candidate not in taken)
-    taken.add(label)
-    return label
+def _report(metric: metrics.Metric, prefix: str, weighted: bool, taken: dict[str, Any]) -> Report:
+    """Give a metric a name and totals that no other has, and enter it in `taken`."""
+    if metric in taken.values():
+        metric = type(metric).from_config(metric.get_config())
+    stem = metric.name
+    numbered = [f"{stem}_{number + 1}" for number in range(len(taken))]
+    candidates = [stem, f"weighted_{stem}", *numbered] if weighted else [stem, *numbered]
+    name = next(prefix + candidate for candidate in candidates if prefix + candidate not in taken)
+    taken[name] = metric
+    return Report(name, metric, weighted)

@@ -2,101 +2,186 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pynet import _tree, graph, ops
+from pynet import _tree, graph, ops, runtime
 from pynet._typing import Array, Nested
-from pynet.compiler import BadValueError, Computation
+from pynet.callbacks.base import CallbackList
+from pynet.compiler import BadValueError, Computation, Executable
+from pynet.data.fields import Field
+from pynet.data.sources import (
+    ALL_ROWS,
+    DEFAULT_BATCH_SIZE,
+    Batching,
+    StreamSource,
+    is_stream,
+    unpack,
+)
+from pynet.graph import dtypes, tracing
 from pynet.graph.autodiff import backpropagate, check_differentiable
-from pynet.training.forward import Forward, Inputs, Traces
-from pynet.training.ports import Field
-from pynet.training.progress import Progress
+from pynet.graph.tensor import Tensor
+from pynet.losses import Loss
+from pynet.training.accuracy import activation_of, scores_are_logits
+from pynet.training.inputs import Inputs
+from pynet.training.progress import VERBOSITIES, Progress
 from pynet.training.steps import SLICE_SECONDS, explain_bad_data
-from pynet.training.trainer import DEFAULT_BATCH_SIZE
-
-if TYPE_CHECKING:
-    from pynet.models.model import Model
+from pynet.training.tracer import Forward, Tracer
 
 _TYPICAL_ROWS = 256
 _MOST_ROWS = 4096
 _WORKSPACE_BYTES = 8 << 20
 _SECONDS_BEFORE_BAR = 1.0
+_MOST_SHORTCUTS = 256
+
+
+class _Shortcut(NamedTuple):
+    """What the checks and the caches gave for one shape and type of input, and when."""
+
+    revision: int
+    isa: str
+    program: Executable
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 class Predictor:
     """A model's compiled inference. It needs no `compile`, and threads may share it."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
-        self._traces = Traces(model.state_of_settings)
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._shortcuts: dict[Hashable, _Shortcut] = {}
 
-    def inputs(self, x: Any, what: str) -> Inputs:
-        """Check a call's input arrays against the model."""
-        return Inputs(self._model, x, what, self._model.columns)
+    def predict(self, x: Any, batch_size: int | None, verbose: Any) -> Nested:
+        """Return the outputs for arrays, arranged as the model returns them."""
+        if type(x) is np.ndarray and (found := self._shortcuts.get((x.shape, x.dtype, batch_size))):
+            revision, isa, program, shape, dtype = found
+            if revision == tracing.revision and isa == runtime.isa and verbose in VERBOSITIES:
+                output = np.empty(shape, dtype)
+                try:
+                    program.run((x,), (output,), 0, shape[0])
+                    return output
+                except BadValueError:
+                    pass  # the long way explains it
+        revision = tracing.revision
+        inputs = self._tracer.inputs(x, "predict: x")
+        outputs = self._predict(inputs, batch_size, verbose)
+        if inputs.fields[0].is_read_as_given(x) and isinstance(outputs, np.ndarray):
+            self._keep_shortcut(revision, inputs, batch_size, outputs)
+        return outputs
 
-    def forward(self, inputs: Inputs) -> Forward:
-        """Return the inference pass for such inputs. The first one builds the model."""
-        return self._traces.get(
-            inputs.key, lambda: Forward(self._model, inputs.structure, inputs.fields, False)
+    def _keep_shortcut(
+        self, revision: int, inputs: Inputs, batch_size: int | None, output: Array
+    ) -> None:
+        """Let the next call like this one go straight to the program, if it is a single batch."""
+        one_batch = 0 < inputs.rows <= min(batch_size or ALL_ROWS, DEFAULT_BATCH_SIZE)
+        if one_batch and output.dtype.name in dtypes.FLOATS:
+            x = inputs.fields[0].array
+            program = self._computation(inputs).executable((x,), inputs.rows, _TYPICAL_ROWS)
+            if len(self._shortcuts) >= _MOST_SHORTCUTS:
+                self._shortcuts = {}
+            shortcut = _Shortcut(revision, runtime.isa, program, output.shape, output.dtype)
+            self._shortcuts[x.shape, x.dtype, batch_size] = shortcut
+
+    def _computation(self, inputs: Inputs) -> Computation:
+        tracer = self._tracer
+        return tracer.traces.get(
+            ("predict", inputs.key), lambda: _outputs_of(tracer.inference(inputs))
         )
 
-    def predict(self, inputs: Inputs, batch_size: int | None, verbose: Any = 0) -> Nested:
-        """Return the outputs, arranged as the model returns them."""
-        forward = self.forward(inputs)
+    def _predict(self, inputs: Inputs, batch_size: int | None, verbose: Any = 0) -> Nested:
+        outline = self._tracer.inference(inputs).outputs.outline
+        results = _run(self._computation(inputs), inputs.fields, (), batch_size, verbose)
+        return _tree.unflatten(outline, results)
 
-        def trace() -> Computation:
-            for name, output in zip(forward.outputs.names, forward.outputs.tensors, strict=True):
-                if not output.has_rows:
-                    raise ValueError(
-                        f"predict: output {name!r} has shape {output.shape}, not one row for each sample"
-                    )
-            return Computation(
-                forward.inputs,
-                forward.outputs.tensors,
-                forward.trace.updates,
-                finite=forward.inputs,
+    def predict_by_batch(self, x: Any, batching: Batching, callbacks: CallbackList) -> Nested:
+        """Return the joined outputs for arrays or for a stream, with callbacks for each batch."""
+        callbacks.call("on_predict_begin", {})
+        results = []
+        with Progress(callbacks.params["verbose"], None, _SECONDS_BEFORE_BAR) as progress:
+            for number, inputs in enumerate(self._batches(x, batching)):
+                callbacks.call("on_predict_batch_begin", number, {})
+                results.append(self._predict(inputs, ALL_ROWS))
+                callbacks.call("on_predict_batch_end", number, {"outputs": results[-1]})
+                progress.advance(1)
+        callbacks.call("on_predict_end", {})
+        columns = zip(*map(_tree.flatten, results), strict=True)
+        return _tree.unflatten(results[0], map(np.concatenate, columns))
+
+    def _batches(self, x: Any, batching: Batching) -> Iterator[Inputs]:
+        tracer, what = self._tracer, "predict: x"
+        if is_stream(x, None):
+            source = StreamSource(
+                x,
+                lambda batch: tracer.inputs(unpack(batch, tracer.has_one_input)[0], what),
+                batching,
             )
+            return (stretch.data for stretch in source.epoch())
+        whole, size = tracer.inputs(x, what), batching.size or DEFAULT_BATCH_SIZE
+        starts = range(0, max(whole.rows, 1), size)[: batching.steps]
+        return (whole.part(start, start + size) for start in starts)
 
-        computation = self._traces.get(("predict", inputs.key), trace)
-        return _tree.unflatten(
-            forward.outputs.structure, _run(computation, inputs.fields, (), batch_size, verbose)
-        )
+    def classes(self, x: Any, batch_size: int | None, verbose: Any, loss: Loss | None) -> Array:
+        """Return the likeliest class of each row. The loss tells where one unit's boundary is."""
+        inputs = self._tracer.inputs(x, "predict_classes: x")
+        output = _only_output(self._tracer.inference(inputs), "predict_classes")
+        (scores,) = _tree.flatten(self._predict(inputs, batch_size, verbose))
+        if scores.ndim > 1 and scores.shape[-1] > 1:
+            return np.asarray(scores.argmax(-1))
+        boundary = 0 if scores_are_logits(loss) or activation_of(output) == "tanh" else 0.5
+        return np.asarray((scores[..., 0] if scores.ndim > 1 else scores) > boundary, np.int64)
 
-    def jacobian(self, inputs: Inputs) -> Nested:
+    def jacobian(self, x: Any) -> Nested:
         """Return, for each input, the derivatives of each row's outputs by that row."""
-        forward = self.forward(inputs)
-        if len(forward.outputs.tensors) != 1:
-            raise ValueError(
-                "jacobian: the model must have one output; make a Model for the one you want"
-            )
-        (output,) = forward.outputs.tensors
-        check_differentiable("jacobian", [output, *forward.inputs])
-
-        def trace() -> Computation:
-            seed = graph.placeholder(output.shape[1:], output.dtype)
-            found = backpropagate(output, ops.broadcast_to(seed, ops.shape(output)), forward.inputs)
-            gradients = [
-                ops.zeros_like(x) if g is None else g
-                for x, g in zip(forward.inputs, found, strict=True)
-            ]
-            return Computation([*forward.inputs, seed], gradients, finite=forward.inputs)
-
-        computation = self._traces.get(("jacobian", inputs.key), trace)
+        inputs = self._tracer.inputs(x, "jacobian: x")
+        forward = self._tracer.inference(inputs)
+        output = _only_output(forward, "jacobian")
+        computation = self._tracer.traces.get(
+            ("jacobian", inputs.key), lambda: _gradients_of(output, forward.inputs)
+        )
         shape: Any = output.shape[1:]
         results = [
-            np.empty((inputs.rows, *shape, *f.array.shape[1:]), f.dtype) for f in inputs.fields
+            np.empty((inputs.rows, *shape, *field.array.shape[1:]), field.dtype)
+            for field in inputs.fields
         ]
         for index in np.ndindex(shape):
             seed = np.zeros(shape, output.dtype)
             seed[index] = 1
-            for result, gradient in zip(
-                results, _run(computation, inputs.fields, (seed,), None, 0), strict=True
-            ):
-                result[(slice(None), *index)] = gradient
-        return _tree.unflatten(inputs.structure, results)
+            # A model that mixes rows gets them one at a time, so that none affects another.
+            gradients = _run(computation, inputs.fields, (seed,), batch_size=1, verbose=0)
+            for result, gradient in zip(results, gradients, strict=True):
+                result[:, *index] = gradient
+        return _tree.unflatten(inputs.outline, results)
+
+
+def _only_output(forward: Forward, caller: str) -> Tensor:
+    if len(forward.outputs.tensors) != 1:
+        raise ValueError(
+            f"{caller}: the model must have one output, not {forward.outputs.names}. Make a Model "
+            "for the one that you want."
+        )
+    return forward.outputs.tensors[0]
+
+
+def _outputs_of(forward: Forward) -> Computation:
+    inputs, outputs, trace = forward
+    for name, output in zip(outputs.names, outputs.tensors, strict=True):
+        if not output.has_rows:
+            raise ValueError(
+                f"predict: output {name!r} has shape {output.shape}, not a row for each sample"
+            )
+    return Computation(inputs, outputs.tensors, trace.updates, finite=inputs)
+
+
+def _gradients_of(output: Tensor, inputs: list[Tensor]) -> Computation:
+    """Return the gradients of the output's product with a seed, which is the last feed."""
+    check_differentiable("jacobian", [output, *inputs])
+    seed = graph.placeholder(output.shape[1:], output.dtype)
+    found = backpropagate(output, ops.broadcast_to(seed, ops.shape(output)), inputs)
+    gradients = [ops.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
+    return Computation([*inputs, seed], gradients, finite=inputs)
 
 
 def _run(
@@ -106,18 +191,19 @@ def _run(
     batch_size: int | None,
     verbose: Any,
 ) -> Sequence[Array]:
-    feeds, rows = (*(field.array for field in fields), *extra), len(fields[0].array)
+    feeds, rows = (*[field.array for field in fields], *extra), len(fields[0].array)
     size = batch_size or DEFAULT_BATCH_SIZE
     program = computation.executable(feeds, min(size, rows) or 1, _TYPICAL_ROWS)
-    if not program.mixes_rows:  # then the batch size changes no result, and can suit the cache
-        size = min(max(_WORKSPACE_BYTES // max(program.row_bytes, 1), size), _MOST_ROWS)
     if not all(port.per_row for port in program.plan.outputs):
-        raise ValueError("predict: the model doesn't return one row for each sample")
-    outputs = program.new_outputs(rows)
-    position = 0
-    with Progress(verbose, rows, "row", _SECONDS_BEFORE_BAR) as progress:
+        raise ValueError("predict: the model doesn't return a row for each sample")
+    if not program.mixes_rows:  # then the batch size changes no result, and can suit the cache
+        fitting = _WORKSPACE_BYTES // max(program.row_bytes, 1)
+        size = min(max(fitting, size, DEFAULT_BATCH_SIZE), _MOST_ROWS)
+    outputs, position = program.new_outputs(rows), 0
+    with Progress(verbose, rows, _SECONDS_BEFORE_BAR) as progress:
         while position < rows:
-            program = computation.executable(feeds, min(size, rows - position), _TYPICAL_ROWS)
+            if program.fixed_rows:
+                program = computation.executable(feeds, min(size, rows - position), _TYPICAL_ROWS)
             try:
                 reached = program.run(feeds, outputs, position, rows, size, None, SLICE_SECONDS)
             except BadValueError as error:

@@ -9,19 +9,23 @@ from typing import Any
 
 from pynet import config
 
-_QUICK_SECONDS = 0.1  # a run that ends sooner shows no bar
+VERBOSITIES = "auto", 0, 1, 2
+
 _REFRESH_SECONDS = 0.1
+_NOTEBOOK_COLUMNS = 100
+_BAR = "{desc}{n}/{total} |{bar}| {remaining} left{postfix}"
+_COUNTER = "{desc}{n} done in {elapsed}{postfix}"
 
 
 def format_logs(logs: Mapping[str, Any]) -> str:
     """Return "loss: 0.1234 - accuracy: 0.9876"."""
+    return " - ".join(f"{name}: {_number(value)}" for name, value in logs.items())
 
-    def number(value: Any) -> str:
-        if not isinstance(value, float):
-            return str(value)
-        return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.4e}"
 
-    return " - ".join(f"{name}: {number(value)}" for name, value in logs.items())
+def _number(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.4e}"
 
 
 def _duration(seconds: float) -> str:
@@ -30,61 +34,80 @@ def _duration(seconds: float) -> str:
     return f"{seconds * 1e3:.0f} ms" if seconds >= 0.01 else f"{seconds * 1e3:.2f} ms"
 
 
-class Progress:
-    """`verbose` is 0 for silence, 2 for lines only, and 1 or "auto" for a bar as well."""
+def _columns() -> int | None:
+    """Return the width of a line that can be redrawn, or None if the output goes to a log."""
+    if sys.stdout is not None and sys.stdout.isatty():
+        import shutil
 
-    def __init__(
-        self, verbose: Any, total: int | None, unit: str = "step", patience: float = _QUICK_SECONDS
-    ) -> None:
-        self.verbose = config.check_choice("verbose", verbose, "auto", 0, 1, 2)
-        watched = "ipykernel" in sys.modules or (sys.stdout is not None and sys.stdout.isatty())
-        self._live = watched and verbose in ("auto", 1)
-        self._total, self._unit = total, unit
-        self._done = 0
-        self._bar: Any = None
-        self._line_start = time.perf_counter()
-        self._next_refresh = self._line_start + patience
-        self.title = ""
+        return shutil.get_terminal_size().columns - 1
+    return _NOTEBOOK_COLUMNS if sys.stdout is not None and "ipykernel" in sys.modules else None
+
+
+class Progress:
+    """`verbose` is 0 for silence, 2 for lines only, and 1 or "auto" for a bar as well.
+
+    The bar appears once a pass has lasted `patience` seconds, so a quick one costs nothing.
+    """
+
+    def __init__(self, verbose: Any, total: int | None, patience: float = _REFRESH_SECONDS) -> None:
+        self._verbose = config.check_choice("verbose", verbose, *VERBOSITIES)
+        self._live = verbose in ("auto", 1)
+        self._total, self._patience = total, patience
+        self._drawn = 0  # the width of the bar that is showing
+        self.start()
+
+    def start(self, epoch: tuple[int, int] | None = None) -> None:
+        """Begin a pass, which may be an epoch: (its number, the last number)."""
+        self._epoch, self._done = epoch, 0
+        self._started = time.perf_counter()
+        self._next_refresh = self._started + self._patience
+
+    def _title(self) -> str:
+        return "Epoch {}/{} - ".format(*self._epoch) if self._epoch else ""
 
     def advance(self, count: int, logs: Callable[[], Mapping[str, Any]] = dict) -> None:
         """Note finished work. `logs` is called only when the bar is drawn."""
         self._done += count
-        if not self._live or (now := time.perf_counter()) < self._next_refresh:
-            return
-        self._next_refresh = now + _REFRESH_SECONDS
-        if self._bar is None:
-            from tqdm import tqdm
+        if self._live and (now := time.perf_counter()) >= self._next_refresh:
+            self._next_refresh = now + _REFRESH_SECONDS
+            if (columns := _columns()) is None:
+                self._live = False
+            else:
+                self._draw(columns, now - self._started, format_logs(logs()))
 
-            self._bar = tqdm(
-                desc=self.title,
-                total=self._total,
-                initial=self._done,
-                unit=self._unit,
-                file=sys.stdout,
-                leave=False,
-                dynamic_ncols=True,
-            )
-        self._bar.n = self._done
-        self._bar.set_description_str(self.title, refresh=False)
-        self._bar.set_postfix_str(format_logs(logs()))
+    def _draw(self, columns: int, seconds: float, figures: str) -> None:
+        from tqdm import tqdm
+
+        total = self._total if self._total and self._done <= self._total else 0
+        encoding = getattr(sys.stdout, "encoding", None) or ""
+        text = tqdm.format_meter(
+            self._done,
+            total,
+            seconds,
+            ncols=columns,
+            prefix=self._title(),
+            ascii=not encoding.lower().startswith("utf"),
+            bar_format=_BAR if total else _COUNTER,
+            postfix=figures,
+        )
+        print("\r" + text.ljust(self._drawn), end="", flush=True)
+        self._drawn = len(text)
+
+    def clear(self) -> None:
+        """Erase the bar, so that whatever is printed next starts on a clean line."""
+        if self._drawn:
+            print("\r" + " " * self._drawn + "\r", end="", flush=True)
+            self._drawn = 0
 
     def line(self, logs: Mapping[str, Any]) -> None:
-        """Print the title, the time since the last line, and the logs."""
-        if not self.verbose:
-            return
-        now = time.perf_counter()
-        text = " - ".join(
-            filter(None, [self.title, _duration(now - self._line_start), format_logs(logs)])
-        )
-        if self._bar is None:
-            print(text, flush=True)
-        else:
-            self._bar.write(text, file=sys.stdout)
-        self._line_start = now
+        """Print the epoch, the time that the pass took, and the logs."""
+        if self._verbose:
+            self.clear()
+            duration = _duration(time.perf_counter() - self._started)
+            print(f"{self._title()}{duration} - {format_logs(logs)}", flush=True)
 
     def __enter__(self) -> Progress:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+        self.clear()

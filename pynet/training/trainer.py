@@ -2,53 +2,59 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pynet import _tree, config
-from pynet.data.sources import ArraySource, Shuffler, Source, StreamSource, is_stream
+import numpy as np
+
+from pynet import _core, _tree, config
+from pynet.data.fields import Field
+from pynet.data.sources import NoRowsError
+from pynet.graph import Variable, tracing
 from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
-from pynet.training.examples import Examples, check_targets, read_examples, weigh_classes
-from pynet.training.forward import Traces
+from pynet.training.classes import weigh_classes
+from pynet.training.examples import Examples, Form, read_examples
+from pynet.training.guard import Guard
 from pynet.training.objective import Objective
 from pynet.training.steps import Step
+from pynet.training.tracer import Tracer, Traces
 
 if TYPE_CHECKING:
     from pynet.models.model import Model
 
-DEFAULT_BATCH_SIZE = 32
 
+class Data(NamedTuple):
+    """The arrays of a call or of a batch, as the user gave them."""
 
-def unpack(batch: Any, one_input: bool = True) -> tuple[Any, Any, Any]:
-    """Return (x, y, sample_weight) from a tuple of one to three of them, or from x alone."""
-    if not isinstance(batch, tuple) and not (
-        one_input and isinstance(batch, list) and batch and _holds_arrays(batch[0])
-    ):
-        return batch, None, None
-    if not 1 <= len(batch) <= 3:
-        raise ValueError(
-            f"expected (x,), (x, y) or (x, y, sample_weight), but got {len(batch)} items"
-        )
-    x, y, sample_weight = (*batch, None, None)[:3]
-    return x, y, sample_weight
-
-
-def _holds_arrays(value: Any) -> bool:
-    return any(getattr(leaf, "shape", ()) for leaf in _tree.flatten(value)[:1])
+    x: Any
+    y: Any = None
+    sample_weight: Any = None
 
 
 class Trainer:
     """What `compile` leaves on a model."""
 
     def __init__(
-        self, model: Model, optimizer: Optimizer, state: State, objective: Objective
+        self,
+        model: Model,
+        tracer: Tracer,
+        shuffles: Variable,
+        optimizer: Optimizer,
+        state: State,
+        objective: Objective,
     ) -> None:
-        self.model, self.objective, self.state = model, objective, state
+        self.model, self.tracer, self.objective, self.state = model, tracer, objective, state
+        self.shuffles = shuffles
+        """The seed of the orders in which rows are trained on, and how many were drawn."""
+        self.guard: Guard | None = None
+        """The guard that consecutive calls of `train_on_batch` share."""
         self._optimizer = optimizer
-        self._traces = Traces(self._settings)
-        self.metrics_lock = threading.RLock()
+        self._steps = Traces(self._settings)
+        self._busy = threading.Lock()
+        self._latest_form: tuple[Hashable, Form] | None = None
 
     @property
     def optimizer(self) -> Optimizer:
@@ -56,85 +62,98 @@ class Trainer:
         self._optimizer = self._optimizer.with_state(self.state)
         return self._optimizer
 
-    def _settings(self) -> Hashable:
-        optimizer = self._optimizer
-        parts = [
-            optimizer,
-            optimizer._rate,
-            *_tree.flatten(self.objective.loss),
-            *self.objective.named_metrics().values(),
-        ]
-        return self.model.state_of_settings(), *(
-            p._revision for p in parts if isinstance(p, config.Configurable)
-        )
+    @property
+    def is_training(self) -> bool:
+        """Whether a `fit` or `train_on_batch` is under way."""
+        return self._busy.locked()
 
-    def step(self, examples: Examples, training: bool) -> Step:
-        """Return the step for such examples, as the model stands now."""
-        return self._traces.get(
-            (training, examples.key),
-            lambda: Step(
-                self.model, examples, self.objective, self.optimizer if training else None
-            ),
-        )
+    @contextlib.contextmanager
+    def training(self) -> Iterator[None]:
+        """Keep other calls from training. If this one fails with no update, forget its columns."""
+        if not self._busy.acquire(blocking=False):
+            raise RuntimeError(
+                f'model "{self.model.name}" is already being trained, by another thread or an '
+                "outer call"
+            )
+        columns, updates = self.tracer.columns, self.state.iterations.array.item()
+        try:
+            yield
+        except Exception:
+            if self.state.iterations.array.item() == updates:
+                self.tracer.columns = columns
+            raise
+        finally:
+            self._busy.release()
+
+    def shuffle(self, size: int) -> _core.Permutation:
+        """Return the model's next order of that many rows or batches."""
+        seed, drawn = self.shuffles.array.tolist()
+        self.shuffles.array[1] = drawn + 1
+        return _core.Permutation(size, seed, drawn)
+
+    def _settings(self) -> Hashable:
+        objective = self.objective
+        parts = [self._optimizer, self._optimizer._rate, *objective.named_metrics().values()]
+        parts += _tree.flatten(objective.loss)
+        revisions = [part._revision for part in parts if isinstance(part, config.Configurable)]
+        return self.model.state_of_settings(), *revisions
+
+    def step(self, form: Form, training: bool) -> Step:
+        """Return the step for examples of that form, as the model stands now."""
+
+        def trace() -> Step:
+            return Step(self.tracer, form, self.objective, self.optimizer if training else None)
+
+        return self._steps.get((training, form.key), trace)
 
     def examples(
         self,
         caller: str,
-        x: Any,
-        y: Any,
-        sample_weight: Any,
+        data: Data,
+        training: bool,
         class_weight: Mapping[Any, float] | None = None,
-        training: bool = False,
     ) -> Examples:
         """Check a call's arrays against the model, its losses and its metrics."""
-        model = self.model
-        inputs = model.predictor.inputs(x, f"{caller}: x")
+        arrays = tuple([part for part in data if part is not None])
+        signature = tracing.revision, caller, data.y is None, *map(_describe, arrays)
+        latest = self._latest_form
+        if latest is not None and latest[0] == signature and _have_equal_rows(arrays):
+            examples = Examples(latest[1], arrays, len(data.x))  # only the values are new
+            examples.check_labels()
+        else:
+            examples = self._read(caller, data, training)
+            fields = examples.fields
+            if len(fields) == len(arrays) and all(map(Field.is_read_as_given, fields, arrays)):
+                self._latest_form = signature, examples.form
+        return examples if class_weight is None else weigh_classes(examples, class_weight, caller)
+
+    def _read(self, caller: str, data: Data, training: bool) -> Examples:
+        tracer, objective = self.tracer, self.objective
+        inputs = tracer.inputs(data.x, f"{caller}: x")
         if inputs.rows == 0:
-            raise ValueError(f"{caller}: x has no rows")
-        outputs = model.predictor.forward(inputs).outputs
-        examples = read_examples(
-            inputs, outputs, y, sample_weight, self.objective, model.columns, caller
-        )
-        self.step(
-            examples, training
-        )  # a clash of shapes explains more than the labels that it causes
-        check_targets(examples, outputs, self.objective)
-        if class_weight is not None:
-            examples = weigh_classes(inputs, examples, class_weight, outputs, self.objective)
+            raise NoRowsError(f"{caller}: x has no rows")
+        outputs = tracer.inference(inputs).outputs
+        heads = objective.heads
+        try:
+            examples = read_examples(
+                inputs, outputs, data.y, data.sample_weight, objective, tracer.columns, caller
+            )
+            self.step(examples.form, training)  # a clash of shapes explains more than its labels
+            examples.check_labels()
+        except Exception:
+            objective.heads = heads  # refused labels must not decide what "accuracy" means
+            raise
+        if training:
+            tracer.remember_columns("x", examples.form.x)
+            tracer.remember_columns("y", examples.form.y)
         return examples
 
-    def source(
-        self,
-        caller: str,
-        data: tuple[Any, Any, Any],
-        batch_size: int | None,
-        steps: int | None,
-        shuffler: Shuffler | None = None,
-        class_weight: Mapping[Any, float] | None = None,
-        training: bool = False,
-    ) -> Source[Examples]:
-        """Return the source of batches for arrays, or for an iterable in place of x."""
-        x, y, sample_weight = data
-        steps = (
-            None if steps is None else config.check_count(f"{caller}: the number of steps", steps)
-        )
-        size = (
-            DEFAULT_BATCH_SIZE
-            if batch_size is None
-            else config.check_count(f"{caller}: batch_size", batch_size)
-        )
-        if not is_stream(x, y):
-            return ArraySource(
-                self.examples(caller, *data, class_weight, training), size, steps, shuffler
-            )
-        if y is not None or sample_weight is not None:
-            raise ValueError(
-                f"{caller}: when x yields batches, they must hold the targets and weights too"
-            )
 
-        def prepare(batch: Any) -> Examples:
-            return self.examples(
-                caller, *unpack(batch, self.model.has_one_input), class_weight, training
-            )
+def _describe(value: Any) -> Hashable:
+    """Return all that the checks depend on in a plain array, but for its rows and values."""
+    return (value.ndim, value.shape[1:], value.dtype) if type(value) is np.ndarray else None
 
-        return StreamSource(x, prepare, steps, shuffler)
+
+def _have_equal_rows(arrays: tuple[Any, ...]) -> bool:
+    lengths = set(map(len, arrays))
+    return len(lengths) == 1 and 0 not in lengths

@@ -1,0 +1,102 @@
+"""What depends on each sample's class: class weights, and whether the last rows can be held out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pynet import config
+from pynet._typing import Array
+from pynet.data.arrays import blocks_of_rows, first_failure, is_whole
+from pynet.data.fields import Field
+from pynet.losses.targets import Targets
+from pynet.training.examples import Examples, LabelRule
+
+_FEWEST_TO_JUDGE = 10  # rows of a class, below which chance could put them all on one side
+
+
+def _class_numbers(labels: Array, rules: list[LabelRule]) -> Array | None:
+    """Return the class of each sample, or None if the labels don't give each exactly one."""
+    if labels.ndim > 1 and labels.shape[-1] == 1:
+        labels = labels[..., 0]
+    elif labels.ndim > 1 and all(rule.kind is not Targets.CLASS_NUMBERS for rule in rules):
+        if first_failure(labels, lambda block: np.isclose(block.sum(-1), 1, atol=1e-3)):
+            return None
+        return np.concatenate([block.argmax(-1) for block in blocks_of_rows(labels)])
+    return labels if is_whole(labels) else None
+
+
+def weigh_classes(examples: Examples, class_weight: Mapping[Any, float], caller: str) -> Examples:
+    """Return the examples with their weights multiplied by those of their classes."""
+    what, rules = f"{caller}: class_weight", examples.form.rules
+    inputs, y, weights = examples.unpack()
+    if not isinstance(class_weight, Mapping):
+        raise TypeError(f"{what} must be a dict from class to weight, not {class_weight!r}")
+    if len(y) != 1 or (target := y[0]) is None:
+        raise ValueError(f"{what} needs a model with one output and a loss; use sample_weight")
+    classes = _class_numbers(target.array, rules)
+    if classes is None:
+        raise ValueError(f"{what} needs each sample to have one class; use sample_weight")
+    product = np.ones(classes.shape, target.dtype)
+    for label, weight in class_weight.items():
+        _check_is_class(label, classes, rules, what)
+        product[classes == label] = config.check_range(f"{what}[{label!r}]", weight, 0, below=True)
+    if (given := weights[0]) is not None:
+        given.check_finite()
+        own = given.array.reshape(examples.rows, *given.array.shape[1 : product.ndim])
+        product = (product.T * own.T).T
+    return Examples.of(inputs, y, [Field(product, what, target.dtype)], rules)
+
+
+def _check_is_class(label: Any, classes: Array, rules: list[LabelRule], what: str) -> None:
+    """Refuse a key that could match no label. A class that these rows happen to lack is fine."""
+    if isinstance(label, str) or not hasattr(label, "__float__") or float(label) % 1:
+        raise ValueError(f"{what} has the key {label!r}, but needs class numbers as keys")
+    if not rules:
+        return
+    allowed: Any = range(max(rules[0].classes or 2**31, 2))
+    if all(rule.kind in (Targets.SIGNS, Targets.YES_OR_NO) for rule in rules):
+        lowest = classes.min()
+        allowed = (-1, 1) if lowest < 0 else allowed if lowest == 0 else (-1, *allowed)
+    if int(label) not in allowed:
+        span = f"0..{allowed[-1]}" if isinstance(allowed, range) else f"{allowed}"
+        raise ValueError(f"{what} has the key {label!r}, but the classes are {span}")
+
+
+def validation_cut(examples: Examples, fraction: float) -> int:
+    """Return the first of the last rows, which are held out. Raise if that would be useless."""
+    cut = math.floor(examples.rows * (1 - fraction))
+    if not 0 < cut < examples.rows:
+        raise ValueError(
+            f"fit: validation_split={fraction} of {examples.rows} rows leaves one side empty"
+        )
+    rules = examples.form.rules
+    for feed in {rule.feed for rule in rules}:
+        classes = _class_numbers(examples.feeds[feed], [r for r in rules if r.feed == feed])
+        if classes is None or classes.ndim > 1:
+            continue
+        if _is_grouped(classes) or _holds_out_whole_classes(classes, cut):
+            raise ValueError(
+                "fit: validation_split takes the last rows, but the rows are grouped by class, so "
+                "training and validation would see different classes. Shuffle x and y together "
+                "first, or pass validation_data."
+            )
+    return cut
+
+
+def _is_grouped(classes: Array) -> bool:
+    """Say whether there are several classes, each in a single run of rows."""
+    firsts = np.concatenate([classes[:1], classes[1:][classes[1:] != classes[:-1]]])
+    return 1 < len(firsts) < len(classes) and len(firsts) == len(np.unique(firsts))
+
+
+def _holds_out_whole_classes(classes: Array, cut: int) -> bool:
+    """Say whether most rows after the cut are of classes that hardly occur before it."""
+    _, numbers, totals = np.unique(classes, return_inverse=True, return_counts=True)
+    held = np.bincount(numbers[cut:], minlength=len(totals))
+    fair_share = totals * (cut / len(classes))
+    starved = (totals >= _FEWEST_TO_JUDGE) & (totals - held < fair_share / 10)
+    return bool(held[starved].sum() > held.sum() / 2)

@@ -1,0 +1,157 @@
+"""Turns the arguments of `fit` and `evaluate` into sources of batches, and starts the loop."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Container, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from pynet import config
+from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
+from pynet.data.sources import ArraySource, Batching, Source, StreamSource, is_stream, unpack
+from pynet.training import loop
+from pynet.training.classes import validation_cut, weigh_classes
+from pynet.training.examples import Examples
+from pynet.training.progress import Progress
+from pynet.training.tally import Logs
+from pynet.training.trainer import Data, Trainer
+
+ClassWeight = Mapping[Any, float] | None
+
+
+class Holdout(NamedTuple):
+    """The arguments of `fit` that concern validation."""
+
+    data: Any
+    split: float
+    batching: Batching
+    frequency: int | Iterable[int]
+
+
+def fit(
+    trainer: Trainer,
+    data: Data,
+    batching: Batching,
+    holdout: Holdout,
+    epochs: range,
+    class_weight: ClassWeight,
+    callbacks: Callbacks,
+    verbose: Any,
+) -> History:
+    """See `Model.fit`."""
+    model, checkpoints = trainer.model, _epochs_to_validate(holdout.frequency, epochs)
+    with trainer.training():
+        trainer.guard = None
+        source, held = _sources(trainer, data, batching, holdout, class_weight)
+        _check_repeatable(source, len(epochs), "steps_per_epoch")
+        validation = None
+        if held is not None:
+            passes = itertools.islice((n for n in epochs if n + 1 in checkpoints), 2)
+            _check_repeatable(held, len(list(passes)), "validation_steps")
+            _check_finite(trainer, held)
+            validation = loop.Validation(held, checkpoints)
+        history = model.history = History()
+        params = {"epochs": epochs.stop, "steps": source.steps, "verbose": verbose}
+        hooks = CallbackList([*as_list(callbacks), history], model, params, held is not None)
+        loop.fit(trainer, source, validation, epochs, hooks, verbose)
+    return history
+
+
+def evaluate(
+    trainer: Trainer, data: Data, batching: Batching, callbacks: Callbacks, verbose: Any
+) -> Logs:
+    """See `Model.evaluate`."""
+    source = _evaluation_source(trainer, "evaluate", data, batching)
+    params = {"epochs": 1, "steps": source.steps, "verbose": verbose}
+    hooks = CallbackList(as_list(callbacks), trainer.model, params)
+    with Progress(verbose, source.steps) as progress:
+        logs = loop.evaluate(trainer, source, hooks, progress)
+        progress.line(logs)
+    return logs
+
+
+def _sources(
+    trainer: Trainer, data: Data, batching: Batching, holdout: Holdout, class_weight: ClassWeight
+) -> tuple[Source[Examples], Source[Examples] | None]:
+    """Return the batches to train on, and any to validate on."""
+    fraction = config.check_range("fit: validation_split", holdout.split or 0, 0, 1, below=True)
+    splits = fraction and holdout.data is None
+    source: Source[Examples]
+    held: Source[Examples] | None = None
+    if is_stream(data.x, data.y):
+        if splits:
+            raise ValueError(
+                "fit: validation_split needs arrays; for batches, pass validation_data"
+            )
+        source = _stream(trainer, "fit", data, batching, True, class_weight)
+    else:
+        examples = trainer.examples("fit", data, training=True)
+        cut = validation_cut(examples, fraction) if splits else examples.rows
+        if splits:
+            held = ArraySource(examples.part(cut, examples.rows), holdout.batching)
+        if class_weight is not None:  # they weight training only
+            examples = weigh_classes(examples, class_weight, "fit")
+        source = ArraySource(examples.part(0, cut), batching)
+    if (given := holdout.data) is not None:
+        caller = "fit: validation_data"
+        if is_stream(given, None):
+            held = _stream(trainer, caller, Data(given), holdout.batching, training=False)
+        else:
+            parts = unpack(tuple(given) if isinstance(given, list) else given)
+            held = _evaluation_source(trainer, caller, Data(*parts), holdout.batching)
+    return source, held
+
+
+def _evaluation_source(
+    trainer: Trainer, caller: str, data: Data, batching: Batching
+) -> Source[Examples]:
+    if is_stream(data.x, data.y):
+        return _stream(trainer, caller, data, batching, training=False)
+    return ArraySource(trainer.examples(caller, data, training=False), batching)
+
+
+def _stream(
+    trainer: Trainer,
+    caller: str,
+    data: Data,
+    batching: Batching,
+    training: bool,
+    class_weight: ClassWeight = None,
+) -> StreamSource[Examples]:
+    if data.y is not None or data.sample_weight is not None:
+        raise ValueError(f"{caller}: when x yields batches, they must hold the targets and weights")
+    one_input, limit = trainer.tracer.has_one_input, batching.size if training else None
+
+    def prepare(batch: Any) -> Examples:
+        examples = trainer.examples(caller, Data(*unpack(batch, one_input)), training, class_weight)
+        if limit is not None and examples.rows > limit:
+            raise ValueError(
+                f"{caller}: batch_size is {limit}, but x yields a batch of {examples.rows} rows. "
+                "Batches are used as they come: leave batch_size out."
+            )
+        return examples
+
+    return StreamSource(data.x, prepare, batching)
+
+
+def _epochs_to_validate(frequency: int | Iterable[int], epochs: range) -> Container[int]:
+    what = "fit: validation_freq"
+    if isinstance(frequency, Iterable):
+        return {config.check_count(what, epoch) for epoch in frequency}
+    return range(0, epochs.stop + 1, config.check_count(what, frequency))
+
+
+def _check_repeatable(source: Source[Examples], passes: int, argument: str) -> None:
+    if passes > 1 and isinstance(source, StreamSource) and source.runs_once:
+        raise ValueError(
+            "fit: a generator is used up after one epoch. Pass a list or another iterable that "
+            f"can start over, or an endless generator with {argument}."
+        )
+
+
+def _check_finite(trainer: Trainer, held: Source[Examples]) -> None:
+    """Refuse NaN in validation arrays now, rather than after an epoch or more."""
+    if isinstance(held, ArraySource):
+        fields = held.data.fields
+        for number in trainer.step(held.data.form, training=False).finite_feeds:
+            fields[number].check_finite()

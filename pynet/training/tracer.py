@@ -1,0 +1,112 @@
+"""Runs a model's code on placeholders, and keeps the results until a setting changes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from pynet import _tree, graph
+from pynet._typing import Nested
+from pynet.data.fields import Field, Slot
+from pynet.graph import tracing
+from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
+from pynet.random import SeedGenerator
+from pynet.training.inputs import Inputs, read_inputs
+from pynet.training.ports import Ports
+
+_Traced = TypeVar("_Traced")
+_CACHED_TRACES = 32
+
+
+class Traces:
+    """A bounded cache that empties itself when the result of `settings()` changes."""
+
+    def __init__(self, settings: Callable[[], Hashable]) -> None:
+        self._settings = settings
+        self._seen: Hashable = None
+        self._revision = -1
+        self._entries: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable, make: Callable[[], _Traced]) -> _Traced:
+        """Return the entry for a key, making it if there is none or it is out of date."""
+        up_to_date = self._revision == tracing.revision
+        entry: _Traced | None = self._entries.get(key)
+        if up_to_date and entry is not None:
+            return entry
+        with self._lock:
+            revision = tracing.revision
+            if revision != self._revision and self._settings() != self._seen:
+                self._entries = {}
+            if (entry := self._entries.get(key)) is None:
+                entry = make()
+                kept = list(self._entries.items())[-_CACHED_TRACES:]
+                self._entries = dict([*kept, (key, entry)])
+                # Tracing builds layers, which changes them: look again.
+                revision, self._seen = tracing.revision, self._settings()
+            self._revision = revision
+            return entry
+
+
+class Forward(NamedTuple):
+    """Placeholders for some data, the model's outputs for them, and all else that its code did."""
+
+    inputs: list[Tensor]
+    outputs: Ports
+    trace: tracing.Trace
+
+
+def placeholder_for(field: Field) -> Tensor:
+    """Return a placeholder for any number of rows like those of a field."""
+    return graph.placeholder((None, *field.array.shape[1:]), field.dtype, field.what)
+
+
+class Tracer:
+    """A model as training and prediction see it: what it takes, and what it makes of that."""
+
+    def __init__(self, model: Layer, generator: SeedGenerator) -> None:
+        self.model = model
+        self.generator = generator
+        """The source of dropout and other noise."""
+        self.declared_inputs: Ports | None = None
+        """The inputs that data must fit, or None if the model takes any."""
+        self.output_names: list[str] | None = None
+        self.first_layers: dict[int, Layer] = {}
+        """A layer that reads each input directly, where there is one."""
+        self.columns: dict[Slot, list[Any]] = {}
+        """The columns of the tables that the model was trained on, to match later ones by name."""
+        self.traces = Traces(model.state_of_settings)
+
+    @property
+    def has_one_input(self) -> bool:
+        """Whether a list of arrays cannot be the model's inputs, and so must be `[x, y]`."""
+        return self.declared_inputs is None or len(self.declared_inputs.tensors) == 1
+
+    def inputs(self, x: Any, what: str) -> Inputs:
+        """Check a call's input arrays against the model."""
+        return read_inputs(x, what, self.declared_inputs, self.model.dtype, self._input_columns)
+
+    def _input_columns(self, index: int) -> list[Any] | None:
+        adapted = getattr(self.first_layers.get(index), "columns", None)
+        return self.columns.get(("x", index), adapted if isinstance(adapted, list) else None)
+
+    def remember_columns(self, role: str, fields: Sequence[Field | None]) -> None:
+        """Note the columns of the "x" or "y" of training, unless some are known already."""
+        for index, field in enumerate(fields):
+            if field is not None and field.columns is not None:
+                self.columns = {(role, index): field.columns} | self.columns
+
+    def forward(self, outline: Nested, fields: Sequence[Field], training: bool) -> Forward:
+        """Trace the model for such inputs. The first trace builds it."""
+        inputs = list(map(placeholder_for, fields))
+        with tracing.Trace(training, self.generator) as trace:
+            outputs = self.model(_tree.unflatten(outline, inputs))
+        return Forward(inputs, Ports(outputs, "output", self.output_names), trace)
+
+    def inference(self, inputs: Inputs) -> Forward:
+        """Return the cached forward pass, outside training, for such inputs."""
+        return self.traces.get(
+            inputs.key, lambda: self.forward(inputs.outline, inputs.fields, training=False)
+        )
