@@ -14,7 +14,7 @@ import numpy as np
 
 from pynet import ops
 from pynet._typing import TensorLike
-from pynet.graph import tracing
+from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
 from pynet.ops.sampling import Random
@@ -58,6 +58,8 @@ Seed = int | SeedGenerator | None
 
 def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed) -> Tensor:
     sizes, unknown = split_sizes("random", shape)
+    if dtypes.standardize(dtype) not in dtypes.FLOATS:
+        raise TypeError(f"random: dtype must be a float type, not {dtype}; see randint")
     if seed is None:
         trace = tracing.current()
         seed = trace.generator if trace is not None and trace.generator else SeedGenerator()
@@ -97,6 +99,7 @@ def uniform(
 ) -> Tensor:
     """Return numbers spread evenly over [minval, maxval), in 2²⁴ steps."""
     values = _draw(shape, False, dtype, seed) * (maxval - minval) + minval
+    values = ops.where(values == maxval, minval, values)  # rounding can reach the open end
     result: Tensor = _result(values, shape, minval, maxval)
     return result
 
@@ -125,13 +128,15 @@ def bernoulli(
 def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed = None) -> Tensor:
     """Zero each element with probability `rate`, and scale the others to keep the mean.
 
-    Elements along an axis where `noise_shape` has 1 share their fate; None stands for the full size.
+    Along an axis where `noise_shape` has 1, elements share their fate. None is the full size.
     """
     if not 0 <= rate < 1:
         raise ValueError(f"dropout: rate must be in [0, 1), not {rate}")
     x = as_tensor(inputs)
     sizes = ops.shape(x)
     if noise_shape is not None:
+        if len(noise_shape) > x.ndim:
+            raise ValueError(f"dropout: noise_shape {noise_shape} has more axes than {x.shape}")
         pairs = zip(noise_shape, sizes[x.ndim - len(noise_shape) :], strict=True)
         sizes = tuple(full if size is None else size for size, full in pairs)
     kept = _draw(sizes, False, "float32", seed) >= rate

@@ -112,8 +112,8 @@ def conv(x, kernel, strides=1, padding="valid", dilation_rate=1):
     return y.reshape(*cells.shape[1:4], filters), pullback
 
 
-def depthwise_conv(x, kernel, **settings):
-    y, grouped = conv(x, kernel.reshape(*kernel.shape[:2], 1, -1), **settings)
+def depthwise_conv(x, kernel, *arguments, **settings):
+    y, grouped = conv(x, kernel.reshape(*kernel.shape[:2], 1, -1), *arguments, **settings)
 
     def pullback(g):
         for_x, for_kernel = grouped(g)

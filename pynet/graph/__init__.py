@@ -7,6 +7,7 @@ from pynet.graph.tensor import Tensor
 # isort: split
 from pynet.graph.autodiff import grad
 from pynet.graph.function import Function, Updates, function
+from pynet.graph.jacobians import hessian, jacobian
 
 __all__ = [
     "Function",
@@ -16,5 +17,7 @@ __all__ = [
     "constant",
     "function",
     "grad",
+    "hessian",
+    "jacobian",
     "placeholder",
 ]

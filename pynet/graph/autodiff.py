@@ -1,16 +1,21 @@
 """Reverse-mode differentiation."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from pynet import ops
 from pynet.graph import dtypes
 from pynet.graph.tensor import Tensor, in_order
 
 
-def backpropagate(y: Tensor, upstream: Tensor, xs: Sequence[Tensor]) -> list[Tensor | None]:
-    """Return the gradient of `sum(y * upstream)` for each x, or None where y doesn't depend on it."""
+def backpropagate(
+    y: Tensor, upstream: Tensor, xs: Sequence[Tensor], leaves: Container[Tensor] = frozenset()
+) -> list[Tensor | None]:
+    """Return the gradient of `sum(y * upstream)` for each x, or None if y doesn't depend on it.
+
+    No gradient flows on through the tensors in `leaves`.
+    """
     affected = set(xs)
-    order = in_order([y])
+    order = [node for node in in_order([y]) if node not in leaves]
     for node in order:
         if node.dtype in dtypes.FLOATS and not affected.isdisjoint(node.inputs):
             affected.add(node)
@@ -34,6 +39,14 @@ def check_differentiable(caller: str, tensors: Sequence[Tensor]) -> None:
             raise TypeError(f"{caller}: needs float tensors, but got {tensor!r}")
 
 
+def check_scalar(caller: str, y: Tensor) -> None:
+    """Raise unless y has one element."""
+    if any(size != 1 for size in y.shape):
+        raise ValueError(
+            f"{caller}: needs a scalar, but got shape {y.shape}. Sum it, or use graph.jacobian."
+        )
+
+
 def grad(y: Tensor, xs: Sequence[Tensor]) -> list[Tensor]:
     """Return the gradient of the scalar `y` with respect to each of `xs`.
 
@@ -43,9 +56,6 @@ def grad(y: Tensor, xs: Sequence[Tensor]) -> list[Tensor]:
     if isinstance(xs, Tensor):
         raise TypeError("grad: pass the tensors to differentiate by in a list: grad(y, [x])")
     check_differentiable("grad", [y, *xs])
-    if any(size != 1 for size in y.shape):
-        raise ValueError(
-            f"grad: y must be a scalar, but has shape {y.shape}. Sum it, or use graph.jacobian."
-        )
+    check_scalar("grad", y)
     found = backpropagate(y, ops.ones_like(y), xs)
     return [ops.zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True)]

@@ -1,6 +1,6 @@
 """Turns tensors into Python callables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,15 @@ from pynet._typing import Array, Nested, TensorLike
 from pynet.compiler import Computation
 from pynet.compiler.executable import feedable
 from pynet.graph import dtypes
+from pynet.graph.jacobians import Sweep
 from pynet.graph.leaves import Variable, as_tensor
-from pynet.graph.tensor import Tensor
+from pynet.graph.tensor import Tensor, in_order
+from pynet.ops.sampling import Random
+from pynet.ops.shaping import merge_shapes
 
 Updates = dict[Variable, Tensor]
 """The next value of each variable."""
+_Runner = Callable[[tuple[Array, ...]], Sequence[Array]]
 
 
 class Function:
@@ -24,25 +28,68 @@ class Function:
         self.inputs = list(inputs)
         self._structure = outputs
         tensors = [as_tensor(output) for output in _tree.flatten(outputs)]
-        self._computation = Computation(self.inputs, tensors, updates)
+        self._run = _compile(self.inputs, tensors, updates)
 
     def __call__(self, *values: TensorLike) -> Any:
         """Return the outputs as arrays, arranged as they were given, and apply the updates."""
         if len(values) != len(self.inputs):
             raise TypeError(f"this function takes {len(self.inputs)} arrays, not {len(values)}")
-        results = self._computation(tuple(map(checked_feed, self.inputs, values)))
+        results = self._run(tuple(map(checked_feed, self.inputs, values)))
         if isinstance(self._structure, Tensor):
             return results[0]
         return _tree.unflatten(self._structure, results)
 
 
+def _compile(inputs: list[Tensor], outputs: list[Tensor], updates: Updates) -> _Runner:
+    """Return the program for a graph. Any Jacobians are computed first, and fed to the rest."""
+    nodes = _computed(inputs, [*outputs, *updates.values()])
+    sweeps = [node for node in nodes if isinstance(node.op, Sweep)]
+    if not sweeps:
+        return Computation(inputs, outputs, updates)
+    stages = [_compile_sweep(inputs + sweeps[:i], node) for i, node in enumerate(sweeps)]
+    # Asking for the random numbers makes the last program move all their generators on.
+    draws = [node for node in nodes if isinstance(node.op, Random)]
+    last = Computation(inputs + sweeps, outputs + draws, updates)
+
+    def run(feeds: tuple[Array, ...]) -> Sequence[Array]:
+        for stage in stages:
+            feeds = (*feeds, stage(feeds))
+        return last(feeds)[: len(outputs)]
+
+    return run
+
+
+def _compile_sweep(inputs: list[Tensor], node: Tensor) -> Callable[[tuple[Array, ...]], Array]:
+    op = node.op
+    assert isinstance(op, Sweep)
+    draws = [x for x in _computed(inputs, [node]) if isinstance(x.op, Random)]
+    # Every pass must see the same random numbers, so their generators stand still.
+    held: Updates = {x: x for draw in draws if isinstance(x := draw.inputs[0], Variable)}
+    measure = _compile(inputs, [as_tensor(size) for size in op.sizes], held)
+    body = _compile([*inputs, op.seed], [op.body], held)
+
+    def run(feeds: tuple[Array, ...]) -> Array:
+        result = np.empty([int(size) for size in measure(feeds)], node.dtype)
+        seed = np.zeros(result.shape[: op.seed.ndim], op.seed.dtype)
+        for index in np.ndindex(seed.shape):
+            seed[index] = 1
+            (result[index],) = body((*feeds, seed))
+            seed[index] = 0
+        return result
+
+    return run
+
+
+def _computed(inputs: list[Tensor], roots: list[Tensor]) -> list[Tensor]:
+    """Return the nodes between the inputs and the roots."""
+    fed = set(inputs)
+    return [x for x in in_order(roots, lambda x: () if x in fed else x.inputs) if x not in fed]
+
+
 def checked_feed(target: Tensor, value: TensorLike) -> Array:
     """Return `value` as an array that fits the shape and type of `target`."""
     array = feedable(value)
-    if array.shape != target.shape and (
-        array.ndim != target.ndim
-        or any(want not in (None, got) for want, got in zip(target.shape, array.shape, strict=True))
-    ):
+    if array.shape != target.shape and merge_shapes(target.shape, array.shape) is None:
         raise ValueError(f"cannot feed an array of shape {array.shape} to {target!r}")
     if target.dtype not in dtypes.FLOATS and not np.can_cast(array.dtype, target.dtype):
         with np.errstate(invalid="ignore"):

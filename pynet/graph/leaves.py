@@ -152,7 +152,8 @@ class Variable(Tensor):
 
     def assign_sub(self, value: TensorLike) -> None:
         """Subtract from the value."""
-        self.assign_add(-value if isinstance(value, Tensor) else -np.asarray(value))
+        signed = value if isinstance(value, Tensor) else np.asarray(value, self.array.dtype)
+        self.assign_add(-signed)
 
     def checked_update(self, value: TensorLike) -> Tensor:
         """Return `value` as a tensor that can replace this variable's value."""

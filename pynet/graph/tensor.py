@@ -131,6 +131,14 @@ class Tensor:
         """Return `ops.mean(self, axis, keepdims)`."""
         return pynet.ops.mean(self, axis, keepdims)
 
+    def max(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+        """Return `ops.max(self, axis, keepdims)`."""
+        return pynet.ops.max(self, axis, keepdims)
+
+    def min(self, axis: int | Sequence[int] | None = None, keepdims: bool = False) -> Tensor:
+        """Return `ops.min(self, axis, keepdims)`."""
+        return pynet.ops.min(self, axis, keepdims)
+
     def eval(self, feeds: Mapping[Tensor, TensorLike] | None = None) -> Array:
         """Compute the value, given one for each placeholder that it depends on.
 
@@ -202,6 +210,7 @@ class Tensor:
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
     __and__, __rand__ = _operator("logical_and"), _operator("logical_and", True)
     __or__, __ror__ = _operator("logical_or"), _operator("logical_or", True)
+    __xor__, __rxor__ = _operator("logical_xor"), _operator("logical_xor", True)
     __lt__, __gt__ = _operator("less"), _operator("greater")
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
     __eq__ = _operator("equal")  # type: ignore[assignment]

@@ -14,7 +14,7 @@ _active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 
 class Trace:
-    """Within `with Trace(...)`, assignments and extra losses are recorded instead of carried out."""
+    """Within `with Trace(...)`, assignments and extra losses are recorded, not carried out."""
 
     def __init__(self, training: bool = False, generator: SeedGenerator | None = None) -> None:
         self.training = training

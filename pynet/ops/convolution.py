@@ -63,13 +63,8 @@ class ConvKernelGradient(Primitive):
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x, gradient = inputs
-        channels = (x.shape[3] or 0) // self.groups
-        return (
-            self.window.down.size,
-            self.window.across.size,
-            channels,
-            gradient.shape[3],
-        ), x.dtype
+        size = (span.size for span in self.window)
+        return (*size, (x.shape[3] or 0) // self.groups, gradient.shape[3]), x.dtype
 
     @override
     def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:

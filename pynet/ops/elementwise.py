@@ -38,12 +38,8 @@ class Map(Primitive):
     def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
         rule = GRADIENTS[self.opcode][index]
         term = None if rule is None else rule(upstream, node, *node.inputs)
-        others = (x for i, x in enumerate(node.inputs) if i != index)
-        return (
-            sum_to(term, node.inputs[index])
-            if term is not None and any(x.shape for x in others)
-            else term
-        )
+        may_broadcast = any(x.shape for i, x in enumerate(node.inputs) if i != index)
+        return sum_to(term, node.inputs[index]) if term is not None and may_broadcast else term
 
     @override
     def keeps_rows(self, node: Tensor) -> bool:
@@ -86,7 +82,8 @@ def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
     tensors = [as_tensor(value) for value in values]
     weak = [x for x in tensors if isinstance(x.op, Constant) and x.op.weak]
     firm = [x.dtype for x in tensors if not (isinstance(x.op, Constant) and x.op.weak)]
-    dtype = functools.reduce(dtypes.promote, firm or [x.dtype for x in weak])
+    deciding = firm or [x.dtype for x in weak if x.shape] or [x.dtype for x in weak]
+    dtype = functools.reduce(dtypes.promote, deciding)
     for x in weak:
         if dtype not in dtypes.FLOATS:
             dtype = _make_room(dtype, x)
@@ -299,6 +296,12 @@ def logical_or(x1: TensorLike, x2: TensorLike) -> Tensor:
     return maximum(_truth(x1), _truth(x2))
 
 
+@eager(2)
+def logical_xor(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """Return true where exactly one is non-zero."""
+    return not_equal(_truth(x1), _truth(x2))
+
+
 @eager()
 def logical_not(x: TensorLike) -> Tensor:
     """Return true where x is zero."""
@@ -309,6 +312,12 @@ def logical_not(x: TensorLike) -> Tensor:
 def isnan(x: TensorLike) -> Tensor:
     """Return true where x is NaN."""
     return not_equal(x, x)
+
+
+@eager()
+def isinf(x: TensorLike) -> Tensor:
+    """Return true where x is infinite."""
+    return abs(x) == np.inf
 
 
 @eager()

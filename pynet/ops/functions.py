@@ -8,7 +8,7 @@ from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Tensor
 from pynet.ops import stable
-from pynet.ops.elementwise import GRADIENTS, apply, gate, maximum, unify, where
+from pynet.ops.elementwise import GRADIENTS, apply, gate, isinf, unify, where
 
 
 def _of_float(opcode: str, x: TensorLike) -> Tensor:
@@ -73,7 +73,22 @@ def log1p(x: TensorLike) -> Tensor:
 def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Return log(exp(x1) + exp(x2)) without overflow."""
     a, b = unify(x1, x2, at_least="float")
-    return maximum(a, b) + softplus(-abs(where(a == b, 0, a - b)))
+    high, low = where(a > b, a, b), where(a > b, b, a)
+    return high + softplus(where(isinf(a) & (a == b), 0, low - high))
+
+
+@eager()
+def sinh(x: TensorLike) -> Tensor:
+    """Return the hyperbolic sine."""
+    (value,) = unify(x, at_least="float")
+    return (expm1(value) - expm1(-value)) / 2
+
+
+@eager()
+def cosh(x: TensorLike) -> Tensor:
+    """Return the hyperbolic cosine."""
+    (value,) = unify(x, at_least="float")
+    return (exp(value) + exp(-value)) / 2
 
 
 @eager()
@@ -97,7 +112,7 @@ def softplus(x: TensorLike) -> Tensor:
 @eager()
 def log_sigmoid(x: TensorLike) -> Tensor:
     """Return log(sigmoid(x)) without underflow."""
-    return -softplus(-as_tensor(x))
+    return -softplus(-unify(x, at_least="float")[0])
 
 
 @eager()
@@ -119,6 +134,12 @@ def cos(x: TensorLike) -> Tensor:
 
 
 @eager()
+def tan(x: TensorLike) -> Tensor:
+    """Return the tangent of an angle in radians."""
+    return sin(x) / cos(x)
+
+
+@eager()
 def floor(x: TensorLike) -> Tensor:
     """Round down."""
     value = as_tensor(x)
@@ -128,7 +149,8 @@ def floor(x: TensorLike) -> Tensor:
 @eager()
 def ceil(x: TensorLike) -> Tensor:
     """Round up."""
-    return -floor(-as_tensor(x))
+    value = as_tensor(x)
+    return -floor(-value) if value.dtype in dtypes.FLOATS else value
 
 
 @eager()

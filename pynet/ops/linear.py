@@ -118,23 +118,3 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
         a, b = (ops.broadcast_to(x, (*stack, *ops.shape(x)[-2:])) for x in (a, b))
     (left, a_swapped), (right, b_swapped) = _peel(a), _peel(b)
     return BatchedMatmul(a_swapped, b_swapped)(left, right)
-
-
-@eager(2)
-def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Return NumPy's dot product: over the last axis of x1 and the second to last of x2."""
-    a, b = unify(x1, x2, at_least="number")
-    if not a.shape or not b.shape:
-        return a * b
-    if b.ndim <= 2:
-        return matmul(a, b)
-    *stack, depth, columns = ops.shape(b)
-    flat = ops.reshape(ops.moveaxis(b, -2, 0), (depth, ops.size(b) // depth))
-    return ops.reshape(matmul(a, flat), (*ops.shape(a)[:-1], *stack, columns))
-
-
-@eager(2)
-def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Return the product of each element of x1 with each of x2, as a matrix."""
-    a, b = unify(x1, x2)
-    return ops.ravel(a)[:, None] * ops.ravel(b)[None, :]

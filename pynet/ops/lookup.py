@@ -9,7 +9,7 @@ from pynet._typing import Shape, TensorLike, override
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor, constant
 from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops.shaping import Sized, as_axis, split_sizes
+from pynet.ops.shaping import Sized, as_axis, known_length, split_sizes
 
 
 class Take(Primitive):
@@ -100,11 +100,10 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
     """Pick along an axis, with separate indices for each position on the other axes."""
     tensor = as_tensor(x)
     index = as_axis("take_along_axis", axis, tensor.ndim)
-    length = tensor.shape[index]
-    if length is None or ops.ndim(indices) != tensor.ndim:
+    length = known_length("take_along_axis", tensor, axis)
+    if ops.ndim(indices) != tensor.ndim:
         raise ValueError(
-            f"take_along_axis: needs a known size on axis {axis} of {tensor.shape}, and indices "
-            "with as many axes"
+            f"take_along_axis: the indices have {ops.ndim(indices)} axes, but x has {tensor.ndim}"
         )
     chosen = _checked("take_along_axis", _from_the_end("take_along_axis", indices, length), length)
     choices = ops.swapaxes(ops.expand_dims(tensor, -1), index, -1)
@@ -115,7 +114,6 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
 @eager()
 def one_hot(x: TensorLike, num_classes: int, axis: int = -1, dtype: str | None = None) -> Tensor:
     """Turn class numbers into vectors with a single 1. A number out of range is an error."""
-    hits = ops.expand_dims(_checked("one_hot", as_tensor(x), num_classes), -1) == np.arange(
-        num_classes
-    )
+    classes = _checked("one_hot", as_tensor(x), num_classes)
+    hits = ops.expand_dims(classes, -1) == np.arange(num_classes)
     return ops.moveaxis(ops.cast(hits, dtype), -1, axis)

@@ -53,12 +53,16 @@ def _reduce(kind: str, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return ops.expand_dims(result, axes) if keepdims else result
 
 
+def summable(x: TensorLike) -> Tensor:
+    """Return floats as they are, and integers and booleans as int64."""
+    tensor = as_tensor(x)
+    return tensor if tensor.dtype in dtypes.FLOATS else ops.cast(tensor, "int64")
+
+
 @eager()
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Add up the elements. Integers and booleans are summed as int64."""
-    tensor = as_tensor(x)
-    wide = tensor if tensor.dtype in dtypes.FLOATS else ops.cast(tensor, "int64")
-    return _reduce("sum", wide, axis, keepdims)
+    return _reduce("sum", summable(x), axis, keepdims)
 
 
 @eager()

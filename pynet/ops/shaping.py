@@ -35,10 +35,20 @@ def as_axes(caller: str, axes: Axes, rank: int) -> tuple[int, ...]:
     return result
 
 
+def known_length(caller: str, x: Tensor, axis: int) -> int:
+    """Return the size of an axis, for an operation that cannot wait until run time for it."""
+    length = x.shape[as_axis(caller, axis, x.ndim)]
+    if length is None:
+        raise ValueError(f"{caller}: the size of axis {axis} must be known, but x is {x!r}")
+    return length
+
+
 def merge_shapes(first: Shape, second: Shape) -> Shape | None:
     """Return all that is known of two shapes that should be equal, or None if they clash."""
     if len(first) != len(second):
         return None
+    if first and first[0] is None and first[1:] == second[1:]:  # every feed of rows comes here
+        return second
     pairs = list(zip(first, second, strict=True))
     if any(a != b and None not in (a, b) for a, b in pairs):
         return None
@@ -289,8 +299,11 @@ def moveaxis(
     """Move axes to new positions, keeping the others in order."""
     rank = ndim(x)
     sources = as_axes("moveaxis", source, rank)
+    destinations = as_axes("moveaxis", destination, rank)
+    if len(sources) != len(destinations):
+        raise ValueError(f"moveaxis: cannot move axes {source} to positions {destination}")
     order = [axis for axis in range(rank) if axis not in sources]
-    for position, axis in sorted(zip(as_axes("moveaxis", destination, rank), sources, strict=True)):
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
         order.insert(position, axis)
     return transpose(x, order)
 

@@ -15,16 +15,16 @@ from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Primitive, Tensor
 from pynet.ops.elementwise import unify
-from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, merge_shapes, split_sizes
+from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, known_length, merge_shapes, split_sizes
 
 Cut: TypeAlias = tuple[int | None, int | None, int | None]
 """The start, stop and step of a slice, which itself is not hashable."""
 WHOLE: Cut = (None, None, None)
 
 
-def positions(cut: Cut, length: int) -> range:
+def positions(bounds: Cut, length: int) -> range:
     """Return the indices that a cut takes from an axis."""
-    return range(length)[slice(*cut)]
+    return range(length)[slice(*bounds)]
 
 
 class Slice(Primitive):
@@ -35,7 +35,7 @@ class Slice(Primitive):
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         pairs = zip(self.cuts, inputs[0].shape, strict=True)
-        sizes = tuple(None if size is None else len(positions(cut, size)) for cut, size in pairs)
+        sizes = tuple(None if size is None else len(positions(one, size)) for one, size in pairs)
         return sizes, inputs[0].dtype
 
     @override
@@ -66,30 +66,24 @@ class Unslice(Sized):
         return self.cuts[0] == WHOLE and node.has_rows and node.inputs[0].has_rows
 
 
+def cut(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+    """Return x[start:stop] along a non-negative axis."""
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
 def get_item(x: Tensor, key: Any) -> Tensor:
     """Return x[key] for integers, slices, None, an ellipsis, and one array of indices."""
     x = as_tensor(x)
-    items = list(key) if isinstance(key, tuple) else [key]
-    spare = x.ndim - sum(item is not None and item is not ... for item in items)
-    gaps = [i for i, item in enumerate(items) if item is ...] or [len(items)]
-    if spare < 0 or len(gaps) > 1:
-        raise IndexError(f"too many indices for a tensor of shape {x.shape}")
-    items[gaps[0] : gaps[0] + 1] = [slice(None)] * spare
+    items = _spell_out(key if isinstance(key, tuple) else (key,), x)
     indexed = [item for item in items if item is not None]
-    arrays = [
-        axis for axis, item in enumerate(indexed) if not isinstance(item, slice | int | np.integer)
-    ]
-    picks = [axis for axis, item in enumerate(indexed) if not isinstance(item, slice)]
-    if len(arrays) > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
-        raise IndexError("a tensor takes one array of indices at a time; see ops.take_along_axis")
-    cuts = tuple(_cut(item, axis, x.shape[axis]) for axis, item in enumerate(indexed))
-    result = x if all(cut == WHOLE for cut in cuts) else Slice(cuts)(x)
+    cuts = tuple(_as_cut(item, axis, x.shape[axis]) for axis, item in enumerate(indexed))
+    result = x if all(one == WHOLE for one in cuts) else Slice(cuts)(x)
     old_sizes = iter(ops.shape(result))
     sizes: list[Any] = []
     lookup = None
     for item in items:
         size = 1 if item is None else next(old_sizes)
-        if item is not None and not isinstance(item, slice | int | np.integer):
+        if _is_array(item):
             lookup = item, len(sizes)
         if not isinstance(item, int | np.integer):
             sizes.append(size)
@@ -98,7 +92,30 @@ def get_item(x: Tensor, key: Any) -> Tensor:
     return result if lookup is None else ops.take(result, *lookup)
 
 
-def _cut(item: Any, axis: int, length: int | None) -> Cut:
+def _is_array(item: Any) -> bool:
+    return not (item is None or item is ... or isinstance(item, slice | int | np.integer))
+
+
+def _spell_out(key: tuple[Any, ...], x: Tensor) -> list[Any]:
+    """Check a key, and return it with an item for every axis in place of the ellipsis."""
+    spare = x.ndim - sum(item is not None and item is not ... for item in key)
+    gaps = [i for i, item in enumerate(key) if item is ...] or [len(key)]
+    if spare < 0 or len(gaps) > 1:
+        raise IndexError(f"too many indices for a tensor of shape {x.shape}")
+    # NumPy moves an array's axes to the front if anything parts it from an integer.
+    picks = [
+        i for i, item in enumerate(key) if _is_array(item) or isinstance(item, int | np.integer)
+    ]
+    arrays = sum(map(_is_array, key))
+    if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
+        raise IndexError(
+            "a tensor takes one array of indices at a time, next to any integers; "
+            "see ops.take_along_axis"
+        )
+    return [*key[: gaps[0]], *[slice(None)] * spare, *key[gaps[0] + 1 :]]
+
+
+def _as_cut(item: Any, axis: int, length: int | None) -> Cut:
     if isinstance(item, bool):
         raise IndexError("a tensor cannot be indexed by a boolean; use ops.where")
     if isinstance(item, int | np.integer):
@@ -158,13 +175,10 @@ def pad(
 
 
 def _extend(x: Tensor, axis: int, before: int, after: int, mode: Any) -> Tensor:
-    length = x.shape[axis]
-    if length is None:
-        raise ValueError(f"pad: mode {mode!r} needs the size of axis {axis} to be known")
+    length = known_length(f"pad with mode {mode!r}", x, axis)
     sources = np.pad(np.arange(length), (before, after), mode).tolist()
-    cells = [slice(i, i + 1) for i in sources]
-    cells[before : before + length] = [slice(None)]
-    return concatenate([x[(*[slice(None)] * axis, cell)] for cell in cells], axis)
+    cells = [cut(x, axis, i, i + 1) for i in sources[:before] + sources[before + length :]]
+    return concatenate([*cells[:before], x, *cells[before:]], axis)
 
 
 class Concatenate(Primitive):
@@ -222,7 +236,7 @@ class Part(Sized):
         if None in sizes:
             return super().resolve(sizes, inputs)
         edges = list(itertools.accumulate((size or 0 for size in sizes), initial=0))
-        return inputs[0][(*[slice(None)] * self.axis, slice(*edges[self.index : self.index + 2]))]
+        return cut(inputs[0], self.axis, edges[self.index], edges[self.index + 1])
 
     @override
     def keeps_rows(self, node: Tensor) -> bool:
@@ -262,4 +276,11 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
             raise ValueError(f"split: an axis of size {length} has no {count} equal pieces")
         indices_or_sections = [length // count * i for i in range(1, count)]
     edges = itertools.pairwise([None, *indices_or_sections, None])
-    return [tensor[(*[slice(None)] * index, slice(*pair))] for pair in edges]
+    return [cut(tensor, index, start, stop) for start, stop in edges]
+
+
+@eager()
+def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
+    """Return the slices along an axis of known size, without that axis."""
+    known_length("unstack", as_tensor(x), axis)
+    return list(ops.moveaxis(x, axis, 0))

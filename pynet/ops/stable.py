@@ -3,6 +3,8 @@
 This happens as each node is built, so gradients are taken of the stable form.
 """
 
+from collections.abc import Callable
+
 from pynet import ops
 from pynet.graph.leaves import scalar_value
 from pynet.graph.tensor import Tensor
@@ -34,24 +36,50 @@ def _negated(x: Tensor) -> Tensor:
     return -x if inner is None else inner
 
 
+def _is_same(a: Tensor, b: Tensor) -> bool:
+    """Say whether two tensors are one, or the same operation typed twice, as `-z` often is."""
+    return a is b or (a.op.key(), *map(id, a.inputs)) == (b.op.key(), *map(id, b.inputs))
+
+
+def _log(x: Tensor) -> Tensor | None:
+    if (z := _exponent_in_one_plus_exp(x)) is not None:
+        return ops.softplus(z)
+    if (z := argument_of("sigmoid", x)) is not None:
+        return -ops.softplus(_negated(z))
+    if (z := argument_of("softmax", x)) is not None:
+        return ops.log_softmax(z)
+    return None
+
+
+def _log1p(x: Tensor) -> Tensor | None:
+    z = argument_of("exp", x)
+    return None if z is None else ops.softplus(z)
+
+
+def _divide(top: Tensor, bottom: Tensor) -> Tensor | None:
+    if (z := _exponent_in_one_plus_exp(bottom)) is None:
+        return None
+    if (exponent := argument_of("exp", top)) is not None and _is_same(exponent, z):
+        return ops.sigmoid(z)
+    share = ops.sigmoid(_negated(z))
+    return share if scalar_value(top) == 1 else top * share
+
+
+def _subtract(first: Tensor, second: Tensor) -> Tensor | None:
+    z = argument_of("sigmoid", second)
+    return ops.sigmoid(_negated(z)) if z is not None and scalar_value(first) == 1 else None
+
+
+_RULES: dict[str, Callable[..., Tensor | None]] = {
+    "log": _log,
+    "log1p": _log1p,
+    "divide": _divide,
+    "subtract": _subtract,
+}
+
+
 def rewrite(node: Tensor) -> Tensor:
     """Return a stable equivalent of a new node, or the node itself."""
-    label, first, last = node.op.label, node.inputs[0], node.inputs[-1]
-    if label == "log":
-        if (z := _exponent_in_one_plus_exp(first)) is not None:
-            return ops.softplus(z)
-        if (z := argument_of("sigmoid", first)) is not None:
-            return -ops.softplus(_negated(z))
-        if (z := argument_of("softmax", first)) is not None:
-            return ops.log_softmax(z)
-    elif label == "log1p" and (z := argument_of("exp", first)) is not None:
-        return ops.softplus(z)
-    elif label == "divide" and (z := _exponent_in_one_plus_exp(last)) is not None:
-        if scalar_value(first) == 1:
-            return ops.sigmoid(_negated(z))
-        return (
-            ops.sigmoid(z) if argument_of("exp", first) is z else first * ops.sigmoid(_negated(z))
-        )
-    elif label == "subtract" and (z := argument_of("sigmoid", last)) is not None:
-        return ops.sigmoid(_negated(z)) if scalar_value(first) == 1 else node
-    return node
+    rule = _RULES.get(node.op.label)
+    better = None if rule is None else rule(*node.inputs)
+    return node if better is None else better

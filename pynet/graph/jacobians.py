@@ -1,0 +1,71 @@
+"""Jacobians and Hessians, as one reverse pass that is run once for each element of the result."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pynet import ops
+from pynet._typing import Shape, override
+from pynet.graph.autodiff import backpropagate, check_differentiable, check_scalar, grad
+from pynet.graph.leaves import is_symbolic, placeholder
+from pynet.graph.tensor import Primitive, Tensor, in_order
+
+
+class Sweep(Primitive):
+    """The values of `body` as the placeholder `seed` goes through all unit vectors, stacked.
+
+    Its inputs are what the body reads besides the seed. `Function` runs the loop.
+    """
+
+    seed: Tensor
+    body: Tensor
+    sizes: tuple[Any, ...]
+    """The shape of the result, as `ops.shape` gives it."""
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        raise ValueError(
+            "a Jacobian or Hessian can be computed by graph.function and eval, but not within a "
+            "model's step. Use graph.grad there."
+        )
+
+    @override
+    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
+        source, rank = node.inputs[index], self.seed.ndim
+        for_body = ops.tensordot(self.seed, upstream, rank)
+        (term,) = backpropagate(self.body, for_body, [source], leaves=set(node.inputs))
+        if term is None:
+            return None
+        return ops.sum(
+            _sweep(self.seed, term, (*self.sizes[:rank], *ops.shape(source))), range(rank)
+        )
+
+
+def _sweep(seed: Tensor, body: Tensor, sizes: tuple[Any, ...]) -> Tensor:
+    varying, read = {seed}, [body]
+    for node in in_order([body]):
+        if not varying.isdisjoint(node.inputs):
+            varying.add(node)
+            read += node.inputs
+    read += [size for size in sizes if isinstance(size, Tensor)]
+    inputs = tuple(dict.fromkeys(x for x in read if x not in varying))
+    shape = tuple(None if is_symbolic([size]) else size for size in sizes)
+    return Tensor(Sweep(seed, body, sizes), inputs, shape, body.dtype)
+
+
+def jacobian(y: Tensor, x: Tensor) -> Tensor:
+    """Return the derivative of each element of `y` by each of `x`, with shape y.shape + x.shape.
+
+    Computing it takes one reverse pass for each element of `y`.
+    """
+    check_differentiable("jacobian", [y, x])
+    seed = placeholder(y.shape, y.dtype)
+    (row,) = backpropagate(y, seed, [x])
+    return _sweep(seed, ops.zeros_like(x) if row is None else row, ops.shape(y) + ops.shape(x))
+
+
+def hessian(loss: Tensor, w: Tensor) -> Tensor:
+    """Return the second derivatives of a scalar, with shape w.shape + w.shape."""
+    check_differentiable("hessian", [loss, w])
+    check_scalar("hessian", loss)
+    return jacobian(grad(loss, [w])[0], w)

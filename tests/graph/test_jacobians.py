@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from pynet import graph, ops, random
+from pynet.compiler import Computation
+from pynet.graph.tensor import in_order
+from tests.oracles import finite_differences
+
+
+@pytest.mark.parametrize("declared", [(4, 3), (None, 3), (None, None)])
+def test_jacobian_of_a_layer(declared, rng):
+    data, w = rng.normal(size=(4, 3)), rng.normal(size=(3, 2))
+    x = graph.placeholder(declared, "float64")
+    expected = np.einsum("ij,ik,lj->ijkl", 1 - np.tanh(data @ w) ** 2, np.eye(4), w)
+    np.testing.assert_allclose(graph.jacobian(ops.tanh(x @ w), x).eval({x: data}), expected)
+
+
+def test_hessian_of_logistic_regression_for_any_number_of_rows(rng):
+    x, w = graph.placeholder((None, 3), "float64"), graph.Variable(rng.normal(size=3))
+    function = graph.function([x], graph.hessian(ops.sum(ops.log(1 + ops.exp(x @ w))), w))
+    for rows in (0, 1, 3, 50):
+        data = rng.normal(size=(rows, 3))
+        p = 1 / (1 + np.exp(-data @ w.numpy()))
+        np.testing.assert_allclose(function(data), data.T * (p * (1 - p)) @ data)
+
+
+def test_scalars_identities_and_unrelated_tensors():
+    s, x = graph.Variable(2.0), graph.placeholder((None,))
+    assert graph.hessian(s**3, s).eval() == 12
+    for rows in (0, 2):
+        feeds = {x: np.ones(rows)}
+        np.testing.assert_array_equal(graph.jacobian(x, x).eval(feeds), np.eye(rows))
+        np.testing.assert_array_equal(graph.jacobian(x, s).eval(feeds), np.zeros(rows))
+
+
+def test_a_hessian_can_drive_an_update():
+    w = graph.Variable(np.array([5.0, -3.0]))
+    loss = ops.sum([1, 10] * (w - [1, 2]) ** 2)
+    newton_step = graph.grad(loss, [w])[0] / ops.diag(graph.hessian(loss, w))
+    assert graph.function([], loss, {w: w - newton_step})() == 266
+    np.testing.assert_allclose(w.numpy(), [1, 2])
+
+
+@pytest.mark.parametrize("rows", [2, None])
+def test_a_jacobian_can_be_differentiated(rows, rng):
+    def penalty(w, data):
+        return np.sum((w * np.exp(data @ w)[:, None]) ** 2)
+
+    data, start = rng.normal(size=(2, 3)), rng.normal(size=(3, 2)) / 2
+    x, w = graph.placeholder((rows, 3), "float64"), graph.Variable(start)
+    loss = ops.sum(graph.jacobian(ops.exp(x @ w), x) ** 2)
+    results = graph.function([x], graph.grad(loss, [w, x]))(data)
+    for actual, expected in zip(results, finite_differences(penalty, [start, data]), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
+def test_third_derivatives():
+    w = graph.Variable(np.array([2.0, 3.0]))
+    third = graph.jacobian(graph.hessian(w[0] ** 3 * w[1], w), w)
+    np.testing.assert_allclose(third.eval(), [[[18, 12], [12, 0]], [[12, 0], [0, 0]]])
+
+
+def test_every_pass_sees_the_same_random_numbers():
+    x = graph.placeholder((40,))
+    y = random.dropout(x, 0.5, seed=random.SeedGenerator(0))
+    value, jacobian = graph.function([x], [y, graph.jacobian(y, x)])(np.ones(40))
+    np.testing.assert_array_equal(jacobian, np.diag(value))
+    alone = graph.function([x], graph.jacobian(y, x))
+    assert (alone(np.ones(40)) != alone(np.ones(40))).any()
+
+
+def test_the_graph_does_not_grow_with_the_result():
+    def nodes(length):
+        x = graph.placeholder((length,))
+        return len(in_order([graph.jacobian(ops.tanh(x), x).op.body]))
+
+    assert nodes(1000) == nodes(2)
+
+
+def test_a_single_program_cannot_hold_a_jacobian():
+    w = graph.Variable([1.0])
+    with pytest.raises(ValueError, match="not within a model's step"):
+        Computation([], [graph.jacobian(w * w, w)])(())

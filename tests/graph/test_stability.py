@@ -1,0 +1,44 @@
+"""Formulas typed as textbooks print them stay finite, and so do their gradients."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from pynet import graph, ops
+
+MARGINS = np.array([-1000, -30, -1, 0, 2, 30, 1000])
+SOFTPLUS = np.logaddexp(0, MARGINS), expit(MARGINS)
+SIGMOID = expit(MARGINS), expit(MARGINS) * expit(-MARGINS)
+
+
+@pytest.mark.parametrize(
+    ("formula", "expected"),
+    [
+        (lambda z: ops.log(1 + ops.exp(z)), SOFTPLUS),
+        (lambda z: ops.log(ops.exp(z) + 1.0), SOFTPLUS),
+        (lambda z: ops.log1p(ops.exp(z)), SOFTPLUS),
+        (lambda z: -ops.log(1 / (1 + ops.exp(z))), SOFTPLUS),
+        (lambda z: -ops.log(1 - ops.sigmoid(z)), SOFTPLUS),
+        (lambda z: -ops.log(ops.softmax(ops.stack([z, 0 * z], 1)))[:, 1], SOFTPLUS),
+        (lambda z: 1 / (1 + ops.exp(-z)), SIGMOID),
+        (lambda z: (1 + ops.exp(-z)) ** -1, SIGMOID),
+        (lambda z: 2 / (1 + ops.exp(-z)) / 2, SIGMOID),
+        (lambda z: ops.exp(z) / (1 + ops.exp(z)), SIGMOID),
+        (lambda z: 1 - ops.exp(-z) / (1 + ops.exp(-z)), SIGMOID),
+    ],
+)
+def test_value_and_gradient(formula, expected, dtype):
+    z = graph.placeholder((None,), dtype)
+    y = formula(z)
+    results = graph.function([z], [y, *graph.grad(y.sum(), [z])])(MARGINS)
+    np.testing.assert_allclose(results, expected, rtol=1e-6, atol=1e-12)
+
+
+def test_logistic_regression_at_a_margin_of_1000():
+    x, y = graph.placeholder((None, 1), "float64"), graph.placeholder((None,), "float64")
+    w, b = graph.Variable(np.array([1000.0])), graph.Variable(np.array(0.0))
+    p = 1 / (1 + ops.exp(-ops.dot(x, w) - b))
+    loss = ops.mean(-y * ops.log(p) - (1 - y) * ops.log(1 - p))
+    function = graph.function([x, y], [loss, *graph.grad(loss, [w, b])])
+    assert function([[1], [1], [-1], [-1]], [1, 0, 1, 0]) == [500, [0.5], 0]
+    assert function([[1]], [0]) == [1000, [1], 1]

@@ -1,0 +1,58 @@
+"""What each function of `pynet.ops` means. Names that are not defined here are NumPy's."""
+
+import numpy as np
+from scipy import special
+
+from tests import oracles
+
+
+def __getattr__(name):
+    return getattr(np, name)
+
+
+def _value_of(oracle):
+    return lambda *arguments, **settings: oracle(*arguments, **settings)[0]
+
+
+conv = _value_of(oracles.conv)
+conv_transpose = _value_of(oracles.conv_transpose)
+depthwise_conv = _value_of(oracles.depthwise_conv)
+max_pool = _value_of(oracles.max_pool)
+average_pool = _value_of(oracles.average_pool)
+relu = _value_of(oracles.relu)
+erf = special.erf
+sigmoid = special.expit
+log_sigmoid = special.log_expit
+logsumexp = special.logsumexp
+softmax = special.softmax
+log_softmax = special.log_softmax
+norm = np.linalg.norm
+convert_to_tensor = np.asarray
+
+
+def cast(x, dtype):
+    return x.astype(dtype)
+
+
+def divide_no_nan(a, b):
+    return np.divide(a, b, out=np.zeros(np.broadcast(a, b).shape), where=b != 0)
+
+
+def one_hot(x, num_classes, axis=-1):
+    return np.moveaxis(np.eye(num_classes)[x], -1, axis)
+
+
+def rsqrt(x):
+    return x**-0.5
+
+
+def softplus(x):
+    return np.logaddexp(0, x)
+
+
+def softmax_cross_entropy(labels, logits):
+    return oracles.cross_entropy(logits, labels)[0]
+
+
+def unstack(x, axis=0):
+    return list(np.moveaxis(x, axis, 0))

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import pynet
+from pynet import graph, ops, random
+
+COUNT = 200_000
+
+
+@pytest.mark.parametrize(
+    ("draw", "distribution"),
+    [
+        (lambda: random.normal(COUNT, 2, 3, seed=1), stats.norm(2, 3)),
+        (lambda: random.normal(COUNT, dtype="float64", seed=2), stats.norm()),
+        (lambda: random.uniform(COUNT, -1, 4, seed=3), stats.uniform(-1, 5)),
+        (lambda: random.randint(COUNT, 0, 2**40, "int64", seed=4), stats.uniform(0, 2**40)),
+    ],
+)
+def test_distribution_and_independence(draw, distribution, isa):
+    values = draw().astype("float64")
+    assert stats.kstest(values, distribution.cdf).pvalue > 0.001
+    for lag in (1, 16):
+        assert stats.pearsonr(values[lag:], values[:-lag]).pvalue > 0.001
+
+
+def test_integers_cover_their_range_evenly():
+    values, counts = np.unique(random.randint(COUNT, -2, 5, seed=0), return_counts=True)
+    assert values.tolist() == list(range(-2, 5))
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
+def test_uniform_never_rounds_up_to_its_open_end():
+    assert random.uniform(COUNT, 1000, 1001, seed=0).max() < 1001
+
+
+def test_bernoulli():
+    shares = random.bernoulli((COUNT, 3), [0, 0.3, 1], seed=0).mean(0, "float64")
+    assert shares.tolist() == [0, pytest.approx(0.3, abs=0.004), 1]
+
+
+def test_dropout_keeps_the_mean_and_the_type(dtype):
+    result = random.dropout(np.ones((COUNT, 2), dtype), 0.75, (None, 1), seed=0)
+    assert (result.dtype, set(np.unique(result))) == (dtype, {0, 4})
+    assert result.mean() == pytest.approx(1, abs=0.015)
+    np.testing.assert_array_equal(*result.T)
+
+
+def test_the_gradient_of_dropout_uses_the_same_mask():
+    x = graph.placeholder((None, 9))
+    y = random.dropout(x, 0.5, seed=random.SeedGenerator(0))
+    np.testing.assert_array_equal(
+        *graph.function([x], [y, *graph.grad(y.sum(), [x])])(np.ones((9, 9)))
+    )
+
+
+def test_seeds():
+    def two_draws(seed):
+        return [random.normal(5, seed=seed).tolist() for _ in range(2)]
+
+    first, second = two_draws(7)
+    assert first == second != two_draws(8)[0]
+    first, second = two_draws(random.SeedGenerator(7))
+    assert first != second
+    assert [first, second] == two_draws(random.SeedGenerator(7))
+    pynet.utils.set_random_seed(7)
+    first, second = two_draws(None)
+    pynet.utils.set_random_seed(7)
+    assert first != second
+    assert [first, second] == two_draws(None)
+
+
+def test_every_call_and_every_draw_gets_new_numbers():
+    x, generator = graph.placeholder((None,)), random.SeedGenerator(0)
+    function = graph.function([x], [random.normal(ops.shape(x), seed=generator) for _ in range(2)])
+    draws = [*function(np.zeros(10_000)), *function(np.zeros(10_000))]
+    np.testing.assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.04)
+
+
+def test_numbers_depend_on_neither_threads_nor_unknown_sizes(set_threads):
+    expected = random.normal((3001, 77), seed=5)
+    x = graph.placeholder((None, 77))
+    function = graph.function([x], random.normal(ops.shape(x), seed=5))
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        np.testing.assert_array_equal(function(expected), expected)
+        np.testing.assert_array_equal(random.normal((3001, 77), seed=5), expected)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda: random.normal((-1,)), ValueError, "negative"),
+        (lambda: random.uniform(3, dtype="int32"), TypeError, "randint"),
+        (lambda: random.randint(3, 2, 2), ValueError, "below maxval"),
+        (lambda: random.dropout([1.0], 1), ValueError, "rate"),
+        (lambda: random.dropout([1.0], 0.5, (1, 1)), ValueError, "noise_shape"),
+    ],
+)
+def test_mistake_is_named(mistake, error, message):
+    with pytest.raises(error, match=message):
+        mistake()
