@@ -35,7 +35,7 @@ class Configurable:
     _not_settings: ClassVar[frozenset[str]] = frozenset()
     _owns_state: ClassVar[bool] = False
     _argument_aliases: ClassVar[tuple[str, ...]] = ()
-    """Arguments that are other spellings of a setting, and so stay out of the config."""
+    """Arguments that follow from other settings or from the class, and stay out of the config."""
     _unsupported: ClassVar[Mapping[str, Any]] = {}
     """Arguments of Keras's class that pynet lacks, each with the value that turns it off."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]

@@ -1,7 +1,7 @@
 """Ways to choose a layer's first weights."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -144,13 +144,17 @@ def _fans(shape: tuple[int, ...]) -> tuple[int, int]:
 class VarianceScaling(_Random):
     """Values with variance `scale / n`: n counts a unit's inputs, its outputs or their mean."""
 
+    _unsupported: ClassVar[Mapping[str, Any]] = {"input_axes": None, "output_axes": None}
+
     def __init__(
         self,
         scale: float = 1.0,
         mode: str = "fan_in",
         distribution: str = "truncated_normal",
         seed: int | None = None,
+        **unsupported: Any,
     ) -> None:
+        self._refuse(unsupported)
         self.scale = config.check_range("scale", scale, 0)
         self.mode = config.check_choice("mode", mode, "fan_in", "fan_out", "fan_avg")
         choices = "uniform", "truncated_normal", "untruncated_normal", "normal"
@@ -170,9 +174,10 @@ class VarianceScaling(_Random):
 
 class _Preset(VarianceScaling):
     _preset: ClassVar[tuple[float, str, str]]
+    _argument_aliases = ("scale", "mode", "distribution")
 
-    def __init__(self, seed: int | None = None) -> None:
-        super().__init__(*self._preset, seed)
+    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
+        super().__init__(*self._preset, seed, **kwargs)
 
 
 class GlorotUniform(_Preset):

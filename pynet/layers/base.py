@@ -15,7 +15,7 @@ from pynet._typing import Array, Nested, TensorLike, override
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_shape, as_tensor
 from pynet.graph.tensor import Tensor
-from pynet.layers.calls import Call, EagerCalls, describe_shapes, shapes_of
+from pynet.layers.calls import NO_MODE, Call, EagerCalls, describe_shapes, shapes_of
 
 _Kind = TypeVar("_Kind")
 _names_given: Counter[str] = Counter()
@@ -57,11 +57,15 @@ class Layer(config.Configurable):
     _casts_inputs: ClassVar[bool] = False
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
     _takes_training = False
+    _default_mode: ClassVar[Any] = False
 
     def __init_subclass__(cls) -> None:
         if "build" in vars(cls):
             cls.build = _marks_built(cls.build)  # type: ignore[method-assign]
-        cls._takes_training = "training" in inspect.signature(cls.call).parameters
+        training = inspect.signature(cls.call).parameters.get("training")
+        cls._takes_training = training is not None
+        if training is not None and training.default is not training.empty:
+            cls._default_mode = training.default
 
     def __init__(
         self,
@@ -171,7 +175,7 @@ class Layer(config.Configurable):
         outer, given = trace.training, kwargs.pop("training", None)
         trace.training = outer if given is None else bool(given)
         if self._takes_training and not self._training_is_positional(len(args)):
-            kwargs["training"] = trace.training
+            kwargs["training"] = self._default_mode if trace.training is NO_MODE else trace.training
         inputs = _tree.map_leaves(self._as_input, inputs)
         try:
             outputs = self._build_and_call(inputs, args, kwargs)

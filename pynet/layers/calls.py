@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from pynet.random import SeedGenerator
 
 _CACHED_CALLS = 8
+NO_MODE: Any = None
+"""The training mode of a direct call that names none. Each `call` then gets its own default."""
 
 
 class Call:
@@ -110,7 +112,7 @@ def _compile(
     tensors = [graph.placeholder(*spec) for spec in specs]
     remaining = iter(tensors)
     args, kwargs = _tree.map_leaves(lambda x: next(remaining) if _is_array(x) else x, arguments)
-    with tracing.Trace(generator=generator) as trace:
+    with tracing.Trace(NO_MODE, generator) as trace:
         outputs = layer(*args, **kwargs)
     sums = {total: total + increment for total, increment in trace.increments.items()}
     return graph.function(tensors, outputs, trace.updates | sums)

@@ -40,10 +40,10 @@ class _Convolution(Biased):
     def _channel_axis(self) -> int:
         return 1 if self.data_format == "channels_first" else -1
 
-    def _geometry(self) -> dict[str, Any]:
+    def _geometry(self, padding: str | None = None) -> dict[str, Any]:
         return {
             "strides": self.strides,
-            "padding": "valid" if self.padding == "causal" else self.padding,
+            "padding": padding or self.padding,
             "data_format": "channels_last",
             "dilation_rate": self.dilation_rate,
         }
@@ -102,9 +102,10 @@ class _Conv(_Convolution):
         return self.filters
 
     def _convolve(self, x: Tensor) -> Tensor:
-        if self.padding == "causal":
-            x = ops.pad(x, [(0, 0), (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0), (0, 0)])
-        return ops.conv(x, self.kernel, **self._geometry())
+        if self.padding != "causal":
+            return ops.conv(x, self.kernel, **self._geometry())
+        x = ops.pad(x, [(0, 0), (self.dilation_rate[0] * (self.kernel_size[0] - 1), 0), (0, 0)])
+        return ops.conv(x, self.kernel, **self._geometry("valid"))
 
 
 class Conv1D(_Conv):
@@ -155,7 +156,7 @@ class _ConvTranspose(_Conv):
     def _convolve(self, x: Tensor) -> Tensor:
         if self.output_padding is None:
             return ops.conv_transpose(x, self.kernel, **self._geometry())
-        y = ops.conv_transpose(x, self.kernel, **self._geometry() | {"padding": "valid"})
+        y = ops.conv_transpose(x, self.kernel, **self._geometry("valid"))
         before, after = zip(*map(self._margins, range(self.rank), self.output_padding), strict=True)
         y = ops.pad(y, [(0, 0), *((0, max(cells, 0)) for cells in after), (0, 0)])
         cuts = [slice(-a, b if b < 0 else None) for a, b in zip(before, after, strict=True)]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
-from pynet import ops
 from pynet._typing import override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.ops import pooling, reduction
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 
@@ -54,25 +54,25 @@ class _Pooling(Spatial):
 class MaxPooling1D(_Pooling):
     """The maximum of each window along a sequence."""
 
-    rank, _pool = 1, ops.max_pool
+    rank, _pool = 1, pooling.max_pool
 
 
 class MaxPooling2D(_Pooling):
     """The maximum of each window over an image. Of equal values, the first gets the gradient."""
 
-    rank, _pool = 2, ops.max_pool
+    rank, _pool = 2, pooling.max_pool
 
 
 class AveragePooling1D(_Pooling):
     """The mean of each window along a sequence."""
 
-    rank, _pool = 1, ops.average_pool
+    rank, _pool = 1, pooling.average_pool
 
 
 class AveragePooling2D(_Pooling):
     """The mean of each window over an image. Padding doesn't count."""
 
-    rank, _pool = 2, ops.average_pool
+    rank, _pool = 2, pooling.average_pool
 
 
 class _GlobalPooling(Spatial):
@@ -92,22 +92,22 @@ class _GlobalPooling(Spatial):
 class GlobalMaxPooling1D(_GlobalPooling):
     """The maximum of each channel over a whole sequence."""
 
-    rank, _reduce = 1, ops.max
+    rank, _reduce = 1, reduction.max
 
 
 class GlobalMaxPooling2D(_GlobalPooling):
     """The maximum of each channel over a whole image. Equal values share the gradient."""
 
-    rank, _reduce = 2, ops.max
+    rank, _reduce = 2, reduction.max
 
 
 class GlobalAveragePooling1D(_GlobalPooling):
     """The mean of each channel over a whole sequence."""
 
-    rank, _reduce = 1, ops.mean
+    rank, _reduce = 1, reduction.mean
 
 
 class GlobalAveragePooling2D(_GlobalPooling):
     """The mean of each channel over a whole image."""
 
-    rank, _reduce = 2, ops.mean
+    rank, _reduce = 2, reduction.mean

@@ -106,7 +106,10 @@ class GaussianDropout(_Stochastic):
 
 
 class _Augmentation(_Stochastic, Spatial):
-    """A random change to each image of a batch, or to a single image."""
+    """A random change to each image of a batch, or to a single image.
+
+    Called on arrays with no `training` argument, it augments them, so it can serve in a generator.
+    """
 
     rank = 2
 
@@ -115,6 +118,10 @@ class _Augmentation(_Stochastic, Spatial):
 
     def _perturb(self, x: Tensor) -> Tensor:
         return self._change(x[None])[0] if x.ndim == 3 else self._change(x)
+
+    @override
+    def call(self, inputs: Tensor, training: bool = True) -> Tensor:
+        return super().call(inputs, training)
 
 
 class RandomFlip(_Augmentation):

@@ -4,7 +4,7 @@ After a softmax or a sigmoid, a cross-entropy is computed from the logits. So it
 and a confidently wrong prediction still has a gradient.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
 from pynet import config, ops
 from pynet._typing import TensorLike
@@ -183,7 +183,7 @@ def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 
 
 class _Crossentropy(BuiltInLoss):
-    _function = binary_crossentropy
+    _function: ClassVar[Any] = binary_crossentropy
 
     def __init__(
         self,

@@ -54,6 +54,9 @@ class MeanSquaredLogarithmicError(_MeanLoss, loss=losses.MeanSquaredLogarithmicE
 class LogCoshError(_MeanLoss, loss=losses.LogCosh):
     """The mean of log(cosh(y_pred - y_true))."""
 
+    def __init__(self, name: str | None = "logcosh", dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+
 
 class CosineSimilarity(_MeanLoss, loss=losses.CosineSimilarity):
     """The mean cosine of the angle between targets and predictions."""

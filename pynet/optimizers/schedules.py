@@ -111,7 +111,7 @@ class PolynomialDecay(_Falling):
 
 def _half_cosine(progress: Tensor, end: float, height: TensorLike = 1.0) -> Tensor:
     """Fall from 1 to `end` as progress goes from 0 to 1. `height` scales the part above `end`."""
-    return end + (1 + ops.cos(math.pi * progress)) * ((1 - end) / 2) * height
+    return ops.add(end, (1 + ops.cos(math.pi * progress)) * ((1 - end) / 2) * height)
 
 
 class CosineDecay(_Falling):

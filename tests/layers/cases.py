@@ -1,0 +1,156 @@
+"""The table of layer settings. It names things only, so that Keras can build the same layers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+VECTOR, SEQUENCE, IMAGE = (7,), (11, 3), (9, 8, 3)
+FIRST = {"data_format": "channels_first"}
+
+
+class Case(NamedTuple):
+    name: str
+    shapes: list
+    args: tuple
+    kwargs: dict
+
+    def make(self, library):
+        return getattr(library.layers, self.name)(*self.args, **self.kwargs)
+
+    def arrays(self, rows=5):
+        rng = np.random.default_rng(0)
+        if self.name == "Embedding":
+            return [rng.integers(self.args[0], size=(rows, *self.shapes[0])).astype("float32")]
+        return [rng.normal(size=(rows, *shape)).astype("float32") for shape in self.shapes]
+
+    def __str__(self):
+        settings = [*map(str, self.args), *(f"{k}={v}" for k, v in self.kwargs.items())]
+        return f"{self.name}({','.join(settings)})".replace(" ", "")
+
+
+def case(name, shapes, *args, **kwargs):
+    return Case(name, shapes if isinstance(shapes, list) else [shapes], args, kwargs)
+
+
+def both_formats(name, shape, *args, **kwargs):
+    moved = (shape[-1], *shape[:-1])
+    return case(name, shape, *args, **kwargs), case(name, moved, *args, **kwargs, **FIRST)
+
+
+def unwrap(items):
+    return items[0] if len(items) == 1 else items
+
+
+DETERMINISTIC = [
+    case("Dense", VECTOR, 5, "tanh"),
+    case("Dense", SEQUENCE, 1, None, False),
+    case("Dense", VECTOR, 3, kernel_regularizer="l2", bias_regularizer="l1"),
+    case("Dense", VECTOR, 3, activity_regularizer="l2"),
+    case("Dense", VECTOR, 3, kernel_constraint="unit_norm", bias_constraint="non_neg"),
+    case("Embedding", (4,), 13, 5),
+    case("Identity", VECTOR),
+    case("ActivityRegularization", VECTOR, 0.1, 0.2),
+    case("Activation", SEQUENCE, "gelu"),
+    case("ReLU", VECTOR),
+    case("ReLU", VECTOR, 1.0, 0.1, 0.25),
+    case("LeakyReLU", VECTOR),
+    case("PReLU", IMAGE, shared_axes=[1, 2]),
+    case("PReLU", VECTOR),
+    case("ELU", VECTOR, 0.7),
+    case("Softmax", SEQUENCE, 1),
+    case("Softmax", IMAGE, [1, 2]),
+    *both_formats("Conv1D", SEQUENCE, 5, 4, 2, "same"),
+    *both_formats("Conv1D", SEQUENCE, 2, 3, padding="causal", dilation_rate=2),
+    case("Conv1D", (11, 6), 4, 2, 3, "causal", groups=2),
+    *both_formats("Conv2D", IMAGE, 5, (3, 2), (2, 1), "same", activation="relu"),
+    case("Conv2D", (9, 8, 6), 9, 3, 1, "valid", None, (2, 1), 3, "tanh", False),
+    *both_formats("Conv1DTranspose", SEQUENCE, 2, 4, 3, "same"),
+    case("Conv1DTranspose", SEQUENCE, 2, 2, 3, "valid", 0),
+    case("Conv1DTranspose", SEQUENCE, 2, 1, 3, "same", 2),
+    *both_formats("Conv2DTranspose", IMAGE, 5, (3, 2), (2, 3)),
+    case("Conv2DTranspose", IMAGE, 2, (3, 4), 2, "same"),
+    case("Conv2DTranspose", IMAGE, 2, 3, padding="same", dilation_rate=2),
+    case("Conv2DTranspose", IMAGE, 2, (3, 4), (2, 3), "same", (1, 0)),
+    case("Conv2DTranspose", IMAGE, 2, (5, 2), 3, "same", (0, 1)),
+    case("Conv2DTranspose", IMAGE, 2, (3, 2), (2, 3), "valid", (1, 2)),
+    *both_formats("DepthwiseConv1D", SEQUENCE, 3, 2, "same", 2),
+    *both_formats("DepthwiseConv2D", IMAGE, (2, 3), 2, "same", 2),
+    case("DepthwiseConv2D", IMAGE, 3, dilation_rate=2),
+    *both_formats("SeparableConv1D", SEQUENCE, 5, 3, 2),
+    *both_formats("SeparableConv2D", IMAGE, 5, (3, 2), padding="same", depth_multiplier=2),
+    *both_formats("MaxPooling1D", SEQUENCE, 3, 2, "same"),
+    *both_formats("MaxPooling2D", IMAGE, (3, 2), (2, 1), "same"),
+    case("MaxPooling2D", IMAGE),
+    *both_formats("AveragePooling1D", SEQUENCE, 4, 3, "same"),
+    *both_formats("AveragePooling2D", IMAGE, (2, 3), 2, "same"),
+    *both_formats("GlobalMaxPooling1D", SEQUENCE),
+    *both_formats("GlobalMaxPooling2D", IMAGE, keepdims=True),
+    *both_formats("GlobalAveragePooling1D", SEQUENCE, keepdims=True),
+    *both_formats("GlobalAveragePooling2D", IMAGE),
+    *both_formats("Flatten", IMAGE),
+    case("Reshape", IMAGE, (-1, 4, 2)),
+    case("Permute", IMAGE, (3, 1, 2)),
+    case("RepeatVector", VECTOR, 3),
+    *both_formats("ZeroPadding1D", SEQUENCE, (1, 2)),
+    *both_formats("ZeroPadding2D", IMAGE, ((0, 1), (2, 3))),
+    case("Cropping1D", SEQUENCE, (2, 0)),
+    *both_formats("Cropping2D", IMAGE, (1, (0, 2))),
+    case("UpSampling1D", SEQUENCE, 3),
+    *both_formats("UpSampling2D", IMAGE, (2, 3)),
+    *both_formats("UpSampling2D", IMAGE, (3, 2), interpolation="bilinear"),
+    case("BatchNormalization", VECTOR, momentum=0.9),
+    case("BatchNormalization", IMAGE, center=False),
+    case("BatchNormalization", IMAGE, 1, scale=False),
+    case("BatchNormalization", SEQUENCE, trainable=False),
+    case("LayerNormalization", SEQUENCE),
+    case("LayerNormalization", IMAGE, [1, 3], 1e-5),
+    case("UnitNormalization", SEQUENCE, 1),
+    case("Normalization", SEQUENCE),
+    case("Normalization", SEQUENCE, -1, [1.0, 2.0, 3.0], [4.0, 5.0, 6.0], True),
+    case("Normalization", VECTOR, None, 1.0, 4.0),
+    case("Rescaling", IMAGE, 0.3, -1.0),
+    case("Add", [SEQUENCE, SEQUENCE, (1, 3)]),
+    case("Add", [SEQUENCE, (3,)]),
+    case("Subtract", [VECTOR, VECTOR]),
+    case("Multiply", [SEQUENCE, (11, 1)]),
+    case("Average", [VECTOR, VECTOR, VECTOR]),
+    case("Maximum", [VECTOR, VECTOR]),
+    case("Minimum", [VECTOR, VECTOR]),
+    case("Concatenate", [VECTOR, (2,)]),
+    case("Concatenate", [SEQUENCE, (2, 3)], 1),
+    case("Dot", [VECTOR, VECTOR], 1, True),
+    case("Dot", [SEQUENCE, (3, 4)], (2, 1)),
+    case("Dot", [SEQUENCE, (11,)], 1),
+]
+
+STOCHASTIC = [
+    case("Dropout", VECTOR, 0.3),
+    case("SpatialDropout1D", SEQUENCE, 0.3),
+    *both_formats("SpatialDropout2D", IMAGE, 0.3),
+    case("GaussianNoise", VECTOR, 0.3),
+    case("GaussianDropout", VECTOR, 0.3),
+    *both_formats("RandomFlip", IMAGE),
+    *both_formats("RandomTranslation", IMAGE, 0.2, 0.3),
+]
+
+# A range of one value leaves nothing to chance.
+DETERMINISTIC += [
+    case("RandomTranslation", IMAGE, (0.15, 0.15), (-0.3, -0.3), fill, kind, fill_value=0.5)
+    for fill, kind in [("reflect", "bilinear"), ("constant", "bilinear"), ("wrap", "nearest")]
+]
+
+
+def around(layer, shapes, library):
+    """Return a model with a learned gain ahead of the layer, which shows its input gradient."""
+
+    class Gain(library.layers.Layer):
+        def build(self, input_shape):
+            self.gain = self.add_weight(shape=input_shape[1:], initializer="ones")
+
+        def call(self, inputs):
+            return inputs * self.gain
+
+    inputs = [library.Input(shape) for shape in shapes]
+    takes_indices = type(layer).__name__ == "Embedding"
+    scaled = inputs if takes_indices else [Gain()(x) for x in inputs]
+    return library.Model(unwrap(inputs), layer(unwrap(scaled)))

@@ -1,0 +1,152 @@
+"""Metrics, gathered over uneven batches, beside SciPy and their formulas."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import pynet
+from pynet import layers, losses, metrics, ops
+
+rng = np.random.default_rng(0)
+SCORES = rng.normal(size=(101, 4))
+NOISY = SCORES + rng.normal(size=SCORES.shape)
+P = np.round(special.expit(SCORES), 2) + 0.0025  # equal scores or different bins, for an exact AUC
+YES, SAID = NOISY > 0, P > 0.5
+CLASSES = NOISY.argmax(1)
+RANKS = stats.rankdata(-SCORES, axis=1)[range(101), CLASSES]
+F1 = 2 * (YES & SAID).sum(0) / (YES.sum(0) + SAID.sum(0))
+R2 = 1 - ((NOISY - SCORES) ** 2).mean(0) / NOISY.var(0)
+
+
+def auc(labels, scores):
+    wins = stats.mannwhitneyu(scores[labels], scores[~labels]).statistic
+    return wins / labels.sum() / (~labels).sum()
+
+
+def evaluate(metric, y_true, y_pred, loss=None, weights=None):
+    model = pynet.Sequential([pynet.Input(np.shape(y_pred)[1:]), layers.Identity()])
+    model.compile(loss=loss or (lambda _, y_pred: y_pred[:, 0]), weighted_metrics=[metric])
+    data = np.array(y_pred), np.array(y_true)
+    return model.evaluate(*data, batch_size=16, sample_weight=weights, verbose=0)[1]
+
+
+CASES = [
+    (metrics.BinaryAccuracy(), YES, P, np.mean(YES == SAID)),
+    (metrics.BinaryAccuracy(threshold=0), YES, SCORES, np.mean((SCORES > 0) == YES)),
+    (metrics.CategoricalAccuracy(), np.eye(4)[CLASSES], SCORES, np.mean(RANKS == 1)),
+    (metrics.SparseCategoricalAccuracy(), CLASSES, SCORES, np.mean(RANKS == 1)),
+    (metrics.TopKCategoricalAccuracy(2), np.eye(4)[CLASSES], SCORES, np.mean(RANKS <= 2)),
+    (metrics.SparseTopKCategoricalAccuracy(3), CLASSES, SCORES, np.mean(RANKS <= 3)),
+    (metrics.Precision(), YES, P, YES[SAID].mean()),
+    (metrics.Precision([0.8, 0.3]), YES, P, [YES[P > 0.8].mean(), YES[P > 0.3].mean()]),
+    (metrics.Recall(class_id=2), YES, P, SAID[YES[:, 2], 2].mean()),
+    (metrics.Recall(top_k=2), np.eye(4)[CLASSES], SCORES, np.mean(RANKS <= 2)),
+    (metrics.FalseNegatives(), YES, P, np.sum(YES & ~SAID)),
+    (metrics.F1Score(threshold=0.5), YES, P, F1),
+    (metrics.F1Score("macro"), YES[:, :1], P[:, :1], F1[0]),
+    (metrics.AUC(), YES, P, auc(YES, P)),
+    (metrics.AUC(multi_label=True), YES, P, np.mean([*map(auc, YES.T, P.T)])),
+    (metrics.RootMeanSquaredError(), NOISY, SCORES, np.mean((NOISY - SCORES) ** 2) ** 0.5),
+    (metrics.MeanAbsoluteError(), NOISY, SCORES, np.abs(NOISY - SCORES).mean()),
+    (metrics.R2Score(), NOISY, SCORES, R2.mean()),
+    (metrics.R2Score(None, 3), NOISY, SCORES, 1 - (1 - R2) * 100 / 97),
+    (metrics.get(losses.Huber(0.5)), NOISY, SCORES, special.huber(0.5, NOISY - SCORES).mean()),
+]
+every_case = pytest.mark.parametrize(
+    ("metric", "y_true", "y_pred", "expected"), CASES, ids=[case[0].name for case in CASES]
+)
+
+
+@every_case
+def test_a_metric_is_exact_in_evaluate_and_on_arrays(metric, y_true, y_pred, expected):
+    assert_allclose(evaluate(metric, y_true, y_pred), expected, rtol=1e-5)
+    copy = type(metric).from_config(metric.get_config())
+    copy.update_state(y_true[:5], y_pred[:5])
+    copy.reset_state()
+    copy.update_state(y_true[:40], y_pred[:40])
+    assert_allclose(copy(y_true[40:], y_pred[40:]), expected, rtol=1e-5)
+
+
+@every_case
+def test_a_whole_weight_counts_as_that_many_copies(metric, y_true, y_pred, expected):
+    metric = type(metric).from_config(metric.get_config())
+    if isinstance(metric, metrics.R2Score):
+        metric.num_regressors = 0  # the adjustment counts rows, not weights
+    copies = np.arange(101) % 3
+    repeated = evaluate(metric, np.repeat(y_true, copies, 0), np.repeat(y_pred, copies, 0))
+    assert_allclose(evaluate(metric, y_true, y_pred, weights=copies), repeated, rtol=1e-5)
+
+
+@pytest.mark.parametrize("loss", [losses.BinaryCrossentropy(from_logits=True), "hinge"])
+@pytest.mark.parametrize(
+    "metric",
+    ["accuracy", "binary_accuracy", "BinaryAccuracy", "precision", "recall", "auc", "f1_score"],
+)
+def test_logits_are_judged_at_zero(loss, metric):
+    assert_allclose(evaluate(metric, [1, 0], [[0.2], [-1]], loss), 1)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    [metrics.Precision(0), metrics.AUC(from_logits=True), metrics.BinaryAccuracy(threshold=0)],
+)
+def test_a_metric_that_is_set_up_for_logits_gets_logits(metric):
+    assert evaluate(metric, [1, 0], [[0.2], [-1]], losses.BinaryCrossentropy(True)) == 1
+
+
+def test_r2_survives_targets_far_from_zero():
+    y_true, y_pred = (np.float32(y + 1e4) for y in (NOISY, SCORES))
+    assert evaluate("r2_score", y_true, y_pred) == pytest.approx(R2.mean(), abs=1e-3)
+
+
+def test_cosine_similarity_by_name_is_positive():
+    assert evaluate("cosine_similarity", SCORES, SCORES) == pytest.approx(1)
+
+
+def test_precision_refuses_class_numbers():
+    with pytest.raises(ValueError, match=r"shape \(None,\).*\(None, 4\)"):
+        evaluate("precision", CLASSES, P)
+
+
+class Hits(metrics.Metric):
+    def __init__(self, name="hits", **kwargs):
+        super().__init__(name=name, **kwargs)
+        self.hits = self.add_variable(shape=(), initializer="zeros")
+        self.rows = self.add_weight(name="rows")
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.hits.assign_add(ops.sum(y_true * (y_pred > 0.5)))
+        self.rows.assign_add(ops.shape(y_true)[0])
+
+    def result(self):
+        return self.hits / self.rows
+
+
+class Harmonic(metrics.Metric):
+    def __init__(self):
+        super().__init__()
+        self.parts = metrics.Precision(), metrics.Recall()
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        for part in self.parts:
+            part.update_state(y_true, y_pred, sample_weight)
+
+    def result(self):
+        precision, recall = (part.result() for part in self.parts)
+        return 2 * precision * recall / (precision + recall)
+
+
+@pytest.mark.parametrize(
+    ("metric", "expected"),
+    [
+        (Hits(), np.sum(YES & SAID) / 101),
+        (Harmonic(), 2 * np.sum(YES & SAID) / (YES.sum() + SAID.sum())),
+        (lambda y_true, y_pred: ops.max(y_pred, -1), P.max(1).mean()),
+        (lambda y_true, y_pred: ops.mean(y_pred), P.mean()),
+    ],
+    ids=["totals", "made of metrics", "function", "function of the batch"],
+)
+def test_an_own_metric_is_exact_and_starts_afresh(metric, expected):
+    evaluate(metric, ~YES, P)
+    assert evaluate(metric, YES, P) == pytest.approx(expected)
