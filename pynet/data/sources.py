@@ -20,6 +20,11 @@ class NoRowsError(ValueError):
     """There is nothing to train on or to evaluate. Among other batches, such a one is skipped."""
 
 
+def note_batch(error: Exception, number: int) -> None:
+    """Add to an error the number of the batch whose rows it speaks of."""
+    error.add_note(f"This concerns batch {number}, counted from 0.")
+
+
 class HasRows(Protocol):
     """Arrays with a common number of rows."""
 
@@ -186,7 +191,7 @@ class StreamSource(Generic[_Data]):
             except NoRowsError:
                 continue
             except (ValueError, TypeError) as error:
-                error.add_note(f"This concerns batch {number}, counted from 0.")
+                note_batch(error, number)
                 raise
             # Calling the largest batch the batch size lets a short one use the same program.
             self._largest, empty = max(self._largest, data.rows), False

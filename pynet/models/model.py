@@ -218,6 +218,11 @@ class Model(Layer):
         return named_metrics(self._tracer, self._trainer.objective) if self._trainer else {}
 
     @property
+    def metrics(self) -> list[Metric]:
+        """The objects behind `metrics_names`."""
+        return list(self.named_metrics.values())
+
+    @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
         return list(self.named_metrics)

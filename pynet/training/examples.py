@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pynet._typing import Array
 from pynet.data.arrays import holds_arrays
 from pynet.data.fields import Field, Slot, common_rows, read_field
@@ -112,6 +114,8 @@ def read_examples(
     caller: str,
 ) -> Examples:
     """Match targets and weights to the outputs."""
+    if inputs.rows > 1 and isinstance(y, list | tuple) and len(y) == 1 and len(outputs.names) == 1:
+        y = y[0] if np.ndim(y[0]) else y  # with several rows, this cannot be one row's target
     targets = _read_targets(y, outputs, f"{caller}: y", columns)
     common_rows(_present([*inputs.fields, *targets]))
     heads = objective.bind(outputs, [field and field.array for field in targets])

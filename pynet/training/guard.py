@@ -39,8 +39,7 @@ class Guard:
         if step is not self._step:
             self._step = step
             self._watch(step.computation.variables)
-            self._weights = [weight for weight in self._model.weights if weight in self._recent]
-        elif (started := time.perf_counter()) >= self._due:
+        if (started := time.perf_counter()) >= self._due:
             self.check()
             self._recent = {variable: variable.array.copy() for variable in self._recent}
             self._postpone(started)
@@ -52,6 +51,7 @@ class Guard:
             self._recent |= new
             if self._first is not None:
                 self._first |= new
+            self._weights = [weight for weight in self._model.weights if weight in self._recent]
             self._postpone(started)
 
     def _postpone(self, started: float) -> None:

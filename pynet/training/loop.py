@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from pynet.callbacks.base import CallbackList
-from pynet.data.sources import ArraySource, Source, Stretch
+from pynet.data.sources import ArraySource, Source, Stretch, note_batch
 from pynet.training.examples import Examples
 from pynet.training.guard import Guard, explain_divergence
 from pynet.training.progress import Progress
@@ -43,7 +43,12 @@ def run_epoch(
                 guard.prepare(step)
             one_batch = begin or end or (training and model.stop_training)
             stop = min(position + size, stretch.stop) if one_batch else stretch.stop
-            reached = step.run(stretch, position, stop, tally.sums_for(step))
+            try:
+                reached = step.run(stretch, position, stop, tally.sums_for(step))
+            except BadDataError as error:
+                if not isinstance(source, ArraySource):
+                    note_batch(error, batch)
+                raise
             done = -(-(reached - position) // size)
             position, batch = reached, batch + done
             if end:

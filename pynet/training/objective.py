@@ -78,8 +78,9 @@ class Objective:
         for identifier in _tree.flatten([plain, weighted]):
             if identifier is not None and not _is_accuracy(identifier):
                 metrics.get(identifier)  # a misspelt name should fail now
-        self.total = metrics.Mean("loss")
+        self.total = metrics.Mean(name="loss")
         self.heads: list[Head] = []
+        self._loss_order: list[str] = []
 
     def losses_of(self, outputs: Ports) -> list[losses.Loss | None]:
         """Return the loss of each output."""
@@ -105,6 +106,8 @@ class Objective:
         known = [head.name for head in self.heads]
         if known != outputs.names and not len(known) == len(outputs.names) == 1:
             self.heads = self._make_heads(outputs, labels)
+            both_dicts = isinstance(self.loss, dict) and isinstance(outputs.structure, dict)
+            self._loss_order = list(self.loss) if both_dicts else outputs.names
         return self.heads
 
     def _make_heads(self, outputs: Ports, labels: Sequence[Array | None]) -> list[Head]:
@@ -121,15 +124,19 @@ class Objective:
                 for identifier in per_output[index]:
                     metric = _metric(identifier, loss, outputs.tensors[index], labels[index])
                     reports.append(_report(metric, f"{name}_" if several else "", weighted, taken))
-            tracker = metrics.Mean(f"{name}_loss") if several and loss else None
+            tracker = metrics.Mean(name=f"{name}_loss") if several and loss else None
             heads.append(Head(name, loss, weights[index], reports, tracker))
         return heads
 
     def named_metrics(self) -> dict[str, metrics.Metric]:
-        """Return everything that is reported, in the order of `evaluate`'s results."""
-        trackers = [self.total, *(head.tracker for head in self.heads if head.tracker)]
-        reports = {report.name: report.metric for head in self.heads for report in head.reports}
-        return {**{tracker.name: tracker for tracker in trackers}, **reports}
+        """Return everything that is reported, in the order in which Keras's `evaluate` does."""
+        trackers = {head.name: head.tracker for head in self.heads if head.tracker}
+        means = [self.total, *(trackers[name] for name in self._loss_order if name in trackers)]
+        reports = [report for head in self.heads for report in head.reports]
+        if len(self.heads) > 1:
+            reports.sort(key=lambda report: report.name)
+        named: dict[str, metrics.Metric] = {mean.name: mean for mean in means}
+        return named | {report.name: report.metric for report in reports}
 
 
 def _resolve_loss(identifier: Any) -> losses.Loss | None:

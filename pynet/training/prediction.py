@@ -125,7 +125,15 @@ class Predictor:
 
     def classes(self, x: Any, batch_size: int | None, verbose: Any, loss: Loss | None) -> Array:
         """Return the likeliest class of each row. The loss tells where one unit's boundary is."""
+        if is_stream(x, None):
+            batches = self._batches(x, Batching())
+            return np.concatenate([self._classes(part, ALL_ROWS, 0, loss) for part in batches])
         inputs = self._tracer.inputs(x, "predict_classes: x")
+        return self._classes(inputs, batch_size, verbose, loss)
+
+    def _classes(
+        self, inputs: Inputs, batch_size: int | None, verbose: Any, loss: Loss | None
+    ) -> Array:
         output = _only_output(self._tracer.inference(inputs), "predict_classes")
         (scores,) = _tree.flatten(self._predict(inputs, batch_size, verbose))
         if scores.ndim > 1 and scores.shape[-1] > 1:

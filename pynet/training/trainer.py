@@ -54,6 +54,7 @@ class Trainer:
         self._optimizer = optimizer
         self._steps = Traces(self._settings)
         self._busy = threading.Lock()
+        self._reading = threading.RLock()  # the first data of any thread binds the objective
         self._latest_form: tuple[Hashable, Form] | None = None
 
     @property
@@ -121,7 +122,8 @@ class Trainer:
             examples = Examples(latest[1], arrays, len(data.x))  # only the values are new
             examples.check_labels()
         else:
-            examples = self._read(caller, data, training)
+            with self._reading:
+                examples = self._read(caller, data, training)
             fields = examples.fields
             if len(fields) == len(arrays) and all(map(Field.is_read_as_given, fields, arrays)):
                 self._latest_form = signature, examples.form
