@@ -18,6 +18,8 @@ Sizes: TypeAlias = Sequence[int | Tensor]
 """A shape whose unknown dimensions are scalar tensors, as `shape` returns it."""
 Axes: TypeAlias = int | Sequence[int] | None
 
+_MAX_ELEMENTS = 1 << 57  # offsets in bytes must fit the runtime's 64-bit integers
+
 
 def as_axis(caller: str, axis: int, rank: int) -> int:
     """Return an axis as a non-negative number."""
@@ -138,6 +140,8 @@ def split_sizes(
         if number < least:
             raise ValueError(f"{caller}: a size is negative in {sizes}")
         known.append(number)
+    if known_size(known) > _MAX_ELEMENTS:
+        raise ValueError(f"{caller}: a tensor of shape {tuple(known)} is too large to address")
     return tuple(known), unknown
 
 

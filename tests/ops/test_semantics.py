@@ -194,6 +194,7 @@ def test_sequences_and_channels_first(rng):
         (lambda x: ops.concatenate([x, x[0]], 1), ValueError, "must be equal"),
         (lambda x: ops.split(x, 3, 1), ValueError, "equal pieces"),
         (lambda x: ops.pad(x, -1), ValueError, "non-negative"),
+        (lambda x: ops.pad(x, 2**40), ValueError, "too large"),
         (lambda x: ops.repeat(x, -1), ValueError, "negative"),
         (lambda x: x[3], IndexError, "out of range"),
         (lambda x: x[0, 0, 0], IndexError, "too many"),
