@@ -13,7 +13,7 @@ import numpy as np
 from pynet import _tree, activations, config, constraints, initializers, ops, regularizers
 from pynet._typing import Array, Nested, TensorLike, override
 from pynet.graph import dtypes, tracing
-from pynet.graph.leaves import Variable, as_shape, as_tensor
+from pynet.graph.leaves import Variable, as_shape, as_tensor, placeholder
 from pynet.graph.tensor import Tensor
 from pynet.layers.calls import NO_MODE, Call, EagerCalls, describe_shapes, shapes_of
 
@@ -51,7 +51,7 @@ class Layer(config.Configurable):
     """
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("input_shape", "batch_input_shape")
-    _not_settings: ClassVar[frozenset[str]] = frozenset({"built", "name"})
+    _not_settings: ClassVar[frozenset[str]] = frozenset({"built", "name", "trainable"})
     _unsupported: ClassVar[Mapping[str, Any]] = {"autocast": True}
     _owns_state = True
     _casts_inputs: ClassVar[bool] = False
@@ -213,6 +213,14 @@ class Layer(config.Configurable):
         x = as_tensor(value)
         return ops.cast(x, self.dtype) if self._casts_inputs or x.dtype in dtypes.FLOATS else x
 
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """Return the shape of the outputs for one shape or a list of them. It builds the layer."""
+        several = isinstance(input_shape[0], list | tuple)
+        shapes = input_shape if several else [input_shape]
+        inputs = [placeholder(shape, self.dtype) for shape in shapes]
+        with tracing.Trace():
+            return shapes_of(self(inputs if several else inputs[0]))
+
     @property
     def input(self) -> Any:
         """The tensors that the layer was first called on."""
@@ -276,9 +284,9 @@ class Layer(config.Configurable):
     def trainable(self, value: bool) -> None:
         for layer in self.walk():
             layer._trainable = bool(value)
-            layer._changed()
             for weight in layer._own_weights():
                 weight.trainable = bool(value) and not weight.never_trains
+        tracing.note_change()  # no new revision: a step that was traced in this state is good again
 
     def get_weights(self) -> list[Array]:
         """Return a copy of each weight."""
@@ -309,7 +317,8 @@ class Layer(config.Configurable):
         """Return something that changes whenever tracing this layer could give another graph."""
         layers = list(self.walk())
         parts = layers + [part for layer in layers for part in layer._members(config.Configurable)]
-        return *(part._revision for part in parts), *(weight.trainable for weight in self.weights)
+        trainable = [layer.trainable for layer in layers] + [x.trainable for x in self.weights]
+        return *(part._revision for part in parts), *trainable
 
     @override
     def get_config(self) -> dict[str, Any]:

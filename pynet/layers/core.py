@@ -74,6 +74,8 @@ def known_axis(input_shape: Shape, axis: int, ranks: Sequence[int] = range(2, 17
 
 def make_weight(layer: Layer, role: str, shape: Sequence[int], name: str | None = None) -> Variable:
     """Add the weight that `describe_weight` has stored the settings of."""
+    if layer.built:
+        raise ValueError(f'layer "{layer.name}" is already built')
     kinds = "initializer", "regularizer", "constraint"
     settings = {kind: getattr(layer, f"{role}_{kind}") for kind in kinds}
     return layer.add_weight(shape, name=name or role, **settings)

@@ -1,12 +1,12 @@
 """Pooling layers for sequences and images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from pynet import ops
 from pynet._typing import override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
-from pynet.ops import pooling, reduction
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 
@@ -27,7 +27,7 @@ class Spatial(Layer):
 
 
 class _Pooling(Spatial):
-    _pool: ClassVar[Callable[..., Tensor]]
+    _takes_max: ClassVar[bool]
 
     def __init__(
         self,
@@ -46,37 +46,36 @@ class _Pooling(Spatial):
     @override
     def call(self, inputs: Tensor) -> Tensor:
         self._spatial_axes(inputs)
-        return type(self)._pool(
-            inputs, self.pool_size, self.strides, self.padding, self.data_format
-        )
+        pool = ops.max_pool if self._takes_max else ops.average_pool
+        return pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
 
 
 class MaxPooling1D(_Pooling):
     """The maximum of each window along a sequence."""
 
-    rank, _pool = 1, pooling.max_pool
+    rank, _takes_max = 1, True
 
 
 class MaxPooling2D(_Pooling):
     """The maximum of each window over an image. Of equal values, the first gets the gradient."""
 
-    rank, _pool = 2, pooling.max_pool
+    rank, _takes_max = 2, True
 
 
 class AveragePooling1D(_Pooling):
     """The mean of each window along a sequence."""
 
-    rank, _pool = 1, pooling.average_pool
+    rank, _takes_max = 1, False
 
 
 class AveragePooling2D(_Pooling):
     """The mean of each window over an image. Padding doesn't count."""
 
-    rank, _pool = 2, pooling.average_pool
+    rank, _takes_max = 2, False
 
 
 class _GlobalPooling(Spatial):
-    _reduce: ClassVar[Callable[..., Tensor]]
+    _takes_max: ClassVar[bool]
 
     def __init__(
         self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any
@@ -86,28 +85,29 @@ class _GlobalPooling(Spatial):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        return type(self)._reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)
+        reduce = ops.max if self._takes_max else ops.mean
+        return reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)
 
 
 class GlobalMaxPooling1D(_GlobalPooling):
     """The maximum of each channel over a whole sequence."""
 
-    rank, _reduce = 1, reduction.max
+    rank, _takes_max = 1, True
 
 
 class GlobalMaxPooling2D(_GlobalPooling):
     """The maximum of each channel over a whole image. Equal values share the gradient."""
 
-    rank, _reduce = 2, reduction.max
+    rank, _takes_max = 2, True
 
 
 class GlobalAveragePooling1D(_GlobalPooling):
     """The mean of each channel over a whole sequence."""
 
-    rank, _reduce = 1, reduction.mean
+    rank, _takes_max = 1, False
 
 
 class GlobalAveragePooling2D(_GlobalPooling):
     """The mean of each channel over a whole image."""
 
-    rank, _reduce = 2, reduction.mean
+    rank, _takes_max = 2, False

@@ -125,7 +125,10 @@ class _Augmentation(_Stochastic, Spatial):
 
 
 class RandomFlip(_Augmentation):
-    """Mirrors half of the images: "horizontal", "vertical" or "horizontal_and_vertical"."""
+    """Mirrors half of the images: "horizontal", "vertical" or "horizontal_and_vertical".
+
+    As in Keras, the last mirrors an image both ways or not at all. Two layers flip independently.
+    """
 
     def __init__(
         self, mode: str = "horizontal_and_vertical", seed: int | None = None, **kwargs: Any
@@ -135,11 +138,9 @@ class RandomFlip(_Augmentation):
 
     def _change(self, images: Tensor) -> Tensor:
         down, across = self._spatial_axes(images)
-        for direction, axis in [("vertical", down), ("horizontal", across)]:
-            if direction in self.mode:
-                chosen = random.uniform((ops.shape(images)[0], 1, 1, 1), seed=self._generator) < 0.5
-                images = ops.where(chosen, ops.flip(images, axis), images)
-        return images
+        axes = {"vertical": (down,), "horizontal": (across,)}.get(self.mode, (down, across))
+        chosen = random.uniform((ops.shape(images)[0], 1, 1, 1), seed=self._generator) < 0.5
+        return ops.where(chosen, ops.flip(images, axes), images)
 
 
 def _bounds(name: str, factor: float | Sequence[float]) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,28 @@ from pynet.graph import tracing
 from pynet.graph.leaves import Total, as_tensor
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import FunctionLoss, Loss, check_arrays, check_float, fit_weights, per_sample
-from pynet.losses.targets import Targets
+from pynet.losses.targets import Targets, check_rows_stay_apart
+
+
+def _keeps_rows_apart(update_state: Callable[..., None]) -> Callable[..., None]:
+    """Check what a user's `update_state` adds to its totals, as a user's loss is checked."""
+
+    @functools.wraps(update_state)
+    def checked(self: Metric, *args: Any, **kwargs: Any) -> None:
+        update_state(self, *args, **kwargs)
+        trace, pair = tracing.current(), [x for x in args[:2] if isinstance(x, Tensor)]
+        if trace is not None and len(pair) == 2:
+            changes = trace.updates | trace.increments
+            for total in changes.keys() & self.variables:
+                check_rows_stay_apart(changes[total], *pair)
+
+    return checked
+
+
+def wants_probabilities(loss: Loss) -> bool:
+    """Say whether a loss that serves as a metric takes yes-or-no probabilities."""
+    yes_or_no = loss.targets in (Targets.PROBABILITIES, Targets.YES_OR_NO)
+    return yes_or_no and not getattr(loss, "from_logits", False)
 
 
 class Metric(config.Configurable):
@@ -27,6 +49,10 @@ class Metric(config.Configurable):
     targets = Targets.UNKNOWN
     expects_probabilities = False
     """Whether logits must pass through a sigmoid before they reach this metric."""
+
+    def __init_subclass__(cls) -> None:
+        if "update_state" in vars(cls) and not config.is_built_in(cls):
+            cls.update_state = _keeps_rows_apart(cls.update_state)  # type: ignore[method-assign]
 
     def __init__(self, dtype: Any = None, name: str | None = None, **unsupported: Any) -> None:
         self._refuse(unsupported)
@@ -188,7 +214,7 @@ class MeanMetricWrapper(MeanOfSamples):
         loss = fn if isinstance(fn, Loss) else FunctionLoss(fn)
         super().__init__(name or loss.name, dtype)
         self.fn, self.targets, self._kwargs = fn, loss.targets, kwargs
-        self.expects_probabilities = self.targets is Targets.YES_OR_NO and not kwargs
+        self.expects_probabilities = wants_probabilities(loss) and not kwargs
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         function = self.fn.call if isinstance(self.fn, Loss) else self.fn

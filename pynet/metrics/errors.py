@@ -10,7 +10,7 @@ from pynet._typing import TensorLike, override
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import as_floats, fit_weights
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import MeanOfSamples, Metric, ratio
+from pynet.metrics.base import MeanOfSamples, Metric, ratio, wants_probabilities
 
 
 class _MeanLoss(MeanOfSamples):
@@ -19,13 +19,15 @@ class _MeanLoss(MeanOfSamples):
     _loss: ClassVar[type[losses.Loss]]
 
     def __init_subclass__(cls, loss: type[losses.Loss] | None = None) -> None:
+        super().__init_subclass__()
         if loss is not None:
             cls._loss, cls.targets = loss, loss.targets
 
     def __init__(self, name: str | None = None, dtype: Any = None, **settings: Any) -> None:
         super().__init__(name, dtype)
         self._settings = settings
-        self._call = self._loss(reduction=None, **settings).call
+        loss = self._loss(reduction=None, **settings)
+        self._call, self.expects_probabilities = loss.call, wants_probabilities(loss)
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         return self._call(y_true, y_pred)

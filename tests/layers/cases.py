@@ -129,7 +129,8 @@ STOCHASTIC = [
     *both_formats("SpatialDropout2D", IMAGE, 0.3),
     case("GaussianNoise", VECTOR, 0.3),
     case("GaussianDropout", VECTOR, 0.3),
-    *both_formats("RandomFlip", IMAGE),
+    case("RandomFlip", IMAGE),
+    *both_formats("RandomFlip", IMAGE, "horizontal"),
     *both_formats("RandomTranslation", IMAGE, 0.2, 0.3),
 ]
 

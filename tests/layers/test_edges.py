@@ -124,3 +124,11 @@ def test_softmax_over_time_accepts_a_sequence_of_one_step():
 def test_an_embedding_starts_from_given_weights():
     table = np.arange(6.0).reshape(3, 2)
     assert_array_equal(layers.Embedding(3, 2, weights=[table])([[2, 0]]), table[None, [2, 0]])
+
+
+def test_a_second_build_adds_no_weights():
+    layer = layers.Dense(2)
+    layer.build((None, 3))
+    with pytest.raises(ValueError, match="already built"):
+        layer.build((None, 3))
+    assert len(layer.weights) == 2

@@ -31,6 +31,7 @@ def test_the_table_covers_every_layer():
 def test_a_layer_made_from_the_config_gives_the_same_result_of_the_declared_shape(case):
     layer, x = case.make(pynet), unwrap(case.arrays())
     declared = layer(unwrap([pynet.Input(shape) for shape in case.shapes])).shape
+    assert layer.compute_output_shape(unwrap([(None, *shape) for shape in case.shapes])) == declared
     config = json.dumps(layer.get_config())
     copy = type(layer).from_config(json.loads(config))
     assert json.dumps(copy.get_config()) == config

@@ -72,7 +72,7 @@ def test_noise_is_normal(layer, deviation):
     [
         ("horizontal", [(), (1,)]),
         ("vertical", [(), (0,)]),
-        ("horizontal_and_vertical", [(), (0,), (1,), (0, 1)]),
+        ("horizontal_and_vertical", [(), (0, 1)]),
     ],
 )
 def test_each_image_gets_one_of_the_flips_with_equal_odds(mode, flips):

@@ -95,6 +95,15 @@ def test_a_metric_that_is_set_up_for_logits_gets_logits(metric):
     assert evaluate(metric, [1, 0], [[0.2], [-1]], losses.BinaryCrossentropy(True)) == 1
 
 
+@pytest.mark.parametrize(
+    "metric",
+    ["binary_crossentropy", metrics.BinaryCrossentropy(), losses.BinaryCrossentropy(True)],
+)
+def test_cross_entropy_as_a_metric_follows_a_loss_on_logits(metric):
+    expected = np.mean(np.logaddexp(0, np.where(YES, -SCORES, SCORES)))
+    assert evaluate(metric, YES, SCORES, losses.BinaryCrossentropy(True)) == pytest.approx(expected)
+
+
 def test_r2_survives_targets_far_from_zero():
     y_true, y_pred = (np.float32(y + 1e4) for y in (NOISY, SCORES))
     assert evaluate("r2_score", y_true, y_pred) == pytest.approx(R2.mean(), abs=1e-3)
@@ -150,3 +159,9 @@ class Harmonic(metrics.Metric):
 def test_an_own_metric_is_exact_and_starts_afresh(metric, expected):
     evaluate(metric, ~YES, P)
     assert evaluate(metric, YES, P) == pytest.approx(expected)
+
+
+def test_an_own_metric_never_pairs_every_row_with_every_other():
+    assert evaluate(Hits(), [[1], [0]], [[0.9], [0.9]]) == 0.5
+    with pytest.raises(ValueError, match=r"hits.*pair every row with every other"):
+        evaluate(Hits(), [1, 0], [[0.9], [0.9]])
