@@ -47,7 +47,7 @@ Instruction read_instruction(py::handle record, const InstructionSet& isa, std::
   return instruction;
 }
 
-std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, std::size_t buffers) {
+std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, Program& program) {
   std::vector<Phase> phases;
   for (const py::handle loops : records) {
     Phase& phase = phases.emplace_back();
@@ -60,7 +60,9 @@ std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, st
                        {}});
       require(phase.back().chunk > 0, "a loop's chunk must be positive");
       for (const py::handle instruction : record.attr("instructions")) {
-        phase.back().instructions.push_back(read_instruction(instruction, isa, buffers));
+        phase.back().instructions.push_back(
+            read_instruction(instruction, isa, program.buffers.size()));
+        phase.back().instructions.back().number = program.instruction_count++;
       }
     }
   }
@@ -90,8 +92,8 @@ std::unique_ptr<Program> read_program(py::handle plan, const std::string& isa_na
   }
   program->feeds = read_ports(plan.attr("feeds"));
   program->outputs = read_ports(plan.attr("outputs"));
-  program->prologue = read_phases(plan.attr("prologue"), isa, program->buffers.size());
-  program->step = read_phases(plan.attr("step"), isa, program->buffers.size());
+  program->prologue = read_phases(plan.attr("prologue"), isa, *program);
+  program->step = read_phases(plan.attr("step"), isa, *program);
   return program;
 }
 
@@ -172,7 +174,8 @@ bool all_finite(const Storage& storage, Bits exponent) {
 
 py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple& outputs,
                       const py::object& order, Index start, Index stop, Index batch_size,
-                      int thread_limit, bool obey_openmp, double seconds) {
+                      int thread_limit, bool obey_openmp, double seconds,
+                      const py::object& timings) {
   require(0 <= start && start <= stop && batch_size > 0, "the range of rows is invalid");
   require(feeds.size() == program.feeds.size() && outputs.size() == program.outputs.size(),
           "the number of feeds or outputs is wrong");
@@ -188,10 +191,14 @@ py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple&
     targets.push_back(read_output(as_array(outputs[targets.size()]), port, stop));
   }
   const int threads = obey_openmp ? std::min(thread_limit, openmp_threads()) : thread_limit;
+  const Port table{threads * program.instruction_count * Index{sizeof(double)}, false};
+  auto* times = timings.is_none()
+                    ? nullptr
+                    : reinterpret_cast<double*>(read_output(as_array(timings), table, 0));
   const Outcome outcome = [&] {
     const py::gil_scoped_release release;
     return program.run({sources.data(), targets.data(), rows ? rows->data() : nullptr, start, stop,
-                        batch_size, threads, seconds});
+                        batch_size, threads, seconds, times});
   }();
   const auto& fault = outcome.fault;
   return py::make_tuple(

@@ -52,9 +52,11 @@ class Program:
         thread_limit: int,
         obey_openmp: bool,
         seconds: float,
+        timings: np.ndarray[Any, Any] | None,
         /,
     ) -> tuple[int, int, tuple[int, int, float] | None]:
         """Step through rows `start:stop` without the GIL, until they or the seconds run out.
 
         Returns the first row not done, the threads used, and any fault as (tag, position, value).
+        `timings`, a float64 table, gains the seconds that each thread spent in each instruction.
         """

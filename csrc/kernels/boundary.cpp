@@ -58,8 +58,9 @@ template <class T>
 struct Gather : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Index feed_number = integer(parameters, "feed");
-  const Size rows = size(parameters, "rows");
-  const Index width = integer(parameters, "width");
+  const Size elements = size(parameters, "elements");
+  const bool per_row = integer(parameters, "per_row");
+  const Index width = elements.factor;  // of a row, or of a unit of the loop
   const bool must_be_finite = integer(parameters, "finite");
   const Index tag = integer(parameters, "tag");
   // Shuffled rows are each a cache miss, so ask for about 4 KB of them ahead of time.
@@ -88,36 +89,46 @@ struct Gather : ConfiguredKernel {
     }
   }
 
+  // Converts elements [first, first + count) of a row, or of a feed that has no rows.
+  template <class Source>
+  static PYNET_INLINE void convert_range(T* to, const Feed& feed, const std::byte* from,
+                                         Index first, Index count) {
+    const Strided layout{feed.dimensions, feed.shape, feed.steps};
+    layout.for_runs(first, count, [&](Index done, Index at, Index length) {
+      convert_run<Source>(to + done, from + at, layout.inner_step(), length);
+    });
+  }
+
   template <class Source>
   void gather(const Call& call, const Feed& feed) const {
     const Batch& batch = *call.batch;
-    const Index start = batch.start + call.first, stop = batch.stop, count = width;
-    const Index* order = rows.unit == Unit::one ? nullptr : batch.order;
-    const Strided layout{feed.dimensions, feed.shape, feed.steps};
-    const Index step = layout.inner_step(), row_step = feed.row_step;
-    const Index dense_bytes = feed.dimensions == 1 && step == sizeof(Source) ? count * step : 1;
-    const auto [begin, end] = share_of(resolve(rows, call), call.share);
+    const Index start = (per_row ? batch.start : 0) + call.first, count = width;
+    const bool consecutive =
+        !batch.order && feed.dimensions == 1 && feed.row_step == count * feed.steps[0];
     T* const result = operand<T>(call, 0);
-    if (!order && feed.dimensions == 1 && row_step == count * step) {
-      convert_run<Source>(result + begin * count, feed.data + (start + begin) * row_step, step,
-                          (end - begin) * count);
+    Range done;
+    if (!per_row || consecutive) {
+      done = share_of(resolve(elements, call), call.share);
+      convert_range<Source>(result + done.begin, feed, feed.data, start * count + done.begin,
+                            done.end - done.begin);
     } else {
-      for (Index row = begin; row < end; ++row) {
-        const Index position = start + row;
+      const Range rows = share_of(resolve({1, elements.unit}, call), call.share);
+      const Index *order = batch.order, row_step = feed.row_step, stop = batch.stop;
+      const bool dense = feed.dimensions == 1 && feed.steps[0] == sizeof(Source);
+      const Index early_bytes = dense ? min(count * sizeof(Source), 4096) : 1;
+      for (Index row = rows.begin, position = start + row; row < rows.end; ++row, ++position) {
         if (order && position + rows_ahead < stop) {
           const std::byte* later = feed.data + order[position + rows_ahead] * row_step;
-          for (Index i = 0; i < min(dense_bytes, 4096); i += 64) __builtin_prefetch(later + i);
+          for (Index i = 0; i < early_bytes; i += 64) __builtin_prefetch(later + i);
         }
         const std::byte* from = feed.data + (order ? order[position] : position) * row_step;
-        layout.for_runs(0, count, [&](Index done, Index at, Index length) {
-          convert_run<Source>(result + row * count + done, from + at, step, length);
-        });
+        convert_range<Source>(result + row * count, feed, from, 0, count);
       }
+      done = {rows.begin * count, rows.end * count};
     }
     if (!must_be_finite || feed.kind != 'f') return;
-    const Index bad =
-        begin * count + find_non_finite(result + begin * count, (end - begin) * count);
-    if (bad < end * count) report_fault(call, tag, bad / count, result[bad]);
+    const Index bad = done.begin + find_non_finite(result + done.begin, done.end - done.begin);
+    if (bad < done.end) report_fault(call, tag, bad / count, result[bad]);
   }
 };
 
@@ -141,9 +152,10 @@ struct Output : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Index output = integer(parameters, "output");
   const Size elements = size(parameters, "elements");
+  const bool per_row = integer(parameters, "per_row");
 
   void run(const Call& call) const override {
-    const Index row = elements.unit == Unit::one ? 0 : call.batch->start + call.first;
+    const Index row = (per_row ? call.batch->start : 0) + call.first;
     const auto [begin, end] = share_of(resolve(elements, call), call.share);
     std::byte* to = call.batch->outputs[output] + (row * elements.factor + begin) * sizeof(T);
     __builtin_memcpy(to, operand<T>(call, 0) + begin, (end - begin) * sizeof(T));

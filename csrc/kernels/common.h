@@ -79,6 +79,11 @@ struct ConfiguredKernel : Kernel {
   const Parameters& parameters;
 };
 
+template <class Family>
+Kernel* make_for_float32(Type type, const Parameters& parameters) {
+  return type == Type::float32 ? new Family(parameters) : nullptr;
+}
+
 template <template <class> class Family>
 Kernel* make_for_floats(Type type, const Parameters& parameters) {
   if (type == Type::float32) return new Family<float>(parameters);

@@ -41,6 +41,9 @@ template <class T>
 struct ConvInputGradient : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Patches patches{parameters};
+  // A whole image's pixels column by column, so that a tile never waits to add where it just wrote.
+  const Table gradients_by_column = table(parameters, "gradients_by_column");
+  const Table patches_by_column = table(parameters, "patches_by_column");
 
   void run(const Call& call) const override {
     Product<T> product{.columns = patches.run_length,
@@ -57,7 +60,9 @@ struct ConvInputGradient : ConfiguredKernel {
       for (Index run = 0; run < patches.runs.size; ++run) {
         const Range pixels = patches.pixels_reaching(lines, run);
         product.rows = pixels.end - pixels.begin;
-        product.c_rows.table = patches.pixels.data + pixels.begin;
+        const bool whole = product.rows == gradients_by_column.size;
+        product.a_rows.table = whole ? gradients_by_column.data : nullptr;
+        product.c_rows.table = whole ? patches_by_column.data : patches.pixels.data + pixels.begin;
         for (Index group = 0; group < patches.groups; ++group) {
           const Index filter = group * product.depth;
           product.a = gradient + pixels.begin * patches.filters + filter;

@@ -10,14 +10,16 @@
 namespace pynet::PYNET_ISA {
 namespace {
 
-using Routine = void (*)(void* result, const void* a, const void* b, const void* c, Index count);
+using In = const void*;
+using Routine = void (*)(void* result, In a, In b, In c, In d, Index count);
 
 template <class T, class Formula>
-void on_vectors(void* to, const void* first, const void* second, const void* third, Index count) {
-  const T *a = static_cast<const T*>(first), *b = static_cast<const T*>(second);
-  const T* c = static_cast<const T*>(third);
+void on_vectors(void* to, In a, In b, In c, In d, Index count) {
+  const auto at = [&](Index i) {
+    const auto read = [&](In from) { return load(static_cast<const T*>(from) + i); };
+    return Formula::of(read(a), read(b), read(c), read(d));
+  };
   T* result = static_cast<T*>(to);
-  const auto at = [&](Index i) { return Formula::of(load(a + i), load(b + i), load(c + i)); };
   Index i = 0;
 #pragma GCC unroll 2
   for (; i + kLanes<T> <= count; i += kLanes<T>) store(result + i, at(i));
@@ -25,18 +27,19 @@ void on_vectors(void* to, const void* first, const void* second, const void* thi
 }
 
 template <class T, class Formula>
-void on_scalars(void* to, const void* first, const void* second, const void*, Index count) {
+void on_scalars(void* to, In first, In second, In, In, Index count) {
   const T *a = static_cast<const T*>(first), *b = static_cast<const T*>(second);
-  auto* result = static_cast<decltype(Formula::of(T{}, T{}, T{}))*>(to);
-  for (Index i = 0; i < count; ++i) result[i] = Formula::of(a[i], b[i], T{});
+  auto* result = static_cast<decltype(Formula::of(T{}, T{}, T{}, T{}))*>(to);
+  for (Index i = 0; i < count; ++i) result[i] = Formula::of(a[i], b[i], T{}, T{});
 }
 
-#define PYNET_FORMULA(name, formula)                                               \
-  struct Formula_##name {                                                          \
-    template <class V>                                                             \
-    static PYNET_INLINE auto of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c) { \
-      return formula;                                                              \
-    }                                                                              \
+#define PYNET_FORMULA(name, formula)                                             \
+  struct Formula_##name {                                                        \
+    template <class V>                                                           \
+    static PYNET_INLINE auto of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c, \
+                                [[maybe_unused]] V d) {                          \
+      return formula;                                                            \
+    }                                                                            \
   };
 PYNET_OPCODES(PYNET_FORMULA)
 
@@ -78,7 +81,7 @@ void expand(const View& view, const std::byte* source, std::byte* temporary, Ind
 struct Elementwise : ConfiguredKernel {
   struct Step {
     Routine routine;
-    Index result, a, b, c;
+    Index result, a, b, c, d;
   };
 
   const Size elements = size(parameters, "elements");
@@ -89,20 +92,20 @@ struct Elementwise : ConfiguredKernel {
   // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
   const Table loads_once = table(parameters, "loads_once");
   const Table loads = table(parameters, "loads");
-  const Table code = table(parameters, "code");  // of (opcode, type, result, a, b, c)
-  const Index step_count = code.size / 6;
+  const Table code = table(parameters, "code");  // of (opcode, type, result, a, b, c, d)
+  const Index step_count = code.size / 7;
   Step* const steps = new Step[step_count];
   const Index temporary_bytes =
       (divide_up(block * integer(parameters, "item_bytes"), kSlack) + 1) * kSlack;
 
   explicit Elementwise(const Parameters& given) : ConfiguredKernel(given) {
     for (Index i = 0; i < step_count; ++i) {
-      const Index* fields = code.data + 6 * i;
+      const Index* fields = code.data + 7 * i;
       const auto type = static_cast<Type>(fields[1]);
       const auto find = type == Type::float32   ? find_routine<float>
                         : type == Type::float64 ? find_routine<double>
                                                 : find_routine<Index>;
-      steps[i] = {find(fields[0]), fields[2], fields[3], fields[4], fields[5]};
+      steps[i] = {find(fields[0]), fields[2], fields[3], fields[4], fields[5], fields[6]};
     }
     scratch_bytes = temporaries * temporary_bytes + (advances.size + temporaries) * sizeof(void*);
   }
@@ -133,7 +136,8 @@ struct Elementwise : ConfiguredKernel {
       if (first == blocks.begin * block) run_loads(loads_once, slots, 0, count);
       run_loads(loads, slots, first, count);
       for (const Step* step = steps; step != steps + step_count; ++step) {
-        step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c], count);
+        step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c],
+                      slots[step->d], count);
       }
     }
   }

@@ -26,6 +26,7 @@ struct Matmul : ConfiguredKernel {
   const Table b_steps = table(parameters, "b_steps");  // matrix, depth, column
   const Table c_steps = table(parameters, "c_steps");  // matrix, row
   const Epilogue epilogue{parameters};
+  const bool has_upcoming = integer(parameters, "upcoming");  // an operand after the output
 
   void run(const Call& call) const override {
     const Index count = resolve(matrices, call);
@@ -59,6 +60,7 @@ struct Matmul : ConfiguredKernel {
       epilogue.attach(product, call, matrix * c_steps.data[0] + product.c_rows[block_rows.begin],
                       block_columns.begin);
       if (block + 1 < blocks) product.relu = false, product.gate = nullptr;
+      if (has_upcoming) product.upcoming = operand<T>(call, 3) + (product.c - operand<T>(call, 2));
       product.resume = block > 0 || call.accumulate;
       product.depth = min(block_depth, total_depth - done);
       product.a = a + done * product.a_step;

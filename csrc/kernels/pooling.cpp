@@ -1,6 +1,6 @@
 // Max and average pooling over NHWC images, and their gradients. Vectors run along the channels.
 // A winner is the number of a cell within its window, row by row. Padding never takes part.
-#include "kernels/pooling.h"
+#include "kernels/common.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -15,16 +15,35 @@ struct Axis {
         padding(values.data[4]) {}
 
   Index start(Index index) const { return index * stride - padding; }
+  // The cells of a window that lie in the image, counted from the window's start.
   Range cells(Index index) const {
-    return {max(start(index), 0), min(start(index) + window, length)};
+    return {max(-start(index), 0), min(length - start(index), window)};
   }
-  // Moves `over` on to the windows that contain `cell`, from those of any earlier cell.
-  void advance(Range& over, Index cell) const {
-    while (over.end < windows && start(over.end) <= cell) ++over.end;
-    while (over.begin < over.end && start(over.begin) + window <= cell) ++over.begin;
-  }
+  bool is_pairs() const { return window == 2 && stride == 2 && 2 * windows <= length; }
 
   Index length, windows, window, stride, padding;
+};
+
+// One vector of channels of one window.
+template <class T>
+struct Window {
+  Index origin;  // of cell 0 in the full-size image, which may lie in the padding
+  Index pooled;  // its offset in the pooled image
+  Index room;    // the channels left from here
+  Range ys, xs;
+  Index width, line_step, cell_step;
+
+  T area() const { return (ys.end - ys.begin) * (xs.end - xs.begin); }
+
+  // Calls visit(offset, number) for each cell, row by row.
+  template <class Visit>
+  PYNET_INLINE void for_cells(Visit visit) const {
+    for (Index y = ys.begin; y < ys.end; ++y) {
+      for (Index x = xs.begin; x < xs.end; ++x) {
+        visit(origin + y * line_step + x * cell_step, splat<T>(y * width + x));
+      }
+    }
+  }
 };
 
 template <class T>
@@ -34,73 +53,69 @@ struct Pooling : ConfiguredKernel {
   const Axis down{table(parameters, "down")};
   const Axis across{table(parameters, "across")};
   const Index channels = integer(parameters, "channels");
+  const bool two_by_two = down.is_pairs() && across.is_pairs();
 
-  Vector<T> number(Index row, Index column, Index y, Index x) const {
-    return splat<T>((y - down.start(row)) * across.window + x - across.start(column));
-  }
-  T area(Index row, Index column) const {
-    const Range ys = down.cells(row), xs = across.cells(column);
-    return (ys.end - ys.begin) * (xs.end - xs.begin);
+  // With TwoByTwo the window's shape is a constant, and its loops unroll.
+  template <bool TwoByTwo, class Visit>
+  PYNET_INLINE void for_windows(Index image, Range rows, Visit visit) const {
+    const Axis ys = down, xs = across;  // copies stay in registers across stores
+    const Index depth = channels, line = xs.length * depth;
+    constexpr Range both{0, 2};
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      Index origin = (image * ys.length + ys.start(row)) * line - xs.padding * depth;
+      Index pooled = (image * ys.windows + row) * xs.windows * depth;
+      for (Index column = 0; column < xs.windows;
+           ++column, origin += xs.stride * depth, pooled += depth) {
+        for (Index channel = 0; channel < depth; channel += kLanes<T>) {
+          visit(Window<T>{origin + channel, pooled + channel, depth - channel,
+                          TwoByTwo ? both : ys.cells(row), TwoByTwo ? both : xs.cells(column),
+                          TwoByTwo ? 2 : xs.window, line, depth});
+        }
+      }
+    }
   }
 
-  // Calls visit(output offset, room, area, for_cells) for each vector of the pooled image, where
-  // for_cells(each) calls each(input offset, cell number) on its window.
   template <class Visit>
-  PYNET_INLINE void for_windows(const Call& call, Visit visit) const {
-    for_share_of_grid(
-        resolve(images, call), down.windows, call.share, [&](Index image, Range rows) {
-          for (Index row = rows.begin; row < rows.end; ++row) {
-            const Range ys = down.cells(row);
-            for (Index column = 0; column < across.windows; ++column) {
-              const Range xs = across.cells(column);
-              const Index out = ((image * down.windows + row) * across.windows + column) * channels;
-              for (Index channel = 0; channel < channels; channel += kLanes<T>) {
-                visit(out + channel, channels - channel, area(row, column), [&](auto each) {
-                  for (Index y = ys.begin; y < ys.end; ++y) {
-                    Vector<T> cell = number(row, column, y, xs.begin);
-                    Index at =
-                        ((image * down.length + y) * across.length + xs.begin) * channels + channel;
-                    for (Index x = xs.begin; x < xs.end; ++x, at += channels, cell += 1)
-                      each(at, cell);
-                  }
-                });
-              }
-            }
-          }
-        });
+  PYNET_INLINE void pool(const Call& call, Visit visit) const {
+    for_share_of_grid(resolve(images, call), down.windows, call.share,
+                      [&](Index image, Range rows) {
+                        two_by_two ? for_windows<true>(image, rows, visit)
+                                   : for_windows<false>(image, rows, visit);
+                      });
   }
 
-  // Sets each vector of the full-size image to the sum of term(pooled offset, cell number, area)
-  // over the windows that contain it.
+  // Makes each cell of the result the sum of term(window)(number) over the windows that hold it.
   template <class Term>
-  PYNET_INLINE void sum_over_windows(const Call& call, T* result, Term term) const {
+  PYNET_INLINE void unpool(const Call& call, T* result, Term term) const {
+    const Index line = across.length * channels;
+    // Threads own rows of windows if those don't overlap, and otherwise whole images.
+    const bool apart = down.window <= down.stride;
     for_share_of_grid(
-        resolve(images, call), down.length, call.share, [&](Index image, Range lines) {
-          Range rows{0, 0};
-          for (Index y = lines.begin; y < lines.end; ++y) {
-            down.advance(rows, y);
-            Range columns{0, 0};
-            T* target = result + (image * down.length + y) * across.length * channels;
-            for (Index x = 0; x < across.length; ++x, target += channels) {
-              across.advance(columns, x);
-              for (Index channel = 0; channel < channels; channel += kLanes<T>) {
-                Vector<T> sum{};
-                for (Index row = rows.begin; row < rows.end; ++row) {
-                  for (Index column = columns.begin; column < columns.end; ++column) {
-                    const Index pixel = (image * down.windows + row) * across.windows + column;
-                    sum += term(pixel * channels + channel, number(row, column, y, x),
-                                area(row, column));
-                  }
-                }
-                store(target + channel, sum, channels - channel);
-              }
-            }
-          }
+        resolve(images, call), apart ? down.windows : 1, call.share, [&](Index image, Range own) {
+          const Range rows = apart ? own : Range{0, down.windows};
+          const Index first = rows.begin == 0 ? 0 : down.start(rows.begin);
+          const Index end = rows.end == down.windows ? down.length : down.start(rows.end);
+          const bool covered = two_by_two && 2 * across.windows == across.length;
+          const Index unwritten = covered ? 2 * rows.end : first;
+          fill(result + (image * down.length + unwritten) * line, T{0}, (end - unwritten) * line);
+          const auto write = [&](auto adds) {
+            return [=](const Window<T>& window) __attribute__((always_inline)) {
+              const auto value = term(window);
+              window.for_cells([&](Index at, Vector<T> number) {
+                store(result + at, adds ? load(result + at) + value(number) : value(number),
+                      window.room);
+              });
+            };
+          };
+          if (two_by_two) return for_windows<true>(image, rows, write(std::false_type{}));
+          if (apart && across.window <= across.stride)
+            return for_windows<false>(image, rows, write(std::false_type{}));
+          for_windows<false>(image, rows, write(std::true_type{}));
         });
   }
 };
 
-// x → maxima, [winners]
+// x → maxima, [winners]. The first of equal values wins, and NaN beats everything.
 template <class T>
 struct MaxPool : Pooling<T> {
   using Pooling<T>::Pooling;
@@ -110,16 +125,18 @@ struct MaxPool : Pooling<T> {
     const T* x = operand<T>(call, 0);
     T* maxima = operand<T>(call, 1);
     T* winners = keeps_winners ? operand<T>(call, 2) : nullptr;
-    this->for_windows(call, [&](Index out, Index room, T, auto for_cells) {
-      Contest<T> contest{};
+    this->pool(call, [=](const Window<T>& window) __attribute__((always_inline)) {
+      Vector<T> best{}, winner{}, nan{};
       bool first = true;
-      for_cells([&](Index at, Vector<T> cell) {
-        if (first) contest = {load(x + at), cell};
-        if (!first) contest.enter(load(x + at), cell);
+      window.for_cells([&](Index at, Vector<T> number) {
+        const Vector<T> value = load(x + at);
+        winner = first ? number : value > best ? number : winner;
+        best = first ? value : value > best ? value : best;
+        nan = value != value ? value : nan;
         first = false;
       });
-      store(maxima + out, contest.best, room);
-      if (winners) store(winners + out, contest.winner, room);
+      store(maxima + window.pooled, nan != nan ? nan : best, window.room);
+      if (winners) store(winners + window.pooled, winner, window.room);
     });
   }
 };
@@ -131,12 +148,12 @@ struct PickWinners : Pooling<T> {
 
   void run(const Call& call) const override {
     const T *x = operand<T>(call, 0), *winners = operand<T>(call, 1);
-    this->for_windows(call, [&](Index out, Index room, T, auto for_cells) {
+    this->pool(call, [&](const Window<T>& window) {
       Vector<T> picked{};
-      for_cells([&](Index at, Vector<T> cell) {
-        picked = load(winners + out) == cell ? load(x + at) : picked;
+      window.for_cells([&](Index at, Vector<T> number) {
+        picked = load(winners + window.pooled) == number ? load(x + at) : picked;
       });
-      store(operand<T>(call, 2) + out, picked, room);
+      store(operand<T>(call, 2) + window.pooled, picked, window.room);
     });
   }
 };
@@ -147,9 +164,11 @@ struct MaxUnpool : Pooling<T> {
   using Pooling<T>::Pooling;
 
   void run(const Call& call) const override {
-    const T *gradient = operand<T>(call, 0), *winners = operand<T>(call, 1);
-    this->sum_over_windows(call, operand<T>(call, 2), [&](Index at, Vector<T> cell, T) {
-      return load(winners + at) == cell ? load(gradient + at) : Vector<T>{};
+    const T *gradients = operand<T>(call, 0), *winners = operand<T>(call, 1);
+    this->unpool(call, operand<T>(call, 2), [=](const Window<T>& window) {
+      const Vector<T> gradient = load(gradients + window.pooled),
+                      winner = load(winners + window.pooled);
+      return [=](Vector<T> number) { return winner == number ? gradient : Vector<T>{}; };
     });
   }
 };
@@ -160,10 +179,11 @@ struct AveragePool : Pooling<T> {
 
   void run(const Call& call) const override {
     const T* x = operand<T>(call, 0);
-    this->for_windows(call, [&](Index out, Index room, T area, auto for_cells) {
+    T* means = operand<T>(call, 1);
+    this->pool(call, [=](const Window<T>& window) __attribute__((always_inline)) {
       Vector<T> sum{};
-      for_cells([&](Index at, Vector<T>) { sum += load(x + at); });
-      store(operand<T>(call, 1) + out, sum / area, room);
+      window.for_cells([&](Index at, Vector<T>) { sum += load(x + at); });
+      store(means + window.pooled, sum / window.area(), window.room);
     });
   }
 };
@@ -174,9 +194,11 @@ struct AverageUnpool : Pooling<T> {
   using Pooling<T>::Pooling;
 
   void run(const Call& call) const override {
-    const T* gradient = operand<T>(call, 0);
-    this->sum_over_windows(call, operand<T>(call, 1),
-                           [&](Index at, Vector<T>, T area) { return load(gradient + at) / area; });
+    const T* gradients = operand<T>(call, 0);
+    this->unpool(call, operand<T>(call, 1), [=](const Window<T>& window) {
+      const Vector<T> part = load(gradients + window.pooled) / window.area();
+      return [=](Vector<T>) { return part; };
+    });
   }
 };
 

@@ -31,6 +31,9 @@ __attribute__((noinline)) void multiply_tiles(const Product<T>& p, Range rows, R
       for_each_sum([](auto& sum, Index, int) { sum = Vector<T>{}; });
     }
 
+    if (p.upcoming)
+      for_each_sum([&](auto&, Index at, int) { __builtin_prefetch(p.upcoming + at, 1); });
+
     const T* a[Rows];
     PYNET_UNROLL for (int r = 0; r < Rows; ++r) a[r] = p.a + p.a_rows[row + r];
     const T* b = p.b + columns.begin;

@@ -44,6 +44,9 @@ struct Product {
   bool add = false;     // add the finished sums to c, whose rows may overlap
   bool relu = false;
   const T* gate = nullptr;  // laid out like c: the result is zero wherever this isn't positive
+  // Laid out like c: the weights whose gradient c is. Taking their lines over from other cores'
+  // caches a tile at a time hides a wait that would otherwise triple the optimizer's time.
+  const T* upcoming = nullptr;
 };
 
 template <class T>

@@ -53,8 +53,6 @@ struct Random : ConfiguredKernel {
 
 }  // namespace
 
-Kernel* make_random(Type type, const Parameters& parameters) {
-  return type == Type::float32 ? new Random(parameters) : nullptr;
-}
+PYNET_KERNEL(random, make_for_float32<Random>)
 
 }  // namespace pynet::PYNET_ISA

@@ -27,9 +27,13 @@
   X(scatter_add)               \
   X(softmax)                   \
   X(softmax_cross_entropy)     \
+  X(sparse_kernel_gradient)    \
   X(sum)                       \
   X(take)                      \
-  X(transpose)
+  X(transpose)                 \
+  X(winograd)                  \
+  X(winograd_kernel)           \
+  X(winograd_kernel_gradient)
 
 namespace pynet::PYNET_ISA {
 

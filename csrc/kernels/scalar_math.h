@@ -31,7 +31,9 @@ T floor_divide(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     return b == 0 ? 0 : b == -1 ? -a : a / b - (a % b != 0 && (a < 0) != (b < 0));
   } else {
-    return b == 0 ? a / b : static_cast<T>(__builtin_round((double{a} - mod(a, b)) / b));
+    if (b == 0) return a / b;
+    const double rest = __builtin_fmod(a, b);
+    return static_cast<T>(__builtin_round((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0)));
   }
 }
 

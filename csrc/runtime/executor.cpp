@@ -36,14 +36,6 @@ constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of 
 constexpr double kWorkPerHelper = 1000;   // a smaller share of one loop isn't worth handing out
 constexpr double kWorkPerClockReading = 50000;
 
-double step_cost(const Program& program, Index rows) {
-  double cost = 0;
-  for (const Phase& phase : program.step) {
-    for (const Loop& loop : phase) cost += loop.cost(rows);
-  }
-  return cost;
-}
-
 // The i-th of the cuts that divide `total` into nearly equal `pieces`.
 Index cut(Index total, Index pieces, Index i) {
   return i == 0 ? 0 : i == pieces ? total : total * i / pieces;
@@ -52,11 +44,13 @@ Index cut(Index total, Index pieces, Index i) {
 // One member of the team. All members make the same decisions, so they need no messages.
 class Worker {
  public:
-  Worker(const Run& run, const Workspace& workspace, Barrier& barrier, Faults& faults, Share team)
+  Worker(const Run& run, const Workspace& workspace, Barrier& barrier, Faults& faults, Share team,
+         Index instructions)
       : workspace_(workspace),
         own_(workspace.view(team.index)),
         barrier_(barrier),
         team_(team),
+        timings_(run.timings ? run.timings + team.index * instructions : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
     call_.operands = own_.operands;
     call_.scratch = own_.scratch;
@@ -93,7 +87,9 @@ class Worker {
 
     const double cost = loop.cost(unit(Unit::rows));
     const auto calls = static_cast<double>(loop.instructions.size() * std::max<Index>(pieces, 1));
-    if (2 * pieces <= team_.count && cost > 2 * kWorkPerBarrier * calls) {
+    const Index rounds = (pieces + team_.count - 1) / team_.count;
+    const bool uneven = 4 * pieces <= 3 * rounds * team_.count;  // a quarter of the team would idle
+    if (uneven && cost > 2 * kWorkPerBarrier * calls) {
       return run_pieces(loop, extent, 0, pieces, true);
     }
     const auto most = static_cast<double>(std::clamp<Index>(pieces, 1, team_.count));
@@ -128,16 +124,24 @@ class Worker {
           partial |= operand.part_step != 0;
         }
         call_.accumulate = partial && slice > 0;
-        instruction.kernel->run(call_);
+        timings_ ? run_timed(instruction) : instruction.kernel->run(call_);
         if (together) wait();
       }
     }
+  }
+
+  void run_timed(const Instruction& instruction) {
+    const auto start = Clock::now();
+    instruction.kernel->run(call_);
+    const std::chrono::duration<double> spent = Clock::now() - start;
+    timings_[instruction.number] += spent.count();
   }
 
   const Workspace& workspace_;
   const Workspace::View& own_;
   Barrier& barrier_;
   const Share team_;
+  double* const timings_;
   Batch batch_;
   Call call_{};
 };
@@ -147,7 +151,7 @@ class Worker {
 int useful_threads(const Program& program, const Run& run) {
   if (run.max_threads <= 1 || program.step.empty()) return 1;
   const Index rows = run.stop - run.start;
-  const double cost = step_cost(program, std::min(rows, run.batch_size));
+  const double cost = program.step_cost(std::min(rows, run.batch_size));
   const double steps = std::max(1.0, static_cast<double>(rows) / run.batch_size);
   const double threads =
       std::min(cost / (kWorkPerBarrier * program.step.size()), cost * steps / kWorkPerWakeUp);
@@ -163,11 +167,11 @@ Outcome execute(const Program& program, const Run& run, Workspace& workspace, in
   const auto deadline = (many_steps ? Clock::now() : Clock::time_point{}) +
                         std::chrono::duration<double>(run.seconds);
   const auto steps_per_reading =
-      static_cast<Index>(kWorkPerClockReading / (step_cost(program, run.batch_size) + 100)) + 1;
+      static_cast<Index>(kWorkPerClockReading / (program.step_cost(run.batch_size) + 100)) + 1;
   const Index cached_rows = workspace.prologue_version == version ? workspace.prologue_rows : -1;
 
   const auto work = [&](int index, int size) {
-    Worker worker(run, workspace, barrier, faults, {index, size});
+    Worker worker(run, workspace, barrier, faults, {index, size}, program.instruction_count);
     Index position = run.start, prologue_rows = cached_rows, until_reading = steps_per_reading;
     bool going = true;
     do {  // no rows is still one step: a sum over nothing has a value

@@ -1,11 +1,48 @@
 #include "runtime/program.h"
 
 #include <algorithm>
+#include <chrono>
 
 #include "runtime/executor.h"
 #include "runtime/workspace.h"
 
 namespace pynet {
+
+namespace {
+
+// Executes the run in turns, each with the team that the workspace's pacer chooses.
+Outcome execute_paced(const Program& program, const Run& whole, Workspace& workspace, int most,
+                      std::uint64_t version) {
+  using Clock = std::chrono::steady_clock;
+  Run run = whole;
+  const Index rows = std::min(run.batch_size, run.stop - run.start);
+  const double cost = program.step_cost(rows);
+  double seconds_left = run.seconds;
+  int largest_team = 0;
+  while (true) {
+    const Pacer::Turn turn = workspace.pacer.next(most, cost);
+    run.seconds = std::min(seconds_left, turn.seconds);
+    const auto start = Clock::now();
+    Outcome outcome = execute(program, run, workspace, turn.threads, version);
+    const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
+    workspace.pacer.report(cost * (outcome.position - run.start) / std::max<Index>(rows, 1),
+                           seconds);
+    outcome.threads = largest_team = std::max(largest_team, outcome.threads);
+    seconds_left -= seconds;
+    if (outcome.fault || outcome.position == run.stop || seconds_left <= 0) return outcome;
+    run.start = outcome.position;
+  }
+}
+
+}  // namespace
+
+double Program::step_cost(Index rows) const {
+  double cost = 0;
+  for (const Phase& phase : step) {
+    for (const Loop& loop : phase) cost += loop.cost(rows);
+  }
+  return cost;
+}
 
 Program::Program() = default;
 Program::~Program() = default;
@@ -28,7 +65,8 @@ Outcome Program::run(const Run& run) {
   }
   const int threads = useful_threads(*this, run);
   auto workspace = take_workspace(std::min(run.batch_size, run.stop - run.start), threads);
-  const Outcome outcome = execute(*this, run, *workspace, threads, version);
+  const Outcome outcome =
+      (threads == 1 ? execute : execute_paced)(*this, run, *workspace, threads, version);
   for (const Buffer& buffer : buffers) {
     if (buffer.written) ++buffer.storage->version;
   }

@@ -41,6 +41,7 @@ struct Instruction {
   std::unique_ptr<Parameters> parameters;
   std::unique_ptr<Kernel> kernel;
   std::vector<Operand> operands;
+  Index number = 0;  // its place among all those of the program
 };
 
 // Instructions that can take any slice of a common axis through all of them in turn.
@@ -81,6 +82,7 @@ struct Run {
   Index batch_size;
   int max_threads;
   double seconds;
+  double* timings;  // if not null, gains the seconds of each [thread, instruction]
 };
 
 struct Outcome {
@@ -98,12 +100,15 @@ class Program {
 
   // Safe to call from several threads at once: each call has a workspace of its own.
   Outcome run(const Run& run);
+  // Estimated nanoseconds on one thread.
+  double step_cost(Index rows) const;
 
   std::vector<Buffer> buffers;
   std::vector<Port> feeds;
   std::vector<Port> outputs;
   std::vector<Phase> prologue;  // what depends only on the row count and on unwritten storage
   std::vector<Phase> step;
+  Index instruction_count = 0;
 
  private:
   std::unique_ptr<Workspace> take_workspace(Index rows, int threads);

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "runtime/pacer.h"
 #include "runtime/program.h"
 
 namespace pynet {
@@ -19,10 +20,11 @@ class Workspace {
   Workspace(const Program& program, Index rows, int threads);
 
   bool fits(Index rows, int threads) const { return rows <= rows_ && threads <= threads_; }
-  Index bytes() const { return memory_.bytes(); }
   const View& view(int thread) const { return views_[thread]; }
   // The local buffers that threads use when they work on one slice together.
   const View& team_view() const { return views_.back(); }
+
+  Pacer pacer;
 
   // What the prologue's results in this workspace were computed from.
   Index prologue_rows = -1;

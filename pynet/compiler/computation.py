@@ -57,7 +57,7 @@ class Computation:
         ]
         program = self._compile(tuple(shapes), None, typical_rows, runtime.isa)
         if program is None:
-            program = self._compile(tuple(shapes), rows, rows, runtime.isa)
+            program = self._compile(tuple(shapes), rows, max(rows, 1), runtime.isa)
         assert program is not None
         return program
 
@@ -112,7 +112,7 @@ class _Recipe:
     def compile(
         self, shapes: tuple[Shape, ...], rows: int | None, typical_rows: int, isa: str
     ) -> Executable | None:
-        """Compile for a number of rows or, given None, for any. Return None if that can't be done."""
+        """Compile for that many rows or, given None, for any number if the graph allows."""
         feeds = {}
         for number, (x, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
             op = Feed(number, per_row=None in shape, finite=x in self.finite)

@@ -55,6 +55,8 @@ class Executable:
         """The workspace that each row of a batch needs."""
         self.threads_used = 0
         """The size of the team in the latest run."""
+        self.timings: Array | None = None
+        """If set, runs add the seconds of each [thread, instruction] to it."""
         self._checks = checks
         self._run = _core.Program(plan, runtime.isa).run
         self._results = [
@@ -96,7 +98,7 @@ class Executable:
         seconds: float = math.inf,
         threads: int | None = None,
     ) -> int:
-        """Step through the rows in batches until they or the seconds run out; return the next row."""
+        """Step through the rows until they or the seconds run out, and return the next row."""
         if self.fixed_rows:  # a shorter last batch is left for another program
             batch_size, stop = self.fixed_rows, stop - (stop - start) % self.fixed_rows
         position, self.threads_used, fault = self._run(
@@ -109,6 +111,7 @@ class Executable:
             threads or runtime.thread_limit,
             runtime.obey_openmp,
             seconds,
+            self.timings,
         )
         if fault is not None:
             tag, position, value = fault

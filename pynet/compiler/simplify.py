@@ -61,7 +61,7 @@ def _transposed(x: Tensor, axes: tuple[int, ...]) -> Tensor:
 
 
 def _sink_transposes(node: Tensor, uses: Uses) -> Tensor | None:
-    """Move transposes past elementwise nodes, so that those between channels-first layers cancel."""
+    """Move transposes past elementwise nodes, so that those between two layers cancel."""
     if not isinstance(node.op, Map):
         return None
     arrays = [x for x in node.inputs if x.shape]

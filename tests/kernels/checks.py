@@ -22,6 +22,12 @@ def normal(rng, *shape):
     return rng.standard_normal(shape, "float32").astype("float64")
 
 
+def instructions(computation, feeds):
+    """Return the kernel calls that a computation makes for these arrays."""
+    plan = computation.executable(feeds, len(feeds[0]), len(feeds[0])).plan
+    return [i for phase in plan.prologue + plan.step for loop in phase for i in loop.instructions]
+
+
 def with_rows(array, dtype=None):
     return graph.placeholder((None, *array.shape[1:]), dtype or array.dtype)
 

@@ -57,11 +57,12 @@ def test_block(images, size, filters, padding, dtype, rng):
         ((5, 9, 10, 1), (3, 3, 1, 32), "valid", (2,)),
         ((3, 9, 9, 3), (2, 2, 3, 7), "same", (2, 2, "same")),
         ((3, 11, 10, 5), (5, 5, 5, 18), "same", (3, 2)),
-        ((2, 10, 11, 20), (2, 3, 20, 70), "valid", (3,)),
+        ((2, 10, 11, 7), (2, 3, 7, 70), "valid", (3,)),
         ((40, 8, 8, 2), (3, 3, 2, 8), "same", ((1, 2),)),
     ],
 )
 def test_block_gives_a_tie_to_the_first_cell(images, kernel, padding, pool, dtype, rng):
+    # Whole numbers tie exactly, as long as there are too few channels for Winograd's method.
     x = rng.integers(0, 2, images).astype("float64")
     weights = [rng.integers(-1, 2, shape).astype("float64") for shape in (kernel, kernel[3])]
     check(*block(padding, pool), [x], weights, dtype)

@@ -3,8 +3,9 @@ import pytest
 from scipy import special
 
 from pynet import _core, graph, ops
+from pynet.compiler import Computation
 from pynet.ops.elementwise import Map
-from tests.kernels.checks import WIDTHS, assert_close, check, normal
+from tests.kernels.checks import WIDTHS, assert_close, check, instructions, normal
 from tests.oracles import unbroadcast
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -47,10 +48,15 @@ BINARY = {
     "floor_divide": (np.floor_divide, 1),
     "mod": (np.mod, 0),
 }
-TERNARY = {
+MERGED = {
     "multiply_add": lambda a, b, c: a * b + c,
     "multiply_subtract": lambda a, b, c: a * b - c,
     "subtract_product": lambda a, b, c: c - a * b,
+    "add_products": lambda a, b, c, d: a * b + c * d,
+    "add_scaled_difference": lambda a, b, c, d: d + (b - c) * a,
+    "scale_difference": lambda a, b, c: c * (a - b),
+    "divide_by_root_plus": lambda a, b, c: a / (c + b**0.5),
+    "divide_by_root_of_sum": lambda a, b, c: a / (b + c) ** 0.5,
 }
 CASTS = {"to_float32": "float32", "to_float64": "float64", "to_int64": "int64"}
 
@@ -66,7 +72,7 @@ def assert_accurate(opcode, formula, places, arrays, dtype):
 
 
 def test_the_tables_cover_every_opcode():
-    assert {*UNARY, *BINARY, *TERNARY, *CASTS, "where"} == set(_core.OPCODES)
+    assert {*UNARY, *BINARY, *MERGED, *CASTS, "where"} == set(_core.OPCODES)
 
 
 @pytest.mark.parametrize("opcode", UNARY)
@@ -88,11 +94,15 @@ def test_operator_on_ordinary_and_special_values(opcode, dtype, rng):
     assert_accurate(opcode, *BINARY[opcode], pairs, dtype)
 
 
-@pytest.mark.parametrize("opcode", TERNARY)
-def test_product_and_sum_in_one_instruction(opcode, dtype, rng):
-    arrays, inputs = normal(rng, 3, 77), [graph.placeholder((None,), dtype) for _ in range(3)]
-    function = graph.function(inputs, TERNARY[opcode](*inputs))
-    assert_close(function(*arrays), TERNARY[opcode](*arrays), dtype)
+@pytest.mark.parametrize("opcode", MERGED)
+def test_a_formula_runs_as_one_instruction(opcode, dtype, rng):
+    formula = MERGED[opcode]
+    arrays = tuple(abs(normal(rng, formula.__code__.co_argcount, 77)))
+    inputs = [graph.placeholder((None,), dtype) for _ in arrays]
+    computation = Computation(inputs, [formula(*inputs)])
+    assert_close(computation(arrays)[0], formula(*arrays), dtype)
+    (call,) = (i for i in instructions(computation, arrays) if i.kernel == "elementwise")
+    assert [_core.OPCODES[number] for number in call.parameters["code"][::7]] == [opcode]
 
 
 @pytest.mark.parametrize("kind", ["float32", "float64", "int64"])

@@ -21,6 +21,10 @@ def convolutional(x, k1, b1, k2):
     return ops.average_pool(ops.relu(ops.conv(hidden, k2)), 2)
 
 
+def strided(x, k1, k2):
+    return ops.conv(ops.max_pool(ops.conv(x, k1, 2, "same"), 2), k2, 2)
+
+
 def depthwise(x, kernel):
     return ops.depthwise_conv(x, kernel, padding="same")
 
@@ -34,6 +38,8 @@ CASES = {
     "heavy weights": (dense, [(33, 600), (600, 500), (500,), (500, 10)]),
     "many images": (convolutional, [(37, 20, 20, 3), (3, 3, 3, 32), (32,), (3, 3, 32, 32)]),
     "one large image": (convolutional, [(1, 150, 131, 3), (3, 3, 3, 32), (32,), (3, 3, 32, 32)]),
+    "strides": (strided, [(19, 60, 61, 4), (7, 7, 4, 24), (5, 5, 24, 3)]),
+    "strides on one image": (strided, [(1, 300, 201, 4), (7, 7, 4, 24), (5, 5, 24, 3)]),
     "depthwise": (depthwise, [(33, 30, 30, 20), (3, 3, 20, 1)]),
     "depthwise on one image": (depthwise, [(1, 200, 201, 20), (3, 3, 20, 1)]),
     "statistics of the batch": (normalized, [(5003, 70), (70,)]),

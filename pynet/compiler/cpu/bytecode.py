@@ -5,24 +5,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from pynet import _core
 from pynet.compiler.boundary import Assign
+from pynet.compiler.cpu.peephole import Step, merge_steps
 from pynet.compiler.cpu.tasks import (
     Access,
     Target,
     Task,
-    count,
+    elements_of,
     extent_of,
     item_bytes,
     owner,
     sliced,
 )
 from pynet.compiler.cpu.views import View, as_view
-from pynet.compiler.plan import TYPE_NUMBERS, Unit
+from pynet.compiler.plan import TYPE_NUMBERS
 from pynet.compiler.rewriting import Uses, like
 from pynet.graph import dtypes
 from pynet.graph.leaves import constant, scalar_value
@@ -30,21 +30,12 @@ from pynet.graph.tensor import Tensor, known_size
 from pynet.ops.elementwise import COMPARISONS, Cast, Map
 
 _OPCODES = {name: number for number, name in enumerate(_core.OPCODES)}
-_BLOCK_BYTES = (
-    2048  # a dozen blocks fit the level-1 cache, and each dwarfs an instruction's dispatch
-)
+# A dozen blocks fit the level-1 cache, and each dwarfs an instruction's dispatch.
+_BLOCK_BYTES = 2048
 _CAN_OVERFLOW = {"add", "subtract", "multiply", "negative", "abs", "power", "floor_divide"}
 _COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "erf"], 4.0)
-_COSTS |= {"divide": 1.5, "sqrt": 1.5} | dict.fromkeys(["power", "sin", "cos", "mod"], 100.0)
-
-
-class Step(NamedTuple):
-    """One instruction, which computes `result` in the stored type `dtype`."""
-
-    opcode: str
-    dtype: str
-    result: Tensor
-    arguments: tuple[Tensor, ...]
+_COSTS |= dict.fromkeys(["divide", "sqrt", "divide_by_root_plus", "divide_by_root_of_sum"], 1.2)
+_COSTS |= dict.fromkeys(["power", "sin", "cos", "mod"], 100.0)
 
 
 def _stored(x: Tensor) -> str:
@@ -61,7 +52,7 @@ def _conversion(x: Tensor, result: Tensor) -> Step:
 
 
 def _steps_of(node: Tensor) -> list[Step]:
-    """Return the instructions for one node. Each works in one type, so booleans may need converting."""
+    """Return a node's instructions. Each works in one type, so booleans may need converting."""
     opcode, arguments = node.op.label, node.inputs
     dtype = _stored(arguments[-1])
     if opcode in COMPARISONS and dtype != "float32":
@@ -89,29 +80,10 @@ def _steps_of(node: Tensor) -> list[Step]:
     return steps
 
 
-def _fuse_multiplies(steps: list[Step], uses: Uses) -> list[Step]:
-    """Merge each product that is only added or subtracted into that instruction."""
-    products = {s.result: s for s in steps if s.opcode == "multiply" and uses[s.result] == 1}
-    fused, absorbed = [], set()
-    for step in steps:
-        if step.opcode in ("add", "subtract"):
-            left, right = step.arguments
-            if right in products:
-                opcode = "multiply_add" if step.opcode == "add" else "subtract_product"
-                step = step._replace(opcode=opcode, arguments=(*products[right].arguments, left))
-                absorbed.add(right)
-            elif left in products:
-                opcode = f"multiply_{step.opcode}"
-                step = step._replace(opcode=opcode, arguments=(*products[left].arguments, right))
-                absorbed.add(left)
-        fused.append(step)
-    return [step for step in fused if step.result not in absorbed]
-
-
 def _place_results(nodes: Sequence[Tensor], uses: Uses) -> tuple[list[Step], dict[Tensor, Tensor]]:
     """Return the instructions, and the tensor in memory that each lasting result is written to."""
     computed = [node for node in nodes if not isinstance(node.op, Assign)]
-    steps = _fuse_multiplies([step for node in computed for step in _steps_of(node)], uses)
+    steps = merge_steps([step for node in computed for step in _steps_of(node)], uses)
     uses_here = Counter(source for node in nodes for source in node.inputs)
     homes = {node: node for node in computed if uses[node] > uses_here[node]}
     made_at = {step.result: at for at, step in enumerate(steps)}
@@ -142,8 +114,10 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         if scalar_value(x) is None and (isinstance(x.op, View) or x.shape != shape):
             views[x] = as_view(x)[1].stretched(x.shape, shape)
     extent = extent_of(nodes[0])
-    if extent is not None and any(any(view.steps[:-1]) for view in views.values()):
-        extent = 1
+    if extent is not None and extent > 1:
+        unit = known_size(shape) // extent
+        if any(unit % _period(view, shape) for view in views.values()):
+            extent = 1  # only a view that starts over in each unit looks the same from every slice
 
     # A block that is a whole number of periods lets a bias, say, be expanded only once.
     widest = max(item_bytes(x.dtype) for x in [*sources, *results])
@@ -175,9 +149,8 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         slots[x], next_slot = next_slot, next_slot + 1
     code, slot_count = _assign_slots(steps, slots, next_slot)
 
-    elements = count(shape) if extent in (None, 1) else (known_size(shape[-1:]), Unit.SLICE)
     parameters = {
-        "elements": elements,
+        "elements": elements_of(nodes[0], extent),
         "block": block,
         "item_bytes": widest,
         "temporaries": slot_count - len(advances),
@@ -208,5 +181,5 @@ def _assign_slots(steps: list[Step], slots: dict[Tensor, int], first: int) -> tu
             slots[step.result] = free.pop()
         free += [] if in_place else dead
         code += [_OPCODES[step.opcode], TYPE_NUMBERS[step.dtype], slots[step.result]]
-        code += (arguments * 3)[:3]
+        code += (arguments * 4)[:4]
     return code, end

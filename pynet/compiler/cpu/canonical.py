@@ -1,48 +1,50 @@
 """Rewrites a simplified graph into the forms that the CPU kernels take."""
 
+import functools
 from collections.abc import Sequence
 
 from pynet.compiler.boundary import Assign
+from pynet.compiler.cpu.convolutions import choose_algorithm, is_convolution
+from pynet.compiler.cpu.cropping import skip_unpooled
 from pynet.compiler.cpu.epilogues import fuse_epilogue
-from pynet.compiler.cpu.tasks import Target
+from pynet.compiler.cpu.tasks import Target, dimensions
 from pynet.compiler.cpu.views import to_views
 from pynet.compiler.rewriting import Uses, like, rewrite
 from pynet.compiler.simplify import reshaped
-from pynet.graph.tensor import Tensor
-from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
+from pynet.graph.tensor import Tensor, in_order
 from pynet.ops.elementwise import Cast, Map
+from pynet.ops.linear import OuterSum
 from pynet.ops.pooling import MaxUnpool
 from pynet.ops.reduction import Reduce
-from pynet.ops.slicing import WHOLE, Slice, Unslice
-from pynet.ops.window import Window
+from pynet.ops.shaping import Transpose
 
 
 def canonicalize(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
     """Return the roots of an equal graph that `lowering` can turn into kernel calls."""
-    roots = rewrite(roots, _pad_explicitly, _split_reduction, _compute_before_assigning)
-    roots = rewrite(roots, fuse_epilogue)
+    roots = rewrite(roots, _split_reduction, _compute_before_assigning, fuse_epilogue)
+    if any(map(is_convolution, in_order(roots))):
+        roots = rewrite(rewrite(roots, skip_unpooled))  # the second pass merges the copies it made
+        roots = rewrite(rewrite(roots, functools.partial(choose_algorithm, target)), fuse_epilogue)
+    roots = rewrite(roots, functools.partial(_widen_outer_sum, target))
     return rewrite(rewrite(roots, to_views))
 
 
-def _pad_explicitly(node: Tensor, uses: Uses) -> Tensor | None:
-    """Leave only valid convolutions. The forward pass and the kernel's gradient share one copy."""
-    op = node.op
-    if not isinstance(op, Conv | ConvKernelGradient | ConvInputGradient):
+def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
+    """Compute a kernel's gradient transposed if its rows are too short to fill vectors."""
+    if not isinstance(node.op, OuterSum):
         return None
-    if not any(span.same for span in op.window):
+    rows, columns = dimensions(node)
+    a, b = node.inputs
+    depth = target.size(a) // max(rows, 1)
+    plain, swapped = (
+        rows * target.vectors(columns, node.dtype),
+        columns * target.vectors(rows, node.dtype),
+    )
+    if (
+        plain - swapped
+    ) * depth < 8 * plain + 512 or 4 * swapped > 3 * plain:  # too little to pay for swapping back
         return None
-    images = node if isinstance(op, ConvInputGradient) else node.inputs[0]
-    rows, *lengths, channels = images.shape
-    margins = [span.padding(length or 0) for span, length in zip(op.window, lengths, strict=True)]
-    grown = ((length or 0) + sum(pair) for length, pair in zip(lengths, margins, strict=True))
-    shape = rows, *grown, channels
-    cuts = WHOLE, *((before, -after or None, None) for before, after in margins), WHOLE
-    window = Window(*(span._replace(same=False) for span in op.window))
-    if isinstance(op, ConvInputGradient):
-        padded = ConvInputGradient(shape, window, op.groups)(*node.inputs)
-        return padded if shape == node.shape else Slice(cuts)(padded)
-    padded = images if shape == images.shape else Unslice(shape, cuts)(images)
-    return like(node, type(op)(window, op.groups), padded, node.inputs[1])
+    return Transpose((1, 0))(OuterSum()(b, a))
 
 
 def _split_reduction(node: Tensor, uses: Uses) -> Tensor | None:

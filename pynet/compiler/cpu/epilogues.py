@@ -18,6 +18,10 @@ class Fused(Primitive):
     relu: bool = False
     gate: bool = False
 
+    def of(self, product: Primitive) -> "Fused":
+        """Return the same epilogue on another product."""
+        return Fused(product, self.bias, self.relu, self.gate)
+
     def flags(self) -> dict[str, bool]:
         """Return the kernel's parameters: see csrc/kernels/epilogue.h."""
         return {"bias": self.bias, "relu": self.relu, "gate": self.gate}
@@ -27,17 +31,12 @@ class Fused(Primitive):
         return Fused, self.product.key(), self.bias, self.relu, self.gate
 
 
-def is_depthwise(groups: int, kernel: Tensor) -> bool:
-    """Say whether each filter reads one channel of its own, which needs kernels of another kind."""
-    return groups > 1 and kernel.shape[2:] == (1, groups)
-
-
 def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
     """Wrap each product in `Fused`, and extend one with the node if it is the only reader."""
     match node.op:
         case Dense():
             return like(node, Fused(node.op), *node.inputs)
-        case Conv(groups=groups) if not is_depthwise(groups, node.inputs[1]):
+        case Conv(groups=groups) if groups == 1 or node.inputs[1].shape[2:] != (1, groups):
             return like(node, Fused(node.op), *node.inputs)
         case Map("add" | "relu" | "gate" as step):
             x, other = node.inputs[0], node.inputs[-1]

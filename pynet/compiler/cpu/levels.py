@@ -21,7 +21,7 @@ def earliest_levels(edges: Edges[Item], floors: Mapping[Item, int]) -> dict[Item
 def delay_to_join(
     edges: Edges[Item], levels: dict[Item, int], ceilings: Mapping[Item, int]
 ) -> None:
-    """Move each item up to the level of a successor that it can join, if no other needs it sooner."""
+    """Move each item up to a successor that it can join, unless another needs it sooner."""
     limits = {item: (ceiling, True) for item, ceiling in ceilings.items()}
     for item in reversed(list(edges)):
         limit, apart = limits.get(item, (0, True))

@@ -4,7 +4,7 @@ import itertools
 
 from pynet.compiler.boundary import Accumulate, CheckFinite, Feed, Output, RowCount
 from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers, rows_or_whole
-from pynet.compiler.cpu.tasks import Task, count, dimensions
+from pynet.compiler.cpu.tasks import Task, count, dimensions, elements_of, extent_of
 from pynet.compiler.cpu.views import SwapBlocks, View, contiguous
 from pynet.compiler.plan import Unit
 from pynet.graph.tensor import Tensor, known_size
@@ -17,28 +17,32 @@ from pynet.ops.slicing import Concatenate, Unslice
 _LINE_COST = 4.0  # nanoseconds to start on a row or a line, however short
 
 
-def _batch_unit(x: Tensor) -> Unit:
-    """A program for one number of rows still takes them from the run, but all at once."""
-    return Unit.SLICE if x.has_rows else Unit.ROWS
+def _slicing(x: Tensor, per_row: bool) -> tuple[int | None, tuple[int, Unit]]:
+    """Return how to cut a caller's array: the extent, and the elements in a slice."""
+    if per_row and not x.has_rows:  # a program for one number of rows takes them all at once
+        return 1, (known_size(x.shape[1:]), Unit.ROWS)
+    return extent_of(x), elements_of(x, extent_of(x))
 
 
 @lowers(Feed)
 def _feed(op: Feed, node: Tensor, context: Context) -> list[Task]:
+    extent, elements = _slicing(node, op.per_row)
     parameters = {
         "feed": op.number,
-        "rows": (1, _batch_unit(node)) if op.per_row else 1,
-        "width": known_size(node.shape[op.per_row :]),
+        "elements": elements,
+        "per_row": op.per_row,
         "finite": op.finite,
         "tag": context.tag(node),
     }
-    return [by_rows("gather", node, parameters, _LINE_COST + 0.1 * known_size(node.shape))]
+    cost = _LINE_COST + 0.1 * known_size(node.shape)
+    return [Task("gather", node.dtype, extent, [], [node], parameters, cost)]
 
 
 @lowers(Output)
 def _output(op: Output, node: Tensor, context: Context) -> list[Task]:
-    size = known_size(node.shape[op.per_row :]), _batch_unit(node) if op.per_row else Unit.ONE
-    parameters = {"output": op.number, "elements": size}
-    return [Task("output", node.dtype, rows_or_whole(node), node.inputs, [], parameters)]
+    extent, elements = _slicing(node, op.per_row)
+    parameters = {"output": op.number, "elements": elements, "per_row": op.per_row}
+    return [Task("output", node.dtype, extent, node.inputs, [], parameters)]
 
 
 @lowers(Accumulate)
@@ -104,7 +108,7 @@ def _cross_entropy(op: SoftmaxCrossEntropy, node: Tensor, context: Context) -> l
 
 
 def _place(node: Tensor, views: list[View], gaps: bool) -> list[Task]:
-    """Write each input into its view of the node. Threads divide the leading axes that all share."""
+    """Write each input into its view of the node. Threads divide the axes that all share."""
     whole = contiguous(node)
     shared = 0
     while shared < node.ndim and all(

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from pynet._typing import Array
-from pynet.compiler.cpu.epilogues import Fused, is_depthwise
+from pynet.compiler.cpu.convolutions import Direct, SparseKernelGradient
+from pynet.compiler.cpu.geometry import Geometry
 from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers, rows_or_whole
-from pynet.compiler.cpu.tasks import VECTOR_COST, Task, count, dimensions
-from pynet.compiler.cpu.views import SwapBlocks
+from pynet.compiler.cpu.tasks import VECTOR_COST, Task, count, dimensions, item_bytes
+from pynet.compiler.cpu.winograd import Winograd, WinogradKernel, WinogradKernelGradient
 from pynet.compiler.plan import Unit
-from pynet.graph.tensor import Tensor, known_size
-from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
+from pynet.graph.tensor import Tensor
 from pynet.ops.pooling import (
     AveragePool,
     AverageUnpool,
@@ -21,9 +21,10 @@ from pynet.ops.pooling import (
     Pool,
     Unpool,
 )
-from pynet.ops.window import Window
 
 _BUNDLE_PIXELS = 192  # small images are taken together until they have this many outputs
+_BAND_BYTES = 24 << 10  # of input that stays in the level-1 cache while every filter reads it
+_TILES_PER_KERNEL_READ = 32
 
 
 def grid(*axes: tuple[int, int]) -> Array:
@@ -34,84 +35,107 @@ def grid(*axes: tuple[int, int]) -> Array:
     return offsets
 
 
-def patches(images: Tensor, outputs: Tensor, window: Window, groups: int) -> dict[str, Any]:
-    """Return where a valid convolution's patches lie: see csrc/kernels/patches.h."""
-    _, height, width, channels = dimensions(images)
-    _, out_height, out_width, filters = dimensions(outputs)
-    down, across = window
-    line, group_channels = width * channels, channels // groups
-    taps = (down.size, down.dilation * line), (across.size, across.dilation * channels)
-    whole_rows = groups == 1 and across.dilation == 1
-    bundle = max(1, _BUNDLE_PIXELS // (out_height * out_width))
-    lines = (bundle, height * line), (out_height, down.stride * line)
+def _patches(geometry: Geometry) -> dict[str, Any]:
+    """Return where the patches lie in padded images: see csrc/kernels/patches.h."""
+    down, across, channels, filters, groups = geometry
+    line = across.length * channels
+    taps = (down.taps, down.dilation * line), (across.taps, across.dilation * channels)
+    bundle = max(1, _BUNDLE_PIXELS // geometry.pixels), down.length * line
+    lines, columns = (
+        (down.out_length, down.stride * line),
+        (across.out_length, across.stride * channels),
+    )
+    elements = grid(*taps, (channels // groups, 1))
     return {
-        "images": count(images.shape[:1]),
-        "height": height,
+        "height": down.length,
         "line_size": line,
-        "out_height": out_height,
-        "out_width": out_width,
+        "out_height": down.out_length,
+        "out_width": across.out_length,
         "stride_y": down.stride,
-        "pixel_step": across.stride * channels,
+        "pixel_step": columns[1],
         "filters": filters,
         "groups": groups,
-        "group_channels": group_channels,
-        "run_length": across.size * channels if whole_rows else group_channels,
-        "runs": grid(*taps[: 1 if whole_rows else 2]),
-        "elements": grid(*taps, (group_channels, 1)),
-        "lines": grid(*lines),
-        "pixels": grid(*lines, (out_width, across.stride * channels)),
+        "group_channels": channels // groups,
+        "run_length": geometry.run_length,
+        "runs": elements[:: geometry.run_length],
+        "elements": elements,
+        "lines": grid(bundle, lines),
+        "pixels": grid(bundle, lines, columns),
     }
 
 
-def conv_cost(outputs: Tensor, kernel: Tensor, context: Context) -> float:
-    """Return the time of a convolution, or of either of its gradients."""
-    vectors = context.target.vectors(dimensions(kernel)[3], kernel.dtype)
-    return known_size(outputs.shape[:3]) * known_size(kernel.shape[:3]) * vectors * VECTOR_COST
+def _by_column(geometry: Geometry, pixels: Array) -> dict[str, Array]:
+    """Return an image's pixels in bands of lines, each band column by column."""
+    numbers = np.arange(geometry.pixels).reshape(geometry.down.out_length, -1)
+    bands = np.array_split(numbers, max(len(numbers) // 8, 1))
+    order = np.concatenate([band.T.ravel() for band in bands])
+    return {"gradients_by_column": order * geometry.filters, "patches_by_column": pixels[order]}
 
 
-def lower_conv(op: Fused, node: Tensor, context: Context) -> list[Task]:
-    """Return the task of a convolution with its epilogue."""
-    assert isinstance(op.product, Conv)
-    parameters = patches(node.inputs[0], node, op.product.window, op.product.groups) | op.flags()
-    return [by_rows("conv", node, parameters, conv_cost(node, node.inputs[1], context))]
-
-
-@lowers(Conv)
-def _depthwise(op: Conv, node: Tensor, context: Context) -> list[Task]:
-    parameters = patches(node.inputs[0], node, op.window, op.groups)
-    return [by_rows("depthwise", node, parameters, 2 * conv_cost(node, node.inputs[1], context))]
-
-
-@lowers(ConvInputGradient)
-def _input_gradient(op: ConvInputGradient, node: Tensor, context: Context) -> list[Task]:
-    gradient, kernel = node.inputs
-    parameters = patches(node, gradient, op.window, op.groups)
-    cost = conv_cost(gradient, kernel, context)
-    if is_depthwise(op.groups, kernel):
-        return [by_rows("depthwise_input_gradient", node, parameters, 3 * cost)]
-    patch, filters = known_size(kernel.shape[:3]), dimensions(kernel)[3]
-    swapped = Tensor(SwapBlocks(patch, filters), (kernel,), (filters, patch), kernel.dtype)
-    reads = [gradient, swapped]
-    return [
-        by_rows("transpose", swapped, {"matrices": 1, "rows": patch, "columns": filters}),
-        Task(
-            "conv_input_gradient", node.dtype, rows_or_whole(node), reads, [node], parameters, cost
-        ),
-    ]
-
-
-@lowers(ConvKernelGradient)
-def _kernel_gradient(op: ConvKernelGradient, node: Tensor, context: Context) -> list[Task]:
-    images, gradient = node.inputs
-    parameters = patches(images, gradient, op.window, op.groups)
-    kernel = (
-        "depthwise_kernel_gradient" if is_depthwise(op.groups, node) else "conv_kernel_gradient"
+def _over_images(
+    kernel: str, node: Tensor, parameters: dict[str, Any], work: float, context: Context
+) -> list[Task]:
+    """Return the tasks of a kernel that maps images to images, or sums over them."""
+    images = node.inputs[0]
+    cost = work * VECTOR_COST * dimensions(images)[0]
+    partial = context.sums_in_parts(node)
+    parameters["images"] = count(
+        images.shape[:1], Unit.SLICE if partial or node.has_rows else Unit.ROWS
     )
-    cost = conv_cost(gradient, node, context)
-    if context.sums_in_parts(node):
-        return in_parts(kernel, node, parameters, cost)
-    parameters["images"] = count(images.shape[:1], Unit.ROWS)
-    return [by_rows(kernel, node, parameters, cost)]
+    return (
+        in_parts(kernel, node, parameters, cost)
+        if partial
+        else [by_rows(kernel, node, parameters, cost)]
+    )
+
+
+@lowers(Direct)
+def _direct(op: Direct, node: Tensor, context: Context) -> list[Task]:
+    parameters = _patches(op.geometry)
+    if op.role == "conv_input_gradient":
+        parameters |= _by_column(op.geometry, parameters["pixels"])
+    work = op.geometry.direct_work(context.target, node.dtype) * (
+        2 if op.geometry.is_depthwise else 1
+    )
+    return _over_images(op.role, node, parameters, work, context)
+
+
+@lowers(SparseKernelGradient)
+def _sparse_kernel_gradient(op: SparseKernelGradient, node: Tensor, context: Context) -> list[Task]:
+    parameters, (_, height, width, _) = _patches(op.geometry), dimensions(node.inputs[1])
+    line_step, pixel_step = (
+        parameters["stride_y"] * parameters["line_size"],
+        parameters["pixel_step"],
+    )
+    down, across = op.pool
+    lanes = context.target.vector_bytes // item_bytes(node.dtype)
+    lines = _BAND_BYTES // (down.stride * line_step * item_bytes(node.dtype))
+    parameters |= {
+        "windows": grid((height, down.stride * line_step), (width, across.stride * pixel_step)),
+        "cells": grid((down.size, line_step), (across.size, pixel_step)),
+        "vectors": (
+            parameters["runs"][:, None] + np.arange(0, op.geometry.run_length, lanes)
+        ).ravel(),
+        "band": min(max(lines * width, 32), height * width, 512),
+    }
+    work = op.geometry.direct_work(context.target, node.dtype) / 2
+    return _over_images("sparse_kernel_gradient", node, parameters, work, context)
+
+
+@lowers(Winograd, WinogradKernelGradient)
+def _winograd(op: Winograd | WinogradKernelGradient, node: Tensor, context: Context) -> list[Task]:
+    kernel = "winograd" if isinstance(op, Winograd) else "winograd_kernel_gradient"
+    work = op.tiling.work(context.target, context.target.rows)
+    tasks = _over_images(kernel, node, op.tiling.parameters(), work, context)
+    tasks[0].least_chunk = -(
+        -_TILES_PER_KERNEL_READ * (1 if node.has_rows else 2) // op.tiling.tiles
+    )
+    return tasks
+
+
+@lowers(WinogradKernel)
+def _winograd_kernel(op: WinogradKernel, node: Tensor, context: Context) -> list[Task]:
+    return [by_rows("winograd_kernel", node, op.tiling.parameters())]
 
 
 _POOL_KERNELS: dict[type[Pool | Unpool], str] = {
@@ -138,6 +162,6 @@ def _pool(op: Pool | Unpool, node: Tensor, context: Context) -> list[Task]:
         "channels": channels,
         "winners": len(results) > 1,
     }
-    cost = height * width * context.target.vectors(channels, node.dtype) * 1.5
+    cost = height * width * context.target.vectors(channels, node.dtype) * 0.5
     kernel = _POOL_KERNELS[type(op)]
     return [Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, parameters, cost)]

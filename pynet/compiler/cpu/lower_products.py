@@ -3,8 +3,7 @@
 from typing import Any
 
 from pynet.compiler.cpu.epilogues import Fused
-from pynet.compiler.cpu.lower_images import lower_conv
-from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers
+from pynet.compiler.cpu.rules import RULES, Context, by_rows, in_parts, lowers
 from pynet.compiler.cpu.tasks import (
     VECTOR_COST,
     Access,
@@ -22,12 +21,14 @@ from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
 # Weights larger than this would be read from a far cache for every chunk of rows. Their product
 # takes the whole batch at once instead, and threads divide its columns.
 _HEAVY_BYTES = 512 << 10
+# Smaller weights than this may be read again for every row; larger ones serve a tile of rows.
+_WORTH_A_TILE, _TILE_ROWS = 4096, 8
 
 
 def _matmul(
     rows: Any, depth: Any, columns: int, a_steps: Any, b_steps: Any, **more: Any
 ) -> dict[str, Any]:
-    """Return the parameters of a single product without an epilogue: see csrc/kernels/matmul.cpp."""
+    """Return the parameters of one plain product: see csrc/kernels/matmul.cpp."""
     return {
         "matrices": 1,
         "rows": rows,
@@ -36,7 +37,7 @@ def _matmul(
         "a_steps": (0, *a_steps),
         "b_steps": (0, *b_steps),
         "c_steps": (0, columns),
-        **dict.fromkeys(["bias", "relu", "gate"], False),
+        **dict.fromkeys(["upcoming", "bias", "relu", "gate"], False),
         **more,
     }
 
@@ -48,18 +49,26 @@ def _cost(node: Tensor, lines: int, context: Context) -> float:
 
 @lowers(Fused)
 def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
-    if not isinstance(op.product, Dense):
-        return lower_conv(op, node, context)
+    tasks = RULES[type(op.product)](op.product, node, context)
+    tasks[0].parameters |= op.flags()
+    return tasks
+
+
+@lowers(Dense)
+def _dense(op: Dense, node: Tensor, context: Context) -> list[Task]:
     x, weights = node.inputs[:2]
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
     heavy = known_size(weights.shape) * item_bytes(node.dtype) > _HEAVY_BYTES
     rows = count(x.shape[:-1], Unit.ROWS if heavy else Unit.SLICE)
-    b_steps = (1, depth) if op.product.transposed else (columns, 1)
-    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps, **op.flags())
+    b_steps = (1, depth) if op.transposed else (columns, 1)
+    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps)
     cost = _cost(node, known_size(x.shape), context)
     if heavy:
         return [Task("matmul", node.dtype, 1, node.inputs, [node], parameters, cost)]
-    return [by_rows("matmul", node, parameters, cost)]
+    task = by_rows("matmul", node, parameters, cost)
+    if known_size(weights.shape) >= _WORTH_A_TILE:
+        task.least_chunk = -(-_TILE_ROWS // max(known_size(x.shape[:-1]), 1))
+    return [task]
 
 
 @lowers(OuterSum)
@@ -75,7 +84,7 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
             cost,
         )
     # A slice is some lines of the result, which an optimizer can then use while they are in cache.
-    extent = extent_of(node)
+    extent = extent_of(node) if rows > 1 else 1
     own_rows = rows if extent == 1 else (1, Unit.SLICE)
     parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, (1, rows), (columns, 1))
     reads = [Access(owner(a), 0 if extent == 1 else 1), Access(owner(b))]

@@ -16,7 +16,8 @@ from pynet.graph.tensor import Tensor, known_size
 
 # What a slice of a loop may keep alive: well inside a level-2 cache, beside the weights.
 _SLICE_BYTES = 256 << 10
-_MAX_CHUNK = 240  # a multiple of every tile's height
+_TILE_MULTIPLE = 24  # of every tile's height
+_MAX_CHUNK, _MAX_CHUNK_BYTES = 240, 32 << 10  # more units than this only while they stay this small
 
 
 class _Use(NamedTuple):
@@ -61,37 +62,47 @@ def _share_slots(lives: Iterable[_Life]) -> tuple[dict[Tensor, int], list[int]]:
     return slots, sizes
 
 
+def _place(x: Tensor) -> Place:
+    return Place.ROWS if x.has_rows else Place.PARTIAL if isinstance(x.op, Partial) else Place.FIXED
+
+
+def _uses(phases: Phases) -> dict[Tensor, list[_Use]]:
+    """Return where each tensor is written and read, in the order of execution."""
+    uses = defaultdict(list)
+    loops = ((number, loop) for number, phase in enumerate(phases) for loop in phase)
+    for loop_number, (phase_number, loop) in enumerate(loops):
+        for position, task in enumerate(loop):
+            for access in task.reads + task.writes:
+                uses[access.tensor].append(_Use(phase_number, loop_number, position, task, access))
+    return uses
+
+
+def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
+    """Return the units in a slice of a loop, each of which keeps that many bytes alive."""
+    unit_bytes = max(unit_bytes, 4)
+    chunk = min(_SLICE_BYTES // unit_bytes, max(_MAX_CHUNK, _MAX_CHUNK_BYTES // unit_bytes))
+    chunk -= chunk % _TILE_MULTIPLE if chunk > _TILE_MULTIPLE else 0
+    return max(chunk, *(task.least_chunk for task in tasks))
+
+
 class _Planner:
+    """Finds a buffer for each tensor, and a chunk for each loop."""
+
     def __init__(self, phases: Phases, prologue_length: int) -> None:
         self.buffers: list[Buffer] = []
-        self.homes: dict[Tensor, int] = {}
-        self.uses: dict[Tensor, list[_Use]] = defaultdict(list)
-        self.loops = [loop for phase in phases for loop in phase]
-        self.chunks = [1] * len(self.loops)
-        numbers = iter(range(len(self.loops)))
-        written: set[Tensor] = set()
-        for phase_number, phase in enumerate(phases):
-            for loop, number in zip(phase, numbers, strict=False):
-                for position, task in enumerate(loop):
-                    written.update(x for x, _ in task.writes)
-                    for access in task.reads + task.writes:
-                        self.uses[access.tensor].append(
-                            _Use(phase_number, number, position, task, access)
-                        )
+        self._homes: dict[Tensor, int] = {}
+        self._constants: dict[object, int] = {}
+        self._locals: list[int] = []  # a thread runs one loop at a time, so all loops share these
 
         within_loop: dict[int, list[_Life]] = defaultdict(list)
-        across_loops: dict[Place, list[_Life]] = defaultdict(list)
-        constants: dict[object, int] = {}
-        for x, uses in self.uses.items():
+        across_loops = []
+        for x, uses in _uses(phases).items():
             first, last = uses[0], uses[-1]
             if isinstance(x, Variable):
-                self.homes[x] = self._add(Buffer(Place.STORAGE, _bytes(x), x.storage, x in written))
+                written = any(x is y for y, _ in last.task.writes)
+                self._homes[x] = self._add(Buffer(Place.STORAGE, _bytes(x), x.storage, written))
             elif isinstance(x.op, Constant):
-                if (key := x.op.key()) not in constants:
-                    storage, array = allocate(x.op.value.shape, x.dtype)
-                    array[...] = x.op.value
-                    constants[key] = self._add(Buffer(Place.STORAGE, _bytes(x), storage))
-                self.homes[x] = constants[key]
+                self._add_constant(x, x.op)
             elif first.loop == last.loop:
                 size = (
                     _bytes(x) if first.task.extent == 1 else first.access.step * item_bytes(x.dtype)
@@ -99,56 +110,51 @@ class _Planner:
                 within_loop[first.loop].append(_Life(x, first.position, last.position, size))
             else:
                 kept = first.phase < prologue_length <= last.phase
-                death = len(phases) if kept else last.phase
-                across_loops[self._place(x)].append(_Life(x, first.phase, death, _bytes(x)))
-        for place, lives in across_loops.items():
-            self._add_slots(place, lives)
-        self.local_buffers: list[int] = []
-        for number, loop in enumerate(self.loops):
-            if loop[0].extent != 1:
-                self._add_locals(number, within_loop[number])
-            else:
-                for place in (Place.FIXED, Place.ROWS):
-                    self._add_slots(
-                        place,
-                        [life for life in within_loop[number] if self._place(life.tensor) == place],
-                    )
-
-    @staticmethod
-    def _place(x: Tensor) -> Place:
-        return (
-            Place.ROWS
-            if x.has_rows
-            else Place.PARTIAL
-            if isinstance(x.op, Partial)
-            else Place.FIXED
-        )
+                across_loops.append(
+                    _Life(x, first.phase, len(phases) if kept else last.phase, _bytes(x))
+                )
+        self._add_shared(across_loops)
+        self.chunks = []
+        for number, loop in enumerate(loop for phase in phases for loop in phase):
+            if loop[0].extent == 1:
+                self._add_shared(within_loop[number])
+            self.chunks.append(
+                1 if loop[0].extent == 1 else self._add_local(loop, within_loop[number])
+            )
 
     def _add(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)
         return len(self.buffers) - 1
 
-    def _add_slots(self, place: Place, lives: list[_Life]) -> None:
-        slots, sizes = _share_slots(lives)
-        numbers = [self._add(Buffer(place, size)) for size in sizes]
-        self.homes.update((x, numbers[slot]) for x, slot in slots.items())
+    def _add_constant(self, x: Tensor, op: Constant) -> None:
+        if (key := op.key()) not in self._constants:
+            storage, array = allocate(op.value.shape, x.dtype)
+            array[...] = op.value
+            self._constants[key] = self._add(Buffer(Place.STORAGE, _bytes(x), storage))
+        self._homes[x] = self._constants[key]
 
-    def _add_locals(self, loop: int, lives: list[_Life]) -> None:
-        """Choose the loop's chunk. A thread runs one loop at a time, so all share local buffers."""
+    def _add_shared(self, lives: list[_Life]) -> None:
+        for place in dict.fromkeys(_place(life.tensor) for life in lives):
+            slots, sizes = _share_slots(life for life in lives if _place(life.tensor) == place)
+            numbers = [self._add(Buffer(place, size)) for size in sizes]
+            self._homes.update((x, numbers[slot]) for x, slot in slots.items())
+
+    def _add_local(self, loop: Sequence[Task], lives: list[_Life]) -> int:
+        """Place the values that live within one slice of a loop, and return the loop's chunk."""
         slots, sizes = _share_slots(lives)
-        chunk = self.chunks[loop] = min(max(_SLICE_BYTES // max(sum(sizes), 1), 1), _MAX_CHUNK)
+        chunk = _chunk(loop, sum(sizes))
+        while len(self._locals) < len(sizes):
+            self._locals.append(self._add(Buffer(Place.LOCAL, 0)))
         by_size = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
-        while len(self.local_buffers) < len(sizes):
-            self.local_buffers.append(self._add(Buffer(Place.LOCAL, 0)))
-        numbers = dict(zip(by_size, self.local_buffers, strict=False))
+        numbers = dict(zip(by_size, self._locals, strict=False))
         for slot, number in numbers.items():
-            self.buffers[number] = Buffer(
-                Place.LOCAL, max(self.buffers[number].bytes, sizes[slot] * chunk)
-            )
-        self.homes.update((x, numbers[slot]) for x, slot in slots.items())
+            size = max(self.buffers[number].bytes, sizes[slot] * chunk)
+            self.buffers[number] = Buffer(Place.LOCAL, size)
+        self._homes.update((x, numbers[slot]) for x, slot in slots.items())
+        return chunk
 
     def _operand(self, access: Access, task: Task) -> tuple[int, int, int]:
-        x, number = access.tensor, self.homes[access.tensor]
+        x, number = access.tensor, self._homes[access.tensor]
         place = self.buffers[number].place
         step = 0 if place == Place.LOCAL else access.step * item_bytes(x.dtype)
         return number, step, _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
@@ -160,7 +166,7 @@ class _Planner:
                 task.kernel,
                 TYPE_NUMBERS[dtypes.STORED_AS[task.dtype]],
                 task.parameters,
-                [self._operand(access, task) for access in task.reads + task.writes],
+                [self._operand(x, task) for x in task.reads + task.writes + task.upcoming],
             )
             for task in tasks
         ]
@@ -175,9 +181,8 @@ class _Planner:
 
 
 def plan_memory(prologue: Phases, step: Phases) -> tuple[list[Buffer], list[list[Loop]]]:
-    """Return the buffers, and the phases of the prologue and the step with their operands placed."""
+    """Return the buffers, and the phases of the prologue and the step with operands placed."""
     planner = _Planner(prologue + step, len(prologue))
     chunks = iter(planner.chunks)
-    return planner.buffers, [
-        [planner.loop(tasks, next(chunks)) for tasks in phase] for phase in prologue + step
-    ]
+    phases = [[planner.loop(tasks, next(chunks)) for tasks in phase] for phase in prologue + step]
+    return planner.buffers, phases

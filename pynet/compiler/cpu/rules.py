@@ -10,6 +10,7 @@ from pynet.compiler.cpu.tasks import (
     Partial,
     Target,
     Task,
+    elements_of,
     extent_of,
     sliced,
 )
@@ -78,7 +79,7 @@ def in_parts(
 ) -> list[Task]:
     """Return a task that sums each part of the rows, and one that adds up the parts."""
     partial, size, extent = like(node, Partial()), known_size(node.shape), extent_of(node)
-    inner = size if extent == 1 else (node.shape[-1], Unit.SLICE)
+    inner = elements_of(node, extent)
     layout = {"outer": 1, "length": (1, Unit.PARTS), "inner": inner, "step": size}
     reading = size * _core.MAX_PARTS * ELEMENT_COST
     return [

@@ -5,6 +5,7 @@ that one. So rows pass through a whole network while they are in cache, and a bl
 gradient goes straight into the optimizer.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -87,6 +88,7 @@ def _arrange(tasks: Sequence[Task]) -> Phases:
     for loop in join(edges, levels):
         if loop[0].extent is not None:
             phases[levels[loop[0]]].append(loop)
+            _fetch_early(loop)
     row_loops = defaultdict(list)
     for task in tasks:
         if task.extent is None:
@@ -94,3 +96,16 @@ def _arrange(tasks: Sequence[Task]) -> Phases:
     for level, loop in row_loops.items():
         phases[level].insert(0, loop)
     return [phases[level] for level in sorted(phases)]
+
+
+def _fetch_early(loop: list[Task]) -> None:
+    """Have the product that makes a weight's gradient fetch the weight for the update after it."""
+    for task, following in itertools.pairwise(loop):
+        if task.kernel != "matmul" or task.extent == 1:
+            continue
+        (gradient,) = task.writes
+        for access in following.writes:
+            weight = access.tensor
+            alike = (weight.dtype, access.step) == (gradient.tensor.dtype, gradient.step)
+            if isinstance(weight, Variable) and weight.trainable and alike:
+                task.upcoming, task.parameters["upcoming"] = [access], True

@@ -52,10 +52,17 @@ def count(shape: Shape, unit: Unit = Unit.SLICE) -> tuple[int, Unit]:
 
 
 def extent_of(x: Tensor) -> int | None:
-    """Return how many units a loop can cut a tensor into: its rows, its lines, or just one."""
+    """Return how many units a loop can cut a tensor into: rows, lines, elements, or one."""
     if x.has_rows:
         return None
-    return known_size(x.shape[:-1]) if known_size(x.shape) >= _WORTH_SLICING else 1
+    size, lines = known_size(x.shape), known_size(x.shape[:-1])
+    return 1 if size < _WORTH_SLICING else lines if lines > 1 else size
+
+
+def elements_of(x: Tensor, extent: int | None) -> tuple[int, Unit]:
+    """Return the elements in a slice of a tensor that is cut into that many units."""
+    size = known_size(x.shape)
+    return (size, Unit.ONE) if extent == 1 else (size // (extent or 1), Unit.SLICE)
 
 
 def owner(x: Tensor) -> Tensor:
@@ -92,10 +99,14 @@ class Task:
         parameters: dict[str, Any],
         cost: float = 0.0,
     ) -> None:
-        """Slice the plain tensors among the operands. `cost` is of arithmetic, for each row if any."""
+        """Slice the plain tensors among the operands. `cost` is for each row, if there are rows."""
         self.kernel, self.dtype, self.extent, self.parameters = kernel, dtype, extent, parameters
         self.reads = [x if isinstance(x, Access) else sliced(x, extent) for x in reads]
         self.writes = [x if isinstance(x, Access) else sliced(x, extent) for x in writes]
+        self.upcoming: list[Access] = []
+        """What the next task updates, which this one can fetch into the cache as it computes."""
+        self.least_chunk = 1
+        """The units that a slice needs to amortize its weights, even if they overflow the cache."""
         self.fixed_cost, self.row_cost = CALL_COST, 0.0
         for x, _ in self.reads + self.writes:
             if x.has_rows:

@@ -1,4 +1,4 @@
-"""Broadcasts, transposes and slices as offsets and steps, which elementwise kernels read through."""
+"""Broadcasts, transposes and slices as offsets and steps, for elementwise kernels to read."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def as_view(x: Tensor) -> tuple[Tensor, View]:
 
 
 def to_views(node: Tensor, uses: Uses) -> Tensor | None:
-    """Compose rearrangements into views, and copy a view out for any reader but an elementwise one."""
+    """Compose rearrangements into views, and copy a view out for all but elementwise readers."""
     if not node.inputs or isinstance(node.op, Map | Cast):
         return None
     x = node.inputs[0]
@@ -82,8 +82,9 @@ def to_views(node: Tensor, uses: Uses) -> Tensor | None:
             case Broadcast():
                 view = view.stretched(x.shape, node.shape)
             case Transpose(axes):
-                if base is x and (swap := _as_swap(x, axes)) is not None:
-                    return like(node, swap, x)
+                swap = _as_swap(x, axes)
+                if swap is not None and view.merged(x.shape)[1][-1] == 1:
+                    return like(node, swap, _in_memory(x))
                 view = View(view.offset, tuple(view.steps[axis] for axis in axes))
             case Slice(cuts):
                 view = view.sliced(cuts, dimensions(x))
@@ -97,8 +98,11 @@ def to_views(node: Tensor, uses: Uses) -> Tensor | None:
         return like(node, view, base)
     if not any(isinstance(source.op, View) for source in node.inputs):
         return None
-    copies = [like(x, Map("copy"), x) if isinstance(x.op, View) else x for x in node.inputs]
-    return like(node, node.op, *copies)
+    return like(node, node.op, *map(_in_memory, node.inputs))
+
+
+def _in_memory(x: Tensor) -> Tensor:
+    return like(x, Map("copy"), x) if isinstance(x.op, View) else x
 
 
 def _same_size(a: Tensor, b: Tensor) -> bool:

@@ -1,0 +1,49 @@
+// The one-dimensional transforms of Winograd's convolution (Lavin and Gray, 2016).
+//
+// With P = m + r - 1 points, the m outputs of a kernel g of r taps over inputs d are
+//   y = Eᵀ (E g ⊙ L d),
+// where E evaluates a polynomial at the points, and row p of L holds the coefficients of the
+// Lagrange polynomial of point p. The points are 0, pairs ±x, and infinity, in that order.
+#pragma once
+
+#include "kernels/common.h"
+
+namespace pynet::PYNET_ISA {
+
+inline constexpr int kMaxPoints = 8;
+
+// A loop around a transform.
+struct Repeat {
+  Index count = 1;
+  Index in_step = 0;
+  Index out_step = 0;
+};
+
+// A transform of many short vectors at once. Each of its inputs and outputs is a line of `length`
+// consecutive floats, and the lines lie a step apart.
+struct Sweep {
+  const float* in;
+  Index in_step;
+  float* out;
+  Index out_step;
+  Index length;
+  Repeat inner{};
+  Repeat outer{};
+  // The inputs of L and E that exist, the others being zero; or the outputs of Eᵀ that are kept.
+  Range present{0, kMaxPoints};
+
+  // What Eᵀ does to its results.
+  const float* bias = nullptr;
+  const float* gate = nullptr;
+  bool relu = false;
+  bool add = false;
+};
+
+using Transform = void (*)(const Sweep&);
+
+// The number of points is 6 or 8; or 1, for an axis that the kernel doesn't extend along.
+Transform lagrange(Index points);               // L
+Transform evaluate(Index points, Index terms);  // E
+Transform collect(Index points, Index terms);   // Eᵀ
+
+}  // namespace pynet::PYNET_ISA
