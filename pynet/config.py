@@ -38,6 +38,8 @@ class Configurable:
     """Arguments that follow from other settings or from the class, and stay out of the config."""
     _unsupported: ClassVar[Mapping[str, Any]] = {}
     """Arguments of Keras's class that pynet lacks, each with the value that turns it off."""
+    _caches: ClassVar[tuple[str, ...]] = ()
+    """Attributes that are filled when needed, and are None in a copy."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _revision = 0
 
@@ -51,6 +53,13 @@ class Configurable:
         object.__setattr__(self, name, value)
         if name[0] != "_" and name not in self._not_settings and tracing.current() is None:
             self._changed()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | dict.fromkeys(self._caches)
+        state.pop("_revision", None)  # another process may give the same number to a later change
+        if is_built_in(type(self).__init__):
+            del state["_arguments"]
+        return state
 
     def _changed(self) -> None:
         self._revision = tracing.note_change()

@@ -170,6 +170,15 @@ class Variable(Tensor):
     def __bool__(self) -> bool:  # type: ignore[override]
         return bool(self.__array__())
 
+    def __getstate__(self) -> dict[str, Any]:
+        kept = "_trainable", "array", "constraint", "dtype", "name", "never_trains", "regularizer"
+        return {name: getattr(self, name) for name in kept} | getattr(self, "__dict__", {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Variable.__init__(self, state["array"], state["dtype"])
+        for name in state.keys() - {"array"}:
+            setattr(self, name, state[name])
+
 
 class Total(Variable):
     """A running sum, such as a metric's. Parallel workers add to it without racing."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -15,7 +16,7 @@ from pynet._typing import Array, Nested, TensorLike, override
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_shape, as_tensor, placeholder
 from pynet.graph.tensor import Tensor
-from pynet.layers.calls import NO_MODE, Call, EagerCalls, describe_shapes, shapes_of
+from pynet.layers.calls import NO_MODE, Call, EagerCalls, ancestry, describe_shapes, shapes_of
 
 _Kind = TypeVar("_Kind")
 _names_given: Counter[str] = Counter()
@@ -30,6 +31,13 @@ def unique_name(stem: str) -> str:
     """Return the stem the first time, then stem_1, stem_2 and so on."""
     _names_given[stem] += 1
     return stem if _names_given[stem] == 1 else f"{stem}_{_names_given[stem] - 1}"
+
+
+def reserve_name(layer: Layer) -> None:
+    """Keep the default name of a layer that was made elsewhere from being given out again."""
+    stem = config.snake_case(type(layer).__name__)
+    if match := re.fullmatch(rf"{stem}(?:_(\d{{1,9}}))?", layer.name):
+        _names_given[stem] = max(_names_given[stem], int(match[1] or 0) + 1)
 
 
 def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
@@ -53,6 +61,7 @@ class Layer(config.Configurable):
     _argument_aliases: ClassVar[tuple[str, ...]] = ("input_shape", "batch_input_shape")
     _not_settings: ClassVar[frozenset[str]] = frozenset({"built", "name", "trainable"})
     _unsupported: ClassVar[Mapping[str, Any]] = {"autocast": True}
+    _caches: ClassVar[tuple[str, ...]] = ("_first_call",)
     _owns_state = True
     _casts_inputs: ClassVar[bool] = False
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
@@ -331,6 +340,15 @@ class Layer(config.Configurable):
     def _setting(self, name: str) -> Any:
         value = getattr(self, name)
         return activations.name_of(value) if name == "activation" else value
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickle recurses. Meeting each tensor after its sources keeps it shallow in a deep graph.
+        return {"_ancestry": ancestry(self._members(Tensor))} | super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).pop("_ancestry", None)
+        reserve_name(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name!r} built={self.built}>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pynet import _tree, graph
 from pynet._typing import Array, Nested, Shape, override
 from pynet.compiler.executable import feedable
 from pynet.graph import dtypes, tracing
-from pynet.graph.tensor import Alias, Tensor
+from pynet.graph.tensor import Alias, Tensor, in_order
 
 if TYPE_CHECKING:
     from pynet.layers.base import Layer
@@ -36,6 +36,16 @@ class Call:
             x.name = layer.name
         self.outputs = _tree.unflatten(results, marked)
 
+    def __getstate__(self) -> tuple[dict[str, Any], bool]:
+        return vars(self), self.layer._first_call is self
+
+    def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
+        # A layer is copied without its call, which would drag along all the layers before it.
+        attributes, was_first = state
+        vars(self).update(attributes)
+        if was_first:
+            self.layer._first_call = self
+
 
 class LayerOutput(Alias):
     """Marks a tensor as one of the outputs of a call. Its input is the value, for inference."""
@@ -46,6 +56,15 @@ class LayerOutput(Alias):
     @override
     def key(self) -> Hashable:
         return id(self)
+
+
+def ancestry(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """Return these tensors and all that they or their calls refer to, each after its sources."""
+
+    def sources(x: Tensor) -> Sequence[Tensor]:
+        return (*x.op.call.sources, *x.inputs) if isinstance(x.op, LayerOutput) else x.inputs
+
+    return in_order(tensors, sources)
 
 
 def shapes_of(tensors: Nested) -> Nested:
@@ -76,6 +95,9 @@ class EagerCalls:
 
     def __init__(self) -> None:
         self._functions: dict[Hashable, graph.Function] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return EagerCalls, ()
 
     def run(
         self,

@@ -20,6 +20,7 @@ class InputLayer(Layer):
     """Where data enters a model. `shape` leaves out the batch; None is a size that may vary."""
 
     _argument_aliases = (*Layer._argument_aliases, "batch_shape", "batch_size")
+    _caches = ()  # its call holds its tensor, and leads to no other layer
     _unsupported: ClassVar[Mapping[str, Any]] = dict.fromkeys(
         ["sparse", "ragged", "optional", "tensor", "input_tensor"]
     )

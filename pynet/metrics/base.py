@@ -49,6 +49,7 @@ class Metric(config.Configurable):
     targets = Targets.UNKNOWN
     expects_probabilities = False
     """Whether logits must pass through a sigmoid before they reach this metric."""
+    _caches = ("_result",)
 
     def __init_subclass__(cls) -> None:
         if "update_state" in vars(cls) and not config.is_built_in(cls):

@@ -40,6 +40,7 @@ class Optimizer(config.Configurable):
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
     _not_settings = frozenset({"learning_rate", "lr", "step"})
+    _caches = ("_applied", "step")
     _unsupported: ClassVar[Mapping[str, Any]] = {
         "use_ema": False,
         "ema_momentum": 0.99,
@@ -149,6 +150,7 @@ class Optimizer(config.Configurable):
             return self
         other = copy.copy(self)
         other._state = other._owner_state = state
+        other._revision = self._revision
         return other
 
     def _setting(self, name: str) -> Any:

@@ -54,6 +54,9 @@ class Predictor:
         self._tracer = tracer
         self._shortcuts: dict[Hashable, _Shortcut] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self._tracer,)
+
     def predict(self, x: Any, batch_size: int | None, verbose: Any) -> Nested:
         """Return the outputs for arrays, arranged as the model returns them."""
         if type(x) is np.ndarray and (found := self._shortcuts.get((x.shape, x.dtype, batch_size))):

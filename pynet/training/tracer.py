@@ -30,6 +30,9 @@ class Traces:
         self._entries: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Traces, (self._settings,)
+
     def get(self, key: Hashable, make: Callable[[], _Traced]) -> _Traced:
         """Return the entry for a key, making it if there is none or it is out of date."""
         up_to_date = self._revision == tracing.revision

@@ -57,6 +57,10 @@ class Trainer:
         self._reading = threading.RLock()  # the first data of any thread binds the objective
         self._latest_form: tuple[Hashable, Form] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        parts = self.tracer, self.shuffles, self.optimizer, self.state, self.objective
+        return Trainer, (self.model, *parts)
+
     @property
     def optimizer(self) -> Optimizer:
         """The optimizer, with this model's state."""
