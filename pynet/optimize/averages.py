@@ -1,0 +1,62 @@
+"""Running averages, as momentum and Adam keep them and as noisy loss curves need them."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pynet import config
+from pynet._typing import Array, TensorLike
+from pynet.optimize.objective import widened
+
+
+def ewma(series: TensorLike, a: float, debias: bool = False) -> Array:
+    """Return `y[n] = a x[n] + (1 - a) y[n-1]` along the first axis, with `y[0] = x[0]`.
+
+    With `debias` it starts from zero and is divided by the weight so far, as in Adam and in
+    pandas's `ewm(alpha=a).mean()`. NaN is a missing value: the average holds through it.
+    """
+    if not 0 < a <= 1:
+        raise ValueError(f"ewma: a must be above 0 and at most 1, not {a}")
+    x = _as_series("ewma", series)
+    result = np.empty_like(x)
+    for column in np.ndindex(x.shape[1:]):
+        result[:, *column] = _smooth(x[:, *column], a, debias)
+    return result
+
+
+def moving_average(series: TensorLike, window: int) -> Array:
+    """Return the mean of the last `window` values along the first axis; NaN until there are."""
+    window = config.check_count("moving_average: window", window)
+    x = _as_series("moving_average", series)
+    result = np.full_like(x, np.nan)
+    if window <= len(x):
+        result[window - 1 :] = sliding_window_view(x, window, axis=0).mean(axis=-1)
+    return result
+
+
+def _as_series(caller: str, series: TensorLike) -> Array:
+    x = widened(series).astype(np.float64, copy=False)
+    if not x.ndim:
+        raise ValueError(f"{caller}: expected a series, but got the single number {x}")
+    return x
+
+
+def _smooth(x: Array, a: float, debias: bool) -> Array:
+    present = ~np.isnan(x)
+    if debias:
+        terms = np.where(present, x, 0), present.astype(np.float64)
+        total, weight = (_fading_sum(part, 1 - a)[present] for part in terms)
+        averages = total / weight
+    else:
+        known = x[present]
+        averages = _fading_sum(np.concatenate([known[:1], a * known[1:]]), 1 - a)
+    held: Array = np.concatenate([[np.nan], averages])[np.cumsum(present)]
+    return held
+
+
+def _fading_sum(terms: Array, keep: float) -> Array:
+    """Turn the terms into `y[n] = terms[n] + keep y[n-1]`, doubling the reach in each pass."""
+    reach = 1
+    while reach < len(terms) and (factor := keep**reach):
+        terms[reach:] += factor * terms[:-reach]
+        reach *= 2
+    return terms
