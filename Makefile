@@ -11,11 +11,15 @@ NATIVE := CMakeLists.txt $(shell find csrc)
 BUILD_REQUIREMENTS := import tomllib; \
   print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: demo test test-keras lint bench bench-save bench-compare clean
+.PHONY: demo gallery test test-keras lint bench bench-save bench-compare clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
+
+# Redraws the pictures of docs/gallery.md. It needs Graphviz's dot.
+gallery: $(VENV)/has-test
+	$(BIN)/python docs/images/redraw.py $(ARGS)
 
 test: $(VENV)/has-test
 	$(PYTEST) --ignore=tests/keras $(ARGS)

@@ -1,0 +1,140 @@
+"""Line plots: training histories, other series, and activation functions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+import pynet
+from pynet import graph, ops
+from pynet._typing import Array, TensorLike
+from pynet.callbacks import History
+from pynet.config import check_choice, check_count
+from pynet.plot._style import add_legend, colour, count_along_x, dashes, label_axes, new_axes
+
+_Activation = str | Callable[[Any], Any]
+_SAMPLES = 800  # even, so that a symmetric range misses the corner that many activations have at 0
+_MOST_MARKED = 30  # values in a series, up to which each gets a dot
+
+
+def curves(
+    series: Mapping[Any, TensorLike],
+    *,
+    xlabel: str = "iteration",
+    ylabel: str = "loss",
+    start: int = 0,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each named series of values against their positions, counted from `start`."""
+    lines = {}
+    for name, values in series.items():
+        if np.ndim(values) != 1:
+            raise ValueError(f"curves: {name!r} has shape {np.shape(values)}, not one axis")
+        lines[str(name)] = start + np.arange(len(values)), np.asarray(values, float)
+    if not lines:
+        raise ValueError("curves: there is no series to draw")
+    return _draw_series(ax or new_axes(), lines, xlabel, ylabel)
+
+
+def history(
+    record: History | Mapping[str, Sequence[float]],
+    metric: str = "loss",
+    *,
+    validation_freq: int | Iterable[int] = 1,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a metric by epoch, on the training data and on any validation data.
+
+    `record` is what `fit` returned, or its `history` dict. If `fit` had a `validation_freq`, give
+    the same here. Epochs are numbered as `fit` prints them.
+    """
+    logs = record.history if isinstance(record, History) else record
+    metrics = [name for name in logs if not name.startswith("val_")]
+    check_choice("history: metric", metric, *metrics)
+    epochs = np.array(record.epoch if isinstance(record, History) else range(len(logs[metric]))) + 1
+    if isinstance(validation_freq, Iterable):
+        validated = epochs[np.isin(epochs, list(validation_freq))]
+    else:
+        validated = epochs[epochs % check_count("history: validation_freq", validation_freq) == 0]
+
+    lines = {}
+    sides = ("training", metric, epochs), ("validation", f"val_{metric}", validated)
+    for label, name, when in sides:
+        if name in logs:
+            if len(when) != len(logs[name]):
+                raise ValueError(
+                    f"history: {name!r} has {len(logs[name])} values for {len(when)} epochs. "
+                    "Pass the validation_freq that fit had."
+                )
+            lines[label] = when, np.asarray(logs[name], float)
+    return _draw_series(ax or new_axes(), lines, "epoch", metric)
+
+
+def _draw_series(
+    ax: Axes, series: Mapping[str, tuple[Array, Array]], xlabel: str, ylabel: str
+) -> Axes:
+    lines = []
+    for index, (name, (x, y)) in enumerate(series.items(), len(ax.lines)):
+        dot = "." if len(x) <= _MOST_MARKED else ""
+        lines += ax.plot(x, y, label=name, color=colour(index), ls=dashes(index), marker=dot)
+    count_along_x(ax)
+    label_axes(ax, xlabel, ylabel)
+    add_legend(ax, lines)
+    return ax
+
+
+def activations(
+    functions: _Activation | Sequence[_Activation] | Mapping[str, _Activation],
+    *,
+    limits: tuple[float, float] = (-3, 3),
+    derivatives: bool = True,
+    ax: Any = None,
+) -> Any:
+    """Draw activation functions, and their derivatives as the graph takes them.
+
+    Give names, or functions written with `ops`; the keys of a dict become the labels. With
+    derivatives the default is two panels, and `ax` may be a pair of axes or one for both.
+    """
+    z = np.linspace(*limits, _SAMPLES)
+    sampled = {name: _sample(name, function, z) for name, function in _named(functions)}
+    if ax is None:
+        ax = new_axes((9, 3.6), columns=2) if derivatives else new_axes()
+    panels = list(np.ravel(ax))
+    if len(panels) not in (1, 1 + derivatives):
+        raise ValueError(f"activations: ax has {len(panels)} axes, but one or a pair is needed")
+    first, last = panels[0], panels[-1]
+    for index, (name, (values, slopes)) in enumerate(sampled.items()):
+        style = {"color": colour(index), "ls": dashes(index)}
+        add_legend(first, first.plot(z, values, label=name, **style))
+        if derivatives and first is last:
+            add_legend(last, last.plot(z, slopes, label=f"{name}′", lw=0.8, **style))
+        elif derivatives:
+            add_legend(last, last.plot(z, slopes, label=name, **style))
+    label_axes(last, "z", "derivative")
+    label_axes(first, "z", "value and derivative" if derivatives and first is last else "value")
+    for panel in panels:
+        panel.grid(alpha=0.3)
+    return ax
+
+
+def _named(functions: Any) -> list[tuple[str, _Activation]]:
+    if isinstance(functions, Mapping):
+        return [(str(name), function) for name, function in functions.items()]
+    named: dict[str, _Activation] = {}
+    for function in [functions] if isinstance(functions, str) or callable(functions) else functions:
+        name = str(getattr(function, "__name__", getattr(function, "name", function)))
+        named[f"{name} {len(named) + 1}" if name in named else name] = function
+    return list(named.items())
+
+
+def _sample(name: str, function: _Activation, z: Array) -> tuple[Array, Array]:
+    """Return an elementwise function's values and slopes."""
+    x = graph.placeholder((len(z),), "float64")
+    y = ops.cast(pynet.activations.get(function)(x), "float64")
+    if y.shape != x.shape:
+        raise ValueError(f"activations: {name} turns shape {x.shape} into {y.shape}")
+    # Through the added zero, a step function that no gradient passes gets the slope 0.
+    (slope,) = graph.grad(ops.sum(y + 0 * x), [x])
+    values, slopes = graph.function([x], [y, slope])(z)
+    return values, slopes

@@ -1,0 +1,118 @@
+"""The paths that optimizers take over a function of one or two numbers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pynet import optimize
+from pynet._typing import Array
+from pynet.plot import _style
+from pynet.plot._style import add_legend, colour, label_axes, new_axes
+
+_Range = tuple[float, float]
+_Probe = Callable[[Any], tuple[float, Array]]
+_CURVE_SAMPLES, _CONTOUR_SAMPLES, _CONTOURS = 400, 80, 12
+_MARGIN = 0.25
+
+
+def descent(
+    f: Callable[[Any], Any],
+    results: Any,
+    *,
+    xlim: _Range | None = None,
+    ylim: _Range | None = None,
+    tangents: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the iterates of `optimize.minimize` on the curve of f, or over its contours.
+
+    `results` is one result, or a dict of them by name. f is a function of one or two numbers; with
+    one, `tangents` adds the slope at each iterate. The view fits the paths unless it is given.
+    """
+    named = results if isinstance(results, Mapping) else {"iterates": results}
+    shapes = {np.shape(result.path)[1:] for result in named.values()}
+    if len(shapes) != 1 or np.prod(shape := shapes.pop()) not in (1, 2):
+        found = [np.shape(result.path)[1:] for result in named.values()]
+        raise ValueError(f"descent: x must be one number or two in all results, not shapes {found}")
+    paths = {str(name): _finite_part(result.path) for name, result in named.items()}
+    visited = np.concatenate(list(paths.values()))
+    if tangents and visited.shape[1] == 2:
+        raise ValueError("descent: tangents need a function of one number")
+
+    value_and_grad = optimize.value_and_grad(f)
+
+    def probe(point: Any) -> tuple[float, Array]:
+        value, gradient = value_and_grad(np.reshape(point, shape))
+        return float(value), np.ravel(gradient)
+
+    ax = ax or new_axes()
+    if visited.shape[1] == 1:
+        xlim = xlim or _style.padded_range(visited, _MARGIN)
+        _draw_on_curve(ax, probe, paths, xlim, tangents)
+    else:
+        fitted_x, fitted_y = _window(visited)
+        xlim, ylim = xlim or fitted_x, ylim or fitted_y
+        _draw_on_contours(ax, probe, paths, xlim, ylim)
+    ax.set_xlim(xlim)
+    if ylim is not None:
+        ax.set_ylim(ylim)
+    return ax
+
+
+def _finite_part(path: Any) -> Array:
+    """Return a row for each iterate, without those of a run that has overflowed."""
+    rows = np.reshape(path, (len(path), -1))
+    return np.asarray(rows[np.isfinite(rows).all(1)])
+
+
+def _window(points: Array) -> list[_Range]:
+    """Return ranges around the points, of which neither is under half as long as the other."""
+    centres, spans = (points.min(0) + points.max(0)) / 2, np.ptp(points, axis=0)
+    reaches = np.maximum(spans, spans.max() / 2) / 2
+    return [
+        _style.padded_range(ends, _MARGIN) for ends in np.c_[centres - reaches, centres + reaches]
+    ]
+
+
+def _draw_paths(ax: Axes, paths: Mapping[str, Array]) -> None:
+    lines = []
+    for index, (name, points) in enumerate(paths.items()):
+        look: dict[str, Any] = {"color": colour(index), "marker": _style.marker(index)}
+        lines += ax.plot(*points.T, label=name, lw=1.2, markersize=4, zorder=3, **look)
+    starts = np.array([points[0] for points in paths.values()])
+    lines += ax.plot(*starts.T, "ko", label="start", markersize=10, fillstyle="none", zorder=3)
+    add_legend(ax, lines)
+
+
+def _draw_on_curve(
+    ax: Axes, probe: _Probe, paths: Mapping[str, Array], xlim: _Range, tangents: bool
+) -> None:
+    x = np.linspace(*xlim, _CURVE_SAMPLES)
+    add_legend(ax, ax.plot(x, [probe(point)[0] for point in x], color="0.4", label="f"))
+    _draw_paths(ax, {name: np.c_[p, [probe(x)[0] for x in p]] for name, p in paths.items()})
+    label_axes(ax, "x", "f(x)")
+    if tangents:
+        ax.set_ylim(ax.get_ylim())  # a steep tangent should not widen the view
+        reach = np.array([-1, 1]) * (xlim[1] - xlim[0]) / 12
+        for index, path in enumerate(paths.values()):
+            for point in path:
+                value, slope = probe(point)
+                ax.plot(point + reach, value + slope * reach, color=colour(index), lw=0.6, ls="--")
+
+
+def _draw_on_contours(
+    ax: Axes, probe: _Probe, paths: Mapping[str, Array], xlim: _Range, ylim: _Range
+) -> None:
+    across, up = np.linspace(*xlim, _CONTOUR_SAMPLES), np.linspace(*ylim, _CONTOUR_SAMPLES)
+    heights = np.ma.masked_invalid([[probe((x, y))[0] for x in across] for y in up])
+    # Rings that enclose growing shares of the view show a narrow valley as well as its walls.
+    shares = np.linspace(0, 1, _CONTOURS + 2)[1:-1] ** 2
+    levels = np.unique(np.quantile(heights.compressed(), shares))
+    contours = ax.contour(across, up, heights, levels, colors="0.65", linewidths=0.7)
+    contours.set_linestyle("-")
+    ax.clabel(contours, levels[1::3], fmt="%.3g", fontsize="x-small", colors="0.35")
+    _draw_paths(ax, paths)
+    ax.set_aspect("equal")  # so that right angles look right
+    label_axes(ax, "x0", "x1")
