@@ -42,3 +42,4 @@ else()
 endif()
 
 install(TARGETS _core DESTINATION pynet)
+include(cmake/cython.cmake)

@@ -7,7 +7,8 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 # Folders are listed too, so that removing a file also causes a build.
-NATIVE := CMakeLists.txt $(shell find csrc)
+NATIVE := CMakeLists.txt $(shell find cmake csrc) pynet/estimators/_loop.py \
+  pynet/estimators/_intrinsics.pxd
 BUILD_REQUIREMENTS := import tomllib; \
   print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 

@@ -1,0 +1,420 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The per-sample loop of every linear model. Cython compiles it, and it runs without the GIL.
+
+It checks nothing: `Rows` has validated the indices, and `Descent` sizes all the other arrays.
+Weights have the shape (features, outputs), so one pass over a row trains every class.
+"""
+
+import cython
+import numpy as np
+from cython import bint, double, longlong, p_double, p_longlong, p_uint, p_void, pointer
+from cython.cimports.libc.math import exp, fabs, log
+from cython.cimports.pynet.estimators._intrinsics import fetch_add, prefetch
+
+real = cython.fused_type(cython.float, cython.double)
+
+LOSSES = (
+    "hinge", "squared_hinge", "perceptron", "log_loss", "modified_huber",
+    "squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive",
+)  # fmt: skip
+HINGE = cython.declare(cython.int, LOSSES.index("hinge"))
+PERCEPTRON = cython.declare(cython.int, LOSSES.index("perceptron"))
+LOG_LOSS = cython.declare(cython.int, LOSSES.index("log_loss"))
+MODIFIED_HUBER = cython.declare(cython.int, LOSSES.index("modified_huber"))
+SQUARED_ERROR = cython.declare(cython.int, LOSSES.index("squared_error"))
+HUBER = cython.declare(cython.int, LOSSES.index("huber"))
+INSENSITIVE = cython.declare(cython.int, LOSSES.index("epsilon_insensitive"))
+
+# Rows that a worker claims at once: few enough that all workers are at nearly the same step.
+CLAIM = cython.declare(longlong, 128)
+CACHE_LINE = cython.declare(longlong, 64)
+
+Point = cython.struct(loss=double, slope=double)
+Row = cython.struct(first=longlong, size=longlong, columns=p_uint)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def margin_loss(kind: cython.int, margin: double, exact: bint) -> Point:
+    """Return a loss of label × score and its slope. Unless `exact`, only the slope is right."""
+    gap: double = max(1 - margin, 0.0)
+    if kind == LOG_LOSS:
+        odds: double = exp(-fabs(margin))
+        tail: double = log(1 + odds) if exact else 0.0
+        return Point(max(-margin, 0.0) + tail, -(odds if margin > 0 else 1.0) / (1 + odds))
+    if kind == HINGE:
+        return Point(gap, -1.0 if margin <= 1 else 0.0)
+    if kind == PERCEPTRON:  # the slope is (sign(margin) - 1) / 2
+        return Point(max(-margin, 0.0), -1.0 if margin < 0 else -0.5 if margin == 0 else 0.0)
+    if kind == MODIFIED_HUBER and margin < -1:
+        return Point(-4 * margin, -4.0)
+    return Point(gap * gap, -2 * gap)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def residual_loss(kind: cython.int, residual: double, epsilon: double) -> Point:
+    """Return a loss of score - target, and its slope."""
+    sign: double = 1.0 if residual > 0 else -1.0
+    excess: double = max(fabs(residual) - epsilon, 0.0)
+    if kind == SQUARED_ERROR or (kind == HUBER and excess == 0):
+        return Point(residual * residual / 2, residual)
+    if kind == HUBER:
+        return Point(epsilon * (excess + epsilon / 2), sign * epsilon)
+    if kind == INSENSITIVE:
+        return Point(excess, sign if excess > 0 else 0.0)
+    return Point(excess * excess, 2 * sign * excess)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def prefetch_span(start: p_void, size: longlong) -> cython.void:
+    """Start to load each cache line of `size` bytes."""
+    line: cython.size_t = cython.cast(cython.size_t, start) & -CACHE_LINE
+    while line < cython.cast(cython.size_t, start) + size:
+        prefetch(cython.cast(p_void, line))
+        line += CACHE_LINE
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def view(like: pointer[real], memory: p_void) -> pointer[real]:
+    """Return memory as numbers of the same float type as `like`."""
+    if real is cython.float:
+        return cython.cast(cython.p_float, memory)
+    else:  # noqa: RET505 (Cython keeps only the branch that suits the type)
+        return cython.cast(p_double, memory)
+
+
+@cython.cfunc
+def address(array) -> p_void:
+    """Return where a contiguous array begins, or NULL for None."""
+    location: cython.size_t = 0 if array is None else array.ctypes.data
+    return cython.cast(p_void, location)
+
+
+@cython.final
+@cython.cclass
+class Worker:
+    """One thread's part in a `Descent`. Workers share its weights, and take no lock."""
+
+    loss = cython.declare(double, visibility="readonly")
+    """The sum of the losses of this worker's rows, since `begin`."""
+    _owners: list  # of the memory behind the pointers
+
+    # See `Rows`.
+    single: bint
+    values: p_void
+    columns: p_uint
+    starts: p_longlong
+    features: longlong
+    # See `Task`.
+    kind: cython.int
+    epsilon: double
+    curvature: double
+    targets: p_double
+    row_weights: p_double
+    class_weights: p_double
+    outputs: longlong
+    reports_loss: bint
+    # See `Descent`.
+    weights: p_void
+    intercepts: p_double
+    paid: p_void
+    weight_offsets: p_double
+    intercept_offsets: p_double
+    # See `Stretch`.
+    order: p_longlong
+    count: longlong
+    rates: p_double
+    intercept_rates: p_double
+    scales: p_double
+    owed: p_double
+    scale_sums: p_double
+    step_sums: p_double
+    cursor: p_longlong
+    # This worker's own.
+    position: longlong
+    claimed: longlong
+    moves: bint
+    scores: p_void
+    changes: p_void
+    held: p_double  # changes of the intercepts that the other workers cannot see yet
+    held_rate: double
+    hold_limit: double
+
+    def __init__(self, descent):
+        rows, task = descent.rows, descent.task
+        self.single, self.features = rows.values.dtype == np.float32, rows.features
+        self.values = address(rows.values)
+        self.columns = cython.cast(p_uint, address(rows.columns))
+        self.starts = cython.cast(p_longlong, address(rows.starts))
+
+        self.kind = LOSSES.index(task.loss)
+        self.epsilon, self.curvature = task.epsilon, task.curvature
+        self.targets = cython.cast(p_double, address(task.targets))
+        self.row_weights = cython.cast(p_double, address(task.row_weights))
+        self.class_weights = cython.cast(p_double, address(task.class_weights))
+        self.outputs, self.reports_loss = task.outputs, descent.reports_loss
+
+        self.weights, self.paid = address(descent.weights), address(descent.paid)
+        self.intercepts = cython.cast(p_double, address(descent.intercepts))
+        self.weight_offsets = cython.cast(p_double, address(descent.weight_offsets))
+        self.intercept_offsets = cython.cast(p_double, address(descent.intercept_offsets))
+
+        padding = 16  # so that no other worker's memory shares a cache line
+        scratch = np.zeros((3, task.outputs + 2 * padding))[:, padding:]
+        self.scores, self.changes = address(scratch[0]), address(scratch[1])
+        self.held = cython.cast(p_double, address(scratch[2]))
+        self._owners = [None, scratch, *vars(descent).values()]
+
+    def begin(self, stretch, hold_limit):
+        """Join in a stretch. Changes of the intercepts may wait until their rates sum to this."""
+        self._owners[0] = stretch
+        self.order = cython.cast(p_longlong, address(stretch.order))
+        self.rates = cython.cast(p_double, address(stretch.rates))
+        self.intercept_rates = cython.cast(p_double, address(stretch.intercept_rates))
+        self.scales = cython.cast(p_double, address(stretch.scales))
+        self.owed = cython.cast(p_double, address(stretch.owed))
+        self.scale_sums = cython.cast(p_double, address(stretch.scale_sums))
+        self.step_sums = cython.cast(p_double, address(stretch.step_sums))
+        self.cursor = cython.cast(p_longlong, address(stretch.cursor))
+        self.count, self.hold_limit = len(stretch.order), hold_limit
+        self.position = self.claimed = 0
+        self.loss = 0
+
+    def run(self):
+        """Train on rows until the stretch has none left."""
+        with cython.nogil:
+            while self.read():
+                self.write()
+
+    @cython.ccall
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def read(self) -> bint:
+        """Take the next row and work out its step. Return False if there is none."""
+        if self.position == self.claimed:
+            self.position = fetch_add(self.cursor, CLAIM)
+            self.claimed = min(self.position + CLAIM, self.count)
+        if self.position >= self.count:
+            self.publish_intercepts()
+            return False
+        if self.single:
+            find_step(self, cython.cast(cython.p_float, self.weights))
+        else:
+            find_step(self, cython.cast(p_double, self.weights))
+        return True
+
+    @cython.ccall
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def write(self) -> cython.void:
+        """Take the step that `read` has worked out."""
+        if self.single:
+            take_step(self, cython.cast(cython.p_float, self.weights))
+        else:
+            take_step(self, cython.cast(p_double, self.weights))
+        if self.held_rate > self.hold_limit:
+            self.publish_intercepts()
+        self.position += 1
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def publish_intercepts(self) -> cython.void:
+        step: longlong = min(self.position, self.count - 1)
+        k: longlong
+        for k in range(self.outputs):
+            self.intercepts[k] += self.held[k]
+            if self.intercept_offsets:
+                self.intercept_offsets[k] -= self.held[k] * self.step_sums[step]
+            self.held[k] = 0
+        self.held_rate = 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def sample(self, ahead: longlong) -> longlong:
+        """Return the number of the row that comes so many steps from now."""
+        return self.order[min(self.position + ahead, self.count - 1)]
+
+    @cython.cfunc
+    @cython.inline
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def row(self, ahead: longlong) -> Row:
+        sample: longlong = self.sample(ahead)
+        if not self.starts:
+            return Row(sample * self.features, self.features, self.columns)
+        first: longlong = self.starts[sample]
+        return Row(first, self.starts[sample + 1] - first, self.columns + first)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
+    """Shuffled rows miss the cache three times in a chain, so fetch each link some steps early."""
+    sample: longlong = worker.sample(12)
+    prefetch(worker.targets + sample)
+    if worker.row_weights:
+        prefetch(worker.row_weights + sample)
+    row: Row = worker.row(6)
+    size: longlong = min(row.size, 128)  # the processor follows a longer row by itself
+    prefetch_span(view(weights, worker.values) + row.first, size * cython.sizeof(weights[0]))
+    if not worker.starts:
+        return
+    prefetch(worker.starts + sample)
+    prefetch_span(row.columns, size * cython.sizeof(cython.uint))
+    row = worker.row(1)
+    outputs: longlong = worker.outputs
+    j: longlong
+    if outputs == 1:
+        for j in range(row.size):
+            prefetch(weights + row.columns[j])
+    else:
+        for j in range(row.size):
+            prefetch_span(weights + row.columns[j] * outputs, outputs * cython.sizeof(weights[0]))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
+    """scores = x @ weights."""
+    x: pointer[real] = view(weights, worker.values) + row.first
+    scores: pointer[real] = view(weights, worker.scores)
+    outputs: longlong = worker.outputs
+    j: longlong
+    k: longlong
+    if outputs == 1:
+        total: real = 0
+        for j in range(row.size):
+            total += x[j] * weights[row.columns[j]]
+        scores[0] = total
+        return
+    for k in range(outputs):
+        scores[k] = 0
+    for j in range(row.size):
+        value: real = x[j]
+        feature: pointer[real] = weights + row.columns[j] * outputs
+        for k in range(outputs):
+            scores[k] += value * feature[k]
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def reach(worker: Worker, x: pointer[real], size: longlong) -> double:
+    """Return the share of a quadratic loss's error that a step of weight 1 would remove."""
+    square: double = 0
+    j: longlong
+    for j in range(size):
+        square += cython.cast(double, x[j]) * x[j]
+    step: longlong = worker.position
+    return worker.curvature * (worker.rates[step] * square + worker.intercept_rates[step])
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def find_step(worker: Worker, weights: pointer[real]) -> cython.void:
+    """Set each output's entry of `changes`: what its weights gain for each unit of input."""
+    look_ahead(worker, weights)
+    row: Row = worker.row(0)
+    score(worker, weights, row)
+
+    x: pointer[real] = view(weights, worker.values) + row.first
+    scores: pointer[real] = view(weights, worker.scores)
+    changes: pointer[real] = view(weights, worker.changes)
+    step: longlong = worker.position
+    target: double = worker.targets[worker.sample(0)]
+    row_weight: double = worker.row_weights[worker.sample(0)] if worker.row_weights else 1.0
+    share: double = reach(worker, x, row.size) if worker.curvature else 0.0
+    rate: double = worker.rates[step] / worker.scales[step + 1]
+    point: Point
+    k: longlong
+    worker.moves = False
+    for k in range(worker.outputs):
+        label: double = target
+        weight: double = row_weight
+        if worker.class_weights:  # the target is a class, and this output sets one against the rest
+            label = 1.0 if target == k else -1.0
+            weight *= worker.class_weights[k] if target == k else 1.0
+        output: double = scores[k] * worker.scales[step] + worker.intercepts[k] + worker.held[k]
+        if worker.kind <= MODIFIED_HUBER:
+            point = margin_loss(worker.kind, label * output, worker.reports_loss)
+            point.slope *= label
+        else:
+            point = residual_loss(worker.kind, output - label, worker.epsilon)
+        worker.loss += weight * point.loss
+        if weight * share > 1:  # a step past the row's own minimum is how descent diverges
+            weight = 1 / share
+        changes[k] = -rate * weight * point.slope
+        worker.held[k] -= worker.intercept_rates[step] * weight * point.slope
+        worker.moves |= changes[k] != 0
+    if worker.moves:
+        worker.held_rate += worker.intercept_rates[step] * row_weight
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def take_step(worker: Worker, weights: pointer[real]) -> cython.void:
+    """weights += outer(x, changes)."""
+    row: Row = worker.row(0)
+    x: pointer[real] = view(weights, worker.values) + row.first
+    changes: pointer[real] = view(weights, worker.changes)
+    outputs: longlong = worker.outputs
+    j: longlong
+    k: longlong
+    if worker.paid or worker.weight_offsets:
+        for j in range(row.size):
+            if x[j] != 0:  # a stored zero must act as an absent one
+                for k in range(outputs):
+                    move_weight(worker, weights, row.columns[j] * outputs + k, x[j] * changes[k])
+    elif worker.moves and outputs == 1:
+        change: real = changes[0]
+        for j in range(row.size):
+            weights[row.columns[j]] += x[j] * change
+    elif worker.moves:
+        for j in range(row.size):
+            value: real = x[j]
+            feature: pointer[real] = weights + row.columns[j] * outputs
+            for k in range(outputs):
+                feature[k] += value * changes[k]
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def move_weight(worker: Worker, weights: pointer[real], at: longlong, change: real) -> cython.void:
+    """Change one weight, collect the L1 penalty that it owes, and keep its average right."""
+    step: longlong = worker.position
+    old: real = weights[at]
+    new: real = old + change
+    if worker.paid and new != 0:
+        paid: pointer[real] = view(weights, worker.paid) + at
+        scale: double = worker.scales[step + 1]
+        sign: double = 1.0 if new > 0 else -1.0
+        cut: real = sign * min(fabs(new), (worker.owed[step] - sign * paid[0]) / scale)
+        new -= cut
+        paid[0] += cut * scale
+    weights[at] = new
+    if worker.weight_offsets:
+        worker.weight_offsets[at] -= (cython.cast(double, new) - old) * worker.scale_sums[step]

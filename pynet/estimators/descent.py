@@ -1,0 +1,177 @@
+"""Stochastic gradient descent on a linear model: the state, the epochs and the threads."""
+
+from __future__ import annotations
+
+import math
+import time
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pynet._typing import Array
+from pynet.estimators._loop import Worker
+from pynet.estimators.inputs import Matrix
+from pynet.estimators.schedule import LEAST_SCALE, Schedule, Stretch
+from pynet.estimators.team import TeamSizer
+
+# Cache lines of weights that a stretch visits: some milliseconds, after which Ctrl-C gets a turn.
+_STRETCH_WORK = 1 << 20
+# The most that the rates of all unpublished intercept steps may add up to. Steps that other workers
+# cannot see are taken again by each of them, and overshoot once their rates add up to about 1.
+_HIDDEN_RATE = 0.5
+_CURVATURES = {"squared_error": 1.0, "squared_hinge": 2.0, "squared_epsilon_insensitive": 2.0}
+
+
+class Rows(NamedTuple):
+    """A matrix as the loop reads it. Dense rows have no `starts`, and share one `columns`."""
+
+    values: Array
+    columns: Array
+    starts: Array | None
+    features: int
+    count: int
+
+    @classmethod
+    def of(cls, x: Matrix) -> Rows:
+        """Describe an array or a CSR matrix whose indices have passed `inputs.check_indices`."""
+        count, features = x.shape
+        if features > np.iinfo(np.uint32).max:
+            raise ValueError(f"X has {features:,} features, but the most is 2**32 - 1")
+        if not sparse.issparse(x):
+            return cls(_plain(x), np.arange(features, dtype=np.uint32), None, features, count)
+        if not x.has_canonical_format:  # sums must run in the order of a dense copy's
+            x = x.copy()
+            x.sum_duplicates()
+        columns = x.indices.view(np.uint32) if x.indices.dtype == np.int32 else x.indices
+        starts = _plain(x.indptr, np.int64)
+        return cls(_plain(x.data[: x.nnz]), _plain(columns, np.uint32), starts, features, count)
+
+    def density(self) -> float:
+        """Return the share of entries that are not zero."""
+        return int(np.count_nonzero(self.values != 0)) / (self.count * self.features)
+
+
+def _plain(array: Array, dtype: type | None = None) -> Array:
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+
+class Task:
+    """What to minimize. With `class_weights`, output k sets the target k against all others."""
+
+    def __init__(
+        self,
+        loss: str,
+        epsilon: float,
+        targets: Array,
+        row_weights: Array | None,
+        class_weights: Array | None = None,
+    ) -> None:
+        self.loss, self.epsilon = loss, epsilon
+        self.curvature = _CURVATURES.get(loss, 0.0)
+        """The second derivative of a loss whose slope has no bound, or else 0."""
+        self.targets, self.row_weights, self.class_weights = (
+            None if array is None else _plain(array, np.float64)
+            for array in (targets, row_weights, class_weights)
+        )
+        self.outputs = 1 if class_weights is None else len(class_weights)
+
+
+class Coefficients(NamedTuple):
+    """Weights of shape (features, outputs), and an intercept for each output."""
+
+    weights: Array
+    intercepts: Array
+
+
+class Descent:
+    """Trains coefficients in place, on up to `threads` threads."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        task: Task,
+        schedule: Schedule,
+        start: Coefficients,
+        threads: int,
+        reports_loss: bool,
+    ) -> None:
+        self.rows, self.task, self.schedule, self.reports_loss = rows, task, schedule, reports_loss
+        self.weights = _plain(start.weights, rows.values.dtype.type)
+        self.intercepts = _plain(start.intercepts, np.float64)
+        shape = self.weights.shape
+        self.paid = np.zeros(shape, self.weights.dtype) if schedule.l1 else None
+        """The L1 penalty that each weight has paid, with the sign that it had then."""
+        self.weight_offsets = np.zeros(shape) if schedule.average_from else None
+        """The sum of the weights over all counted steps, less `scale_sum` times the stored ones."""
+        self.intercept_offsets = np.zeros(task.outputs) if schedule.average_from else None
+        self.threads, self._sizer = threads, TeamSizer(threads)
+        row_work = (rows.values.size // rows.count + 16) * math.ceil(task.outputs / 8)
+        self._longest = max(1, _STRETCH_WORK * threads // row_work)
+        self._workers = [Worker(self) for _ in range(threads)]
+
+    def run_epoch(self, order: Array, pool: Executor) -> float:
+        """Take a step for each of these rows. Return their mean loss."""
+        loss, done = 0.0, 0
+        length = longest = math.ceil(len(order) / math.ceil(len(order) / self._longest))
+        while done < len(order):
+            stretch = self.schedule.advance(order[done : done + length])
+            loss += self._run(stretch, pool)
+            done += len(stretch.order)
+            if self.schedule.scale < LEAST_SCALE:
+                self._fold()
+            length = min(2 * len(stretch.order), longest)  # folds may be cutting stretches short
+        return loss / len(order)
+
+    def _run(self, stretch: Stretch, pool: Executor) -> float:
+        size = self._sizer.choose()
+        workers = self._workers[:size]
+        for worker in workers:
+            worker.begin(stretch, _HIDDEN_RATE / size if size > 1 else 0.0)
+        started = time.perf_counter()
+        run_together(workers, pool)
+        self._sizer.record(size, (time.perf_counter() - started) / len(stretch.order))
+        return sum(worker.loss for worker in workers)
+
+    def _fold(self) -> None:
+        """Make the stored weights the true ones."""
+        schedule = self.schedule
+        if self.weight_offsets is not None:
+            self.weight_offsets += np.float64(schedule.scale_sum) * self.weights
+        if schedule.scale != 1:
+            self.weights *= float(schedule.scale)
+        schedule.scale, schedule.scale_sum = 1.0, 0.0
+
+    def penalty(self) -> float:
+        """Return the penalty on the weights."""
+        schedule, flat, total = self.schedule, self.weights.ravel(), 0.0
+        if schedule.l2:  # unlike a BLAS call, this leaves no threads spinning on the workers' cores
+            total += schedule.l2 / 2 * schedule.scale**2 * np.einsum("i,i", flat, flat)
+        if schedule.l1:
+            total += schedule.l1 * schedule.scale * np.abs(flat).sum()
+        return float(total)
+
+    def settle(self) -> Coefficients:
+        """Apply all the penalties that are still due, and return the coefficients themselves."""
+        self._fold()
+        if self.paid is not None:
+            signs = np.sign(self.weights)
+            cuts = signs * np.minimum(np.abs(self.weights), self.schedule.owed - signs * self.paid)
+            self.weights -= cuts
+            self.paid += cuts
+        return Coefficients(self.weights, self.intercepts)
+
+    def sums(self) -> Coefficients:
+        """After `settle`, return the coefficients' sums over the steps that count."""
+        assert self.weight_offsets is not None and self.intercept_offsets is not None
+        intercepts = self.intercept_offsets + self.schedule.step_sum * self.intercepts
+        return Coefficients(self.weight_offsets, intercepts)
+
+
+def run_together(workers: list[Worker], pool: Executor) -> None:
+    """Run the first worker on this thread and the others on the pool's, until all are done."""
+    others = [pool.submit(worker.run) for worker in workers[1:]]
+    workers[0].run()
+    for other in others:
+        other.result()

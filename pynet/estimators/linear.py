@@ -1,0 +1,252 @@
+"""What the linear estimators share: from scikit-learn's parameters to a descent, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from pynet import config, runtime
+from pynet._typing import Array
+from pynet.estimators import inputs
+from pynet.estimators.descent import Coefficients, Descent, Rows, Task
+from pynet.estimators.inputs import Matrix
+from pynet.estimators.plateau import Plateau, warn_unconverged
+from pynet.estimators.schedule import Schedule
+
+_LEAST_ADAPTIVE_RATE = 1e-6
+
+
+class Average(NamedTuple):
+    """What `partial_fit` needs to go on, when `coef_` is an average and not the latest weights."""
+
+    latest: Coefficients
+    sums: Coefficients
+    steps: float
+
+
+class LinearEstimator(BaseEstimator):  # type: ignore[misc]
+    """A linear model that is trained one row at a time."""
+
+    _losses: ClassVar[tuple[str, ...]]
+    _damps_intercept = True
+
+    coef_: Any
+    intercept_: Array
+    t_: float
+    _average: Average | None
+    _density: float
+    _shuffler: np.random.Generator
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix, which saves memory after an L1 penalty."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = _dense(self.coef_)
+        return self
+
+    def _outputs(self, x: Any) -> Array:
+        check_is_fitted(self)
+        return _apply(inputs.read(self, x, reset=False), self.coef_.T, self.intercept_)
+
+    def _check_parameters(self) -> None:
+        config.check_choice("loss", self.loss, *self._losses)
+        config.check_choice("penalty", self.penalty, "l2", "l1", "elasticnet", None)
+        rules = "constant", "optimal", "invscaling", "adaptive"
+        config.check_choice("learning_rate", self.learning_rate, *rules)
+        for name in "fit_intercept", "shuffle", "early_stopping", "warm_start", "hogwild":
+            config.check_choice(name, getattr(self, name), True, False)
+        for name in "alpha", "epsilon", "eta0", "power_t":
+            config.check_range(name, getattr(self, name), 0)
+        config.check_count("max_iter", self.max_iter)
+        config.check_count("n_iter_no_change", self.n_iter_no_change)
+        config.check_count(
+            "average", int(self.average) if self.average in (0, 1) else self.average, 0
+        )
+        config.check_range("validation_fraction", self.validation_fraction, 0, 1, below=True)
+        if self.tol is not None:
+            config.check_range("tol", self.tol, 0)
+        if self.penalty == "elasticnet":
+            config.check_range("l1_ratio", self.l1_ratio, 0, 1)
+        divisor = "alpha" if self.learning_rate == "optimal" else "eta0"
+        if getattr(self, divisor) == 0:
+            raise ValueError(f"{divisor} must be above 0 for learning_rate={self.learning_rate!r}")
+
+    def _fit(self, x: Matrix, task: Task, coef_init: Any, intercept_init: Any) -> None:
+        """Train until the cost stops falling, or for `max_iter` epochs."""
+        if self.warm_start and self.__sklearn_is_fitted__():
+            coef_init = self.coef_ if coef_init is None else coef_init
+            intercept_init = self.intercept_ if intercept_init is None else intercept_init
+        rows, random = Rows.of(x), check_random_state(self.random_state)
+        self._restart(rows, random)
+        watches_loss = self.verbose or (self.tol is not None and not self.early_stopping)
+        start = _start(x, task.outputs, coef_init, intercept_init)
+        descent = self._descent(rows, task, start, bool(watches_loss))
+        order, score = np.arange(rows.count, dtype=np.int64), None
+        if self.early_stopping:
+            strata = task.targets if is_classifier(self) else None
+            kept, held = inputs.hold_out(rows.count, self.validation_fraction, strata, random)
+            order, score = order[kept], self._scorer(x[held], task, held)
+        self._run(descent, order, score)
+        self._keep(descent)
+
+    def _partial_fit(self, x: Matrix, task: Task) -> None:
+        """Train for one more epoch."""
+        if self.early_stopping:
+            raise ValueError("partial_fit makes one pass, so early_stopping must be False")
+        rows = Rows.of(x)
+        if not self.__sklearn_is_fitted__():
+            self._restart(rows, check_random_state(self.random_state))
+            start = _start(x, task.outputs, None, None)
+        elif self._average is not None:
+            latest = self._average.latest
+            start = _start(x, task.outputs, latest.weights.T, latest.intercepts)
+        else:
+            start = _start(x, task.outputs, self.coef_, self.intercept_)
+        descent = self._descent(rows, task, start, bool(self.verbose))
+        with ThreadPoolExecutor(descent.threads) as pool:
+            self._epoch(descent, np.arange(rows.count, dtype=np.int64), pool, 1)
+        self._keep(descent)
+
+    def _restart(self, rows: Rows, random: np.random.RandomState) -> None:
+        self.t_, self._average, self._density = 1.0, None, rows.density()
+        self._shuffler = np.random.default_rng(random.randint(1 << 31))
+
+    def _descent(self, rows: Rows, task: Task, start: Coefficients, reports_loss: bool) -> Descent:
+        l1_share = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty, 0.0)
+        strength = 0.0 if self.penalty is None else self.alpha
+        # An intercept is in every row. Damped by the density, it moves as an average weight does.
+        share = self._density if self._damps_intercept else 1.0
+        schedule = Schedule(
+            *self._rate_formula(),
+            l1=strength * l1_share,
+            l2=strength * (1 - l1_share),
+            intercept_share=share if self.fit_intercept else None,
+            average_from=int(self.average),
+            step=self.t_,
+        )
+        return Descent(rows, task, schedule, start, self._threads(), reports_loss)
+
+    def _rate_formula(self) -> tuple[float, float, float]:
+        """Return `eta`, `power` and `delay` of the schedule."""
+        if self.learning_rate == "optimal":  # the first rate is alpha ** -0.25
+            return 1 / self.alpha, 1, self.alpha**-0.75 - 1
+        return self.eta0, self.power_t if self.learning_rate == "invscaling" else 0, 0
+
+    def _threads(self) -> int:
+        jobs = 1 if self.n_jobs is None else self.n_jobs
+        if not isinstance(jobs, int | np.integer) or jobs == 0:
+            raise ValueError(f"n_jobs must be None or a whole number other than 0, not {jobs!r}")
+        if not self.hogwild:
+            return 1
+        available = runtime.get_num_threads()
+        wanted = available if self.n_jobs is None else jobs if jobs > 0 else available + 1 + jobs
+        # With more than this, the rows in flight would between them update every weight.
+        disjoint = 1 / self._density if self._density else 1
+        return max(1, int(min(wanted, available, disjoint)))
+
+    def _run(
+        self, descent: Descent, order: Array, score: Callable[[Descent], float] | None
+    ) -> None:
+        plateau = Plateau(self.tol, self.n_iter_no_change)
+        with ThreadPoolExecutor(descent.threads) as pool:
+            for epoch in range(1, self.max_iter + 1):
+                loss = self._epoch(descent, order, pool, epoch)
+                if self.tol is None:
+                    continue
+                if plateau.is_reached(-score(descent) if score else loss + descent.penalty()):
+                    adapts = self.learning_rate == "adaptive"
+                    if not adapts or descent.schedule.eta <= _LEAST_ADAPTIVE_RATE:
+                        return
+                    descent.schedule.eta /= 5
+        if self.tol is not None:
+            warn_unconverged(f"max_iter={self.max_iter} was reached. Raise it for a better fit.")
+
+    def _epoch(self, descent: Descent, order: Array, pool: ThreadPoolExecutor, epoch: int) -> float:
+        if self.shuffle:
+            self._shuffler.shuffle(order)
+        loss = descent.run_epoch(order, pool)
+        self.n_iter_ = epoch
+        self._check_finite(loss)
+        if self.verbose:
+            print(f"Epoch {epoch}: loss {loss:.6f}")
+        return loss
+
+    def _check_finite(self, *values: Any) -> None:
+        if not all(np.isfinite(value).all() for value in values):
+            raise FloatingPointError(
+                f"training diverged in epoch {self.n_iter_}. Scale the data, with StandardScaler "
+                "for example, or lower the learning rate."
+            )
+
+    def _scorer(self, x: Matrix, task: Task, held: Array) -> Callable[[Descent], float]:
+        """Return a function that scores the latest coefficients on the held-out rows."""
+        weights = None if task.row_weights is None else task.row_weights[held]
+
+        def score(descent: Descent) -> float:
+            outputs = _apply(x, descent.weights, 0.0) * descent.schedule.scale + descent.intercepts
+            return self._score_outputs(outputs, task.targets[held], weights)
+
+        return score
+
+    def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
+        raise NotImplementedError
+
+    def _keep(self, descent: Descent) -> None:
+        """Set the fitted attributes."""
+        result, steps = descent.settle(), descent.schedule.step_sum
+        self._check_finite(*result)
+        earlier, self._average = self._average, None
+        if steps:
+            sums = descent.sums()
+            if earlier is not None:
+                sums, steps = Coefficients(*map(np.add, sums, earlier.sums)), steps + earlier.steps
+            self._average = Average(result, sums, steps)
+            result = Coefficients(sums.weights / steps, sums.intercepts / steps)
+        weights, self.intercept_ = (x.astype(descent.weights.dtype, copy=False) for x in result)
+        self.coef_ = weights.T if is_classifier(self) else weights[:, 0]
+        self.t_ = descent.schedule.step
+
+
+def _start(x: Matrix, outputs: int, coef: Any, intercept: Any) -> Coefficients:
+    """Return new coefficients: copies of the given ones, or zeros."""
+    start = Coefficients(np.zeros((x.shape[1], outputs), x.dtype), np.zeros(outputs))
+    for name, given, own in ("coef", coef, start.weights.T), ("intercept", intercept, start[1]):
+        if given is not None:
+            values = np.array(_dense(given), ndmin=own.ndim, copy=None)
+            if values.shape != own.shape:
+                raise ValueError(
+                    f"the starting {name} has shape {values.shape}, but this data needs {own.shape}"
+                )
+            own[...] = values
+            if not np.isfinite(own).all():
+                raise ValueError(f"the starting {name} holds NaN or infinity")
+    return start
+
+
+def _dense(matrix: Any) -> Any:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def _apply(x: Matrix, weights: Any, intercepts: Any) -> Array:
+    outputs: Array = _dense(x @ weights) + intercepts
+    return outputs

@@ -1,0 +1,33 @@
+"""Chooses how many threads train, by timing them.
+
+Threads that update the same weights pass cache lines back and forth. Whether that costs more than
+they gain depends on the data, the loss and how far apart the cores are, which can change in a run.
+"""
+
+import math
+
+_RETRY_AFTER = 4  # stretches, for a size that was as quick as the best
+_RETRY_COST = 1 / 30  # of the time, at most, goes to trying a slower size again
+
+
+class TeamSizer:
+    """Tries `most` threads, half as many and so on down to one, and keeps to the quickest."""
+
+    def __init__(self, most: int) -> None:
+        sizes = {math.ceil(most / 2**halvings) for halvings in range(most.bit_length() + 1)}
+        self._costs = dict.fromkeys(sorted(sizes, reverse=True), 0.0)  # seconds a row
+        self._ages = dict.fromkeys(self._costs, math.inf)  # stretches since each was timed
+
+    def choose(self) -> int:
+        """Return the number of threads for the next stretch."""
+        best = min(self._costs, key=self._costs.__getitem__)
+        if least := self._costs[best]:
+            for size, cost in self._costs.items():
+                if self._ages[size] > _RETRY_AFTER + (cost / least - 1) / _RETRY_COST:
+                    return size
+        return best
+
+    def record(self, size: int, cost: float) -> None:
+        """Note the seconds that a row took with that many threads."""
+        self._ages = {other: age + 1 for other, age in self._ages.items()}
+        self._costs[size], self._ages[size] = cost, 0
