@@ -82,6 +82,11 @@ class Objective:
         self.heads: list[Head] = []
         self._loss_order: list[str] = []
 
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments with which `compile` makes an objective like this one."""
+        reported = {"metrics": self._plain, "weighted_metrics": self._weighted}
+        return {"loss": self.loss, "loss_weights": self._loss_weights, **reported}
+
     def losses_of(self, outputs: Ports) -> list[losses.Loss | None]:
         """Return the loss of each output."""
         if isinstance(self.loss, list | tuple | dict):
