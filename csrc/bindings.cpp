@@ -72,7 +72,8 @@ std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, Pr
 std::vector<Port> read_ports(py::handle records) {
   std::vector<Port> ports;
   for (const py::handle record : records) {
-    ports.push_back({field<Index>(record, "size"), field<bool>(record, "per_row")});
+    ports.push_back({field<Index>(record, "size"), field<bool>(record, "per_row"),
+                     field<bool>(record, "sparse")});
   }
   return ports;
 }
@@ -104,7 +105,7 @@ py::array as_array(py::handle object) {
   return py::reinterpret_borrow<py::array>(object);
 }
 
-Feed read_feed(const py::array& array, const Port& port, Index rows) {
+Feed read_dense(const py::array& array, const Port& port, Index rows) {
   const py::dtype type = array.dtype();
   Feed feed{static_cast<const std::byte*>(array.data()),
             type.kind(),
@@ -137,6 +138,33 @@ Feed read_feed(const py::array& array, const Port& port, Index rows) {
   }
   require(elements == port.size, "a feed has the wrong size");
   return feed;
+}
+
+// The record is a pynet.compiler.sparse.SparseRows. Kernels check its indices as they read them.
+Feed read_sparse(py::handle record, const Port& port, Index rows) {
+  const py::array values = as_array(record.attr("values")),
+                  starts = as_array(record.attr("starts"));
+  const py::array columns = as_array(record.attr("columns"));
+  for (const py::array& part : {values, starts, columns}) {
+    require(part.ndim() == 1 && (part.flags() & py::array::c_style),
+            "a sparse feed's arrays must be contiguous vectors");
+  }
+  require(starts.dtype().equal(columns.dtype()) && starts.dtype().kind() == 'i' &&
+              starts.itemsize() >= 4 && starts.dtype().byteorder() != '>',
+          "a sparse feed's indices must be all int32 or all int64");
+  require(starts.size() > rows && field<Index>(record, "width") == port.size,
+          "a sparse feed has the wrong size");
+  Feed feed = read_dense(values, {values.size(), false, false}, 0);
+  feed.shape[0] = port.size;
+  feed.starts = static_cast<const std::byte*>(starts.data());
+  feed.columns = static_cast<const std::byte*>(columns.data());
+  feed.index_bytes = static_cast<int>(starts.itemsize());
+  feed.stored = std::min(values.size(), columns.size());
+  return feed;
+}
+
+Feed read_feed(py::handle object, const Port& port, Index rows) {
+  return port.sparse ? read_sparse(object, port, rows) : read_dense(as_array(object), port, rows);
 }
 
 std::byte* read_output(py::array array, const Port& port, Index rows) {
@@ -184,14 +212,14 @@ py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple&
   std::vector<Feed> sources;
   sources.reserve(feeds.size());
   for (const Port& port : program.feeds) {
-    sources.push_back(read_feed(as_array(feeds[sources.size()]), port, rows ? rows->size() : stop));
+    sources.push_back(read_feed(feeds[sources.size()], port, rows ? rows->size() : stop));
   }
   std::vector<std::byte*> targets;
   for (const Port& port : program.outputs) {
     targets.push_back(read_output(as_array(outputs[targets.size()]), port, stop));
   }
   const int threads = obey_openmp ? std::min(thread_limit, openmp_threads()) : thread_limit;
-  const Port table{threads * program.instruction_count * Index{sizeof(double)}, false};
+  const Port table{threads * program.instruction_count * Index{sizeof(double)}, false, false};
   auto* times = timings.is_none()
                     ? nullptr
                     : reinterpret_cast<double*>(read_output(as_array(timings), table, 0));

@@ -36,7 +36,7 @@ __all__ = [
     "show_config", "utils",
 ]  # fmt: skip
 
-_LOADED_ON_FIRST_USE = {"datasets", "estimators", "image", "optimize", "plot"}
+_LOADED_ON_FIRST_USE = {"parallel", "datasets", "estimators", "image", "optimize", "plot"}
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -1,57 +1,9 @@
 // Kernels at the edge of a program: they read and write the caller's arrays, which have no slack.
-#include "kernels/fold.h"
-#include "kernels/scalar_math.h"
+#include "kernels/feeds.h"
 #include "kernels/strided.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
-
-// The position of the first infinity or NaN, or `count`.
-template <class T>
-Index find_non_finite(const T* x, Index count) {
-  if constexpr (std::is_integral_v<T>) return count;
-  using Mask = decltype(Vector<T>{} < Vector<T>{});
-  Mask bits{};  // x - x has no bit set unless it is NaN
-  Index i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>)
-    bits |= reinterpret_cast<Mask>(load(x + i) - load(x + i));
-  if (fold_lanes(bits, [](Mask a, Mask b) { return a | b; })[0] != 0) i = 0;
-  while (i < count && x[i] - x[i] == 0) ++i;
-  return i;
-}
-
-struct Boolean {
-  std::uint8_t byte;
-};
-struct Half {
-  std::uint16_t bits;
-};
-
-template <class Number>
-PYNET_INLINE Number value_of(Number number) {
-  return number;
-}
-PYNET_INLINE int value_of(Boolean boolean) { return boolean.byte != 0; }
-PYNET_INLINE float value_of(Half half) {
-  const int exponent = half.bits >> 10 & 31, fraction = half.bits & 1023;
-  const float magnitude = exponent == 31  ? (fraction ? __builtin_nanf("") : kInfinity)
-                          : exponent == 0 ? fraction * 0x1p-24f
-                                          : (1024 + fraction) * 0x1p-25f * (1 << exponent);
-  return half.bits >> 15 ? -magnitude : magnitude;
-}
-
-// Calls visit(a value of the feed's element type).
-template <class Visit>
-void with_type_of(const Feed& feed, Visit visit) {
-  const int bytes = feed.item_bytes;
-  if (feed.kind == 'b') return visit(Boolean{});
-  if (feed.kind == 'f')
-    return bytes == 4 ? visit(float{}) : bytes == 8 ? visit(double{}) : visit(Half{});
-  if (bytes == 1) return feed.kind == 'i' ? visit(std::int8_t{}) : visit(std::uint8_t{});
-  if (bytes == 2) return feed.kind == 'i' ? visit(std::int16_t{}) : visit(std::uint16_t{});
-  if (bytes == 4) return feed.kind == 'i' ? visit(std::int32_t{}) : visit(std::uint32_t{});
-  return feed.kind == 'i' ? visit(std::int64_t{}) : visit(std::uint64_t{});
-}
 
 // Copies a slice of the batch out of a feed, converting it to T.
 template <class T>
@@ -69,24 +21,6 @@ struct Gather : ConfiguredKernel {
   void run(const Call& call) const override {
     const Feed& feed = call.batch->feeds[feed_number];
     with_type_of(feed, [&]<class Source>(Source) { gather<Source>(call, feed); });
-  }
-
-  template <class Source>
-  static PYNET_INLINE T convert(const std::byte* from) {
-    Source element;
-    __builtin_memcpy(&element, from, sizeof element);  // the array may be unaligned
-    if constexpr (std::is_integral_v<T>) return to_integer(value_of(element));
-    return static_cast<T>(value_of(element));
-  }
-
-  template <class Source>
-  static PYNET_INLINE void convert_run(T* __restrict to, const std::byte* from, Index step,
-                                       Index count) {
-    if (step == sizeof(Source) && count >= 8) {
-      for (Index i = 0; i < count; ++i) to[i] = convert<Source>(from + i * sizeof(Source));
-    } else {
-      for (Index i = 0; i < count; ++i) to[i] = convert<Source>(from + i * step);
-    }
   }
 
   // Converts elements [first, first + count) of a row, or of a feed that has no rows.

@@ -57,64 +57,9 @@ struct Transpose : ConfiguredKernel {
   }
 };
 
-// A table of `entries` lines, and `count` indices into it. Indices are float64, so that one check
-// serves whatever type they came in.
-struct Lookup : ConfiguredKernel {
-  using ConfiguredKernel::ConfiguredKernel;
-  const Size count = size(parameters, "count");
-  const Index entries = integer(parameters, "entries");
-  const Index width = integer(parameters, "width");
-  const Index tag = integer(parameters, "tag");
-
-  bool accepts(const Call& call, Index i, double index) const {
-    if (is_index(index, entries)) return true;
-    report_fault(call, tag, i / count.factor, index);
-    return false;
-  }
-};
-
-// y[i, :] = table[indices[i], :]
-template <class T>
-struct Take : Lookup {
-  using Lookup::Lookup;
-
-  void run(const Call& call) const override {
-    const double* indices = operand<double>(call, 1);
-    const auto [begin, end] = share_of(resolve(count, call), call.share);
-    for (Index i = begin; i < end; ++i) {
-      if (!accepts(call, i, indices[i])) continue;
-      copy(operand<T>(call, 2) + i * width,
-           operand<T>(call, 0) + static_cast<Index>(indices[i]) * width, width);
-    }
-  }
-};
-
-// table[indices[i], :] += values[i, :], from zeros. Threads own lines of the table.
-template <class T>
-struct ScatterAdd : Lookup {
-  using Lookup::Lookup;
-
-  void run(const Call& call) const override {
-    const T* values = operand<T>(call, 0);
-    const double* indices = operand<double>(call, 1);
-    T* result = operand<T>(call, 2);
-    const auto [begin, end] = share_of(entries, call.share);
-    fill(result + begin * width, T{0}, (end - begin) * width);
-    for (Index i = 0; i < resolve(count, call); ++i) {
-      if (!accepts(call, i, indices[i]) || indices[i] < begin || indices[i] >= end) continue;
-      T* line = result + static_cast<Index>(indices[i]) * width;
-      for (Index j = 0; j < width; j += kLanes<T>) {
-        store(line + j, load(line + j) + load(values + i * width + j), width - j);
-      }
-    }
-  }
-};
-
 }  // namespace
 
 PYNET_KERNEL(place, make_for_all_types<Place>)
 PYNET_KERNEL(transpose, make_for_all_types<Transpose>)
-PYNET_KERNEL(take, make_for_all_types<Take>)
-PYNET_KERNEL(scatter_add, make_for_all_types<ScatterAdd>)
 
 }  // namespace pynet::PYNET_ISA

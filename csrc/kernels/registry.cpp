@@ -14,6 +14,7 @@
   X(depthwise)                 \
   X(depthwise_input_gradient)  \
   X(depthwise_kernel_gradient) \
+  X(densify)                   \
   X(elementwise)               \
   X(gather)                    \
   X(matmul)                    \
@@ -28,9 +29,11 @@
   X(softmax)                   \
   X(softmax_cross_entropy)     \
   X(sparse_kernel_gradient)    \
+  X(sparse_product)            \
   X(sum)                       \
   X(take)                      \
   X(transpose)                 \
+  X(update_lines)              \
   X(winograd)                  \
   X(winograd_kernel)           \
   X(winograd_kernel_gradient)

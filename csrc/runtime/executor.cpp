@@ -54,6 +54,7 @@ class Worker {
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
     call_.operands = own_.operands;
     call_.scratch = own_.scratch;
+    call_.spare = &own_.spare;
     call_.batch = &batch_;
   }
 

@@ -48,11 +48,20 @@ struct Feed {
   int dimensions;  // of one row, with contiguous ones merged; at least 1
   Index shape[kMaxDimensions];
   Index steps[kMaxDimensions];
+
+  // For a matrix in compressed sparse rows, whose `data` holds that many entries. Otherwise null.
+  const std::byte* starts = nullptr;
+  const std::byte* columns = nullptr;
+  int index_bytes = 0;
+  Index stored = 0;
 };
 
 // Collects the bad values that kernels find in data. The step then ends before any update.
 class Faults;
 void report(Faults& faults, Index tag, Index position, double value);
+
+// Tags that the compiler doesn't hand out.
+inline constexpr Index kOutOfMemory = -1;  // the value is the size
 
 // The rows that a step works on: order[start], order[start + 1], ...
 struct Batch {
@@ -70,6 +79,8 @@ struct Share {
   int count;
 };
 
+class Memory;
+
 struct Call {
   std::byte* const* operands;  // inputs, then outputs, moved to the start of the slice
   Index first;                 // the slice's first unit
@@ -77,8 +88,12 @@ struct Call {
   Share share;
   bool accumulate;  // add to the output, which holds the sum of earlier rows
   std::byte* scratch;
+  Memory* spare;  // see `reserve`
   const Batch* batch;
 };
+
+// Returns scratch memory of a size that only the data can tell, or null after reporting a fault.
+std::byte* reserve(const Call& call, Index bytes);
 
 // One instruction of a program. Its output has the same bits however the work is shared.
 class Kernel {

@@ -70,6 +70,7 @@ Outcome Program::run(const Run& run) {
   for (const Buffer& buffer : buffers) {
     if (buffer.written) ++buffer.storage->version;
   }
+  if (outcome.fault && outcome.fault->tag == kOutOfMemory) throw OutOfMemory(outcome.fault->value);
   const std::lock_guard lock(mutex_);
   idle_.push_back(std::move(workspace));
   return outcome;

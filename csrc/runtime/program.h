@@ -63,6 +63,7 @@ using Phase = std::vector<Loop>;
 struct Port {
   Index size;
   bool per_row;
+  bool sparse;
 };
 
 // A bad value in the data. The tag tells the compiler's side which check found it.

@@ -15,6 +15,7 @@ class Workspace {
     std::vector<std::byte*> buffers;
     std::byte** operands;
     std::byte* scratch;
+    mutable Memory spare;
   };
 
   Workspace(const Program& program, Index rows, int threads);

@@ -12,7 +12,9 @@ from pynet.compiler import cpu
 from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Output, RowCount
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
+from pynet.compiler.rewriting import like
 from pynet.compiler.simplify import simplify
+from pynet.compiler.sparse import Densify, SparseFeed, SparseRows
 from pynet.compiler.specialize import RowsMixedError, specialize
 from pynet.graph import dtypes
 from pynet.graph.leaves import Variable, constant
@@ -43,6 +45,8 @@ class Computation:
         recipe = _Recipe(inputs, outputs, updates or {}, totals, finite)
         self.variables = recipe.variables
         """Those that a step changes."""
+        self.generators = recipe.generators
+        """The states of the random generators among them, each of which a step adds (0, 1) to."""
         self._compile = functools.lru_cache(_CACHED_PROGRAMS)(recipe.compile)
         self._batched = [x.has_rows for x in inputs]
 
@@ -55,9 +59,10 @@ class Computation:
             (None, *feed.shape[1:]) if batched else feed.shape
             for feed, batched in zip(feeds, self._batched, strict=True)
         ]
-        program = self._compile(tuple(shapes), None, typical_rows, runtime.isa)
+        sparse = tuple([isinstance(feed, SparseRows) for feed in feeds])
+        program = self._compile(tuple(shapes), sparse, None, typical_rows, runtime.isa)
         if program is None:
-            program = self._compile(tuple(shapes), rows, max(rows, 1), runtime.isa)
+            program = self._compile(tuple(shapes), sparse, rows, max(rows, 1), runtime.isa)
         assert program is not None
         return program
 
@@ -71,7 +76,9 @@ class Computation:
             )
         else:  # unknown dimensions of unequal length are not rows
             rows = 1
-            fixed = self._compile(tuple([feed.shape for feed in feeds]), None, 1, runtime.isa)
+            fixed = self._compile(
+                tuple([feed.shape for feed in feeds]), (False,) * len(feeds), None, 1, runtime.isa
+            )
             assert fixed is not None
             program = fixed
         outputs = program.new_outputs(rows)
@@ -96,33 +103,50 @@ class _Recipe:
         )
         fed = set(inputs)
         updates = dict(updates)
+        self.generators: list[Variable] = []
         for node in in_order(
             [*outputs, *updates.values(), *totals], lambda x: () if x in fed else x.inputs
         ):
-            if isinstance(node.op, Random) and isinstance(state := node.inputs[0], Variable):
-                updates.setdefault(state, Map("add")(state, constant([0, 1], "int64")))
+            if (
+                isinstance(node.op, Random)
+                and isinstance(state := node.inputs[0], Variable)
+                and state not in updates
+            ):
+                updates[state] = Map("add")(state, constant([0, 1], "int64"))
+                self.generators.append(state)
         self.variables = list(updates)
         effects = [
             *((CheckFinite(), x) for x in finite if x not in fed),
             *((Accumulate(len(outputs), at), x) for at, x in zip(offsets, totals, strict=True)),
             *((Assign(variable), x) for variable, x in updates.items()),
         ]
-        self.effects = [Tensor(op, (x,), x.shape, x.dtype) for op, x in effects]
+        self.effects = [like(x, op, x) for op, x in effects]
 
     def compile(
-        self, shapes: tuple[Shape, ...], rows: int | None, typical_rows: int, isa: str
+        self,
+        shapes: tuple[Shape, ...],
+        sparse: tuple[bool, ...],
+        rows: int | None,
+        typical_rows: int,
+        isa: str,
     ) -> Executable | None:
         """Compile for that many rows or, given None, for any number if the graph allows."""
         feeds = {}
         for number, (x, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
             op = Feed(number, per_row=None in shape, finite=x in self.finite)
             feeds[x] = Tensor(op, (), (rows, *shape[1:]) if op.per_row else shape, x.dtype)
+            if sparse[number]:
+                handle = Tensor(SparseFeed(number), (), (rows, 0), x.dtype)
+                feeds[x] = like(feeds[x], Densify(), handle)
         try:
             roots = specialize([*self.outputs, *self.effects], feeds)
         except RowsMixedError:
             return None
         results = roots[: len(self.outputs)]
-        feed_ports = [Port(known_size(shape), None in shape) for shape in shapes]
+        feed_ports = [
+            Port(known_size(shape), None in shape, flag)
+            for shape, flag in zip(shapes, sparse, strict=True)
+        ]
         output_ports = []
         for number, (declared, x) in enumerate(zip(self.outputs, results, strict=True)):
             per_row = any(port.per_row for port in feed_ports) and x.shape[:1] == (rows,)

@@ -1,8 +1,9 @@
 """A compiled program, ready to run on arrays."""
 
+import copy
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from pynet import _core, runtime
 from pynet._typing import Array, TensorLike
 from pynet.compiler.plan import Place, Plan
 from pynet.graph import dtypes
+from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Tensor
 
 
@@ -58,6 +60,12 @@ class Executable:
         self.timings: Array | None = None
         """If set, runs add the seconds of each [thread, instruction] to it."""
         self._checks = checks
+        self._sparsely_updated = {
+            plan.buffers[number].storage
+            for call in plan.instructions()
+            if call.kernel == "update_lines"
+            for number, *_ in call.operands[2 : 2 + call.parameters["tables"]]
+        }
         self._run = _core.Program(plan, runtime.isa).run
         self._results = [
             (port.per_row, x.shape[port.per_row :], np.dtype(dtypes.STORED_AS[x.dtype]))
@@ -68,6 +76,22 @@ class Executable:
             for number, x in enumerate(results)
             if dtypes.STORED_AS[x.dtype] != x.dtype
         ]
+
+    def with_variables(self, stand_ins: Mapping[Variable, Variable]) -> "Executable":
+        """Return the same program over other variables of the same shapes and types."""
+        storages = {old.storage: new.storage for old, new in stand_ins.items()}
+        buffers = [
+            b._replace(storage=b.storage and storages.get(b.storage, b.storage))
+            for b in self.plan.buffers
+        ]
+        other = copy.copy(self)
+        other.plan = self.plan._replace(buffers=buffers)
+        other._run = _core.Program(other.plan, runtime.isa).run
+        return other
+
+    def updates_by_line(self, variable: Variable) -> bool:
+        """Say whether a step changes only some lines of a variable, and always keeps it finite."""
+        return variable.storage in self._sparsely_updated
 
     def new_outputs(self, rows: int) -> tuple[Array, ...]:
         """Return arrays to hold the results for that many rows."""

@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from pynet import _core
+from pynet.graph.tensor import Scope
 
 TYPE_NUMBERS = {"float32": 0, "float64": 1, "int64": 2}
 
@@ -43,6 +44,7 @@ class Instruction(NamedTuple):
     type: int
     parameters: dict[str, Any]
     operands: list[tuple[int, int, int]]
+    scope: Scope
 
 
 class Loop(NamedTuple):
@@ -61,6 +63,7 @@ class Port(NamedTuple):
 
     size: int
     per_row: bool
+    sparse: bool = False
 
 
 class Plan(NamedTuple):
@@ -71,3 +74,12 @@ class Plan(NamedTuple):
     outputs: list[Port]
     prologue: list[list[Loop]]
     step: list[list[Loop]]
+
+    def instructions(self) -> list[Instruction]:
+        """Return all the kernel calls, in the order in which the runtime numbers them."""
+        phases = self.prologue + self.step
+        return [call for phase in phases for loop in phase for call in loop.instructions]
+
+    def cost(self, rows: int) -> float:
+        """Return the estimated nanoseconds of a step on one thread."""
+        return sum(loop.fixed_cost + rows * loop.row_cost for phase in self.step for loop in phase)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
-from pynet.graph.tensor import Primitive, Tensor, in_order
+from pynet.graph.tensor import Primitive, Tensor, in_order, scoped
 
 Uses = Counter[Tensor]
 Rule = Callable[[Tensor, Uses], Tensor | None]
@@ -12,7 +12,9 @@ Rule = Callable[[Tensor, Uses], Tensor | None]
 
 def like(node: Tensor, op: Primitive, *inputs: Tensor) -> Tensor:
     """Return a node that stands for `node`, but is computed in another way."""
-    return Tensor(op, inputs, node.shape, node.dtype)
+    result = Tensor(op, inputs, node.shape, node.dtype)
+    result.scope = node.scope
+    return result
 
 
 def count_uses(nodes: Sequence[Tensor]) -> Uses:
@@ -34,10 +36,8 @@ def rewrite(roots: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
         inputs = [replacements[source] for source in old.inputs]
         if any(new is not source for new, source in zip(inputs, old.inputs, strict=True)):
             node = like(old, old.op, *inputs)
-        for rule in rules:
-            if (better := rule(node, uses)) is not None:
-                node = better
-                break
+        with scoped(old.scope):
+            node = next((new for rule in rules if (new := rule(node, uses)) is not None), node)
         key = node.op.key(), node.shape, node.dtype, *map(id, node.inputs)
         node = replacements[old] = known.setdefault(key, node)
         uses[node] += old_uses[old] - any(node is source for source in inputs)

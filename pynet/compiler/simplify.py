@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from pynet.compiler.rewriting import Uses, like, rewrite
+from pynet.compiler.sparse import keep_sparse
 from pynet.graph.leaves import scalar_value
 from pynet.graph.tensor import Tensor, known_size
 from pynet.ops.elementwise import Map
@@ -13,7 +14,13 @@ from pynet.ops.shaping import Broadcast, Reshape, Transpose
 def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
     """Return the roots of the simplified graph."""
     return rewrite(
-        roots, drop_identities, _merge_rearrangements, _sink_transposes, _gate_early, _mask_late
+        roots,
+        drop_identities,
+        _merge_rearrangements,
+        _sink_transposes,
+        _gate_early,
+        _mask_late,
+        keep_sparse,
     )
 
 

@@ -8,7 +8,7 @@ from pynet.compiler.boundary import RowCount
 from pynet.compiler.simplify import drop_identities
 from pynet.graph import dtypes
 from pynet.graph.leaves import constant, scalar_value
-from pynet.graph.tensor import Alias, Leaf, Placeholder, Tensor, in_order
+from pynet.graph.tensor import Alias, Leaf, Placeholder, Tensor, in_order, scoped
 from pynet.ops.elementwise import Cast, Map
 from pynet.ops.shaping import Size, Sized
 
@@ -27,7 +27,8 @@ def specialize(roots: Sequence[Tensor], feeds: Mapping[Tensor, Tensor]) -> list[
         if old in done:
             continue
         inputs = [done[source] for source in old.inputs]
-        node = done[old] = _rebuild(old, inputs, has_rows)
+        with scoped(old.scope):
+            node = done[old] = _rebuild(old, inputs, has_rows)
         if any(node is source for source in inputs):
             continue
         touches_rows = node.has_rows or any(source.has_rows for source in node.inputs)

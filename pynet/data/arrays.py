@@ -7,6 +7,7 @@ import numpy as np
 
 from pynet._typing import Array
 from pynet.compiler.executable import feedable
+from pynet.compiler.sparse import SparseRows
 
 _BLOCK_ELEMENTS = 1 << 18
 
@@ -22,12 +23,26 @@ def to_array(value: Any, what: str, float_type: str) -> Array:
     elif hasattr(value, "columns") and hasattr(value, "iloc"):
         array = _from_table(value, what, float_type)
     elif hasattr(value, "tocsr"):
-        raise TypeError(f"{what} is a sparse matrix, but must be dense: use .toarray()")
+        raise TypeError(
+            f"{what} is a sparse matrix, which only a model's inputs can be: use .toarray()"
+        )
     else:
         array = _from_values(value, what, float_type)
     if array.ndim == 0:
         raise ValueError(f"{what} must have one row for each sample, but is {value!r}")
     return feedable(array)
+
+
+def to_sparse_rows(matrix: Any, what: str) -> SparseRows:
+    """Return a SciPy sparse matrix by rows. One in CSR format is not copied."""
+    if matrix.ndim != 2:
+        raise ValueError(f"{what} is sparse, so it must be a matrix, but has shape {matrix.shape}")
+    rows = matrix.tocsr()
+    index_type = np.promote_types(rows.indices.dtype, rows.indptr.dtype)
+    columns, starts = (
+        np.ascontiguousarray(part, index_type) for part in (rows.indices, rows.indptr)
+    )
+    return SparseRows(np.ascontiguousarray(feedable(rows.data)), columns, starts, rows.shape[1])
 
 
 def holds_arrays(value: Any) -> bool:
@@ -99,7 +114,7 @@ def is_whole(array: Array) -> bool:
 
 
 def check_finite(
-    array: Array,
+    array: Array | SparseRows,
     what: str,
     columns: Sequence[Any] | None,
     dtype: str = "float64",
@@ -108,16 +123,21 @@ def check_finite(
     """Raise for the first value that is NaN, or is infinite as `dtype`."""
     if array.dtype.kind != "f":
         return
+    values = (
+        array.values[array.starts[0] : array.starts[-1]] if isinstance(array, SparseRows) else array
+    )
     with np.errstate(over="ignore"):
-        found = first_failure(array, lambda block: np.isfinite(block.astype(dtype, copy=False)))
+        found = first_failure(values, lambda block: np.isfinite(block.astype(dtype, copy=False)))
     if found is None:
         return
-    row, *rest = found
+    value, (row, *rest) = values[found], found
+    if isinstance(array, SparseRows):
+        entry = array.starts[0] + row
+        row, rest = int(np.searchsorted(array.starts, entry, "right")) - 1, [array.columns[entry]]
     place = f"row {first_row + row}"
     if columns is not None and rest:
         place += f", column {columns[rest[0]]!r}"
     elif rest:
         place += f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
-    value = array[found]
     cure = f"That is too large for {dtype}" if np.isfinite(value) else "Fill in or drop such values"
     raise ValueError(f"{what} holds {'NaN' if np.isnan(value) else value} at {place}. {cure}.")

@@ -115,8 +115,8 @@ class ArraySource(Generic[_Data]):
 
     def __init__(self, data: _Data, batching: Batching) -> None:
         self.data, self._batching = data, batching
-        self._size = min(batching.size or DEFAULT_BATCH_SIZE, data.rows)
-        one_pass = -(-data.rows // self._size)
+        self.size = min(batching.size or DEFAULT_BATCH_SIZE, data.rows)
+        one_pass = -(-data.rows // self.size)
         steps = batching.steps or one_pass
         self.steps = steps if batching.cycles else min(steps, one_pass)
         """The batches in an epoch."""
@@ -126,7 +126,7 @@ class ArraySource(Generic[_Data]):
     def epoch(self) -> Iterator[Stretch[_Data]]:
         """Yield the batches of the next epoch."""
         _, _, shuffler, cycles = self._batching
-        left, rows, size = self.steps, self.data.rows, self._size
+        left, rows, size = self.steps, self.data.rows, self.size
         while left > 0:
             if self._position == rows or not cycles:
                 self._position, self._order = 0, None  # frees the old order first

@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 
 from pynet import ops
 from pynet.graph import dtypes
-from pynet.graph.tensor import Tensor, in_order
+from pynet.graph.tensor import Tensor, in_order, scoped
 
 
 def backpropagate(
@@ -26,9 +26,10 @@ def backpropagate(
         for index, source in enumerate(node.inputs):
             if source not in affected:
                 continue
-            term = node.op.gradient(node, gradients[node], index)
-            if term is not None:
-                gradients[source] = gradients[source] + term if source in gradients else term
+            with scoped((node.scope[0], "backward")):
+                term = node.op.gradient(node, gradients[node], index)
+                if term is not None:
+                    gradients[source] = gradients[source] + term if source in gradients else term
     return [gradients.get(x) for x in xs]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, ClassVar, NoReturn, dataclass_transform
 
 import numpy as np
@@ -12,6 +13,24 @@ import numpy as np
 import pynet
 from pynet import _core
 from pynet._typing import Array, Shape, TensorLike
+
+Scope = tuple[str, str]
+"""What a node is part of, for profiles: a layer's name, and "forward", "backward" or "update"."""
+NO_SCOPE: Scope = "", "forward"
+_scope = ContextVar("scope", default=NO_SCOPE)
+
+
+class scoped:
+    """Within this `with` block, new tensors belong to a scope."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._token = _scope.set(self._scope)
+
+    def __exit__(self, *error: object) -> None:
+        _scope.reset(self._token)
 
 
 @dataclass_transform(eq_default=False)
@@ -86,7 +105,7 @@ class Tensor:
     dimension that is known only at run time.
     """
 
-    __slots__ = ("dtype", "inputs", "name", "op", "shape")
+    __slots__ = ("dtype", "inputs", "name", "op", "scope", "shape")
     __array_ufunc__: ClassVar[None] = None  # makes `array + tensor` defer to the tensor
 
     def __init__(
@@ -99,6 +118,7 @@ class Tensor:
         self.shape = shape
         self.dtype = dtype
         self.name = name
+        self.scope = _scope.get()
 
     @property
     def ndim(self) -> int:

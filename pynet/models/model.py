@@ -10,7 +10,8 @@ from numpy import ndarray
 from pynet import _tree, config, graph, optimizers, random
 from pynet._typing import Array, Nested, override
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
-from pynet.data.sources import ALL_ROWS, Batching, is_stream, optional_count
+from pynet.compiler.sparse import SparseRows
+from pynet.data.sources import ALL_ROWS, DEFAULT_BATCH_SIZE, Batching, is_stream, optional_count
 from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
@@ -18,10 +19,10 @@ from pynet.metrics import Metric
 from pynet.models import description
 from pynet.models.network import Network, is_shape
 from pynet.models.summary import summarize
-from pynet.training import fitting, loop
+from pynet.training import fitting, loop, profiling
 from pynet.training.objective import Objective
 from pynet.training.prediction import Predictor
-from pynet.training.steps import named_metrics
+from pynet.training.steps import Strategy, named_metrics
 from pynet.training.tally import Logs
 from pynet.training.tracer import Tracer
 from pynet.training.trainer import Data, Trainer
@@ -106,6 +107,8 @@ class Model(Layer):
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outline, fields, _ = self._tracer.inputs(inputs, "the input")
+        if any(isinstance(field.array, SparseRows) for field in fields):
+            raise TypeError("a model takes a sparse matrix through predict, evaluate or fit")
         arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
         return self._eager_calls.run(self, arrays, args, kwargs, self._tracer.generator)
 
@@ -245,13 +248,15 @@ class Model(Layer):
         validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int | Iterable[int] = 1,
+        strategy: Strategy | None = None,
     ) -> History:
         """Train from epoch `initial_epoch` up to `epochs`, in batches of 32 by default.
 
         x and y are arrays, DataFrames or lists, or lists or dicts of them. Or x alone yields
         batches `(x, y)` or `(x, y, sample_weight)`, as `validation_data` may too.
         `validation_split` holds out the last rows. `verbose` is 0 for silence, 1 for a bar and a
-        line for each epoch, or 2 for the lines alone.
+        line for each epoch, or 2 for the lines alone. x may be a SciPy sparse matrix, and
+        `strategy` one of `pynet.parallel`'s.
         """
         trainer = self._compiled()
         size = optional_count("fit: batch_size", batch_size)
@@ -265,7 +270,16 @@ class Model(Layer):
         first = config.check_count("fit: initial_epoch", initial_epoch, 0)
         span = range(first, config.check_count("fit: epochs", epochs, 0))
         data = Data(x, y, sample_weight)
-        return fitting.fit(trainer, data, batching, holdout, span, class_weight, callbacks, verbose)
+        return fitting.fit(
+            trainer, data, batching, holdout, span, class_weight, callbacks, verbose, strategy
+        )
+
+    def profile(self, x: Any, y: Any = None, batch_size: int | None = None) -> profiling.Profile:
+        """Return where the time of a training step goes, by layer. The model is left as it was."""
+        trainer = self._compiled()
+        size = optional_count("profile: batch_size", batch_size) or DEFAULT_BATCH_SIZE
+        with trainer.training():
+            return profiling.profile(trainer, trainer.examples("profile", Data(x, y), True), size)
 
     def evaluate(
         self,

@@ -8,11 +8,21 @@ from typing import Any, NamedTuple
 
 from pynet import config
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
-from pynet.data.sources import ArraySource, Batching, Source, StreamSource, is_stream, unpack
+from pynet.data.sources import (
+    ArraySource,
+    Batching,
+    Source,
+    StreamSource,
+    Stretch,
+    is_stream,
+    unpack,
+)
 from pynet.training import loop
 from pynet.training.classes import validation_cut, weigh_classes
 from pynet.training.examples import Examples
+from pynet.training.guard import unguarded
 from pynet.training.progress import Progress
+from pynet.training.steps import Strategy
 from pynet.training.tally import Logs
 from pynet.training.trainer import Data, Trainer
 
@@ -37,6 +47,7 @@ def fit(
     class_weight: ClassWeight,
     callbacks: Callbacks,
     verbose: Any,
+    strategy: Strategy | None,
 ) -> History:
     """See `Model.fit`."""
     model, checkpoints = trainer.model, _epochs_to_validate(holdout.frequency, epochs)
@@ -44,6 +55,8 @@ def fit(
         trainer.guard = None
         source, held = _sources(trainer, data, batching, holdout, class_weight)
         _check_repeatable(source, len(epochs), "steps_per_epoch")
+        _check_strategy(strategy, source)
+        _check_beforehand(trainer, source)
         validation = None
         if held is not None:
             passes = itertools.islice((n for n in epochs if n + 1 in checkpoints), 2)
@@ -53,7 +66,8 @@ def fit(
         history = model.history = History()
         params = {"epochs": epochs.stop, "steps": source.steps, "verbose": verbose}
         hooks = CallbackList([*as_list(callbacks), history], model, params, held is not None)
-        loop.fit(trainer, source, validation, epochs, hooks, verbose)
+        with (strategy or Strategy()).start() as run:
+            loop.fit(trainer, source, validation, epochs, hooks, verbose, run)
     return history
 
 
@@ -155,3 +169,23 @@ def _check_finite(trainer: Trainer, held: Source[Examples]) -> None:
         fields = held.data.fields
         for number in trainer.step(held.data.form, training=False).finite_feeds:
             fields[number].check_finite()
+
+
+def _check_strategy(strategy: Strategy | None, source: Source[Examples]) -> None:
+    if not isinstance(strategy, Strategy | None):
+        raise TypeError(f"fit: strategy must be one of pynet.parallel's, not {strategy!r}")
+    if strategy is not None and not isinstance(source, ArraySource):
+        raise ValueError(
+            "fit: a strategy divides the rows of arrays, but x yields batches. A memory map will do."
+        )
+
+
+def _check_beforehand(trainer: Trainer, source: Source[Examples]) -> None:
+    """Read the data once before training, if a bad row could not be undone afterwards."""
+    if isinstance(source, ArraySource):
+        data = source.data
+        whole = Stretch(data, 0, data.rows, source.size)
+        if unguarded(trainer.step(data.form, training=True), whole):
+            step, position = trainer.step(data.form, training=False), 0
+            while position < data.rows:
+                position = step.run(whole, position, data.rows, step.new_sums())

@@ -9,17 +9,32 @@ import numpy as np
 
 from pynet import graph, ops
 from pynet._typing import Array
+from pynet.data.sources import Stretch
 from pynet.graph import Variable, dtypes
 from pynet.layers.base import Layer
+from pynet.training.examples import Examples
 from pynet.training.steps import NotFiniteError, Step
 
 _COPY_SHARE = 1 / 200  # of the running time, at most
 _LEAST_INTERVAL = 0.05  # seconds
 _LARGE_INPUT = 100
+_SMALL_BYTES = 1 << 20
 
 
 def _is_finite(weight: Variable) -> bool:
     return weight.dtype not in dtypes.FLOATS or weight.storage.all_finite(weight.array.itemsize)
+
+
+def unguarded(step: Step, stretch: Stretch[Examples]) -> set[Variable]:
+    """Return the large tables that a step changes line by line.
+
+    Their kernel keeps them finite, and copying them would cost more than many steps.
+    """
+    large = [x for x in step.computation.variables if x.array.nbytes > _SMALL_BYTES]
+    if not large:
+        return set()
+    size = stretch.batch_size
+    return set(filter(step.program(stretch.data.feeds, size, size).updates_by_line, large))
 
 
 class Guard:
@@ -32,19 +47,21 @@ class Guard:
         self._recent: dict[Variable, Array] = {}
         self._first: dict[Variable, Array] | None = {}
         self._due = 0.0
-        self._watch(state)
+        self.watch(state)
 
-    def prepare(self, step: Step) -> None:
+    def prepare(self, step: Step, stretch: Stretch[Examples]) -> None:
         """Before a step runs, copy what it changes: if that is new, or the cost is negligible."""
         if step is not self._step:
             self._step = step
-            self._watch(step.computation.variables)
+            spared = unguarded(step, stretch)
+            self.watch(x for x in step.computation.variables if x not in spared)
         if (started := time.perf_counter()) >= self._due:
             self.check()
             self._recent = {variable: variable.array.copy() for variable in self._recent}
             self._postpone(started)
 
-    def _watch(self, variables: Iterable[Variable]) -> None:
+    def watch(self, variables: Iterable[Variable]) -> None:
+        """Keep the present values of any of these that are new."""
         started = time.perf_counter()
         new = {x: x.array.copy() for x in variables if x not in self._recent}
         if new:

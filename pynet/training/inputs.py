@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from pynet._typing import Nested
-from pynet.data.arrays import first_failure, holds_arrays
+from pynet._typing import Array, Nested
+from pynet.compiler.sparse import SparseRows
+from pynet.data.arrays import first_failure, holds_arrays, to_sparse_rows
 from pynet.data.fields import Field, common_rows, is_table, read_field
+from pynet.graph import dtypes
 from pynet.graph.tensor import Tensor
 from pynet.training.ports import Ports, adjust_last_axis, fits
 
@@ -24,7 +26,9 @@ class Inputs(NamedTuple):
     @property
     def key(self) -> Hashable:
         """What inputs must share to run through the same trace."""
-        return repr(self.outline), *[field.array.shape[1:] for field in self.fields]
+        return repr(self.outline), *[
+            (isinstance(f.array, SparseRows), f.array.shape[1:]) for f in self.fields
+        ]
 
     def part(self, start: int, stop: int) -> Inputs:
         """Return a view of some rows."""
@@ -46,10 +50,17 @@ def read_inputs(
     values = ports.arrays(x, what) if declared else _pick(ports.outline, x)
     fields = []
     for index, (value, port) in enumerate(zip(values, ports.tensors, strict=True)):
-        known = known_columns(index) if is_table(value) else None
-        field = read_field(
-            value, ports.label(what, index), port.dtype if declared else dtype, known
-        )
+        label, read_as = ports.label(what, index), port.dtype if declared else dtype
+        if hasattr(value, "tocsr"):
+            if read_as not in dtypes.FLOATS or (declared and port.ndim != 2):
+                raise ValueError(
+                    f"{label} is a sparse matrix, but the input is not a vector of floats"
+                )
+            field = Field(cast(Array, to_sparse_rows(value, label)), label, read_as)
+        else:
+            field = read_field(
+                value, label, read_as, known_columns(index) if is_table(value) else None
+            )
         fields.append(_conform(field, port) if declared else field)
     return Inputs(ports.outline, fields, common_rows(fields))
 

@@ -10,7 +10,7 @@ from pynet.data.sources import ArraySource, Source, Stretch, note_batch
 from pynet.training.examples import Examples
 from pynet.training.guard import Guard, explain_divergence
 from pynet.training.progress import Progress
-from pynet.training.steps import BadDataError, NotFiniteError
+from pynet.training.steps import BadDataError, NotFiniteError, Runner, Step
 from pynet.training.tally import Logs, Tally
 from pynet.training.trainer import Trainer
 
@@ -28,6 +28,7 @@ def run_epoch(
     callbacks: CallbackList,
     progress: Progress | None = None,
     guard: Guard | None = None,
+    run: Runner = Step.run,
 ) -> Logs:
     """Take an epoch of batches through training, if there is a guard, or else evaluation."""
     model, tally, batch = trainer.model, Tally(), 0
@@ -40,11 +41,11 @@ def run_epoch(
                 hook(batch, {})
             step = trainer.step(stretch.data.form, training)  # a callback may have changed it
             if guard is not None:
-                guard.prepare(step)
+                guard.prepare(step, stretch)
             one_batch = begin or end or (training and model.stop_training)
             stop = min(position + size, stretch.stop) if one_batch else stretch.stop
             try:
-                reached = step.run(stretch, position, stop, tally.sums_for(step))
+                reached = run(step, stretch, position, stop, tally.sums_for(step))
             except BadDataError as error:
                 if not isinstance(source, ArraySource):
                     note_batch(error, batch)
@@ -84,6 +85,7 @@ def fit(
     epochs: range,
     callbacks: CallbackList,
     verbose: Any,
+    run: Runner,
 ) -> None:
     """Train for these epochs. On bad data or divergence, leave the model with usable weights."""
     model, logs = trainer.model, {}
@@ -99,7 +101,7 @@ def fit(
             progress.start((epoch + 1, epochs.stop))
             callbacks.call("on_epoch_begin", epoch, {})
             try:
-                logs = run_epoch(trainer, source, callbacks, progress, guard)
+                logs = run_epoch(trainer, source, callbacks, progress, guard, run)
                 guard.check()
                 progress.clear()
                 if validation is not None and epoch + 1 in validation.epochs:
@@ -126,9 +128,10 @@ def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
         guard = trainer.guard = Guard(trainer.model)
         guard.commit()
     step, tally, rows = trainer.step(examples.form, training=True), Tally(), examples.rows
+    stretch = Stretch(examples, 0, rows, rows)
     try:
-        guard.prepare(step)
-        step.run(Stretch(examples, 0, rows, rows), 0, rows, tally.sums_for(step))
+        guard.prepare(step, stretch)
+        step.run(stretch, 0, rows, tally.sums_for(step))
         guard.check()
     except NotFiniteError as failure:
         error = explain_divergence(trainer.model, failure, "train_on_batch")

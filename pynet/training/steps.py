@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from pynet import metrics, ops, runtime
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation, Executable
 from pynet.compiler.boundary import CheckFinite, Feed
+from pynet.compiler.sparse import SparseFeed
 from pynet.data.fields import Field
 from pynet.data.sources import Stretch
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Tensor
+from pynet.graph.leaves import Variable, as_tensor
+from pynet.graph.tensor import NO_SCOPE, Tensor, in_order, scoped
 from pynet.losses.targets import Targets
 from pynet.optimizers import Optimizer
 from pynet.training.examples import Examples, Form
@@ -37,7 +42,7 @@ class BadDataError(ValueError):
 
 def explain_bad_data(error: BadValueError, fields: list[Field], row: int) -> BadDataError:
     """Return the error for a bad value that a kernel met in a row of the caller's data."""
-    if isinstance(error.node.op, Feed):
+    if isinstance(error.node.op, Feed | SparseFeed):
         try:
             fields[error.node.op.number].check_finite()
         except ValueError as explained:
@@ -50,6 +55,25 @@ def named_metrics(tracer: Tracer, objective: Objective) -> dict[str, metrics.Met
     layers = tracer.model.walk()
     own = {metric.name: metric for layer in layers for metric in layer._members(metrics.Metric)}
     return objective.named_metrics() | own
+
+
+def _assign_scopes(forward: Forward) -> None:
+    """Credit each node to the first layer whose output needs it."""
+    for name, output in forward.trace.layer_outputs:
+        for node in in_order([output], lambda x: x.inputs if x.scope is NO_SCOPE else ()):
+            if node.scope is NO_SCOPE and node.inputs:
+                node.scope = name, "forward"
+
+
+def _assign_update_scopes(tracer: Tracer, updates: dict[Variable, Tensor]) -> None:
+    """Credit the optimizer's work on each weight to the layer that owns it."""
+    for layer in tracer.model.walk():
+        values = [updates[weight] for weight in layer._own_weights() if weight in updates]
+        for node in in_order(
+            values, lambda x: x.inputs if x.shape and x.scope[1] == "update" else ()
+        ):
+            if node.shape and node.scope[1] == "update":
+                node.scope = layer.name, "update"
 
 
 class Step:
@@ -65,7 +89,8 @@ class Step:
         feeds = [x for x in [*forward.inputs, *targets, *weights] if x is not None]
         self._finite = [x for x in [*forward.inputs, *weights] if x is not None]
         trainable = tracer.model.trainable_weights
-        with forward.trace as trace:
+        _assign_scopes(forward)
+        with forward.trace as trace, scoped(("(loss and metrics)", "forward")):
             parts = zip(objective.heads, targets, forward.outputs.tensors, weights, strict=True)
             terms = [term for part in parts for term in self._compare(*part)] + trace.losses
             terms += [ops.sum(as_tensor(w.regularizer(w))) for w in trainable if w.regularizer]
@@ -75,7 +100,9 @@ class Step:
                 )
             loss = sum(terms[1:], terms[0])
             self._track(objective.total, loss)
-        updates = trace.updates | (optimizer.minimize(loss, trainable) if optimizer else {})
+        with scoped(("(optimizer)", "update")):
+            updates = trace.updates | (optimizer.minimize(loss, trainable) if optimizer else {})
+        _assign_update_scopes(tracer, updates)
         increments = list(trace.increments.values())
         self.computation = Computation(feeds, (), updates, increments, self._finite)
         self.metrics = named_metrics(tracer, objective)
@@ -89,6 +116,28 @@ class Step:
         """The metrics' running totals, each with its place in the sums that `run` adds to."""
         self._loss_index = self.totals[objective.total.total].start
         self._latest: tuple[int, str, Executable] | None = None
+        counters = dict.fromkeys(self.computation.generators, (0, 1))
+        self._counters = ({optimizer.iterations: 1} if optimizer else {}) | counters
+        """The variables that only count steps, and what each step adds to them."""
+        self._stand_ins: dict[Variable, Variable] | None = None
+
+    def new_sums(self) -> Array:
+        """Return zeros for `run` to add the totals to."""
+        count = max(place.stop for place in self.totals.values())
+        return np.zeros(count + 16)[8:-8]  # on cache lines that no other thread writes
+
+    def for_worker(self) -> Step:
+        """Return a step for a thread of its own, which shares the weights but not the counters."""
+        worker = copy.copy(self)
+        worker._stand_ins = {x: Variable(x.numpy(), trainable=False) for x in self._counters}
+        worker._latest = None
+        return worker
+
+    def skip_to(self, steps: int) -> None:
+        """Set this step's counters to what the model's would be after that many more steps."""
+        for counter, increment in self._counters.items():
+            own = self._stand_ins[counter] if self._stand_ins else counter
+            own.assign(counter.array + np.multiply(increment, steps))
 
     def _compare(
         self, head: Head, y_true: Tensor | None, y_pred: Tensor, weights: Tensor | None
@@ -119,21 +168,33 @@ class Step:
     def run(self, stretch: Stretch[Examples], start: int, stop: int, sums: Array) -> int:
         """Run batches from position `start` for a short while; return where to go on."""
         feeds, size = stretch.data.feeds, stretch.batch_size
-        program = self._program(feeds, size, stop - start)
+        program = self.program(feeds, size, stop - start)
         try:
-            position = program.run(feeds, (sums,), start, stop, size, stretch.order, SLICE_SECONDS)
+            position = program.run(
+                feeds,
+                (sums,),
+                start,
+                stop,
+                size,
+                stretch.order,
+                SLICE_SECONDS,
+                None if self._stand_ins is None else 1,
+            )
         except BadValueError as error:
             raise self._explain(error, stretch) from None
         if self._trains and not math.isfinite(sums[self._loss_index]):
             raise NotFiniteError
         return position
 
-    def _program(self, feeds: tuple[Array, ...], size: int, rows_left: int) -> Executable:
+    def program(self, feeds: tuple[Array, ...], size: int, rows_left: int) -> Executable:
+        """Return the program for the next batch."""
         latest = self._latest
         if latest is not None and latest[0] == size and latest[1] == runtime.isa:
             return latest[2]
         typical_rows = 1 << (size - 1).bit_length()  # so that similar sizes share a plan
         program = self.computation.executable(feeds, min(size, rows_left), typical_rows)
+        if self._stand_ins is not None:
+            program = program.with_variables(self._stand_ins)
         if not program.fixed_rows:
             self._latest = size, runtime.isa, program
         return program
@@ -146,3 +207,15 @@ class Step:
         rows = stretch.rows_at(start, min(start + stretch.batch_size, stretch.stop))
         inputs = stretch.data.feeds[: len(self._forward.inputs)]
         return NotFiniteError(self._forward, [feed[rows] for feed in inputs])
+
+
+Runner = Callable[[Step, Stretch[Examples], int, int, Array], int]
+"""Does as `Step.run` does."""
+
+
+class Strategy:
+    """How `fit` runs batches. This one takes them in order, and gives each all the threads."""
+
+    def start(self) -> contextlib.AbstractContextManager[Runner]:
+        """Return a context, for the length of one `fit`, that holds the function to run them."""
+        return contextlib.nullcontext(Step.run)

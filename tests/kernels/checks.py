@@ -24,8 +24,7 @@ def normal(rng, *shape):
 
 def instructions(computation, feeds):
     """Return the kernel calls that a computation makes for these arrays."""
-    plan = computation.executable(feeds, len(feeds[0]), len(feeds[0])).plan
-    return [i for phase in plan.prologue + plan.step for loop in phase for i in loop.instructions]
+    return computation.executable(feeds, len(feeds[0]), len(feeds[0])).plan.instructions()
 
 
 def with_rows(array, dtype=None):

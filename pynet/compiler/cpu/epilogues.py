@@ -4,6 +4,7 @@ from collections.abc import Hashable
 
 from pynet._typing import override
 from pynet.compiler.rewriting import Uses, like
+from pynet.compiler.sparse import SparseProduct
 from pynet.graph.tensor import Primitive, Tensor
 from pynet.ops.convolution import Conv
 from pynet.ops.elementwise import Map
@@ -34,7 +35,7 @@ class Fused(Primitive):
 def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
     """Wrap each product in `Fused`, and extend one with the node if it is the only reader."""
     match node.op:
-        case Dense():
+        case Dense() | SparseProduct():
             return like(node, Fused(node.op), *node.inputs)
         case Conv(groups=groups) if groups == 1 or node.inputs[1].shape[2:] != (1, groups):
             return like(node, Fused(node.op), *node.inputs)
@@ -52,9 +53,13 @@ def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
             ):
                 return None
             if step == "relu":
-                return like(node, Fused(op.product, op.bias, relu=True), *x.inputs)
+                return _extended(x, Fused(op.product, op.bias, relu=True))
             if step == "gate" and other.shape == x.shape:
-                return like(node, Fused(op.product, op.bias, gate=True), *x.inputs, other)
+                return _extended(x, Fused(op.product, op.bias, gate=True), other)
             if step == "add" and not op.bias and other.shape == x.shape[-1:]:
-                return like(node, Fused(op.product, bias=True), *x.inputs, other)
+                return _extended(x, Fused(op.product, bias=True), other)
     return None
+
+
+def _extended(product: Tensor, op: Fused, *operands: Tensor) -> Tensor:
+    return like(product, op, *product.inputs, *operands)

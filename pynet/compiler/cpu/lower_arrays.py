@@ -8,7 +8,6 @@ from pynet.compiler.cpu.tasks import Task, count, dimensions, elements_of, exten
 from pynet.compiler.cpu.views import SwapBlocks, View, contiguous
 from pynet.compiler.plan import Unit
 from pynet.graph.tensor import Tensor, known_size
-from pynet.ops.lookup import ScatterAdd, Take
 from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
 from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random
@@ -147,21 +146,3 @@ def _swap_blocks(op: SwapBlocks, node: Tensor, context: Context) -> list[Task]:
     return [
         by_rows("transpose", node, {"matrices": matrices, "rows": op.rows, "columns": op.columns})
     ]
-
-
-@lowers(Take, ScatterAdd)
-def _lookup(op: Take | ScatterAdd, node: Tensor, context: Context) -> list[Task]:
-    takes, indices = isinstance(op, Take), node.inputs[1]
-    table = node.inputs[0] if takes else node
-    parameters = {
-        "count": count(indices.shape, Unit.SLICE if takes else Unit.ROWS),
-        "entries": table.shape[0],
-        "width": known_size(table.shape[1:]),
-        "tag": context.tag(node),
-    }
-    task = by_rows(
-        "take" if takes else "scatter_add", node, parameters, _LINE_COST * known_size(indices.shape)
-    )
-    if takes and node.has_rows:
-        task.fixed_cost = 0.0  # most of the table goes untouched
-    return [task]

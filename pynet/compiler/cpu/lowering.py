@@ -1,11 +1,13 @@
 """Turns each node of a canonical graph into kernel calls."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 # Importing these modules registers their rules.
 from pynet.compiler.cpu import lower_arrays, lower_images, lower_products  # noqa: F401
 from pynet.compiler.cpu.bytecode import elementwise_task
 from pynet.compiler.cpu.fusion import BY_PRODUCTS, ELEMENTWISE, group_nodes
+from pynet.compiler.cpu.lower_lookups import sparse_gradient_of, update_lines_task
 from pynet.compiler.cpu.rules import RULES, Context
 from pynet.compiler.cpu.tasks import Target, Task
 from pynet.compiler.rewriting import count_uses
@@ -18,11 +20,24 @@ def lower(roots: Sequence[Tensor], target: Target) -> tuple[list[Task], list[Ten
     uses = count_uses(nodes)
     by_products = {node.inputs[0]: node for node in nodes if isinstance(node.op, BY_PRODUCTS)}
     context = Context(target, by_products)
+    groups = group_nodes(nodes)
+    sparse = {
+        group[0]: gradient
+        for group in groups
+        if isinstance(group[0].op, ELEMENTWISE)
+        and (gradient := sparse_gradient_of(group, uses, context)) is not None
+    }
+    never_made = set(sparse.values())
     tasks = []
-    for group in group_nodes(nodes):
+    for group in groups:
         node = group[0]
-        if isinstance(node.op, ELEMENTWISE):
-            tasks.append(elementwise_task(group, uses, target))
+        if node in sparse:
+            new = [update_lines_task(group, sparse[node], uses, context)]
+        elif isinstance(node.op, ELEMENTWISE):
+            new = [elementwise_task(group, uses, target)]
         else:
-            tasks += RULES[type(node.op)](node.op, node, context)
+            new = [] if node in never_made else RULES[type(node.op)](node.op, node, context)
+        for task in new:
+            task.scope = Counter(member.scope for member in group).most_common(1)[0][0]
+        tasks += new
     return tasks, context.checks

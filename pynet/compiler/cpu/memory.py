@@ -167,6 +167,7 @@ class _Planner:
                 TYPE_NUMBERS[dtypes.STORED_AS[task.dtype]],
                 task.parameters,
                 [self._operand(x, task) for x in task.reads + task.writes + task.upcoming],
+                task.scope,
             )
             for task in tasks
         ]

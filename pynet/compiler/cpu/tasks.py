@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pynet._typing import Shape
 from pynet.compiler.plan import Unit
 from pynet.graph import dtypes
-from pynet.graph.tensor import Primitive, Tensor, known_size
+from pynet.graph.tensor import NO_SCOPE, Primitive, Tensor, known_size
 from pynet.ops.shaping import Reshape
 
 # Rough nanoseconds on one core. They only decide how many threads are worth using.
@@ -105,6 +105,7 @@ class Task:
         self.writes = [x if isinstance(x, Access) else sliced(x, extent) for x in writes]
         self.upcoming: list[Access] = []
         """What the next task updates, which this one can fetch into the cache as it computes."""
+        self.scope = NO_SCOPE
         self.least_chunk = 1
         """The units that a slice needs to amortize its weights, even if they overflow the cache."""
         self.fixed_cost, self.row_cost = CALL_COST, 0.0
@@ -121,6 +122,8 @@ class Task:
     @property
     def can_fail(self) -> bool:
         """Whether the kernel checks the data, and may report a bad value."""
+        if self.kernel in ("scatter_add", "update_lines"):  # a lookup has seen their indices before
+            return False
         return "tag" in self.parameters and self.parameters.get("finite", True)
 
     def cuts_cleanly(self, access: Access) -> bool:

@@ -1,0 +1,248 @@
+// Kernels that touch only some lines of a table: those that indices or a sparse matrix name.
+#include "kernels/epilogue.h"
+#include "kernels/feeds.h"
+
+namespace pynet::PYNET_ISA {
+
+Kernel* make_elementwise(Type type, const Parameters& parameters);
+
+namespace {
+
+// A table of `entries` lines of `width` elements. Operand 1 holds float64 indices into it, so that
+// one check serves whatever type they came in; or, if there is a `feed`, its columns are those.
+template <class T>
+struct Lookup : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Size count = size(parameters, "count");  // of indices, or of the feed's rows
+  const Index entries = integer(parameters, "entries");
+  const Index width = integer(parameters, "width");
+  const Index feed = integer(parameters, "feed");
+  const Index tag = integer(parameters, "tag");
+
+  // Calls visit(i, line of the table, factor) for each index i, or each entry of row i.
+  template <class Visit>
+  PYNET_INLINE void for_lines(const Call& call, Range range, Visit visit) const {
+    for (Index i = range.begin; i < range.end; ++i) {
+      if (feed >= 0) {
+        SparseRows<T>(call, feed, tag)
+            .for_runs(i, [&](const Index* columns, const T* values, Index n) {
+              for (Index k = 0; k < n; ++k) visit(i, columns[k], values[k]);
+            });
+      } else if (const double index = operand<double>(call, 1)[i]; is_index(index, entries)) {
+        visit(i, static_cast<Index>(index), T{1});
+      } else {
+        report_fault(call, tag, i / count.factor, index);
+      }
+    }
+  }
+
+  PYNET_INLINE void add_line(T* to, const T* from, T factor) const {
+    for (Index j = 0; j < width; j += kLanes<T>) {
+      store(to + j, multiply_add(load(from + j), splat(factor), load(to + j)), width - j);
+    }
+  }
+
+  PYNET_INLINE void prefetch_line(const T* line) const {
+    for (Index j = 0; j < min(width, 64); j += kSlack / sizeof(T)) __builtin_prefetch(line + j);
+  }
+};
+
+// y[i, :] = table[indices[i], :]
+template <class T>
+struct Take : Lookup<T> {
+  using Lookup<T>::Lookup;
+
+  void run(const Call& call) const override {
+    const Index width = this->width;
+    const T* table = operand<T>(call, 0);
+    T* result = operand<T>(call, 2);
+    this->for_lines(
+        call, share_of(resolve(this->count, call), call.share),
+        [=](Index i, Index line, T) { copy(result + i * width, table + line * width, width); });
+  }
+};
+
+// y[i, column] = the sparse feed's entry, and zero where it has none
+template <class T>
+struct Densify : Lookup<T> {
+  using Lookup<T>::Lookup;
+
+  void run(const Call& call) const override {
+    const Range rows = share_of(resolve(this->count, call), call.share);
+    T* result = operand<T>(call, 1);
+    fill(result + rows.begin * this->entries, T{0}, (rows.end - rows.begin) * this->entries);
+    this->for_lines(call, rows, [&](Index i, Index column, T value) {
+      result[i * this->entries + column] += value;
+    });
+  }
+};
+
+// y[i, :] = bias + Σ_column feed[i, column] × table[column, :]
+template <class T>
+struct SparseProduct : Lookup<T> {
+  using Lookup<T>::Lookup;
+  const Epilogue epilogue{this->parameters};
+
+  void run(const Call& call) const override {
+    const Index width = this->width;
+    const T* table = operand<T>(call, 1);
+    const SparseRows<T> sparse(call, this->feed, this->tag);
+    const Range rows = share_of(resolve(this->count, call), call.share);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      Product<T> target;
+      epilogue.attach(target, call, row * width, 0);
+      target.bias ? copy(target.c, target.bias, width) : fill(target.c, T{0}, width);
+      sparse.for_runs(row, [&](const Index* columns, const T* values, Index count) {
+        for (Index k = 0; k < count; ++k) this->prefetch_line(table + columns[k] * width);
+        for (Index j = 0; j < width; j += kPanelColumns<T>) {
+          with_constant<kPanelVectors>(divide_up(width - j, kLanes<T>), [&](auto vectors) {
+            add_products<vectors>(target.c + j, table + j, columns, values, count, width - j);
+          });
+        }
+      });
+      for (Index j = 0; j < width && (target.relu || target.gate); j += kLanes<T>) {
+        const Vector<T> sum = load(target.c + j);
+        store(target.c + j,
+              target.relu                 ? relu(sum)
+              : load(target.gate + j) > 0 ? sum
+                                          : Vector<T>{},
+              width - j);
+      }
+    }
+  }
+
+  template <int Vectors>
+  PYNET_INLINE void add_products(T* result, const T* table, const Index* columns, const T* values,
+                                 Index count, Index room) const {
+    Vector<T> sums[Vectors];
+    PYNET_UNROLL for (int v = 0; v < Vectors; ++v) sums[v] = load(result + v * kLanes<T>);
+    for (Index k = 0; k < count; ++k) {
+      const T* line = table + columns[k] * this->width;
+      PYNET_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[v] = multiply_add(splat(values[k]), load(line + v * kLanes<T>), sums[v]);
+      }
+    }
+    PYNET_UNROLL for (int v = 0; v < Vectors; ++v)
+        store(result + v * kLanes<T>, sums[v], room - v * kLanes<T>);
+  }
+};
+
+// table[line, :] += factor × values[i, :], from zeros. Threads own lines of the table.
+template <class T>
+struct ScatterAdd : Lookup<T> {
+  using Lookup<T>::Lookup;
+
+  void run(const Call& call) const override {
+    const Index width = this->width;
+    T* result = operand<T>(call, 2);
+    const Range own = share_of(this->entries, call.share);
+    fill(result + own.begin * width, T{0}, (own.end - own.begin) * width);
+    this->for_lines(call, {0, resolve(this->count, call)}, [&](Index i, Index line, T factor) {
+      if (line < own.begin || line >= own.end) return;
+      this->add_line(result + line * width, operand<T>(call, 0) + i * width, factor);
+    });
+  }
+};
+
+// An optimizer's elementwise program, on only those lines of its tables that have a gradient.
+//
+// Operands 0 and 1 are those of the ScatterAdd that would make the gradient; the tables follow, and
+// then the program's other inputs. A line that would stop being finite is reported and left alone.
+template <class T>
+struct UpdateLines : Lookup<T> {
+  const Index tables = integer(this->parameters, "tables");
+  const Table roles =
+      table(this->parameters, "roles");  // our operand for each of the program's; 0 is the gradient
+  const Index diverged_tag = integer(this->parameters, "diverged_tag");
+  const Kernel* const program = make_elementwise(Type::float32, this->parameters);
+  const Index block = max(1024 / max(this->width, 1), 1);  // lines at a time
+  const Index block_bytes = (divide_up(block * this->width * sizeof(T), kSlack) + 1) * kSlack;
+  const Index program_bytes = divide_up(program->scratch_bytes, kSlack) * kSlack;
+
+  explicit UpdateLines(const Parameters& given) : Lookup<T>(given) {
+    this->scratch_bytes = program_bytes + tables * block_bytes + roles.size * sizeof(void*);
+  }
+  ~UpdateLines() override { delete program; }
+
+  void run(const Call& call) const override {
+    const Index width = this->width, count = resolve(this->count, call);
+    Index most = this->feed < 0 ? count : 0;
+    for (Index i = 0; i < count && this->feed >= 0; ++i) {
+      const Range stored = SparseRows<T>(call, this->feed, this->tag).entries(i);
+      most += stored.end - stored.begin;
+    }
+    most = min(most, this->entries);
+    const int bits = 65 - __builtin_clzll(most | 1);  // a hash table at most half full
+    const Index buckets = Index{1} << bits;
+    std::byte* memory = reserve(call, (buckets + most) * sizeof(Index) + most * width * sizeof(T));
+    if (!memory) return;
+    auto* const slots = reinterpret_cast<Index*>(memory);
+    Index* const lines = slots + buckets;
+    T* const gradients = reinterpret_cast<T*>(lines + most);
+
+    Index found = 0;
+    fill<Index>(slots, -1, buckets);
+    this->for_lines(call, {0, count}, [&](Index i, Index line, T factor) {
+      const std::uint64_t hash = line * 0x9e3779b97f4a7c15;
+      if (call.share.count > 1 && line / 16 % call.share.count != call.share.index) return;
+      Index bucket = hash >> (64 - bits);
+      while (slots[bucket] >= 0 && lines[slots[bucket]] != line)
+        bucket = (bucket + 1) & (buckets - 1);
+      if (slots[bucket] < 0) {
+        if (found == most) return;  // only if the caller changes the matrix while it is in use
+        lines[slots[bucket] = found++] = line;
+        fill(gradients + slots[bucket] * width, T{0}, width);
+        for (Index t = 0; t < tables; ++t)
+          this->prefetch_line(operand<T>(call, 2 + t) + line * width);
+      }
+      this->add_line(gradients + slots[bucket] * width, operand<T>(call, 0) + i * width, factor);
+    });
+    for (Index first = 0; first < found; first += block) {
+      update(call, lines + first, gradients + first * width, min(block, found - first));
+    }
+  }
+
+  void update(const Call& call, const Index* lines, T* gradients, Index count) const {
+    const Index width = this->width;
+    const auto copy_of = [&](Index t) {
+      return reinterpret_cast<T*>(call.scratch + program_bytes + t * block_bytes);
+    };
+    auto** operands = reinterpret_cast<std::byte**>(copy_of(tables));
+    for (Index i = 0; i < roles.size; ++i) {
+      const Index role = roles.data[i];
+      T* const start = role == 0           ? gradients
+                       : role < 2 + tables ? copy_of(role - 2)
+                                           : operand<T>(call, role);
+      operands[i] = reinterpret_cast<std::byte*>(start);
+    }
+    for (Index t = 0; t < tables; ++t) {
+      const T* table = operand<T>(call, 2 + t);
+      for (Index i = 0; i < count; ++i)
+        copy(copy_of(t) + i * width, table + lines[i] * width, width);
+    }
+    Call inner = call;
+    inner.operands = operands;
+    inner.units[static_cast<int>(Unit::slice)] = count;
+    inner.share = kAlone;
+    program->run(inner);
+    for (Index t = 0; t < tables; ++t) {
+      const Index bad = find_non_finite(copy_of(t), count * width);
+      if (bad < count * width) return report_fault(call, diverged_tag, 0, copy_of(t)[bad]);
+    }
+    for (Index t = 0; t < tables; ++t) {
+      T* table = operand<T>(call, 2 + t);
+      for (Index i = 0; i < count; ++i)
+        copy(table + lines[i] * width, copy_of(t) + i * width, width);
+    }
+  }
+};
+
+}  // namespace
+
+PYNET_KERNEL(take, make_for_all_types<Take>)
+PYNET_KERNEL(densify, make_for_all_types<Densify>)
+PYNET_KERNEL(sparse_product, make_for_floats<SparseProduct>)
+PYNET_KERNEL(scatter_add, make_for_all_types<ScatterAdd>)
+PYNET_KERNEL(update_lines, make_for_floats<UpdateLines>)
+
+}  // namespace pynet::PYNET_ISA

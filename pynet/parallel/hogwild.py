@@ -1,0 +1,109 @@
+"""Lock-free parallel SGD (Niu, Recht, Ré and Wright, 2011)."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+
+from pynet import config, runtime
+from pynet._typing import Array, override
+from pynet.data.sources import Stretch
+from pynet.training.examples import Examples
+from pynet.training.steps import SLICE_SECONDS, Runner, Step, Strategy
+
+_CLAIM_SECONDS = (
+    0.004  # by the compiler's estimate: long beside a call from Python, short beside a slice
+)
+_CLAIMS_PER_WORKER = 8  # at least, so that the workers finish an epoch together
+
+
+class Hogwild(Strategy):
+    """Threads that each take batches of their own, and update the same weights without a lock.
+
+    It pays where a step is too small to divide among threads and steps seldom touch the same
+    weights, as with large embeddings or sparse input under SGD or Adagrad. Runs are not
+    reproducible. By default there are as many workers as `pynet.get_num_threads()`. With `lock`,
+    they take turns instead, which shows what the races cost and what they gain.
+    """
+
+    def __init__(self, workers: int | None = None, lock: bool = False) -> None:
+        self.lock = lock
+        self.workers = None if workers is None else config.check_count("Hogwild: workers", workers)
+
+    @override
+    @contextlib.contextmanager
+    def start(self) -> Iterator[Runner]:
+        workers = self.workers or runtime.get_num_threads()
+        with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild") as pool:
+            yield _Crew(pool, workers, self.lock).run
+
+
+class _Round:
+    """The batches of one call of `_Crew.run`, which workers claim a few at a time."""
+
+    def __init__(self, stretch: Stretch[Examples], start: int, stop: int, claim: int) -> None:
+        self._stretch, self._start, self._stop, self._claim = stretch, start, stop, claim
+        self._claims = itertools.count(0, claim)  # `next` on it is atomic
+        self._deadline = time.perf_counter() + SLICE_SECONDS
+
+    def work(
+        self, worker: Step, turn: contextlib.AbstractContextManager[object]
+    ) -> tuple[int, Array]:
+        """Run claims until none are left or time is up. Return the batches done and their sums."""
+        done, sums, size = 0, worker.new_sums(), self._stretch.batch_size
+        try:
+            while time.perf_counter() < self._deadline or not done:
+                first = next(self._claims)
+                position = self._start + first * size
+                end = min(position + self._claim * size, self._stop)
+                if position >= end:
+                    break
+                done += -(-(end - position) // size)
+                worker.skip_to(first)  # to the step count and the noise of a serial run
+                while position < end:
+                    with turn:
+                        position = worker.run(self._stretch, position, end, sums)
+        except BaseException:
+            self._deadline = 0  # stops the others
+            raise
+        return done, sums
+
+
+class _Crew:
+    """The workers of one `fit`. The calling thread is the first of them."""
+
+    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool) -> None:
+        self._pool, self._count = pool, count
+        self._turn = threading.Lock() if lock else contextlib.nullcontext()
+        self._step: Step | None = None
+        self._workers: list[Step] = []
+
+    def run(
+        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+    ) -> int:
+        """Do as `Step.run` does, with the batches divided among the workers."""
+        if step is not self._step:
+            self._step, self._workers = step, [step.for_worker() for _ in range(self._count)]
+        size = stretch.batch_size
+        batches = -(-(stop - start) // size)
+        step_seconds = step.program(stretch.data.feeds, size, size).plan.cost(size) * 1e-9
+        claim = min(
+            int(_CLAIM_SECONDS / step_seconds), batches // (_CLAIMS_PER_WORKER * self._count)
+        )
+        work = _Round(stretch, start, stop, max(claim, 1)).work
+        futures = [
+            self._pool.submit(work, worker, self._turn) for worker in self._workers[1:batches]
+        ]
+        try:
+            results = [work(self._workers[0], self._turn)]
+        finally:
+            wait(futures)
+        results += [future.result() for future in futures]
+        done = sum(count for count, _ in results)
+        sums += sum(own_sums for _, own_sums in results)
+        step.skip_to(done)
+        return min(start + done * size, stop)
