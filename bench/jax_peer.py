@@ -10,13 +10,20 @@ import pytest
 from pynet import layers
 
 RATE, BETA_1, BETA_2, EPSILON = 1e-3, 0.9, 0.999, 1e-7
-ACTIVATIONS = {"linear": lambda x: x, "relu": jax.nn.relu, "sigmoid": jax.nn.sigmoid}
+ACTIVATIONS = {
+    "linear": lambda x: x,
+    "relu": jax.nn.relu,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+}
 
 
 def apply(layer, weights, x):
     match layer:
         case layers.Flatten():
             return x.reshape(len(x), -1)
+        case layers.Activation():
+            return ACTIVATIONS[layer.activation.__name__](x)
         case layers.MaxPooling2D():
             window = (1, *layer.pool_size, 1)
             return jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, window, "VALID")

@@ -51,14 +51,19 @@ struct Lookup : ConfiguredKernel {
 template <class T>
 struct Take : Lookup<T> {
   using Lookup<T>::Lookup;
+  static constexpr Index kLinesAhead = 16;  // in a large table each is a cache miss
 
   void run(const Call& call) const override {
     const Index width = this->width;
     const T* table = operand<T>(call, 0);
     T* result = operand<T>(call, 2);
-    this->for_lines(
-        call, share_of(resolve(this->count, call), call.share),
-        [=](Index i, Index line, T) { copy(result + i * width, table + line * width, width); });
+    const Range own = share_of(resolve(this->count, call), call.share);
+    this->for_lines(call, own, [&](Index i, Index line, T) {
+      const double later = operand<double>(call, 1)[min(i + kLinesAhead, own.end - 1)];
+      if (later >= 0 && later < this->entries)
+        this->prefetch_line(table + static_cast<Index>(later) * width);
+      copy(result + i * width, table + line * width, width);
+    });
   }
 };
 

@@ -1,4 +1,4 @@
-"""Sparse matrices as feeds. The graph is the same as for a dense one; only its compiled form differs."""
+"""Sparse matrices as feeds. The graph is that for a dense one; only its compiled form differs."""
 
 from __future__ import annotations
 

@@ -176,7 +176,7 @@ def _check_strategy(strategy: Strategy | None, source: Source[Examples]) -> None
         raise TypeError(f"fit: strategy must be one of pynet.parallel's, not {strategy!r}")
     if strategy is not None and not isinstance(source, ArraySource):
         raise ValueError(
-            "fit: a strategy divides the rows of arrays, but x yields batches. A memory map will do."
+            "fit: a strategy divides the rows of arrays, but x yields batches. Use a memory map."
         )
 
 

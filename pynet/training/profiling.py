@@ -45,8 +45,9 @@ class Profile(Mapping[str, dict[str, float]]):
 
     def __repr__(self) -> str:
         width = max(map(len, self))
+        threads = "one thread" if self.threads == 1 else f"{self.threads} threads"
         lines = [
-            f"One step of {self.rows} rows takes {self.seconds * 1e6:,.1f} µs on {self.threads} thread{'s' * (self.threads > 1)}",
+            f"One step of {self.rows} rows takes {self.seconds * 1e6:,.1f} µs on {threads}",
             f"{'':{width}}" + "".join(f"{title:>11}" for title in (*_PASSES, "share")),
         ]
         for name, times in self.items():

@@ -25,6 +25,7 @@ def skip_unpooled(node: Tensor, uses: Uses) -> Tensor | None:
         convolves = isinstance(x.op, Fused) and isinstance(x.op.product, Conv) and not x.op.gate
         if convolves and uses[x] == 1:
             smaller = Tensor(x.op, x.inputs, _pooled_region(x, node.op.window), x.dtype)
+            smaller.scope = x.scope
             return like(node, node.op, smaller)
     if isinstance(node.op, ConvInputGradient | ConvKernelGradient):
         inputs, index = list(node.inputs), isinstance(node.op, ConvKernelGradient)

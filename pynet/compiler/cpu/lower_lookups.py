@@ -1,4 +1,4 @@
-"""Lowering rules for what touches only some lines of a table: lookups, sparse feeds, and updates."""
+"""Lowering rules for what touches only some lines of a table: lookups, sparse feeds, updates."""
 
 from collections.abc import Sequence
 from typing import Any
