@@ -7,6 +7,7 @@ except ModuleNotFoundError as error:
         "pynet.estimators needs scikit-learn: pip install scikit-learn", name=error.name
     ) from error
 
+from pynet.estimators.mlp import MLPClassifier, MLPRegressor
 from pynet.estimators.sgd import Perceptron, SGDClassifier, SGDRegressor
 
-__all__ = ["Perceptron", "SGDClassifier", "SGDRegressor"]
+__all__ = ["MLPClassifier", "MLPRegressor", "Perceptron", "SGDClassifier", "SGDRegressor"]

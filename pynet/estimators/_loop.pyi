@@ -1,7 +1,10 @@
+from pynet._typing import Array
 from pynet.estimators.descent import Descent
 from pynet.estimators.schedule import Stretch
 
 LOSSES: tuple[str, ...]
+
+def shuffle(order: Array, seed: int) -> None: ...
 
 class Worker:
     @property

@@ -15,12 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 from pynet import config, runtime
 from pynet._typing import Array
 from pynet.estimators import inputs
+from pynet.estimators._loop import shuffle
 from pynet.estimators.descent import Coefficients, Descent, Rows, Task
 from pynet.estimators.inputs import Matrix
-from pynet.estimators.plateau import Plateau, warn_unconverged
+from pynet.estimators.plateau import Plateau, lowered_rate, warn_unconverged
 from pynet.estimators.schedule import Schedule
 
-_LEAST_ADAPTIVE_RATE = 1e-6
 
 
 class Average(NamedTuple):
@@ -174,16 +174,15 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
                 if self.tol is None:
                     continue
                 if plateau.is_reached(-score(descent) if score else loss + descent.penalty()):
-                    adapts = self.learning_rate == "adaptive"
-                    if not adapts or descent.schedule.eta <= _LEAST_ADAPTIVE_RATE:
+                    if not (rate := lowered_rate(self.learning_rate, descent.schedule.eta)):
                         return
-                    descent.schedule.eta /= 5
+                    descent.schedule.eta = rate
         if self.tol is not None:
             warn_unconverged(f"max_iter={self.max_iter} was reached. Raise it for a better fit.")
 
     def _epoch(self, descent: Descent, order: Array, pool: ThreadPoolExecutor, epoch: int) -> float:
         if self.shuffle:
-            self._shuffler.shuffle(order)
+            shuffle(order, int(self._shuffler.integers(1 << 63)))
         loss = descent.run_epoch(order, pool)
         self.n_iter_ = epoch
         self._check_finite(loss)

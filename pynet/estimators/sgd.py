@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from pynet._typing import Array
-from pynet.estimators import inputs
+from pynet.estimators import decisions, inputs
 from pynet.estimators._loop import LOSSES
 from pynet.estimators.descent import Task
 from pynet.estimators.linear import LinearEstimator
@@ -67,7 +67,8 @@ class _LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         return Task(self.loss, self.epsilon, 2 * codes - 1, weights)
 
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
-        return float(np.average(_winners(outputs) == np.maximum(targets, 0), weights=weights))
+        right = decisions.winners(outputs) == np.maximum(targets, 0)
+        return float(np.average(right, weights=weights))
 
     def decision_function(self, X: Any) -> Array:
         """Return each class's score or, for two classes, the second one's."""
@@ -76,12 +77,8 @@ class _LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """Return the class with the highest score, for each row."""
-        winners = _winners(self._outputs(X))
+        winners = decisions.winners(self._outputs(X))
         return self.classes_[winners]
-
-
-def _winners(outputs: Array) -> Array:
-    return (outputs[:, 0] > 0).astype(int) if outputs.shape[1] == 1 else outputs.argmax(axis=1)
 
 
 class Perceptron(_LinearClassifier):
@@ -210,9 +207,7 @@ class SGDClassifier(_LinearClassifier):
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Array:
         """Return the logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            logarithms: Array = np.log(self.predict_proba(X))
-        return logarithms
+        return decisions.logarithm(self.predict_proba(X))
 
 
 class SGDRegressor(RegressorMixin, LinearEstimator):  # type: ignore[misc]
