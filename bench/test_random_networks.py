@@ -61,7 +61,7 @@ def draw(number):
         units = spread(5, 700)
         add(str(units), layers.Dense(units))
         products += units * 700
-    stack.append(layers.Dense(spread(2, 50), "softmax"))
+    stack.append(layers.Dense(spread(2, 50)))
     batch = int(
         max(min(spread(1, 4000), MOST_PRODUCTS / products, 4e6 / np.prod(shape)), 1 + normalizes)
     )

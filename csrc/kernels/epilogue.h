@@ -22,6 +22,8 @@ struct Epilogue {
     product.relu = relu;
   }
 
+  Index operands() const { return 3 + has_bias + has_gate; }
+
   bool has_bias;
   bool has_gate;
   bool relu;

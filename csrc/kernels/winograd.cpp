@@ -1,142 +1,31 @@
-// Convolution with stride 1 by Winograd's method, in float32: see kernels/toom_cook.h.
-//
-// A block of tiles is transformed into one plane of [tile, channel] for each pair of points. The
-// convolution is then one matrix product for each plane.
+// Winograd's convolution, and the transform of its kernel: see kernels/tiles.h.
 #include "kernels/epilogue.h"
-#include "kernels/toom_cook.h"
+#include "kernels/tiles.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
 
-constexpr Index kFloatsPerLine = kSlack / sizeof(float);
-
-PYNET_INLINE Index whole_vectors(Index count) {
-  return divide_up(count, kLanes<float>) * kLanes<float>;
+PYNET_INLINE bool are_equal(const float* a, const float* b, Index count) {
+  Index i = 0;
+  for (; i + kLanes<float> <= count; i += kLanes<float>) {
+    if (any_differ(load(a + i), load(b + i))) return false;
+  }
+  while (i < count && a[i] == b[i]) ++i;
+  return i == count;
 }
 
-// Arrays that lie an odd number of cache lines apart don't compete for cache sets.
-PYNET_INLINE Index staggered(Index count) {
-  return ((divide_up(count, kFloatsPerLine) + 1) | 1) * kFloatsPerLine;
-}
-
-struct Axis {
-  explicit Axis(Table values)
-      : points(values.data[0]),
-        taps(values.data[1]),
-        length(values.data[2]),
-        out_length(values.data[3]),
-        padding(values.data[4]) {}
-
-  Index points, taps, length, out_length, padding;
-  Index outputs = points - taps + 1;  // of a tile
-  Index tiles = divide_up(out_length, outputs);
-};
-
-// Tiles that lie side by side in one image. `slot` is the first one's place in its block.
-struct Strip {
-  Index image, row, column, count, slot;
-};
-
-// Images, and how their tiles become planes.
-struct Tiling {
-  Index height, width, channels;
-  Index top, left;  // where the first tile starts
-  Index wide;       // the columns of a tile
-  Transform down, across;
-};
-
-struct Tiled : ConfiguredKernel {
-  using ConfiguredKernel::ConfiguredKernel;
-  const Size images = size(parameters, "images");
-  const Axis down{table(parameters, "down")};
-  const Axis across{table(parameters, "across")};
-  const Index channels = integer(parameters, "channels");
-  const Index filters = integer(parameters, "filters");
-  const Index block = integer(parameters, "block");  // the most tiles at a time
-
-  const Index planes = down.points * across.points;
-  const Index in_plane = staggered(block * whole_vectors(channels));
-  const Index out_plane = staggered(block * whole_vectors(filters));
-  // Between its two passes, a strip waits in lines that fit the level-1 cache.
-  const Index strip_tiles =
-      min(max(6144 / (planes * whole_vectors(max(channels, filters))), 2), across.tiles);
-  const Index line = staggered(strip_tiles * across.points * whole_vectors(max(channels, filters)));
-  const Tiling input{down.length,           across.length,          channels,
-                     -down.padding,         -across.padding,        across.points,
-                     lagrange(down.points), lagrange(across.points)};
-
-  // The scratch holds the lines, the planes of inputs and those of outputs.
-  Index scratch_floats() const { return down.points * line + planes * (in_plane + out_plane); }
-  float* lines(const Call& call) const { return reinterpret_cast<float*>(call.scratch); }
-  float* in_planes(const Call& call) const { return lines(call) + down.points * line; }
-  float* out_planes(const Call& call) const { return in_planes(call) + planes * in_plane; }
-
-  // Calls visit(range) for blocks of nearly equal size.
-  template <class Visit>
-  PYNET_INLINE void for_blocks(const Call& call, Share share, Visit visit) const {
-    const Range own = share_of(resolve(images, call) * down.tiles * across.tiles, share);
-    for (Index first = own.begin, left = divide_up(own.end - first, block); left > 0; --left) {
-      const Index even = divide_up(own.end - first, left);
-      const Index end = min(first + min(divide_up(even, 2) * 2, block), own.end);
-      visit(Range{first, end});
-      first = end;
-    }
-  }
-
-  template <class Visit>
-  PYNET_INLINE void for_strips(Range tiles, Visit visit) const {
-    const Index row = tiles.begin / across.tiles;
-    Strip strip{row / down.tiles, row % down.tiles, tiles.begin % across.tiles, 0, 0};
-    for (const Index total = tiles.end - tiles.begin; strip.slot < total;
-         strip.slot += strip.count) {
-      strip.count = min(min(strip_tiles, across.tiles - strip.column), total - strip.slot);
-      visit(strip);
-      if ((strip.column += strip.count) < across.tiles) continue;
-      strip.column = 0;
-      if (++strip.row == down.tiles) strip.row = 0, ++strip.image;
-    }
-  }
-
-  // Transforms tiles into planes. Cells outside the image are zeros.
-  void spread(const Call& call, const float* source, const Tiling& tiling, Range tiles,
-              float* target, Index plane) const {
-    const Index depth = tiling.channels, pitch = whole_vectors(depth);
-    float* const between = lines(call);
-    for_strips(tiles, [&](Strip strip) {
-      const Index top = tiling.top + strip.row * down.outputs,
-                  left = tiling.left + strip.column * across.outputs;
-      const Index span = (strip.count - 1) * across.outputs + tiling.wide;
-      const Index begin = min(max(-left, 0), span),
-                  end = max(min(tiling.width - left, span), begin);
-      const Index cell = (strip.image * tiling.height + top) * tiling.width + left + begin;
-      tiling.down({.in = source + cell * depth,
-                   .in_step = tiling.width * depth,
-                   .out = between + begin * depth,
-                   .out_step = line,
-                   .length = (end - begin) * depth,
-                   .present = {-top, tiling.height - top}});
-      for (Index row = 0; row < down.points && end - begin < span; ++row) {
-        fill(between + row * line, 0.0f, begin * depth);
-        fill(between + row * line + end * depth, 0.0f, (span - end) * depth);
-      }
-      tiling.across({.in = between,
-                     .in_step = depth,
-                     .out = target + strip.slot * pitch,
-                     .out_step = plane,
-                     .length = depth,
-                     .inner = {strip.count, across.outputs * depth, pitch},
-                     .outer = {down.points, line, across.points * plane}});
-    });
-  }
-};
-
-// images, transformed kernel, [bias], [gate] → images
+// images, transformed kernel, [bias], [gate] → images, and then [the plain kernel]
+//
+// The method's rounding turns the exact zeros and ties of a flat background into noise, on which
+// the gradients of ReLU and max-pooling would then be decided. Given the plain kernel too, it
+// computes the tiles that touch a flat area directly.
 struct Winograd : Tiled {
   explicit Winograd(const Parameters& given) : Tiled(given) {
     scratch_bytes = scratch_floats() * sizeof(float);
   }
   const Epilogue epilogue{parameters};
   const Index kernel_plane = integer(parameters, "kernel_plane");
+  const bool has_plain_kernel = integer(parameters, "exact_where_flat");
   const Transform collect_down = collect(down.points, down.outputs);
   const Transform collect_across = collect(across.points, across.outputs);
 
@@ -147,17 +36,80 @@ struct Winograd : Tiled {
                            .a_rows = {whole_vectors(channels)},
                            .b_step = filters,
                            .c_rows = {pitch}};
-    for_blocks(call, call.share, [&](Range tiles) {
-      spread(call, operand<float>(call, 0), input, tiles, in_planes(call), in_plane);
-      product.rows = tiles.end - tiles.begin;
+    const auto divert = [&](const Strip& tile) {
+      const bool flat = has_plain_kernel && is_flat(call, tile);
+      if (flat) convolve_directly(call, tile);
+      return flat;
+    };
+    for_blocks(call, call.share, divert, [&](const Block& block) {
+      spread(call, operand<float>(call, 0), input, block, in_planes(call), in_plane);
+      product.rows = block.tiles;
       for (Index plane = 0; plane < planes; ++plane) {
         product.a = in_planes(call) + plane * in_plane;
         product.b = operand<float>(call, 1) + plane * kernel_plane;
         product.c = out_planes(call) + plane * out_plane;
         multiply(product);
       }
-      for_strips(tiles, [&](Strip strip) { finish(call, strip); });
+      for (const Strip& strip : block) finish(call, strip);
     });
+  }
+
+  // Says whether the centre of any of a tile's patches equals a pixel beside, above or below it.
+  // That is so wherever a patch is all zeros, or equal to a neighbouring patch.
+  bool is_flat(const Call& call, const Strip& tile) const {
+    const auto centres = [](const TiledAxis& axis, Index number) {
+      const Index first = number * axis.outputs - axis.padding + (axis.taps - 1) / 2;
+      return Range{max(first, 0), min(first + axis.outputs, axis.length)};
+    };
+    const Range ys = centres(down, tile.row), xs = centres(across, tile.column);
+    const Index line_size = across.length * channels;
+    const float* image = operand<float>(call, 0) + tile.image * down.length * line_size;
+    const auto any_equal = [&](Range rows, Range columns, Index distance) {
+      for (Index y = rows.begin; y < rows.end; ++y) {
+        for (Index x = columns.begin; x < columns.end; ++x) {
+          const float* pixel = image + y * line_size + x * channels;
+          if (are_equal(pixel, pixel + distance, channels)) return true;
+        }
+      }
+      return false;
+    };
+    return any_equal(ys, {max(xs.begin - 1, 0), min(xs.end, across.length - 1)}, channels) ||
+           any_equal({max(ys.begin - 1, 0), min(ys.end, down.length - 1)}, xs, line_size);
+  }
+
+  void convolve_directly(const Call& call, const Strip& tile) const {
+    const Index top = tile.row * down.outputs, left = tile.column * across.outputs;
+    const Index first = left - across.padding, line_size = across.points * channels;
+    const Index begin = min(max(-first, 0), across.points),
+                end = max(min(across.length - first, across.points), begin);
+    float* const cells = lines(call);
+    Index runs[kMaxPoints], patches[kMaxPoints * kMaxPoints], results[kMaxPoints * kMaxPoints];
+    for (Index row = 0, y = top - down.padding; row < down.points; ++row, ++y) {
+      float* to = cells + (runs[row] = row * line_size);
+      const bool inside = y >= 0 && y < down.length;
+      if (!inside || end - begin < across.points) fill(to, 0.0f, line_size);
+      const Index cell = (tile.image * down.length + y) * across.length + first + begin;
+      if (inside)
+        copy(to + begin * channels, operand<float>(call, 0) + cell * channels,
+             (end - begin) * channels);
+    }
+    Product<float> product{.columns = filters,
+                           .depth = across.taps * channels,
+                           .a = cells,
+                           .a_rows = {.table = patches},
+                           .segments = {runs, down.taps},
+                           .b = operand<float>(call, epilogue.operands()),
+                           .b_step = filters,
+                           .c_rows = {.table = results}};
+    for (Index y = 0; y < min(down.outputs, down.out_length - top); ++y) {
+      for (Index x = 0; x < min(across.outputs, across.out_length - left); ++x, ++product.rows) {
+        patches[product.rows] = y * line_size + x * channels;
+        results[product.rows] = (y * across.out_length + x) * filters;
+      }
+    }
+    epilogue.attach(product, call,
+                    ((tile.image * down.out_length + top) * across.out_length + left) * filters, 0);
+    multiply(product);
   }
 
   void finish(const Call& call, Strip strip) const {
@@ -194,69 +146,6 @@ struct Winograd : Tiled {
   }
 };
 
-// images, gradient → kernel. Threads own channels.
-struct WinogradKernelGradient : Tiled {
-  explicit WinogradKernelGradient(const Parameters& given) : Tiled(given) {
-    scratch_bytes = (scratch_floats() + planes * sum_plane) * sizeof(float);
-  }
-  const Index sum_plane = staggered(channels * whole_vectors(filters));
-  const Tiling gradient{down.out_length,
-                        across.out_length,
-                        filters,
-                        0,
-                        0,
-                        across.outputs,
-                        evaluate(down.points, down.outputs),
-                        evaluate(across.points, across.outputs)};
-  const Transform collect_down = collect(down.points, down.taps);
-  const Transform collect_across = collect(across.points, across.taps);
-
-  void run(const Call& call) const override {
-    const Range own = share_of(channels, call.share);
-    if (own.begin == own.end) return;
-    const Index pitch = whole_vectors(filters);
-    float* const sums = reinterpret_cast<float*>(call.scratch) + scratch_floats();
-    Product<float> product{.rows = own.end - own.begin,
-                           .columns = pitch,
-                           .a_rows = {1},
-                           .a_step = whole_vectors(channels),
-                           .b_step = pitch,
-                           .c_rows = {pitch}};
-    if (resolve(images, call) == 0) fill(sums, 0.0f, planes * sum_plane);
-    for_blocks(call, kAlone, [&](Range tiles) {
-      spread(call, operand<float>(call, 0), input, tiles, in_planes(call), in_plane);
-      spread(call, operand<float>(call, 1), gradient, tiles, out_planes(call), out_plane);
-      product.depth = tiles.end - tiles.begin;
-      product.resume = tiles.begin > 0;
-      for (Index plane = 0; plane < planes; ++plane) {
-        product.a = in_planes(call) + plane * in_plane + own.begin;
-        product.b = out_planes(call) + plane * out_plane;
-        product.c = sums + plane * sum_plane;
-        multiply(product);
-      }
-    });
-
-    const Index tap = channels * filters;
-    for (Index channel = own.begin; channel < own.end; channel += strip_tiles) {
-      const Index count = min(strip_tiles, own.end - channel), length = count * pitch;
-      collect_down({.in = sums + (channel - own.begin) * pitch,
-                    .in_step = across.points * sum_plane,
-                    .out = lines(call),
-                    .out_step = line,
-                    .length = length,
-                    .inner = {across.points, sum_plane, length}});
-      collect_across({.in = lines(call),
-                      .in_step = length,
-                      .out = operand<float>(call, 2) + channel * filters,
-                      .out_step = tap,
-                      .length = filters,
-                      .inner = {count, pitch, filters},
-                      .outer = {down.taps, line, across.taps * tap},
-                      .add = call.accumulate});
-    }
-  }
-};
-
 // kernel[y, x, :] → its value at each pair of points.
 struct WinogradKernel : ConfiguredKernel {
   static constexpr Index kPiece = 256;
@@ -264,8 +153,8 @@ struct WinogradKernel : ConfiguredKernel {
   explicit WinogradKernel(const Parameters& given) : ConfiguredKernel(given) {
     scratch_bytes = kMaxPoints * kMaxPoints * kPiece * sizeof(float);
   }
-  const Axis down{table(parameters, "down")};
-  const Axis across{table(parameters, "across")};
+  const TiledAxis down{table(parameters, "down")};
+  const TiledAxis across{table(parameters, "across")};
   const Index tap = integer(parameters, "channels") * integer(parameters, "filters");
   const Index plane = integer(parameters, "kernel_plane");
 
@@ -297,6 +186,5 @@ struct WinogradKernel : ConfiguredKernel {
 
 PYNET_KERNEL(winograd, make_for_float32<Winograd>)
 PYNET_KERNEL(winograd_kernel, make_for_float32<WinogradKernel>)
-PYNET_KERNEL(winograd_kernel_gradient, make_for_float32<WinogradKernelGradient>)
 
 }  // namespace pynet::PYNET_ISA

@@ -62,10 +62,35 @@ def test_block(images, size, filters, padding, dtype, rng):
     ],
 )
 def test_block_gives_a_tie_to_the_first_cell(images, kernel, padding, pool, dtype, rng):
-    # Whole numbers tie exactly, as long as there are too few channels for Winograd's method.
+    # Whole numbers tie by chance, as long as there are too few channels for Winograd's method.
     x = rng.integers(0, 2, images).astype("float64")
     weights = [rng.integers(-1, 2, shape).astype("float64") for shape in (kernel, kernel[3])]
     check(*block(padding, pool), [x], weights, dtype)
+
+
+@pytest.mark.parametrize(
+    ("size", "channels", "padding"),
+    [
+        (3, 32, "valid"),
+        (3, 24, "same"),
+        (2, 40, "same"),
+        (4, 33, "valid"),
+        (5, 32, "same"),
+        (7, 32, "same"),
+    ],
+)
+def test_block_keeps_the_zeros_and_ties_of_a_flat_background(size, channels, padding, dtype, rng):
+    x = np.zeros((8, 22, 23, channels))
+    x[4:] = normal(rng, 4, 1, 1, channels)
+    x[:, 9:16, 10:21] = normal(rng, 8, 7, 11, channels)
+    kernel, bias = normal(rng, size, size, channels, 32) / 8, np.zeros(32)
+    # A matrix product's rounding can vary by row, so have the oracle's own sums be exact.
+    x, kernel = np.round(x * 1024) / 1024, np.round(kernel * 1024) / 1024
+    sums = oracles.conv(x, kernel, 1, padding)[0]
+    cells = oracles.Windows(sums.shape, 2, 2, "valid").gather(sums)
+    gaps = np.concatenate([cells.max(0) - cells, abs(cells)])
+    trusted = ((gaps == 0) | (gaps > 1e-4 * abs(sums).max())).all(0)
+    check(*block(padding), [x], [kernel, bias], dtype, trusted)
 
 
 @pytest.mark.parametrize(("channels", "padding"), [(5, "valid"), (16, "same"), (32, "same")])

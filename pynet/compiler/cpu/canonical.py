@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from pynet.compiler.boundary import Assign
-from pynet.compiler.cpu.convolutions import choose_algorithm, is_convolution
+from pynet.compiler.cpu.convolutions import choose_algorithm, decisive_operations, is_convolution
 from pynet.compiler.cpu.cropping import skip_unpooled
 from pynet.compiler.cpu.epilogues import fuse_epilogue
 from pynet.compiler.cpu.tasks import Target, dimensions
@@ -24,7 +24,8 @@ def canonicalize(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
     roots = rewrite(roots, _split_reduction, _compute_before_assigning, fuse_epilogue)
     if any(map(is_convolution, in_order(roots))):
         roots = rewrite(rewrite(roots, skip_unpooled))  # the second pass merges the copies it made
-        roots = rewrite(rewrite(roots, functools.partial(choose_algorithm, target)), fuse_epilogue)
+        choose = functools.partial(choose_algorithm, target, decisive_operations(in_order(roots)))
+        roots = rewrite(rewrite(roots, choose), fuse_epilogue)
     roots = rewrite(roots, functools.partial(_widen_outer_sum, target))
     return rewrite(rewrite(roots, to_views))
 

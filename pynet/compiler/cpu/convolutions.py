@@ -5,7 +5,7 @@ Work is counted in vector multiply-adds for one image.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pynet import ops
@@ -16,10 +16,11 @@ from pynet.compiler.cpu.tasks import Target, dimensions, owner
 from pynet.compiler.cpu.views import SwapBlocks
 from pynet.compiler.rewriting import Uses, like
 from pynet.compiler.simplify import reshaped
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.graph.tensor import Primitive, Tensor, in_order
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
+from pynet.ops.elementwise import COMPARISONS
 from pynet.ops.linear import Dense, OuterSum
-from pynet.ops.pooling import MaxUnpool
+from pynet.ops.pooling import MaxUnpool, Winners
 from pynet.ops.slicing import WHOLE, Slice, Unslice
 from pynet.ops.window import Window
 
@@ -61,12 +62,28 @@ def is_convolution(node: Tensor) -> bool:
     return isinstance(op, Conv | ConvInputGradient | ConvKernelGradient)
 
 
-def choose_algorithm(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
+def decisive_operations(nodes: Sequence[Tensor]) -> set[Primitive]:
+    """Return the operations on whose results a jump depends, such as that of ReLU's gradient.
+
+    Elsewhere a rounding error stays small. Here it must not turn an exact zero or tie into a sign.
+    """
+    jumps = (node for node in nodes if isinstance(node.op, Winners) or node.op.label in COMPARISONS)
+    gates = (
+        node.inputs[-1]
+        for node in nodes
+        if node.op.label == "gate" or (isinstance(node.op, Fused) and node.op.gate)
+    )
+    return {node.op for node in in_order([*jumps, *gates])}
+
+
+def choose_algorithm(
+    target: Target, decisive: set[Primitive], node: Tensor, uses: Uses
+) -> Tensor | None:
     """Return the node computed by the best algorithm, or None if it is no convolution."""
     if not is_convolution(node):
         return None
     first, second, *rest = node.inputs
-    chooser = _Chooser(target, first)
+    chooser = _Chooser(target, first, node.op in decisive)
     match op := node.op:
         case Fused(Conv(window, groups)):
             options = chooser.forward(
@@ -99,7 +116,8 @@ def _reversed(kernel: Tensor) -> Tensor:
 class _Chooser:
     """Lists the ways to compute a convolution over a certain batch."""
 
-    def __init__(self, target: Target, batch: Tensor) -> None:
+    def __init__(self, target: Target, batch: Tensor, is_decisive: bool) -> None:
+        self.is_decisive = is_decisive
         self.target, self.dtype, self.rows = target, batch.dtype, batch.shape[0]
         self.images = max(target.rows if batch.has_rows else dimensions(batch)[0], 1)
 
@@ -190,7 +208,10 @@ class _Chooser:
         if isinstance(owner(images).op, Unslice) and geometry.down.taps == 1:
             return
         if found := self._tiling(geometry, self.images):
-            op, weights = winograd.Winograd(found[1]), winograd.transformed(kernel, found[1])
+            op, weights = (
+                winograd.Winograd(found[1], self.is_decisive),
+                winograd.transformed(kernel, found[1]),
+            )
             yield _Option(found[0], lambda: product(op, images, weights))
         if geometry.can_unstride:
             operands = layouts.fold_images(images, geometry), layouts.fold_kernel(kernel, geometry)

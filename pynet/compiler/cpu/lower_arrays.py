@@ -3,7 +3,7 @@
 import itertools
 
 from pynet.compiler.boundary import Accumulate, CheckFinite, Feed, Output, RowCount
-from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers, rows_or_whole
+from pynet.compiler.cpu.rules import Context, by_rows, checking, in_parts, lowers, rows_or_whole
 from pynet.compiler.cpu.tasks import Task, count, dimensions, elements_of, extent_of
 from pynet.compiler.cpu.views import SwapBlocks, View, contiguous
 from pynet.compiler.plan import Unit
@@ -34,7 +34,9 @@ def _feed(op: Feed, node: Tensor, context: Context) -> list[Task]:
         "tag": context.tag(node),
     }
     cost = _LINE_COST + 0.1 * known_size(node.shape)
-    return [Task("gather", node.dtype, extent, [], [node], parameters, cost)]
+    task = Task("gather", node.dtype, extent, [], [node], parameters, cost)
+    task.reads_batch, task.can_fail = True, op.finite
+    return [task]
 
 
 @lowers(Output)
@@ -52,8 +54,9 @@ def _accumulate(op: Accumulate, node: Tensor, context: Context) -> list[Task]:
 
 @lowers(CheckFinite)
 def _check_finite(op: CheckFinite, node: Tensor, context: Context) -> list[Task]:
-    parameters = {"elements": count(node.shape), "tag": context.tag(node)}
-    return [Task("check_finite", node.dtype, rows_or_whole(node), node.inputs, [], parameters)]
+    parameters = {"elements": count(node.shape)}
+    task = Task("check_finite", node.dtype, rows_or_whole(node), node.inputs, [], parameters)
+    return [checking(task, node, context)]
 
 
 @lowers(RowCount)
@@ -101,9 +104,10 @@ def _softmax(op: Softmax, node: Tensor, context: Context) -> list[Task]:
 def _cross_entropy(op: SoftmaxCrossEntropy, node: Tensor, context: Context) -> list[Task]:
     layout, cost = _softmax_layout(node.inputs[0])
     results = context.results(node)
-    layout |= {"residual": len(results) > 1, "tag": context.tag(node)}
+    layout |= {"residual": len(results) > 1}
     kernel = "softmax_cross_entropy"
-    return [Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, layout, cost)]
+    task = Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, layout, cost)
+    return [checking(task, node, context)]
 
 
 def _place(node: Tensor, views: list[View], gaps: bool) -> list[Task]:

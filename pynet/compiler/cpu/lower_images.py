@@ -8,7 +8,7 @@ from pynet._typing import Array
 from pynet.compiler.cpu.convolutions import Direct, SparseKernelGradient
 from pynet.compiler.cpu.geometry import Geometry
 from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers, rows_or_whole
-from pynet.compiler.cpu.tasks import VECTOR_COST, Task, count, dimensions, item_bytes
+from pynet.compiler.cpu.tasks import VECTOR_COST, Access, Task, count, dimensions, item_bytes, owner
 from pynet.compiler.cpu.winograd import Winograd, WinogradKernel, WinogradKernelGradient
 from pynet.compiler.plan import Unit
 from pynet.graph.tensor import Tensor
@@ -127,6 +127,10 @@ def _winograd(op: Winograd | WinogradKernelGradient, node: Tensor, context: Cont
     kernel = "winograd" if isinstance(op, Winograd) else "winograd_kernel_gradient"
     work = op.tiling.work(context.target, context.target.rows)
     tasks = _over_images(kernel, node, op.tiling.parameters(), work, context)
+    if isinstance(op, Winograd):
+        tasks[0].parameters["exact_where_flat"] = op.exact_where_flat
+        plain_kernel = owner(node.inputs[1].inputs[0])
+        tasks[0].extras = [Access(plain_kernel)] if op.exact_where_flat else []
     tasks[0].least_chunk = -(
         -_TILES_PER_KERNEL_READ * (1 if node.has_rows else 2) // op.tiling.tiles
     )

@@ -36,16 +36,21 @@ def _lookup(
         "feed": feed.number if feed else -1,
         "tag": context.tag(indices if feed else node),
     }
-    return parameters, _lines_per_row(indices) * (
-        _LINE_COST + 2 * ELEMENT_COST * known_size(table[1:])
-    )
+    line_cost = _LINE_COST + 2 * ELEMENT_COST * known_size(table[1:])
+    return parameters, _lines_per_row(indices) * line_cost
 
 
-def _sparing(task: Task, row_cost: float) -> list[Task]:
+def _reading(task: Task, indices: Tensor) -> Task:
+    """Mark the task that meets the indices first. Later ones know them to be good."""
+    task.can_fail, task.reads_batch = True, isinstance(indices.op, SparseFeed)
+    return task
+
+
+def _sparing(task: Task, row_cost: float) -> Task:
     """Correct the cost of a task that leaves most of its table untouched."""
     if any(x.has_rows for x, _ in task.reads):
         task.fixed_cost, task.row_cost = CALL_COST, row_cost
-    return [task]
+    return task
 
 
 @lowers(SparseFeed)
@@ -55,16 +60,16 @@ def _sparse_feed(op: SparseFeed, node: Tensor, context: Context) -> list[Task]:
 
 @lowers(Densify)
 def _densify(op: Densify, node: Tensor, context: Context) -> list[Task]:
-    return [by_rows("densify", node, *_lookup(node, node.inputs[0], node.shape[1:], context))]
+    (feed,) = node.inputs
+    return [_reading(by_rows("densify", node, *_lookup(node, feed, node.shape[1:], context)), feed)]
 
 
 @lowers(Take, SparseProduct)
 def _read_lines(op: Take | SparseProduct, node: Tensor, context: Context) -> list[Task]:
     table, indices = node.inputs if isinstance(op, Take) else node.inputs[1::-1]
     parameters, cost = _lookup(node, indices, table.shape, context)
-    return _sparing(
-        by_rows("take" if isinstance(op, Take) else "sparse_product", node, parameters, cost), cost
-    )
+    task = by_rows("take" if isinstance(op, Take) else "sparse_product", node, parameters, cost)
+    return [_sparing(_reading(task, indices), cost)]
 
 
 @lowers(ScatterAdd)
@@ -147,4 +152,4 @@ def update_lines_task(
     }
     assert all(isinstance(x, Variable) for x in tables)
     task = Task("update_lines", gradient.dtype, 1, list(map(Access, operands)), tables, parameters)
-    return _sparing(task, cost * (2 + len(tables)))[0]
+    return _sparing(task, cost * (2 + len(tables)))

@@ -88,7 +88,9 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
     own_rows = rows if extent == 1 else (1, Unit.SLICE)
     parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, (1, rows), (columns, 1))
     reads = [Access(owner(a), 0 if extent == 1 else 1), Access(owner(b))]
-    return [Task("matmul", node.dtype, extent, reads, [node], parameters, cost)]
+    task = Task("matmul", node.dtype, extent, reads, [node], parameters, cost)
+    task.can_prefetch = extent != 1
+    return [task]
 
 
 @lowers(BatchedMatmul)

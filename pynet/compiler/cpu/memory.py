@@ -72,7 +72,7 @@ def _uses(phases: Phases) -> dict[Tensor, list[_Use]]:
     loops = ((number, loop) for number, phase in enumerate(phases) for loop in phase)
     for loop_number, (phase_number, loop) in enumerate(loops):
         for position, task in enumerate(loop):
-            for access in task.reads + task.writes:
+            for access in task.inputs + task.writes:
                 uses[access.tensor].append(_Use(phase_number, loop_number, position, task, access))
     return uses
 
@@ -166,7 +166,7 @@ class _Planner:
                 task.kernel,
                 TYPE_NUMBERS[dtypes.STORED_AS[task.dtype]],
                 task.parameters,
-                [self._operand(x, task) for x in task.reads + task.writes + task.upcoming],
+                [self._operand(x, task) for x in task.reads + task.writes + task.extras],
                 task.scope,
             )
             for task in tasks

@@ -86,3 +86,9 @@ def in_parts(
         Task(kernel, node.dtype, None, node.inputs, [Access(partial)], parameters, cost),
         Task("sum", node.dtype, extent, [sliced(partial, extent)], [node], layout, reading),
     ]
+
+
+def checking(task: Task, node: Tensor, context: Context) -> Task:
+    """Return the task, set to report a bad value in the node's name before any update."""
+    task.parameters["tag"], task.can_fail = context.tag(node), True
+    return task

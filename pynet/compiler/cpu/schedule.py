@@ -26,8 +26,8 @@ def schedule(tasks: Sequence[Task]) -> tuple[Phases, Phases]:
     changing: set[Tensor] = {x for task in tasks for x, _ in task.writes if isinstance(x, Variable)}
     prologue, step = [], []
     for task in tasks:
-        settled = task.writes and task.kernel != "gather"
-        operands = [x for x, _ in task.reads + task.writes]
+        settled = task.writes and not task.reads_batch
+        operands = [x for x, _ in task.inputs + task.writes]
         if settled and not any(x.has_rows or x in changing for x in operands):
             prologue.append(task)
         else:
@@ -42,7 +42,7 @@ def _dependencies(tasks: Sequence[Task]) -> _Edges:
     readers: dict[Tensor, list[tuple[Task, Access]]] = defaultdict(list)
     for task in tasks:
         pairs = [
-            (writers[access.tensor], access) for access in task.reads if access.tensor in writers
+            (writers[access.tensor], access) for access in task.inputs if access.tensor in writers
         ]
         # A variable is written only once everything has read its old value.
         pairs += [(reader, access) for access in task.writes for reader in readers[access.tensor]]
@@ -55,7 +55,7 @@ def _dependencies(tasks: Sequence[Task]) -> _Edges:
             )
             for (other, theirs), ours in pairs
         ]
-        for access in task.reads:
+        for access in task.inputs:
             readers[access.tensor].append((task, access))
         writers.update((access.tensor, (task, access)) for access in task.writes)
     return edges
@@ -101,11 +101,11 @@ def _arrange(tasks: Sequence[Task]) -> Phases:
 def _fetch_early(loop: list[Task]) -> None:
     """Have the product that makes a weight's gradient fetch the weight for the update after it."""
     for task, following in itertools.pairwise(loop):
-        if task.kernel != "matmul" or task.extent == 1:
+        if not task.can_prefetch:
             continue
         (gradient,) = task.writes
         for access in following.writes:
             weight = access.tensor
             alike = (weight.dtype, access.step) == (gradient.tensor.dtype, gradient.step)
             if isinstance(weight, Variable) and weight.trainable and alike:
-                task.upcoming, task.parameters["upcoming"] = [access], True
+                task.extras, task.parameters["upcoming"] = [access], True

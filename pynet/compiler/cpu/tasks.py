@@ -103,8 +103,14 @@ class Task:
         self.kernel, self.dtype, self.extent, self.parameters = kernel, dtype, extent, parameters
         self.reads = [x if isinstance(x, Access) else sliced(x, extent) for x in reads]
         self.writes = [x if isinstance(x, Access) else sliced(x, extent) for x in writes]
-        self.upcoming: list[Access] = []
-        """What the next task updates, which this one can fetch into the cache as it computes."""
+        self.extras: list[Access] = []
+        """Operands that follow the outputs, and are only read."""
+        self.can_fail = False
+        """Whether the kernel checks the data, and may report a bad value."""
+        self.reads_batch = False
+        """Whether it reads the caller's arrays, which no operand shows."""
+        self.can_prefetch = False
+        """Whether it takes an extra operand like its output, to fetch into the cache."""
         self.scope = NO_SCOPE
         self.least_chunk = 1
         """The units that a slice needs to amortize its weights, even if they overflow the cache."""
@@ -120,11 +126,9 @@ class Task:
             self.fixed_cost += cost
 
     @property
-    def can_fail(self) -> bool:
-        """Whether the kernel checks the data, and may report a bad value."""
-        if self.kernel in ("scatter_add", "update_lines"):  # a lookup has seen their indices before
-            return False
-        return "tag" in self.parameters and self.parameters.get("finite", True)
+    def inputs(self) -> list[Access]:
+        """All that it reads."""
+        return self.reads + self.extras
 
     def cuts_cleanly(self, access: Access) -> bool:
         """Say whether each slice of the task touches just the same slice of this operand."""

@@ -82,9 +82,13 @@ def best_tiling(geometry: Geometry, dtype: str, target: Target, images: int) -> 
 
 
 class Winograd(Primitive):
-    """(images, transformed kernel) → images."""
+    """(images, transformed kernel) → images.
+
+    If `exact_where_flat`, areas of equal pixels are convolved directly, to keep zeros and ties.
+    """
 
     tiling: Tiling
+    exact_where_flat: bool
 
 
 class WinogradKernel(Primitive):
