@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -38,18 +38,17 @@ def convolve(
     plan = _plan(pixels.shape, pixels.dtype, weights.shape, weights.dtype, mode, float(cval))
     if not pixels.size:
         return np.empty(pixels.shape, plan.dtype)
-    result: Array
-    result, peak = plan.plain(pixels, weights)
-    if not float(peak) < plan.limit:
+    result, bound = plan.plain(pixels, weights)
+    if not float(bound) < plan.limit:
         if plan.dtype == "int64":
             raise OverflowError(
-                f"convolve: the sums reach {peak:.3g}, and integers are exact only below 2**53. "
-                "Convert the image to float64."
+                f"convolve: the sums may reach {bound:.3g}, but integers are exact only below "
+                "2**53. Convert the image to float64."
             )
         if not np.isfinite(weights).all():
             raise ValueError("convolve: the kernel holds NaN or infinity")
         result, _ = plan.careful(pixels, weights)
-    return result
+    return cast(Array, result)
 
 
 def max_pool(image: TensorLike, size: int | Sequence[int] = 2) -> Array:
@@ -77,14 +76,14 @@ def _check_rank(caller: str, shape: tuple[int, ...]) -> None:
 
 
 class _Plan(NamedTuple):
-    """Two programs that return a convolution and its largest magnitude."""
+    """Two programs that return a convolution and a bound on its magnitudes."""
 
     plain: graph.Function
     careful: graph.Function
     """Slower, but right for images that hold NaN or infinity."""
     dtype: str
     limit: float
-    """The plain result can be trusted if its magnitudes are below this."""
+    """The plain result can be trusted if its bound is below this."""
 
 
 @functools.lru_cache(_CACHED_PROGRAMS)
@@ -109,8 +108,10 @@ def _plan(
     padded = ops.pad(ops.reshape(x, (-1, height, width, 1)), margins, _PADDINGS[mode], cval)
 
     def program(slide: Callable[[Tensor, Tensor], Tensor]) -> graph.Function:
-        sums = ops.reshape(slide(padded, kernel[::-1, ::-1, None, None]), x.shape)
-        return graph.function([x, kernel], (ops.cast(sums, dtype), ops.max(ops.abs(sums))))
+        sums = ops.reshape(slide(padded, kernel[::-1, ::-1, None, None]), ops.shape(x))
+        # Integers must be exact in every partial sum, which the final ones don't show.
+        bounds = ops.abs(padded) * ops.sum(ops.abs(kernel)) if dtype == "int64" else ops.abs(sums)
+        return graph.function([x, kernel], (ops.cast(sums, dtype), ops.max(bounds)))
 
     limit = _EXACT_INTEGERS if dtype == "int64" else math.inf
     return _Plan(program(_slide), program(_slide_past_non_finite), dtype, limit)
@@ -124,8 +125,8 @@ def _result_type(image: np.dtype[Any], kernel: np.dtype[Any], cval: float) -> st
 
 
 def _slide(images: Tensor, kernel: Tensor) -> Tensor:
-    operands = (ops.cast(x, "float64") for x in (images, kernel))
-    return ops.conv(*operands, data_format="channels_last")
+    images, kernel = ops.cast(images, "float64"), ops.cast(kernel, "float64")
+    return ops.conv(images, kernel, data_format="channels_last")
 
 
 def _slide_past_non_finite(images: Tensor, kernel: Tensor) -> Tensor:
@@ -141,7 +142,9 @@ def _slide_past_non_finite(images: Tensor, kernel: Tensor) -> Tensor:
 
 
 @functools.lru_cache(_CACHED_PROGRAMS)
-def _pooling(shape: tuple[int, ...], dtype: np.dtype[Any], down: int, across: int) -> graph.Function:
+def _pooling(
+    shape: tuple[int, ...], dtype: np.dtype[Any], down: int, across: int
+) -> graph.Function:
     *stack, height, width = shape
     down, across = min(down, max(height, 1)), min(across, max(width, 1))
     x = graph.placeholder(shape, dtypes.of_data(dtype))

@@ -7,11 +7,14 @@ import numpy as np
 from pynet import config, initializers, layers, ops, optimizers
 from pynet._typing import Array, TensorLike
 from pynet.graph import Tensor
+from pynet.losses.base import compares
+from pynet.losses.targets import Targets
 from pynet.models import Sequential
 
 _ACTIVATIONS = {"logistic": "sigmoid", "tanh": "tanh"}
 
 
+@compares(Targets.VALUES)
 def half_squared_error(targets: Tensor, outputs: Tensor) -> Tensor:
     """Return half of each row's summed squared error."""
     return ops.sum((outputs - targets) ** 2, axis=-1) / 2
@@ -62,7 +65,8 @@ class NeuralNetwork:
         steps = config.check_count("fit: num_iterations", num_iterations, 0)
         self._check_targets(np.shape(Y))
         self.model.optimizer.learning_rate = config.check_range("fit: alpha", alpha, 0)
-        history = self.model.fit(X, Y, batch_size=len(Y), epochs=steps, shuffle=False, verbose=0)
+        rows = max(len(Y), 1)  # the model has its own error for no rows
+        history = self.model.fit(X, Y, batch_size=rows, epochs=steps, shuffle=False, verbose=0)
         return np.array(history.history.get(error_norm.__name__, []))
 
     def _check_targets(self, shape: tuple[int, ...]) -> None:

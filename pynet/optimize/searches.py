@@ -127,12 +127,12 @@ def _rise(start: Point, end: Point) -> float:
 
 def _backtrack(surface: Surface, start: Point, move: Array, shrink: float, share: float) -> Point:
     """Shrink a move until the value falls by that share of what the gradient promises."""
-    move, length = np.nan_to_num(move), 1.0
-    while ((x := start.x + length * move) != start.x).any():
-        end = surface.at(x)
-        if _rise(start, end) <= share * _slope(start, length * move):
+    finite, tries = np.nan_to_num(move), 0
+    while (start.x + (step := shrink**tries * finite) != start.x).any():
+        end = surface.at(start.x + step)
+        if _rise(start, end) <= share * _slope(start, step):
             return end
-        length *= shrink
+        tries += 1
     return start
 
 
