@@ -6,10 +6,9 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 import pynet
-from pynet import layers
+from pynet import layers, plot
 
 PICTURE = "digits.png"
-GRID = (4, 6)
 
 
 def build_model():
@@ -29,28 +28,16 @@ def build_model():
     return model
 
 
-def draw_losses(figure, history):
-    ax = figure.subplots()
-    epochs = np.arange(len(history["loss"])) + 1
-    ax.semilogy(epochs, history["loss"], label="training, with dropout")
-    ax.semilogy(epochs, history["val_loss"], label="validation")
-    ax.set(xlabel="epoch", ylabel="cross-entropy")
-    ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False)
-    figure.suptitle("Loss")
+def verdict(probabilities, label):
+    guess = probabilities.argmax()
+    return f"{guess} ({probabilities[guess]:.0%})" if guess == label else f"{guess}, but is {label}"
 
 
-def draw_hardest_digits(figure, images, labels, probabilities):
-    hardest_first = np.argsort(probabilities[np.arange(len(labels)), labels])
-    for ax, row in zip(figure.subplots(*GRID).flat, hardest_first, strict=False):
-        guess = probabilities[row].argmax()
-        ax.imshow(images[row], cmap="gray_r")
-        ax.set_axis_off()
-        if guess == labels[row]:
-            ax.set_title(f"{guess} ({probabilities[row, guess]:.0%})", size=9)
-        else:
-            ax.set_title(f"{guess}, but is {labels[row]}", size=9, color="tab:red")
-    figure.suptitle("Predictions for the hardest test digits")
+def draw_hardest_digits(ax, images, labels, probabilities):
+    hardest = np.argsort(probabilities[np.arange(len(labels)), labels])[:24]
+    titles = map(verdict, probabilities[hardest], labels[hardest])
+    plot.images(images[hardest], titles, columns=6, ax=ax)
+    ax.set_title("Predictions for the hardest test digits")
 
 
 def main():
@@ -62,15 +49,14 @@ def main():
     pynet.utils.set_random_seed(0)
     model = build_model()
     model.summary()
-    history = model.fit(x_train, y_train, epochs=30, validation_split=0.1).history
+    history = model.fit(x_train, y_train, epochs=30, validation_split=0.1)
     _, accuracy = model.evaluate(x_test, y_test, verbose=0)
     print(f"Test accuracy: {accuracy:.1%}")
 
-    figure = plt.figure(figsize=(11, 4.5), layout="constrained")
-    left, right = figure.subfigures(1, 2, wspace=0.05)
-    draw_losses(left, history)
+    figure, (left, right) = plt.subplots(1, 2, figsize=(11, 4.5), layout="constrained")
+    plot.history(history, ax=left).set(title="Loss, with dropout in training", yscale="log")
     draw_hardest_digits(right, x_test, y_test, model.predict(x_test))
-    figure.savefig(PICTURE, dpi=120)
+    figure.savefig(PICTURE)
     print(f"Saved {PICTURE}")
 
 

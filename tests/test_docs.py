@@ -12,12 +12,61 @@ import numpy as np
 import pytest
 
 from tests.datasets.files import PUBLISHED
+from tests.plot.reading import needs_dot
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```python *\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-CHECKED_BELOW = {"digits.py", "fashion_mnist.py"}
-EXAMPLES = sorted(file for file in ROOT.glob("examples/*.py") if file.name not in CHECKED_BELOW)
+GALLERY = (ROOT / "docs/gallery.md").read_text("utf-8")
+LARGEST_PICTURE = 40_000  # bytes
+
+# What each example must print: a pattern, then the range of each number that it captures.
+N = r"([-+\d.]+)"
+RESULTS = {
+    "backpropagation.py": [
+        (rf"dloss/d{weight}: by hand (\S+), by graph.grad \1\n",)
+        for weight in ("w1", "b1", "w2", "b2")
+    ],
+    "convolution.py": [(r"(?:.*equal to SciPy's: True\n){5}",), (r"\(5, 5\) into \(3, 3\)",)],
+    "descent.py": [
+        ("2.403340 2.049061 2.386530 2.075486 2.376184\n  It did not converge",),
+        ("from 2: 2.333333 2.255556 2.250027 2.250000",),
+        (rf"from 1: {N}", (1, 3)),
+        ("α = 0.32, x = 2.60",),
+        ("by 90.000 to 90.000 degrees",),
+    ],
+    "diagrams.py": [(r'label="matmul\\nfloat32 \(3, None\)"',)],
+    "digits.py": [(rf"Test accuracy: {N}%", (97, 100))],
+    "graphs.py": [
+        ("Constants: 5\nPlaceholders: 5\n",),
+        (r"\[-0.080007  0.613301  0.095002\] at a cost of 19.71248",),
+        (rf"within {N} of", (0, 0.1)),
+        *((rf"Batches of {size}: accuracy {N}%", (97, 100)) for size in (400, 50, 1)),
+        ("margin of 1,000: 1000.0",),
+    ],
+    "moons.py": [("Total params: 25 ",), (rf"Test accuracy: {N}%", (99.1, 100))],
+    "neural_network.py": [
+        (rf"Sigmoid network: {N}%, at a cost of {N}", (88, 92), (0.33, 0.39)),
+        (rf"SVM, 5 folds: {N}%\nModern network, 5 folds: {N}%", (94, 95.3), (96, 100)),
+    ],
+    "perceptron.py": [(rf"accuracy 100%\nHinge loss: from {N} to {N}", (0.8, 2), (0, 0.4))],
+    "slashes.py": [
+        (rf"fixed kernels: {N}%", (85, 100)),
+        ("learned kernels: 100%",),
+        (r"(?:Layer \w+ equals the stage by hand: True\n){3}",),
+    ],
+    "stochastic_descent.py": [
+        (r"(?:.*: loss from [\d.]+ to [\d.]+\n){6}",),
+        ("a = 0.5: 1.0 0.5 0.25 0.125 0.0625",),
+        ("average of 3: nan nan 0.3333 0.0",),
+    ],
+    "xor.py": [("tanh: -0.0569 0.4005 0.4005 -0.0569",), ("relu: 0.0000 1.0000 1.0000 0.0000",)],
+}
+EXAMPLES = [
+    pytest.param(file, id=file.name, marks=[needs_dot] if file.name == "diagrams.py" else [])
+    for file in sorted(ROOT.glob("examples/*.py"))
+    if file.name != "fashion_mnist.py"  # it needs data
+]
 
 
 def code_of(page):
@@ -43,6 +92,10 @@ def run(folder, *arguments):
     return result.stdout
 
 
+def pictures_of(example):
+    return re.findall(r'"(\w+\.png)"', example.read_text("utf-8"))
+
+
 def accuracy_in(output):
     return float(re.search(r"^Test accuracy: ([\d.]+)%$", output, re.MULTILINE)[1])
 
@@ -52,18 +105,32 @@ def test_only_python_blocks_are_taken_from_a_page():
     assert code_of(page) == "\na = 1\n\n\n\n\n\n\nc = 3\n"
 
 
-@pytest.mark.parametrize("file", PAGES + EXAMPLES, ids=lambda file: str(file.relative_to(ROOT)))
-def test_code_runs(file, tmp_path):
-    if file.suffix == ".md":
-        script = tmp_path / f"{file.stem}_page.py"
-        script.write_text(code_of(file.read_text("utf-8")), "utf-8")
-        file = script
-    run(tmp_path, file)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_the_code_of_a_page_runs(page, tmp_path):
+    script = tmp_path / f"{page.stem}_page.py"
+    script.write_text(code_of(page.read_text("utf-8")), "utf-8")
+    run(tmp_path, script)
 
 
-def test_the_demo_learns_the_digits_and_draws_a_picture(tmp_path):
-    assert accuracy_in(run(tmp_path, ROOT / "examples/digits.py")) > 97
-    assert np.ptp(matplotlib.image.imread(tmp_path / "digits.png")) > 0.5
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_prints_its_results_and_draws_its_pictures(example, tmp_path):
+    output = run(tmp_path, example)
+    assert output
+    for pattern, *ranges in RESULTS.get(example.name, []):
+        assert (found := re.search(pattern, output)), f"{pattern} is not in:\n{output}"
+        for group, (low, high) in enumerate(ranges, 1):
+            assert low <= float(found[group]) <= high, found[0]
+    for name in pictures_of(example):
+        assert np.ptp(matplotlib.image.imread(tmp_path / name)[..., :3]) > 0.5
+
+
+def test_the_gallery_shows_a_small_copy_of_each_picture_of_its_examples():
+    linked = set(re.findall(r"\(\.\./examples/(\w+\.py)\)", GALLERY))
+    assert linked >= RESULTS.keys()
+    pictures = [name for example in linked for name in pictures_of(ROOT / "examples" / example)]
+    assert sorted(re.findall(r"\(images/(\w+\.png)\)", GALLERY)) == sorted(pictures)
+    for name in pictures:
+        assert (ROOT / "docs/images" / name).stat().st_size < LARGEST_PICTURE
 
 
 def test_the_fashion_example_trains_on_the_folder_that_it_is_given(tmp_path):

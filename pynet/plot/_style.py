@@ -85,7 +85,7 @@ class FittedText(Text):
     def __init__(
         self, x: float, y: float, text: str, box: tuple[float, float], letters: int, **options: Any
     ) -> None:
-        super().__init__(x, y, text, ha="center", va="center_baseline", **LITERAL, **options)
+        super().__init__(x, y, text, ha="center", **LITERAL, **options)
         self.set_in_layout(False)
         self._box, self._letters = box, max(letters, 1)
 
@@ -98,14 +98,17 @@ class FittedText(Text):
         super().draw(renderer)
 
 
-def write_values(ax: Axes, texts: Array, colours: Array, corner: tuple[float, float]) -> None:
+def write_values(
+    ax: Axes, texts: Array, colours: Array, corner: tuple[float, float], letters: int
+) -> None:
     """Write a text on each cell of an image, in black or white to suit the cell's RGBA colour."""
-    letters = max(map(len, texts.flat))
     is_dark = (colours[..., :3] @ (0.299, 0.587, 0.114) < 0.5) & (colours[..., 3] > 0)
     for (row, column), text in np.ndenumerate(texts):
         x, y = corner[0] + column, corner[1] + row
         ink = "white" if is_dark[row, column] else "black"
-        ax.add_artist(FittedText(x, y, str(text), (0.9, 0.9), letters, color=ink))
+        ax.add_artist(
+            FittedText(x, y, str(text), (0.9, 0.9), letters, color=ink, va="center_baseline")
+        )
 
 
 def padded_range(values: Array, margin: float) -> tuple[float, float]:

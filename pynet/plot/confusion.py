@@ -53,7 +53,7 @@ def _draw_matrix(ax: Axes, counts: Array, names: list[str], normalize: bool) -> 
     cells = counts / np.maximum(counts.sum(1, keepdims=True), 1) if normalize else counts
     image = ax.imshow(cells, cmap="Blues", vmin=0, vmax=1 if normalize else None)
     texts = np.char.mod("%.2f" if normalize else "%d", cells)
-    _style.write_values(ax, texts, image.to_rgba(cells), (0, 0))
+    _style.write_values(ax, texts, image.to_rgba(cells), (0, 0), max(map(len, texts.flat)))
     _style.add_colorbar(ax, image, "share of the true class" if normalize else "rows")
     is_long = max(map(len, names)) > 3
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}

@@ -1,40 +1,43 @@
 """Grids of images, kernels and feature maps. A whole grid goes on one pair of axes."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.patches import Rectangle
 
 from pynet import config
 from pynet._typing import Array, TensorLike
+from pynet.data.arrays import is_whole
 from pynet.layers import Layer
 from pynet.models import Model
 from pynet.plot import _probe, _style
 
-_GAP, _TITLE_HEIGHT = 0.12, 0.28  # as shares of a picture's longer side
+_GAP, _TITLE_HEIGHT = 0.12, 0.24  # as shares of a picture's longer side
 _LARGEST_FIGURE = 12  # inches
+_SIGNED = LinearSegmentedColormap.from_list("signed", [_style.colour(0), "white", _style.colour(1)])
 
 
 def images(
     pictures: TensorLike,
-    titles: Sequence[Any] | None = None,
+    titles: Iterable[Any] | None = None,
     *,
     columns: int | None = None,
     values: bool = False,
     colorbar: bool = False,
+    limits: tuple[float, float] | None = None,
     cmap: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw one image, a stack of them, or a list of images of any sizes, on one colour scale.
 
     Each has shape (height, width), or a last axis of 1, 3 or 4 channels. `values` writes each
-    pixel's number on it. Negative values are blue and positive ones red; without any negative
-    values, the scale goes from white to black.
+    pixel's number on it. Negative values are blue and positive ones orange; without any negative
+    values, the scale goes from white to black. `limits` fixes the ends of the scale.
     """
     tiles = _as_tiles(pictures)
     names = None if titles is None else [str(title) for title in titles]
@@ -46,26 +49,46 @@ def images(
         columns = len(tiles) if len(tiles) <= 6 else math.ceil(math.sqrt(2 * len(tiles)))
     columns = min(config.check_count("images: columns", columns), len(tiles))
 
-    height, width = np.max([tile.shape[:2] for tile in tiles], axis=0)
-    gap = _GAP * max(height, width)
-    headroom = 0 if names is None else _TITLE_HEIGHT * max(height, width)
-    pitch = np.array([width + gap, height + gap + headroom])
-    size = pitch * (columns, math.ceil(len(tiles) / columns))
-    ax = ax or _new_axes(size, 0.4 if values else 1.1 / max(height, width), colorbar)
-    scale = _colour_scale(tiles, cmap)
-    for index, tile in enumerate(tiles):
-        x, y = pitch * (index % columns, index // columns)
-        _draw_tile(ax, tile, (x, y), scale, values)
-        if names is not None:
-            centre = x + (tile.shape[1] - 1) / 2, y - 0.5 - headroom / 2
-            box, letters = (pitch[0], headroom), max(map(len, names))
-            ax.add_artist(_style.FittedText(*centre, names[index], box, letters))
-    left, top = -0.5 - gap / 2, -0.5 - gap / 2 - headroom
-    ax.set(xlim=(left, left + size[0]), ylim=(top + size[1], top), xticks=[], yticks=[])
-    ax.spines[:].set_visible(False)
+    layout = _lay_out(tiles, columns, titled=names is not None)
+    ax = ax or _new_axes(layout, values, colorbar)
+    finite = np.concatenate([tile[np.isfinite(tile)] for tile in tiles]).astype(float)
+    scale = _colour_scale(finite, limits, cmap)
+    for tile, corner in zip(tiles, layout.corners, strict=True):
+        _draw_tile(ax, tile, corner, scale)
+    if values:
+        _write_values(ax, tiles, layout, scale, _number_format(finite))
+    if names is not None:
+        _write_titles(ax, tiles, layout, names)
     if colorbar:
         _style.add_colorbar(ax, scale, "value")
+    left, top = -0.5 - layout.gap / 2, -0.5 - layout.gap / 2 - layout.headroom
+    ax.set(xlim=(left, left + layout.width), ylim=(top + layout.height, top), xticks=[], yticks=[])
+    ax.spines[:].set_visible(False)
     return ax
+
+
+class _Layout(NamedTuple):
+    """Where the pictures of a grid go, in pixels."""
+
+    corners: list[tuple[float, float]]
+    """The centre of each picture's first pixel."""
+    width: float
+    height: float
+    gap: float
+    headroom: float
+    longest_side: int
+
+
+def _lay_out(tiles: list[Array], columns: int, titled: bool) -> _Layout:
+    """Give each row the height of its tallest picture, and each column the width of its widest."""
+    sizes = np.zeros((math.ceil(len(tiles) / columns), columns, 2), int)
+    sizes.reshape(-1, 2)[: len(tiles)] = [tile.shape[:2] for tile in tiles]
+    side = int(sizes.max())
+    gap, headroom = _GAP * side, _TITLE_HEIGHT * side * titled
+    tops = np.cumsum([0, *sizes[..., 0].max(1) + gap + headroom])
+    lefts = np.cumsum([0, *sizes[..., 1].max(0) + gap])
+    corners = [(lefts[i % columns], tops[i // columns]) for i in range(len(tiles))]
+    return _Layout(corners, lefts[-1], tops[-1], gap, headroom, side)
 
 
 def _as_tiles(pictures: TensorLike) -> list[Array]:
@@ -84,33 +107,29 @@ def _as_tiles(pictures: TensorLike) -> list[Array]:
     return [tile[..., 0] if tile.shape[2:] == (1,) else tile for tile in tiles]
 
 
-def _new_axes(pixels: Array, inches_per_pixel: float, colorbar: bool) -> Axes:
-    inches = pixels * inches_per_pixel
+def _new_axes(layout: _Layout, values: bool, colorbar: bool) -> Axes:
+    inches_per_pixel = 0.4 if values else 1.1 / layout.longest_side
+    inches = np.array([layout.width, layout.height]) * inches_per_pixel
     inches *= np.clip(inches.max(), 3, _LARGEST_FIGURE) / inches.max()
-    ax: Axes = _style.new_axes((inches[0] + 0.4 + colorbar, inches[1] + 0.6))
+    ax: Axes = _style.new_axes((inches[0] + 0.4 + colorbar, inches[1] + 0.4))
     return ax
 
 
-def _colour_scale(tiles: list[Array], cmap: str | None) -> ScalarMappable:
-    finite = np.concatenate([tile[np.isfinite(tile)] for tile in tiles]).astype(float)
+def _colour_scale(
+    finite: Array, limits: tuple[float, float] | None, cmap: str | None
+) -> ScalarMappable:
     largest = np.abs(finite).max(initial=0) or 1
-    if finite.min(initial=0) < 0:
-        return ScalarMappable(Normalize(-largest, largest), cmap or "RdBu_r")
-    return ScalarMappable(Normalize(0, largest), cmap or "gray_r")
+    low, high = limits or (-largest if finite.min(initial=0) < 0 else 0, largest)
+    return ScalarMappable(Normalize(low, high), cmap or (_SIGNED if low == -high else "gray_r"))
 
 
-def _draw_tile(
-    ax: Axes, tile: Array, corner: tuple[float, float], scale: ScalarMappable, values: bool
-) -> None:
-    """Draw a picture with the centre of its first pixel at `corner`."""
+def _draw_tile(ax: Axes, tile: Array, corner: tuple[float, float], scale: ScalarMappable) -> None:
     (height, width), left, top = tile.shape[:2], corner[0] - 0.5, corner[1] - 0.5
     extent = left, left + width, top + height, top
     pixels = tile if tile.ndim == 2 else _as_colours(tile, scale)
-    ax.imshow(pixels, scale.cmap, scale.norm, extent=extent, origin="upper", aspect="equal")
+    image = ax.imshow(pixels, scale.cmap, extent=extent, origin="upper", aspect="equal")
+    image.set_norm(scale.norm)
     ax.add_artist(Rectangle((left, top), width, height, fill=False, color="0.6", lw=0.6))
-    if values:
-        texts = np.vectorize(_number, otypes=[object])(tile)
-        _style.write_values(ax, texts, scale.to_rgba(tile), corner)
 
 
 def _as_colours(tile: Array, scale: ScalarMappable) -> Array:
@@ -118,13 +137,34 @@ def _as_colours(tile: Array, scale: ScalarMappable) -> Array:
     low, high = scale.get_clim()
     if low == 0:
         high = 1 if high <= 1 and tile.dtype.kind in "bf" else max(high, 255)
-    return np.asarray((tile.astype(float) - low) / (high - low))
+    return np.asarray((tile.astype(float) - low) / (high - low)).clip(0, 1)
 
 
-def _number(value: float) -> str:
-    """Return a number in few letters: an integer in full, any other to two or three digits."""
-    value = float(value) + 0.0  # no minus sign on zero
-    return f"{value:.0f}" if 100 <= abs(value) < 1e6 else f"{value:.{2 if abs(value) < 1 else 3}g}"
+def _number_format(finite: Array) -> str:
+    """Return a format that gives whole numbers in full, and the largest of others 2 or 3 digits."""
+    largest = np.abs(finite).max(initial=0)
+    if largest < 1e6 and is_whole(finite):
+        return "z.0f"
+    if not 0.01 <= largest < 1e6:
+        return "z.2g"
+    return f"z.{sum(largest < bound for bound in (0.1, 10, 100))}f"
+
+
+def _write_values(
+    ax: Axes, tiles: list[Array], layout: _Layout, scale: ScalarMappable, form: str
+) -> None:
+    texts = [[[format(float(value), form) for value in row] for row in tile] for tile in tiles]
+    letters = max(len(text) for rows in texts for row in rows for text in row)
+    for tile, rows, corner in zip(tiles, texts, layout.corners, strict=True):
+        _style.write_values(ax, np.array(rows), scale.to_rgba(tile), corner, letters)
+
+
+def _write_titles(ax: Axes, tiles: list[Array], layout: _Layout, titles: list[str]) -> None:
+    letters = max(map(len, titles))
+    box = min(tile.shape[1] for tile in tiles) + layout.gap, layout.headroom
+    for tile, title, (x, y) in zip(tiles, titles, layout.corners, strict=True):
+        foot = x + (tile.shape[1] - 1) / 2, y - 0.5 - layout.gap / 4
+        ax.add_artist(_style.FittedText(*foot, title, box, letters, va="bottom"))
 
 
 def kernels(source: Layer | TensorLike, *, values: bool = False, ax: Axes | None = None) -> Axes:

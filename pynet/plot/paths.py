@@ -1,10 +1,12 @@
 """The paths that optimizers take over a function of one or two numbers."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 
 from pynet import optimize
 from pynet._typing import Array
@@ -19,7 +21,7 @@ _MARGIN = 0.25
 
 def descent(
     f: Callable[[Any], Any],
-    results: Any,
+    results: optimize.Result | Mapping[str, optimize.Result],
     *,
     xlim: _Range | None = None,
     ylim: _Range | None = None,
@@ -32,23 +34,22 @@ def descent(
     one, `tangents` adds the slope at each iterate. The view fits the paths unless it is given.
     """
     named = results if isinstance(results, Mapping) else {"iterates": results}
-    shapes = {np.shape(result.path)[1:] for result in named.values()}
-    if len(shapes) != 1 or np.prod(shape := shapes.pop()) not in (1, 2):
-        found = [np.shape(result.path)[1:] for result in named.values()]
-        raise ValueError(f"descent: x must be one number or two in all results, not shapes {found}")
-    paths = {str(name): _finite_part(result.path) for name, result in named.items()}
+    shapes = sorted({result.path.shape[1:] for result in named.values()})
+    if len(shapes) != 1 or (size := math.prod(shapes[0])) not in (1, 2):
+        raise ValueError(f"descent: x must be one number or two throughout, not shapes {shapes}")
+    paths = {str(name): result.path.reshape(-1, size) for name, result in named.items()}
     visited = np.concatenate(list(paths.values()))
-    if tangents and visited.shape[1] == 2:
+    if tangents and size == 2:
         raise ValueError("descent: tangents need a function of one number")
 
     value_and_grad = optimize.value_and_grad(f)
 
     def probe(point: Any) -> tuple[float, Array]:
-        value, gradient = value_and_grad(np.reshape(point, shape))
+        value, gradient = value_and_grad(np.reshape(point, shapes[0]))
         return float(value), np.ravel(gradient)
 
     ax = ax or new_axes()
-    if visited.shape[1] == 1:
+    if size == 1:
         xlim = xlim or _style.padded_range(visited, _MARGIN)
         _draw_on_curve(ax, probe, paths, xlim, tangents)
     else:
@@ -59,12 +60,6 @@ def descent(
     if ylim is not None:
         ax.set_ylim(ylim)
     return ax
-
-
-def _finite_part(path: Any) -> Array:
-    """Return a row for each iterate, without those of a run that has overflowed."""
-    rows = np.reshape(path, (len(path), -1))
-    return np.asarray(rows[np.isfinite(rows).all(1)])
 
 
 def _window(points: Array) -> list[_Range]:
@@ -80,7 +75,7 @@ def _draw_paths(ax: Axes, paths: Mapping[str, Array]) -> None:
     lines = []
     for index, (name, points) in enumerate(paths.items()):
         look: dict[str, Any] = {"color": colour(index), "marker": _style.marker(index)}
-        lines += ax.plot(*points.T, label=name, lw=1.2, markersize=4, zorder=3, **look)
+        lines += ax.plot(*points.T, label=name, lw=1, markersize=4, zorder=3, **look)
     starts = np.array([points[0] for points in paths.values()])
     lines += ax.plot(*starts.T, "ko", label="start", markersize=10, fillstyle="none", zorder=3)
     add_legend(ax, lines)
@@ -94,12 +89,14 @@ def _draw_on_curve(
     _draw_paths(ax, {name: np.c_[p, [probe(x)[0] for x in p]] for name, p in paths.items()})
     label_axes(ax, "x", "f(x)")
     if tangents:
-        ax.set_ylim(ax.get_ylim())  # a steep tangent should not widen the view
-        reach = np.array([-1, 1]) * (xlim[1] - xlim[0]) / 12
-        for index, path in enumerate(paths.values()):
-            for point in path:
-                value, slope = probe(point)
-                ax.plot(point + reach, value + slope * reach, color=colour(index), lw=0.6, ls="--")
+        reach = np.array([-1, 1]) * (xlim[1] - xlim[0]) / 9
+        segments = []
+        for point in np.concatenate(list(paths.values())):
+            value, slope = probe(point)
+            segments.append(np.c_[point + reach, value + slope * reach])
+        lines = LineCollection(segments, color=colour(len(paths)), lw=0.8, label="tangents")
+        ax.add_collection(lines, autolim=False)  # a steep tangent should not widen the view
+        add_legend(ax, [lines])
 
 
 def _draw_on_contours(

@@ -1,5 +1,7 @@
 """Labelled points in a plane: decision boundaries and embeddings."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -90,7 +92,7 @@ def _cut(scores: Array, threshold: float | None, known: Array) -> Array:
 
 
 def _tint(index: int) -> Array:
-    return 1 - _TINT * (1 - np.array(to_rgb(colour(index))))
+    return np.asarray(1 - _TINT * (1 - np.array(to_rgb(colour(index)))))
 
 
 def _draw_regions(ax: Axes, across: Array, up: Array, regions: Array) -> None:

@@ -1,0 +1,143 @@
+"""Grids of images, kernels and feature maps."""
+
+import itertools
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from matplotlib.transforms import Bbox
+from numpy.testing import assert_allclose, assert_array_equal
+
+import pynet
+from pynet import layers, plot
+from tests.plot.reading import axis_labels, rendered_at, texts
+
+
+def shown(ax):
+    """Return the images in reading order, going by where they are."""
+    placed = sorted(ax.images, key=lambda image: (image.get_extent()[3], image.get_extent()[0]))
+    return [np.asarray(image.get_array()) for image in placed]
+
+
+def boxes(ax):
+    return [Bbox(np.reshape(image.get_extent(), (2, 2)).T) for image in ax.images]
+
+
+@pytest.mark.parametrize(
+    ("shape", "count"), [((4, 5), 1), ((7, 4, 5), 7), ((3, 4, 3), 3), ((2, 4, 5, 1), 2)]
+)
+def test_each_image_of_a_stack_is_drawn_in_order(rng, shape, count):
+    stack = rng.random(shape)
+    for given in stack, stack.tolist():
+        assert_array_equal(shown(plot.images(given)), stack.reshape(count, 4, -1))
+
+
+def test_images_of_any_sizes_lie_apart_and_in_view_under_their_titles():
+    pictures = [np.ones(shape) for shape in [(6, 6), (3, 3), (2, 9), (5, 1), (4, 4)]]
+    ax = plot.images(pictures, "abcde", columns=2)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes(ax), 2))
+    assert texts(ax) == list("abcde")
+    for box, title, picture in zip(boxes(ax), ax.texts, pictures, strict=True):
+        assert_allclose(np.abs(box.size), picture.shape[::-1])
+        assert all(ax.viewLim.contains(*corner) for corner in box.corners())
+        x, y = title.get_position()
+        assert x == pytest.approx(box.intervalx.mean())
+        assert box.ymin - 1 < y < box.ymin
+
+
+def test_the_first_row_is_on_top_and_all_images_share_a_scale():
+    ax = plot.images([[[4, 0], [0, 0]], [[2, 2], [2, 2]]])
+    assert ax.yaxis_inverted()
+    places = [(0, 0), (0, 1), boxes(ax)[1].get_points().mean(0)]
+    assert_allclose(rendered_at(ax, places)[:, 0], [0, 1, 0.5], atol=0.01)
+
+
+def test_signed_values_have_white_at_zero_and_ends_that_differ_without_colour():
+    ax = plot.images([[-4, 0, 4, 1]])
+    low, zero, high = rendered_at(ax, [(0, 0), (1, 0), (2, 0)]) @ (0.299, 0.587, 0.114)
+    assert zero > 0.98
+    assert high - low > 0.2
+    assert plot.images([[1, 2]], limits=(0, 9)).images[0].get_clim() == (0, 9)
+
+
+@pytest.mark.parametrize("red", [(1.0, 0, 0), np.uint8([255, 0, 0]), (255.0, 0, 0), (2.0, -2, -2)])
+def test_colour_images_keep_their_colours(red):
+    ax = plot.images([np.tile(red, (2, 2, 1))])
+    assert_allclose(rendered_at(ax, [(0, 0)]), [[1, 0, 0]], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ([0, 255, -3], ["0", "255", "-3"]),
+        ([1 / 9, -0.001, np.nan], ["0.11", "0.00", "nan"]),
+        ([12.34, 1], ["12.3", "1.0"]),
+        ([0.0123, 0], ["0.012", "0.000"]),
+        ([3e-7, 0], ["3e-07", "0"]),
+        ([True, False], ["1", "0"]),
+    ],
+)
+def test_values_are_written_on_their_pixels(row, expected):
+    ax = plot.images([row], values=True)
+    assert texts(ax) == expected
+    assert [text.get_position() for text in ax.texts] == [(x, 0) for x in range(len(row))]
+
+
+def test_values_stand_out_and_fit_their_cells_on_small_axes():
+    ax = pyplot.subplots(figsize=(2, 2))[1]
+    plot.images(np.eye(5) * 8888 + 1000, values=True, ax=ax).figure.canvas.draw()
+    assert [text.get_color() for text in ax.texts[:2]] == ["white", "black"]
+    for text in ax.texts:
+        assert 0.6 < text.get_window_extent().transformed(ax.transData.inverted()).width < 1
+
+
+def test_kernels_have_filters_across_and_channels_down():
+    layer = layers.Conv2D(3, (2, 4))
+    layer(pynet.Input((8, 8, 2)))
+    weights, ax = layer.get_weights()[0], plot.kernels(layer)
+    assert_array_equal(shown(ax), [weights[..., c, f] for c in range(2) for f in range(3)])
+    assert axis_labels(ax) == ("filter", "input channel")
+    assert_allclose(ax.get_xticks(), [box.intervalx.mean() for box in boxes(ax)[:3]])
+    assert texts(plot.kernels(weights[:, :, :1])) == ["filter 0", "filter 1", "filter 2"]
+
+
+def test_a_transposed_convolution_has_its_filters_across_too():
+    layer = layers.Conv2DTranspose(3, 2)
+    layer(pynet.Input((4, 4, 2)))
+    ax = plot.kernels(layer)
+    assert (len(ax.get_xticks()), len(ax.get_yticks())) == (3, 2)
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+def test_feature_maps_have_channels_across_in_either_format(rng, data_format):
+    x = rng.normal(size=(2, 4, 5))
+    batch = x[..., None] if data_format == "channels_last" else x[:, None]
+    scale = layers.Conv2D(3, 1, use_bias=False, data_format=data_format)
+    model = pynet.Sequential([pynet.Input(batch.shape[1:]), scale, layers.ReLU(name="relu")])
+    scale.set_weights([np.reshape([1, -1, 2], (1, 1, 1, 3))])
+    ax = plot.feature_maps(model, "relu", batch)
+    expected = [np.maximum(factor * image, 0) for image in x for factor in (1, -1, 2)]
+    assert_allclose(shown(ax), expected, atol=1e-6)
+    assert axis_labels(ax) == ("channel", "image")
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plot.images([]), "no image"),
+        (lambda: plot.images(np.ones(5)), r"shape \(5,\)"),
+        (lambda: plot.images(np.ones((2, 1, 6, 6))), r"shape \(1, 6, 6\)"),
+        (lambda: plot.images(np.ones((2, 3, 3)), ["a"]), "2 images but 1 titles"),
+        (lambda: plot.images(np.ones((1, 2, 2, 3)), values=True), "one channel"),
+        (lambda: plot.images(np.eye(2), columns=0), "columns"),
+        (lambda: plot.kernels(layers.Conv2D(1, 3)), "not built"),
+        (lambda: plot.kernels(np.eye(3)), r"shape \(3, 3\)"),
+        (
+            lambda: plot.feature_maps(pynet.Sequential([pynet.Input((2,)), layers.ReLU()]), 0, []),
+            "not a batch of images",
+        ),
+    ],
+)
+def test_bad_input_is_named(draw, message):
+    with pytest.raises(ValueError, match=message):
+        draw()
