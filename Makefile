@@ -23,10 +23,10 @@ gallery: $(VENV)/has-test
 	$(BIN)/python docs/images/redraw.py $(ARGS)
 
 test: $(VENV)/has-test
-	$(PYTEST) --ignore=tests/keras $(ARGS)
+	$(PYTEST) --ignore=tests/keras --ignore=tests/interop/test_onnx.py $(ARGS)
 
 test-keras: $(VENV)/has-test $(VENV)/has-oracles
-	KERAS_BACKEND=jax $(PYTEST) tests/keras $(ARGS)
+	KERAS_BACKEND=jax $(PYTEST) tests/keras tests/interop/test_onnx.py $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
