@@ -1,0 +1,1 @@
+"""The files of other tools: Keras's, in both directions, and ONNX."""

@@ -1,0 +1,83 @@
+"""Reads and writes the `.keras` and `.weights.h5` files of Keras 3, without importing it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+from pynet import config
+from pynet.interop.keras_files import archive, hdf5, optimizer_state, weights
+from pynet.interop.keras_files.reading import Reader
+from pynet.interop.keras_files.writing import Writer
+from pynet.models import Model
+from pynet.saving.atomic import replacing
+
+Path = str | os.PathLike[str]
+
+
+def check_saveable(model: Model) -> None:
+    """Raise what `save` would raise for this model, without writing anything."""
+    hdf5.import_h5py()
+    Writer().describe_model(model)
+
+
+def save(model: Model, path: Path) -> None:
+    """Write a `.keras` file: the architecture, the weights, and what `compile` and `fit` left."""
+    description = Writer().describe_model(model)
+    layout, content = weights.Layout(model), io.BytesIO()
+    hdf5.write(content, layout.groups() | optimizer_state.groups(model, layout.trainable()))
+    with replacing(path) as file:
+        archive.write(file, description, content.getbuffer())
+
+
+def load(
+    path: Path, custom_objects: Mapping[str, Any] | None = None, compile: bool = True
+) -> Model:
+    """Return the model in a `.keras` file. Names refer to pynet's objects or `custom_objects`."""
+    with _reading(path) as file, config.custom_object_scope(custom_objects):
+        minor_version, description, content = archive.read(file)
+        with hdf5.Store(io.BytesIO(content)) as store:
+            reader = Reader(minor_version)
+            model = reader.model(description, store.elements)
+            layout = weights.Layout(model, lambda inner, _: reader.orders.get(inner))
+            layout.fill(store)
+            if compile and description.get("compile_config"):
+                reader.compile(model, description["compile_config"])
+                if not optimizer_state.restore(model, layout.trainable(), store):
+                    message = "doesn't suit the trainable weights, so the optimizer starts afresh"
+                    warnings.warn(f"{os.fspath(path)}: the saved state {message}", stacklevel=3)
+    return model
+
+
+def save_weights(model: Model, path: Path) -> None:
+    """Write a `.weights.h5` file."""
+    content = io.BytesIO()  # HDF5 doesn't recover from a write that fails
+    hdf5.write(content, weights.Layout(model).groups())
+    with replacing(path) as file:
+        file.write(content.getbuffer())
+
+
+def load_weights(model: Model, path: Path) -> None:
+    """Set the weights from a `.weights.h5` or `.keras` file. On an error, none is changed."""
+    with _reading(path) as file:
+        is_archive = os.fspath(path).endswith(".keras")
+        with hdf5.Store(io.BytesIO(archive.read(file).weights) if is_archive else file) as store:
+            weights.Layout(model, functools.partial(weights.order_by_names, store)).fill(store)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[BinaryIO]:
+    """Open a file, and turn whatever its content causes into a ValueError that names it."""
+    hdf5.import_h5py()
+    with open(path, "rb") as file:
+        try:
+            yield file
+        except Exception as error:
+            plain = type(error) in (ValueError, TypeError)
+            cause = error if plain else f"it may be damaged ({type(error).__name__}: {error})"
+            raise ValueError(f"cannot load {os.fspath(path)}: {cause}") from error

@@ -1,0 +1,85 @@
+"""The zip archive that a `.keras` file is: a version, a description and the weights."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zipfile
+from typing import Any, BinaryIO, NamedTuple
+
+import pynet
+from pynet.interop.keras_files.hdf5 import SIGNATURE
+
+_METADATA, _DESCRIPTION, _WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
+_FORMAT_OF = "3.16.0"  # the release of Keras whose files these imitate
+_MAX_DEPTH = 100
+_MAX_EXPANSION = 200  # Keras compresses nothing, but someone may have packed the file again
+
+
+class Archive(NamedTuple):
+    """The content of a `.keras` file."""
+
+    minor_version: int
+    description: dict[str, Any]
+    weights: bytes
+
+
+def write(file: BinaryIO, description: dict[str, Any], weights: memoryview) -> None:
+    """Write an archive."""
+    metadata = {"keras_version": _FORMAT_OF, "pynet_version": pynet.__version__}
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(_METADATA, json.dumps(metadata))
+        archive.writestr(_DESCRIPTION, json.dumps(description))
+        archive.writestr(_WEIGHTS, weights)
+
+
+def read(file: BinaryIO) -> Archive:
+    """Return an archive's members, each checked against its CRC."""
+    start, size = file.read(len(SIGNATURE)), file.seek(0, os.SEEK_END)
+    if start == SIGNATURE:
+        raise ValueError("it is an HDF5 file, as Keras 2 wrote them. Save it with Keras 3.")
+    if not start.startswith(b"PK"):
+        raise ValueError("it is not a .keras file, which is a zip archive")
+    if not zipfile.is_zipfile(file):
+        raise ValueError("it is cut short or damaged: the zip archive has no directory")
+    with zipfile.ZipFile(file) as archive:
+        metadata, description, weights = (
+            _member(archive, name, size) for name in (_METADATA, _DESCRIPTION, _WEIGHTS)
+        )
+    version = str(_parse(metadata, _METADATA).get("keras_version"))
+    if (release := re.match(r"3\.(\d+)", version)) is None:
+        raise ValueError(f"it is from Keras {version}, and pynet reads the files of Keras 3")
+    return Archive(int(release[1]), _parse(description, _DESCRIPTION), weights)
+
+
+def _member(archive: zipfile.ZipFile, name: str, archive_size: int) -> bytes:
+    if name not in archive.namelist():
+        raise ValueError(f"the archive has no {name}")
+    entry = archive.getinfo(name)
+    packed = entry.compress_type == zipfile.ZIP_DEFLATED
+    if not packed and entry.compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{name} is compressed by a method other than deflate")
+    if max(entry.file_size, entry.compress_size) > archive_size * (_MAX_EXPANSION if packed else 1):
+        raise ValueError(f"{name} claims {entry.file_size} bytes in a file of {archive_size}")
+    with archive.open(entry) as member:
+        return member.read(entry.file_size + 1)  # reaching the end checks the CRC
+
+
+def _parse(text: bytes, name: str) -> dict[str, Any]:
+    too_deep = ValueError(f"{name} is nested more than {_MAX_DEPTH} levels deep")
+    try:
+        parsed = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise ValueError(f"{name} is not JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise ValueError(f"{name} holds no JSON object")
+    level: list[Any] = [parsed]
+    for _ in range(_MAX_DEPTH):
+        inside = (item.values() if isinstance(item, dict) else item for item in level)
+        level = [item for items in inside for item in items if isinstance(item, dict | list)]
+    if level:
+        raise too_deep
+    return parsed

@@ -1,0 +1,116 @@
+"""The HDF5 file that holds Keras's weights: groups named `vars`, with arrays numbered from 0."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, BinaryIO, NamedTuple, Self
+
+import numpy as np
+
+from pynet._typing import Array
+from pynet.interop._extras import require
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_MAX_DEPTH = 100
+
+
+class Group(NamedTuple):
+    """The arrays of one layer or optimizer."""
+
+    name: str
+    arrays: Sequence[Array]
+
+
+def import_h5py() -> Any:
+    """Return the package, or raise an error that names it."""
+    return require("h5py", "read and write Keras's files")
+
+
+def write(file: BinaryIO, groups: Mapping[str, Group]) -> None:
+    """Write groups at their paths, with a checksum on all that a reader uses."""
+    h5py = import_h5py()
+    in_header = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    in_header.set_layout(h5py.h5d.COMPACT)  # a scalar can have no checksum of its own
+    with h5py.File(file, "w", libver=("v110", "v110")) as root:
+        for path, (name, arrays) in groups.items():
+            group = root.create_group(f"{path}/vars")
+            group.attrs["name"] = np.bytes_(name.encode())
+            for number, array in enumerate(arrays):
+                if array.ndim and array.size:
+                    group.create_dataset(str(number), data=array, fletcher32=True)
+                    continue
+                kind, space = h5py.h5t.py_create(array.dtype), h5py.h5s.create_simple(array.shape)
+                created = h5py.h5d.create(group.id, b"%d" % number, kind, space, in_header)
+                h5py.Dataset(created)[...] = array
+
+
+class Store:
+    """An open file that has been checked to hold plain numbers, and no more than it has room for.
+
+    Nothing outside the file is touched: no link is followed, and no filter is loaded.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._h5py = import_h5py()
+        if file.read(len(SIGNATURE)) != SIGNATURE:
+            raise ValueError("the weights are not in HDF5 format")
+        self._room = file.seek(0, os.SEEK_END)
+        self._root = self._h5py.File(file, "r")
+        self._groups: dict[str, Any] = {}
+        self.datasets: dict[str, list[Any]] = {}
+        """The arrays of each `vars` group, not yet read, by the path of the group around it."""
+        self.elements = 0
+        try:
+            self._index(self._root, "", set())
+        except BaseException:
+            self._root.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._root.close()
+
+    def name_at(self, path: str) -> str | None:
+        """Return the name of the layer that was saved at a path, if the file tells it."""
+        name = self._groups[path].attrs.get("name") if path in self._groups else None
+        return name.decode() if isinstance(name, bytes) else name
+
+    def _open(self, group: Any, key: str, kind: type) -> Any:
+        where = f"{group.name.rstrip('/')}/{key}"
+        link = group.get(key, getlink=True)
+        if link is not None and not isinstance(link, self._h5py.HardLink):
+            raise ValueError(f"{where} is a link, which pynet doesn't follow")
+        if link is None or not isinstance(member := group[key], kind):
+            raise ValueError(f"the weights are not laid out as Keras 3 does it, at {where}")
+        return member
+
+    def _index(self, group: Any, path: str, seen: set[Any]) -> None:
+        if group in seen or path.count("/") > _MAX_DEPTH:
+            raise ValueError(f"the groups are nested in a circle, or more than {_MAX_DEPTH} deep")
+        seen.add(group)
+        for key in group:
+            inner = self._open(group, key, self._h5py.Group)
+            if key == "vars":
+                self._groups[path] = inner
+                self.datasets[path] = [self._dataset(inner, str(i)) for i in range(len(inner))]
+            else:
+                self._index(inner, f"{path}/{key}", seen)
+
+    def _dataset(self, group: Any, key: str) -> Any:
+        dataset = self._open(group, key, self._h5py.Dataset)
+        settings = dataset.id.get_create_plist()
+        if dataset.is_virtual or settings.get_external_count():
+            raise ValueError(f"{dataset.name} refers to another file, which pynet doesn't open")
+        filters = {settings.get_filter(i)[0] for i in range(settings.get_nfilters())}
+        if filters - {self._h5py.h5z.FILTER_FLETCHER32}:
+            raise ValueError(f"{dataset.name} is compressed, which Keras's weights are not")
+        if dataset.dtype.kind not in "biuf":
+            raise ValueError(f"{dataset.name} is of type {dataset.dtype}, which pynet lacks")
+        self._room -= dataset.nbytes
+        self.elements += dataset.size
+        if self._room < 0:
+            raise ValueError(f"{dataset.name} claims shape {dataset.shape}, too large for the file")
+        return dataset

@@ -1,0 +1,79 @@
+"""An optimizer's state as Keras lists it: the number of updates, the rate, and then the slots."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pynet import optimizers
+from pynet.graph import Variable
+from pynet.interop.keras_files.hdf5 import Group, Store
+from pynet.interop.keras_files.weights import OPTIMIZER
+from pynet.models import Model
+
+_PRODUCT = "momentum_product"  # Nadam's: pynet has one for each weight, and Keras one in all
+
+
+def _rounds(optimizer: optimizers.Optimizer) -> list[list[str]] | None:
+    """Return the slots that each pass over the weights lists, or None for a user's optimizer."""
+    if type(optimizer).__module__ != optimizers.SGD.__module__:
+        return None
+    match optimizer:
+        case optimizers.SGD():
+            return [["velocity"] if optimizer.momentum else []]
+        case optimizers.Adam():
+            return [["mean", "square"], ["peak"] if optimizer.amsgrad else []]
+        case optimizers.RMSprop():
+            velocity = ["velocity"] if optimizer.momentum else []
+            return [["square"], velocity, ["mean"] if optimizer.centered else []]
+        case optimizers.Adamax():
+            return [["mean", "peak"]]
+        case optimizers.Nadam():
+            return [["mean", "square"]]
+        case optimizers.Adagrad():
+            return [["squares"]]
+        case optimizers.Adadelta():
+            return [["square", "moves"]]
+    return None
+
+
+def _slots(rounds: list[list[str]], weights: Sequence[Variable]) -> list[tuple[Variable, str]]:
+    return [(weight, name) for names in rounds for weight in weights for name in names]
+
+
+def groups(model: Model, weights: Sequence[Variable]) -> dict[str, Group]:
+    """Return the state of a model's optimizer for its trainable weights, to be written."""
+    if model._trainer is None or (rounds := _rounds(model.optimizer)) is None:
+        return {}
+    optimizer, state = model.optimizer, model._trainer.state
+    arrays = [state.iterations.numpy()]
+    if not callable(optimizer._rate):
+        arrays.append(state.rate.numpy())
+    initial = getattr(optimizer, "initial_accumulator_value", 0)
+    for weight, name in _slots(rounds, weights):
+        slot = state.slots.get((weight, name))
+        arrays.append(np.full_like(weight.array, initial) if slot is None else slot.array)
+    if isinstance(optimizer, optimizers.Nadam):
+        products = [slot.array for (_, name), slot in state.slots.items() if name == _PRODUCT]
+        arrays.append(min(products, default=np.ones(())))
+    return {OPTIMIZER: Group(optimizer.name, arrays)}
+
+
+def restore(model: Model, weights: Sequence[Variable], store: Store) -> bool:
+    """Give the optimizer the saved state, if there is any. Say whether that could be done."""
+    optimizer, saved = model.optimizer, store.datasets.get(OPTIMIZER)
+    if not saved or not saved[0][()]:
+        return True
+    if (rounds := _rounds(optimizer)) is None:
+        return False
+    slots, arrays = _slots(rounds, weights), saved[1 if callable(optimizer._rate) else 2 :]
+    scalars = [()] if isinstance(optimizer, optimizers.Nadam) else []
+    if [x.shape for x in arrays] != [weight.shape for weight, _ in slots] + scalars:
+        return False
+    optimizer.iterations.assign(saved[0][()])
+    for (weight, name), array in zip(slots, arrays, strict=False):
+        optimizer.slot(weight, name).assign(array[()])
+    for weight in weights if scalars else ():
+        optimizer.slot(weight, _PRODUCT, shape=()).assign(arrays[-1][()])
+    return True

@@ -1,0 +1,73 @@
+"""Writes a model's inference as an ONNX file, lowered from the primitives of its graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+
+import pynet
+from pynet import _tree, graph
+from pynet.compiler.rewriting import Uses, rewrite
+from pynet.compiler.simplify import drop_identities
+from pynet.graph import tracing
+from pynet.graph.tensor import Alias, Tensor
+from pynet.interop._extras import require
+from pynet.interop.onnx_export.builder import Builder
+from pynet.interop.onnx_export.lowering import lower
+from pynet.layers.calls import placeholders_for
+from pynet.models import Model
+from pynet.saving.atomic import replacing
+from pynet.training.ports import Ports
+
+OPSET = 18
+_IR_VERSION = 8  # the oldest that holds this opset, so that old runtimes open the file
+
+
+def export(model: Model, path: str | os.PathLike[str]) -> None:
+    """Write what `predict` computes. The rows, and any other size that is None, stay free."""
+    onnx = require("onnx", "export to ONNX")
+    inputs, outputs = _trace(model)
+    output_names = _distinct(outputs.names, inputs.names)
+    builder = Builder(onnx, lower, [*inputs.names, *output_names])
+    for x, name in zip(inputs.tensors, inputs.names, strict=True):
+        builder.add_input(x, name)
+    results = rewrite(outputs.tensors, _drop_alias, drop_identities)
+    for y, name in zip(results, output_names, strict=True):
+        builder.add_output(y, name)
+    proto = onnx.helper.make_model(
+        builder.finish(model.name),
+        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="pynet",
+        producer_version=pynet.__version__,
+    )
+    with replacing(path) as file:
+        file.write(proto.SerializeToString())
+
+
+def _trace(model: Model) -> tuple[Ports, Ports]:
+    """Return placeholders for the model's inputs, and its outputs for them."""
+    if model._wiring is not None:
+        declared = model._wiring.inputs
+    elif model._build_arguments:
+        declared = Ports(placeholders_for(model._build_arguments[0], model.dtype), "input")
+    else:
+        raise ValueError(f'export: model "{model.name}" is not built: call it on some data first')
+    feeds = _tree.map_leaves(lambda x: graph.placeholder(x.shape, x.dtype), declared.structure)
+    with tracing.Trace(False, model._tracer.generator) as trace:
+        outputs = model(feeds)
+    if trace.updates:
+        names = [variable.name for variable in trace.updates]
+        raise ValueError(f"export: an ONNX model keeps no state, but predicting changes {names}")
+    return Ports(feeds, "input", declared.names), Ports(
+        outputs, "output", model._tracer.output_names
+    )
+
+
+def _drop_alias(node: Tensor, uses: Uses) -> Tensor | None:
+    return node.inputs[0] if isinstance(node.op, Alias) else None
+
+
+def _distinct(names: Iterable[str], taken: Sequence[str]) -> list[str]:
+    """ONNX has one space of names for inputs and outputs."""
+    return [f"{name}_output" if name in taken else name for name in names]

@@ -1,0 +1,151 @@
+"""The ONNX form of the primitives that only move elements."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from pynet.graph.tensor import Tensor
+from pynet.interop.onnx_export.builder import Builder, Order, Value, held, natural
+from pynet.ops.elementwise import Cast
+from pynet.ops.lookup import Take
+from pynet.ops.shaping import Broadcast, Reshape, Size, Sized, Transpose
+from pynet.ops.slicing import WHOLE, Concatenate, Cut, Slice, Unslice, positions
+
+_FAR = 2**63 - 1
+
+
+def sizes_of(node: Tensor) -> list[Any]:
+    """Return the shape of a `Sized` primitive's node, with a scalar tensor for each None."""
+    assert isinstance(node.op, Sized)
+    sizes = node.op.sizes
+    given = iter(node.inputs[len(node.inputs) - sizes.count(None) :])
+    return [
+        next(given) if size is None else size if known is None else known
+        for size, known in zip(sizes, node.shape, strict=True)
+    ]
+
+
+def size(builder: Builder, node: Tensor, op: Size) -> Value:
+    """Read the length of an axis."""
+    value = builder.value(node.inputs[0])
+    axis = builder.array(value.order.index(op.axis))
+    return held(builder.emit("Gather", builder.emit("Shape", value.name), axis), node)
+
+
+def transpose(builder: Builder, node: Tensor, op: Transpose) -> Value:
+    """Only note where the axes are now."""
+    value = builder.value(node.inputs[0])
+    return value._replace(order=tuple(map(op.axes.index, value.order)))
+
+
+def _extent(x: Tensor, axis: int) -> Hashable:
+    """Return something that two axes share only if they have the same length."""
+    while x.shape[axis] is None:
+        length = sizes_of(x)[axis] if isinstance(x.op, Reshape | Broadcast) else None
+        if not isinstance(length, Tensor) or not isinstance(length.op, Size):
+            return id(x), axis
+        x, axis = length.inputs[0], length.op.axis
+    return x.shape[axis]
+
+
+def _changed_axes(x: Tensor, node: Tensor) -> tuple[range, range]:
+    """Return the axes that a reshape replaces, and their replacements. The others stay as is."""
+    old, new = ([_extent(y, axis) for axis in range(y.ndim)] for y in (x, node))
+    start = tail = 0
+    shorter = min(x.ndim, node.ndim)
+    while start < shorter and old[start] == new[start]:
+        start += 1
+    while start + tail < shorter and old[-1 - tail] == new[-1 - tail]:
+        tail += 1
+    return range(start, x.ndim - tail), range(start, node.ndim - tail)
+
+
+def _order_after(order: Order, old: range, new: range) -> Order | None:
+    """Return the order that a reshape leaves, or None if it cannot work on this order."""
+    if old:
+        place = order.index(old.start)
+    elif old.start > 1:  # new axes of size 1 join a neighbour, but not the rows
+        place = order.index(old.start - 1) + 1
+    else:
+        place = order.index(old.start) if old.start < len(order) else len(order)
+    if order[place : place + len(old)] != tuple(old):
+        return None
+    moved = [axis if axis < old.start else axis + len(new) - len(old) for axis in order]
+    return (*moved[:place], *new, *moved[place + len(old) :])
+
+
+def reshape(builder: Builder, node: Tensor, op: Reshape) -> Value:
+    """Keep the input's order if the axes that change lie side by side in it."""
+    x = node.inputs[0]
+    before = builder.order_of(x)
+    after = _order_after(before, *_changed_axes(x, node))
+    if after is None:
+        before, after = natural(x.ndim), natural(node.ndim)
+    sizes = sizes_of(node)
+    if node.shape.count(None) == 1 and 0 not in node.shape:  # runtimes like a constant shape
+        sizes = [-1 if length is None else length for length in node.shape]
+    shape = builder.vector([sizes[axis] for axis in after])
+    infers = any(isinstance(length, int) and length == -1 for length in sizes)
+    result = builder.emit("Reshape", builder.get(x, before), shape, allowzero=int(not infers))
+    return held(result, node, after)
+
+
+def broadcast(builder: Builder, node: Tensor, op: Broadcast) -> Value:
+    """Repeat along new axes and those of size 1."""
+    x, sizes = node.inputs[0], sizes_of(node)
+    order = builder.order_of(x) if x.ndim == node.ndim else natural(node.ndim)
+    shape = builder.vector([sizes[axis] for axis in order])
+    return held(builder.emit("Expand", builder.get(x, order), shape), node, order)
+
+
+def concatenate(builder: Builder, node: Tensor, op: Concatenate) -> Value:
+    """Join along an axis."""
+    order = builder.order_of(*node.inputs)
+    parts = [builder.get(x, order) for x in node.inputs]
+    return held(builder.emit("Concat", *parts, axis=order.index(op.axis)), node, order)
+
+
+def _bounds(one: Cut, length: int | None) -> tuple[int, int, int]:
+    start, stop, step = one[0], one[1], one[2] or 1
+    if length is not None and not positions(one, length):
+        return 0, 0, 1  # ONNX would move a start that lies before the axis onto it
+    first, last = (0, _FAR) if step > 0 else (_FAR, -_FAR)
+    return first if start is None else start, last if stop is None else stop, step
+
+
+def cut(builder: Builder, node: Tensor, op: Slice) -> Value:
+    """Take a slice along each axis."""
+    (x,) = node.inputs
+    order = builder.order_of(x)
+    axes = [axis for axis, one in enumerate(op.cuts) if one != WHOLE]
+    starts, stops, steps = zip(*(_bounds(op.cuts[i], x.shape[i]) for i in axes), strict=True)
+    arguments = map(builder.array, (starts, stops, [order.index(i) for i in axes], steps))
+    return held(builder.emit("Slice", builder.get(x, order), *arguments), node, order)
+
+
+def _margins(one: Cut, length: int | None) -> tuple[int, int]:
+    """Return how many cells lie before and after a cut."""
+    start, stop, step = one
+    if step in (None, 1) and length is not None:
+        cells = positions(one, length)
+        return cells.start, length - cells.start - len(cells)
+    if step not in (None, 1) or (start or 0) < 0 or (stop is not None and stop >= 0):
+        raise ValueError(f"export: the operation Unslice cannot be written in ONNX for {one}")
+    return start or 0, -(stop or 0)
+
+
+def pad(builder: Builder, node: Tensor, op: Unslice) -> Value:
+    """Surround with zeros."""
+    x = node.inputs[0]
+    order = builder.order_of(x)
+    before, after = zip(*(_margins(op.cuts[axis], node.shape[axis]) for axis in order), strict=True)
+    result = builder.emit("Pad", builder.get(x, order), builder.array(before + after))
+    return held(result, node, order)
+
+
+def take(builder: Builder, node: Tensor, op: Take) -> Value:
+    """Look up lines of a table. Indices skip the float64 in which pynet checks them."""
+    table, indices = node.inputs
+    if isinstance(indices.op, Cast):
+        (indices,) = indices.inputs
+    chosen = builder.get(indices, dtype="int64")
+    return held(builder.emit("Gather", builder.get(table), chosen), node)
