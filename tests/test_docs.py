@@ -44,6 +44,11 @@ RESULTS = {
         *((rf"Batches of {size}: accuracy {N}%", (97, 100)) for size in (400, 50, 1)),
         ("margin of 1,000: 1000.0",),
     ],
+    "matrix_completion.py": [
+        (rf"{kind}, {count} threads: .* error {N}", (0.1, 0.2))  # the noise is 0.1
+        for kind in ("no lock", "locked")
+        for count in (1, 4)
+    ],
     "moons.py": [("Total params: 25 ",), (rf"Test accuracy: {N}%", (99.1, 100))],
     "neural_network.py": [
         (rf"Sigmoid network: {N}%, at a cost of {N}", (88, 92), (0.33, 0.39)),
@@ -65,7 +70,7 @@ RESULTS = {
 EXAMPLES = [
     pytest.param(file, id=file.name, marks=[needs_dot] if file.name == "diagrams.py" else [])
     for file in sorted(ROOT.glob("examples/*.py"))
-    if file.name != "fashion_mnist.py"  # it needs data
+    if file.name not in ("fashion_mnist.py", "text_classification.py")  # these are given data
 ]
 
 
@@ -139,3 +144,12 @@ def test_the_fashion_example_trains_on_the_folder_that_it_is_given(tmp_path):
     output = run(tmp_path, ROOT / "examples/fashion_mnist.py", tmp_path)
     assert "Epoch 5/5" in output
     assert accuracy_in(output) in (0, 50, 100)  # there are two test images
+
+
+def test_the_text_example_learns_from_the_folder_that_it_is_given(tmp_path):
+    for category, part in enumerate(("noun", "verb", "adj", "adv")):
+        entries = [f"{row:08} {category:02} x | a kind of {part} {row}" for row in range(50)]
+        (tmp_path / f"data.{part}").write_text("\n".join(["  a licence", *entries]))
+    output = run(tmp_path, ROOT / "examples/text_classification.py", tmp_path)
+    assert "category: 4 classes, 160 rows" in output
+    assert re.findall(r"accuracy (.*)%", output) == 4 * ["100.0"]
