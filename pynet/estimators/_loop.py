@@ -35,7 +35,6 @@ Row = cython.struct(first=longlong, size=longlong, columns=p_uint)
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def margin_loss(kind: cython.int, margin: double, exact: bint) -> Point:
@@ -54,7 +53,6 @@ def margin_loss(kind: cython.int, margin: double, exact: bint) -> Point:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def residual_loss(kind: cython.int, residual: double, epsilon: double) -> Point:
@@ -71,7 +69,6 @@ def residual_loss(kind: cython.int, residual: double, epsilon: double) -> Point:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def prefetch_span(start: p_void, size: longlong) -> cython.void:
@@ -83,7 +80,6 @@ def prefetch_span(start: p_void, size: longlong) -> cython.void:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def view(like: pointer[real], memory: p_void) -> pointer[real]:
@@ -238,7 +234,6 @@ class Worker:
         self.position += 1
 
     @cython.cfunc
-    @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def publish_intercepts(self) -> cython.void:
@@ -252,7 +247,6 @@ class Worker:
         self.held_rate = 0
 
     @cython.cfunc
-    @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def sample(self, ahead: longlong) -> longlong:
@@ -260,7 +254,6 @@ class Worker:
         return self.order[min(self.position + ahead, self.count - 1)]
 
     @cython.cfunc
-    @cython.inline
     @cython.nogil
     @cython.exceptval(check=False)
     def row(self, ahead: longlong) -> Row:
@@ -272,7 +265,6 @@ class Worker:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
@@ -301,7 +293,6 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
@@ -327,7 +318,6 @@ def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def reach(worker: Worker, x: pointer[real], size: longlong) -> double:
@@ -411,7 +401,6 @@ def take_step(worker: Worker, weights: pointer[real]) -> cython.void:
 
 
 @cython.cfunc
-@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
 def move_weight(worker: Worker, weights: pointer[real], at: longlong, change: real) -> cython.void:

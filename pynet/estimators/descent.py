@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     columns: Array
     starts: Array | None
     features: int
-    count: int
+    samples: int
 
     @classmethod
     def of(cls, x: Matrix) -> Rows:
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
 
     def density(self) -> float:
         """Return the share of entries that are not zero."""
-        return int(np.count_nonzero(self.values != 0)) / (self.count * self.features)
+        return int(np.count_nonzero(self.values != 0)) / (self.samples * self.features)
 
 
 def _plain(array: Array, dtype: type | None = None) -> Array:
@@ -71,9 +71,10 @@ class Task:
         self.loss, self.epsilon = loss, epsilon
         self.curvature = _CURVATURES.get(loss, 0.0)
         """The second derivative of a loss whose slope has no bound, or else 0."""
-        self.targets, self.row_weights, self.class_weights = (
+        self.targets = _plain(targets, np.float64)
+        self.row_weights, self.class_weights = (
             None if array is None else _plain(array, np.float64)
-            for array in (targets, row_weights, class_weights)
+            for array in (row_weights, class_weights)
         )
         self.outputs = 1 if class_weights is None else len(class_weights)
 
@@ -107,7 +108,7 @@ class Descent:
         """The sum of the weights over all counted steps, less `scale_sum` times the stored ones."""
         self.intercept_offsets = np.zeros(task.outputs) if schedule.average_from else None
         self.threads, self._sizer = threads, TeamSizer(threads)
-        row_work = (rows.values.size // rows.count + 16) * math.ceil(task.outputs / 8)
+        row_work = (rows.values.size // rows.samples + 16) * math.ceil(task.outputs / 8)
         self._longest = max(1, _STRETCH_WORK * threads // row_work)
         self._workers = [Worker(self) for _ in range(threads)]
 

@@ -22,7 +22,6 @@ from pynet.estimators.plateau import Plateau, lowered_rate, warn_unconverged
 from pynet.estimators.schedule import Schedule
 
 
-
 class Average(NamedTuple):
     """What `partial_fit` needs to go on, when `coef_` is an average and not the latest weights."""
 
@@ -101,10 +100,10 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         watches_loss = self.verbose or (self.tol is not None and not self.early_stopping)
         start = _start(x, task.outputs, coef_init, intercept_init)
         descent = self._descent(rows, task, start, bool(watches_loss))
-        order, score = np.arange(rows.count, dtype=np.int64), None
+        order, score = np.arange(rows.samples, dtype=np.int64), None
         if self.early_stopping:
             strata = task.targets if is_classifier(self) else None
-            kept, held = inputs.hold_out(rows.count, self.validation_fraction, strata, random)
+            kept, held = inputs.hold_out(rows.samples, self.validation_fraction, strata, random)
             order, score = order[kept], self._scorer(x[held], task, held)
         self._run(descent, order, score)
         self._keep(descent)
@@ -124,7 +123,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
             start = _start(x, task.outputs, self.coef_, self.intercept_)
         descent = self._descent(rows, task, start, bool(self.verbose))
         with ThreadPoolExecutor(descent.threads) as pool:
-            self._epoch(descent, np.arange(rows.count, dtype=np.int64), pool, 1)
+            self._epoch(descent, np.arange(rows.samples, dtype=np.int64), pool, 1)
         self._keep(descent)
 
     def _restart(self, rows: Rows, random: np.random.RandomState) -> None:
@@ -191,7 +190,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         return loss
 
     def _check_finite(self, *values: Any) -> None:
-        if not all(np.isfinite(value).all() for value in values):
+        if not all(np.isfinite(np.einsum("i->", np.ravel(value))) for value in values):
             raise FloatingPointError(
                 f"training diverged in epoch {self.n_iter_}. Scale the data, with StandardScaler "
                 "for example, or lower the learning rate."

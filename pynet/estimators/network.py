@@ -84,7 +84,8 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
-        outputs: Array = self.model_.predict(inputs.read(self, x, reset=False), verbose=0)
+        rows = inputs.read(self, x, reset=False)
+        outputs: Array = self.model_.predict(rows, verbose=0).astype(rows.dtype, copy=False)
         return outputs
 
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:

@@ -39,7 +39,7 @@ class Stretch(NamedTuple):
 
 @dataclass
 class Schedule:
-    """The rate is `eta / (step + delay) ** power`, for steps counted from 1."""
+    """The rate is `eta / (step + delay) ** power`, for steps counted from 1. It never rises."""
 
     eta: float
     power: float
@@ -59,7 +59,9 @@ class Schedule:
     def advance(self, order: Array) -> Stretch:
         """Lay out steps for these rows, or for fewer if the scale has to be folded first."""
         steps = np.arange(self.step, self.step + len(order))
-        rates = self.eta / (steps + self.delay) ** self.power
+        rates = steps + self.delay
+        rates **= self.power
+        np.divide(self.eta, rates, out=rates)
         scales = self._scales(rates)
         count = len(scales) - 1
         steps, rates = steps[:count], rates[:count]
@@ -79,7 +81,7 @@ class Schedule:
 
     def _scales(self, rates: Array) -> Array:
         decays = 1 - self.l2 * rates
-        if decays.min() < LEAST_SCALE**2:  # a penalty this strong clears the weights
+        if decays[0] < LEAST_SCALE**2:  # a penalty this strong clears the weights
             decays = np.maximum(decays, LEAST_SCALE**2)
         scales = _running(np.multiply, self.scale, decays)
         if scales[-1] < LEAST_SCALE:
@@ -89,8 +91,8 @@ class Schedule:
     def _intercept_rates(self, rates: Array) -> Array:
         if self.intercept_share is None:
             return np.zeros_like(rates)
-        damped: Array = np.maximum(self.intercept_share * rates, np.minimum(rates, _GENTLE_RATE))
-        return damped
+        damped: Array = self.intercept_share * rates
+        return np.maximum(damped, np.minimum(rates, _GENTLE_RATE), out=damped)
 
 
 def _running(operation: np.ufunc, first: float, terms: Array) -> Array:

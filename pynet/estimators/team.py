@@ -14,7 +14,7 @@ class TeamSizer:
     """Tries `most` threads, half as many and so on down to one, and keeps to the quickest."""
 
     def __init__(self, most: int) -> None:
-        sizes = {math.ceil(most / 2**halvings) for halvings in range(most.bit_length() + 1)}
+        sizes: set[int] = {math.ceil(most / 2**halvings) for halvings in range(most.bit_length() + 1)}
         self._costs = dict.fromkeys(sorted(sizes, reverse=True), 0.0)  # seconds a row
         self._ages = dict.fromkeys(self._costs, math.inf)  # stretches since each was timed
 
