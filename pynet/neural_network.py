@@ -66,8 +66,14 @@ class NeuralNetwork:
         self._check_targets(np.shape(Y))
         self.model.optimizer.learning_rate = config.check_range("fit: alpha", alpha, 0)
         rows = max(len(Y), 1)  # the model has its own error for no rows
-        history = self.model.fit(X, Y, batch_size=rows, epochs=steps, shuffle=False, verbose=0)
+        x, y = self._converted(X), self._converted(Y)
+        history = self.model.fit(x, y, batch_size=rows, epochs=steps, shuffle=False, verbose=0)
         return np.array(history.history.get(error_norm.__name__, []))
+
+    def _converted(self, data: TensorLike) -> TensorLike:
+        """Convert an array of floats once, since every iteration reads all of it."""
+        is_floats = isinstance(data, np.ndarray) and data.dtype.kind == "f"
+        return np.ascontiguousarray(data, self.model.dtype) if is_floats else data
 
     def _check_targets(self, shape: tuple[int, ...]) -> None:
         outputs = self.architecture[-1]
