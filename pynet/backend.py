@@ -6,7 +6,7 @@ from typing import Any
 from pynet import config, graph
 from pynet._typing import Nested
 from pynet.graph import dtypes
-from pynet.layers import base
+from pynet.layers import naming
 from pynet.ops import window
 from pynet.training.ports import Ports
 
@@ -53,4 +53,4 @@ def epsilon() -> float:
 
 def clear_session() -> None:
     """Start the numbering in default layer names again. Models hold no other global state."""
-    base.reset_names()
+    naming.reset_names()

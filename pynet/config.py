@@ -14,6 +14,7 @@ from pynet.graph import tracing
 
 _custom_objects: ContextVar[Mapping[str, Any] | None] = ContextVar("custom_objects", default=None)
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
+_verbatim: ContextVar[bool] = ContextVar("verbatim", default=False)
 
 
 def is_built_in(thing: Any) -> bool:
@@ -118,8 +119,19 @@ def serialize(value: Any) -> Any:
             entry["id"] = seen[leaf] = len(seen)
         return {**entry, "config": leaf.get_config()}
 
+    if _verbatim.get():
+        return value
     with _sharing() as seen:
         return _tree.map_leaves(describe, value)
+
+
+def verbatim_config(thing: Configurable) -> dict[str, Any]:
+    """Return `get_config()` with the objects and arrays in it left as they are."""
+    token = _verbatim.set(True)
+    try:
+        return thing.get_config()
+    finally:
+        _verbatim.reset(token)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,16 @@ of threads or on where a run was interrupted.
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from pynet import ops
+from pynet import _restoring, ops
 from pynet._typing import TensorLike
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_tensor, constant, is_symbolic
@@ -23,6 +26,7 @@ from pynet.ops.shaping import Sizes, split_sizes
 __all__ = ["SeedGenerator", "bernoulli", "dropout", "normal", "randint", "uniform"]
 
 _seeds: list[Any] = []  # the generator of seeds, once set_random_seed has made one
+_local_seeds: ContextVar[np.random.Generator | None] = ContextVar("seeds", default=None)
 
 
 def reseed(seed: int) -> None:
@@ -30,9 +34,22 @@ def reseed(seed: int) -> None:
     _seeds[:] = [np.random.default_rng(seed)]
 
 
+@contextlib.contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Within this `with` block, this thread's seeds follow from `seed` and use up no others."""
+    token = _local_seeds.set(np.random.default_rng(seed))
+    try:
+        yield
+    finally:
+        _local_seeds.reset(token)
+
+
 def new_seed() -> int:
     """Return the next seed for an initializer or a generator."""
-    return int(_seeds[0].integers(1 << 63)) if _seeds else int.from_bytes(os.urandom(8)) >> 1
+    source = _local_seeds.get() or (_seeds[0] if _seeds else None)
+    if source is None or _restoring.current() is not None:
+        return int.from_bytes(os.urandom(8)) >> 1
+    return int(source.integers(1 << 63))
 
 
 class SeedGenerator:

@@ -100,3 +100,15 @@ def test_numbers_depend_on_neither_threads_nor_unknown_sizes(set_threads):
 def test_mistake_is_named(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()
+
+
+def test_a_seeded_block_stands_apart_from_the_global_seed():
+    pynet.utils.set_random_seed(1)
+    first, second = pynet.random.new_seed(), pynet.random.new_seed()
+    with pynet.random.seeded(1):
+        assert pynet.random.new_seed() == first
+    pynet.utils.set_random_seed(1)
+    pynet.random.new_seed()
+    with pynet.random.seeded(2):
+        assert pynet.random.new_seed() not in (first, second)
+    assert pynet.random.new_seed() == second

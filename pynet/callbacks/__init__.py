@@ -4,11 +4,12 @@ Only a callback that defines a method for batches makes the native loop return a
 """
 
 from pynet.callbacks.base import Callback, History, LambdaCallback
+from pynet.callbacks.checkpoint import ModelCheckpoint
 from pynet.callbacks.csv_logger import CSVLogger
 from pynet.callbacks.monitors import EarlyStopping, ReduceLROnPlateau
 from pynet.callbacks.scheduler import LearningRateScheduler
 
 __all__ = [
     "CSVLogger", "Callback", "EarlyStopping", "History", "LambdaCallback", "LearningRateScheduler",
-    "ReduceLROnPlateau",
+    "ModelCheckpoint", "ReduceLROnPlateau",
 ]  # fmt: skip

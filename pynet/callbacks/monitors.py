@@ -22,7 +22,7 @@ def _direction_by_name(name: str) -> int:
     return any(word in name for word in _RISING) - any(word in name for word in _FALLING)
 
 
-class _Monitor(Callback):
+class Monitor(Callback):
     """Follows one figure in the logs, and knows whether higher or lower is better."""
 
     def __init__(
@@ -73,7 +73,7 @@ class _Monitor(Callback):
         return self._direction * (value - reference) > self.min_delta
 
 
-class EarlyStopping(_Monitor):
+class EarlyStopping(Monitor):
     """Ends training once a figure has not improved by `min_delta` for `patience` epochs."""
 
     def __init__(
@@ -120,7 +120,7 @@ class EarlyStopping(_Monitor):
             self.model.set_weights(self.best_weights)
 
 
-class ReduceLROnPlateau(_Monitor):
+class ReduceLROnPlateau(Monitor):
     """Multiplies the learning rate by `factor` once a figure has stalled for `patience` epochs."""
 
     def __init__(

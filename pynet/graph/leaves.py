@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -119,6 +119,14 @@ class Variable(Tensor):
         """Whether it stays untrained even when its layer is unfrozen."""
         self.regularizer: Callable[[Tensor], Tensor] | None = None
         self.constraint: Callable[[Tensor], Tensor] | None = None
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], dtype: str, trainable: bool, name: str) -> Self:
+        """Return a variable of zeros, without the time that writing them would take."""
+        variable = cls(np.empty([0] * len(shape)) if shape else 0, dtype, trainable, name)
+        variable.shape = shape
+        variable.storage, variable.array = allocate(shape, dtype)
+        return variable
 
     @property
     def trainable(self) -> bool:

@@ -4,48 +4,38 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
-from pynet import _tree, activations, config, constraints, initializers, ops, regularizers
+from pynet import (
+    _restoring,
+    _tree,
+    activations,
+    config,
+    constraints,
+    initializers,
+    ops,
+    regularizers,
+)
 from pynet._typing import Array, Nested, TensorLike, override
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_shape, as_tensor, placeholder
-from pynet.graph.tensor import Tensor
+from pynet.graph.tensor import Tensor, known_size
 from pynet.layers.calls import NO_MODE, Call, EagerCalls, ancestry, describe_shapes, shapes_of
+from pynet.layers.naming import default_name, reserve_name
 
 _Kind = TypeVar("_Kind")
-_names_given: Counter[str] = Counter()
-
-
-def reset_names() -> None:
-    """Start the numbering in default names again."""
-    _names_given.clear()
-
-
-def unique_name(stem: str) -> str:
-    """Return the stem the first time, then stem_1, stem_2 and so on."""
-    _names_given[stem] += 1
-    return stem if _names_given[stem] == 1 else f"{stem}_{_names_given[stem] - 1}"
-
-
-def reserve_name(layer: Layer) -> None:
-    """Keep the default name of a layer that was made elsewhere from being given out again."""
-    stem = config.snake_case(type(layer).__name__)
-    if match := re.fullmatch(rf"{stem}(?:_(\d{{1,9}}))?", layer.name):
-        _names_given[stem] = max(_names_given[stem], int(match[1] or 0) + 1)
 
 
 def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(build)
     def wrapper(self: Layer, *args: Any, **kwargs: Any) -> None:
+        arguments = self._build_arguments if self.built else [*args, *kwargs.values()]
         with tracing.Untraced():
             build(self, *args, **kwargs)
-        self.built = True
+        self.built, self._build_arguments = True, arguments
 
     return wrapper
 
@@ -65,6 +55,8 @@ class Layer(config.Configurable):
     _owns_state = True
     _casts_inputs: ClassVar[bool] = False
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
+    _build_arguments: list[Any] | None = None
+    """What `build` was first called with, so that a saved layer can be built again."""
     _takes_training = False
     _default_mode: ClassVar[Any] = False
 
@@ -91,7 +83,7 @@ class Layer(config.Configurable):
         self._refuse(unsupported)
         if not isinstance(name, str | None):
             raise TypeError(f"a layer's name must be a string, not {name!r}")
-        self.name = name or unique_name(config.snake_case(type(self).__name__))
+        self.name = name or default_name(type(self))
         self.dtype = config.check_choice("dtype", dtypes.standardize(dtype), *dtypes.FLOATS)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self.built = False
@@ -110,7 +102,7 @@ class Layer(config.Configurable):
 
     def build(self, input_shape: Any) -> None:
         """Create the weights. Runs once, before the first call, with None for the batch size."""
-        self.built = True
+        self.built, self._build_arguments = True, [input_shape]
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         """Return the outputs, as tensors, for these input tensors."""
@@ -135,9 +127,13 @@ class Layer(config.Configurable):
             raise ValueError(f"the shape of weight {label!r} must be known, but is {sizes}")
         if initializer is None:
             initializer = "glorot_uniform" if dtype in dtypes.FLOATS else "zeros"
-        with tracing.Untraced():
-            value = initializers.get(initializer)(sizes, dtype=dtype)
-            weight = Variable(value, dtype, trainable, label)
+        _restoring.claim(known_size(sizes), f"weight {label!r}")
+        if _restoring.current() is not None:
+            weight = Variable.zeros(cast(tuple[int, ...], sizes), dtype, trainable, label)
+        else:
+            with tracing.Untraced():
+                value = initializers.get(initializer)(sizes, dtype=dtype)
+                weight = Variable(value, dtype, trainable, label)
         if weight.shape != sizes:
             raise ValueError(f"the initializer of {label!r} gave shape {weight.shape}, not {sizes}")
         weight.regularizer = regularizers.get(regularizer)
@@ -348,7 +344,7 @@ class Layer(config.Configurable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         vars(self).pop("_ancestry", None)
-        reserve_name(self)
+        reserve_name(type(self), self.name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name!r} built={self.built}>"

@@ -72,6 +72,22 @@ def shapes_of(tensors: Nested) -> Nested:
     return _tree.map_leaves(lambda x: x.shape, tensors)
 
 
+def is_shape(value: Any) -> bool:
+    """Say whether this is one shape, rather than a list or dict of them."""
+    return isinstance(value, list | tuple) and all(
+        size is None or hasattr(size, "__index__") for size in value
+    )
+
+
+def placeholders_for(shapes: Any, dtype: str) -> Nested:
+    """Return a placeholder for any number of rows in place of each shape."""
+    if is_shape(shapes):
+        return graph.placeholder((None, *shapes[1:]), dtype)
+    if isinstance(shapes, dict):
+        return {name: placeholders_for(shape, dtype) for name, shape in shapes.items()}
+    return [placeholders_for(shape, dtype) for shape in shapes]
+
+
 def describe_shapes(tensors: Nested) -> str:
     """Return "shape (None, 3)", or a list of shapes."""
     return f"{'shape' if isinstance(tensors, Tensor) else 'shapes'} {shapes_of(tensors)}"

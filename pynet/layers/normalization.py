@@ -1,11 +1,12 @@
 """Layers that shift and scale their input."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from pynet import config, constraints, initializers, ops
+from pynet import _restoring, config, constraints, initializers, ops
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array
 from pynet.graph.leaves import as_tensor
@@ -215,6 +216,7 @@ class Normalization(Layer):
         self.mean: Any
         self.variance: Any
         if self._given:
+            _restoring.claim(math.prod(shape), "the mean")
             self.mean = np.broadcast_to(self._given["mean"], shape)
             self.variance = np.broadcast_to(self._given["variance"], shape)
             return

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pynet import config, ops
+from pynet import _restoring, config, ops
 from pynet._typing import Array, override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
@@ -140,6 +140,7 @@ class Cropping2D(_Cropping):
 
 def _linear_weights(factor: int) -> Array:
     """Return how each of a cell's new cells mixes it with the ones before and after."""
+    _restoring.claim(3 * factor, "the interpolation")
     offsets = (np.arange(factor) + 0.5) / factor - 0.5
     return np.stack([np.maximum(-offsets, 0), 1 - np.abs(offsets), np.maximum(offsets, 0)])
 

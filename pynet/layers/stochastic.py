@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pynet import config, ops, random
+from pynet import _restoring, config, ops, random
 from pynet._typing import override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
@@ -187,6 +187,7 @@ class RandomTranslation(_Augmentation):
         rows, length, *rest = ops.shape(lines)
         if isinstance(length, Tensor):
             raise ValueError("the size of the images must be known")
+        _restoring.claim(length, "the interpolation")
         cells = np.arange(length)
         shift = random.uniform((rows, 1, 1), *bounds, images.dtype, self._generator) * length
         source = cells[:, None] - shift

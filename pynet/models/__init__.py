@@ -2,5 +2,6 @@
 
 from pynet.models.model import Model, clone_model
 from pynet.models.sequential import Sequential
+from pynet.saving.formats import load_model
 
-__all__ = ["Model", "Sequential", "clone_model"]
+__all__ = ["Model", "Sequential", "clone_model", "load_model"]

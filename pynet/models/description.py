@@ -9,11 +9,11 @@ import numpy as np
 
 from pynet import _tree, config
 from pynet._typing import Nested
-from pynet.graph.leaves import Constant, Variable
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.graph.leaves import Constant, Variable, constant
+from pynet.graph.tensor import Tensor
 from pynet.layers.core import Input
+from pynet.models import operations
 from pynet.models.network import Network, call_behind
-from pynet.ops.window import Span, Window
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -37,16 +37,18 @@ def describe(network: Network) -> dict[str, Any]:
         made = [node]
         if call := call_behind(node):
             made = _tree.flatten(call.outputs)
-            step = {"layer": call.layer, "args": refer(call.args), "kwargs": refer(call.kwargs)}
+            args, kwargs = refer([list(call.args), call.kwargs])
+            step = {"layer": call.layer, "args": args, "kwargs": kwargs}
         elif isinstance(node, Variable) and node in owners:
-            step = {"weight_of": owners[node][0], "index": owners[node][1]}
+            layer, index = owners[node]
+            step = {"weight_of": layer, "index": index, "build": layer._build_arguments}
         elif isinstance(node, Variable):
             step = {"variable": node.numpy(), "dtype": node.dtype}
         elif isinstance(node.op, Constant):
-            step = {"constant": node.op.value, "dtype": node.dtype, "shape": node.shape}
+            step = {"constant": node.op.value, "dtype": node.dtype, "shape": list(node.shape)}
         else:
-            name = type(node.op).__name__
-            step = {"op": name, "settings": vars(node.op), "args": refer(node.inputs)}
+            name, inputs, settings = operations.describe(node)
+            step = {"op": name, "args": refer(inputs), "kwargs": settings}
         steps.append(step)
         numbers |= {x: next(count) for x in made}
     ends = {
@@ -59,7 +61,7 @@ def describe(network: Network) -> dict[str, Any]:
 
 def describe_input(x: Tensor) -> dict[str, Any]:
     """Return the arguments with which `Input` makes a tensor like this one."""
-    return {"shape": x.shape[1:], "dtype": x.dtype, "name": x.name}
+    return {"shape": list(x.shape[1:]), "dtype": x.dtype, "name": x.name}
 
 
 def rebuild(description: dict[str, Any]) -> tuple[Nested, Nested]:
@@ -83,31 +85,16 @@ def rebuild(description: dict[str, Any]) -> tuple[Nested, Nested]:
 
 def _carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Nested:
     if "layer" in step:
+        if not any(isinstance(x, Tensor) for x in _tree.flatten(args[0])):
+            raise ValueError(f"a layer must be called on tensors, not on {args[0]!r}")
         return step["layer"](*args, **kwargs)
     if "weight_of" in step:
         layer = step["weight_of"]
-        if not layer.built:
-            raise ValueError(f'a weight of layer "{layer.name}" is used before the layer is called')
+        if not layer.built:  # the weight is used before the layer is called
+            layer.build(*step["build"])
         return layer.weights[step["index"]]
     if "variable" in step:
         return Variable(step["variable"], step["dtype"], trainable=False)
     if "constant" in step:
-        value = np.array(step["constant"], step["dtype"]).reshape(step["shape"])
-        return Tensor(Constant(value), (), value.shape, step["dtype"])
-    return _primitive(step["op"], step["settings"])(*args)
-
-
-def _primitive(name: str, settings: dict[str, Any]) -> Primitive:
-    def freeze(value: Any) -> Any:
-        return tuple(map(freeze, value)) if isinstance(value, list | tuple) else value
-
-    fields = {key: freeze(value) for key, value in settings.items()}
-    if "window" in fields:
-        fields["window"] = Window(*(Span(*span) for span in fields["window"]))
-    pending: list[type[Primitive]] = [Primitive]
-    while pending:
-        kind = pending.pop()
-        if kind.__name__ == name and kind.__module__.startswith("pynet.ops."):
-            return kind(**fields)
-        pending += kind.__subclasses__()
-    raise ValueError(f"unknown operation {name!r}")
+        return constant(np.reshape(step["constant"], step["shape"]), step["dtype"])
+    return operations.apply(step["op"], args, kwargs)

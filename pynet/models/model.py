@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from numpy import ndarray
 
-from pynet import _tree, config, graph, optimizers, random
+from pynet import _tree, config, optimizers, random
 from pynet._typing import Array, Nested, override
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler.sparse import SparseRows
@@ -15,10 +15,12 @@ from pynet.data.sources import ALL_ROWS, DEFAULT_BATCH_SIZE, Batching, is_stream
 from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
+from pynet.layers.calls import placeholders_for
 from pynet.metrics import Metric
 from pynet.models import description
-from pynet.models.network import Network, is_shape
+from pynet.models.network import Network
 from pynet.models.summary import summarize
+from pynet.saving import formats
 from pynet.training import fitting, loop, profiling
 from pynet.training.objective import Objective
 from pynet.training.prediction import Predictor
@@ -90,7 +92,7 @@ class Model(Layer):
     def build(self, input_shape: Any) -> None:
         if type(self).build is Model.build and not self._was_called:  # else the call builds it
             with tracing.Trace():
-                self(_placeholders(input_shape, self.dtype))
+                self(placeholders_for(input_shape, self.dtype))
 
     @override
     def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
@@ -353,13 +355,25 @@ class Model(Layer):
         """Return each output's derivative by each input element: (rows, outputs, *input shape)."""
         return self._predictor.jacobian(x)
 
+    # Files.
 
-def _placeholders(shapes: Any, dtype: str) -> Nested:
-    if is_shape(shapes):
-        return graph.placeholder((None, *shapes[1:]), dtype)
-    if isinstance(shapes, dict):
-        return {name: _placeholders(shape, dtype) for name, shape in shapes.items()}
-    return [_placeholders(shape, dtype) for shape in shapes]
+    def save(
+        self, filepath: formats.Path, overwrite: bool = True, *, include_optimizer: bool = True
+    ) -> None:
+        """Write the model to a `.pynet` file, from which training resumes exactly, or `.keras`."""
+        formats.save(self, filepath, overwrite, include_optimizer)
+
+    def save_weights(self, filepath: formats.Path, overwrite: bool = True) -> None:
+        """Write the weights alone, to a `.pynet` or `.weights.h5` file."""
+        formats.save_weights(self, filepath, overwrite)
+
+    def load_weights(self, filepath: formats.Path) -> None:
+        """Take the weights from a file of weights or of a whole model, layer by layer in order."""
+        formats.load_weights(self, filepath)
+
+    def export(self, filepath: formats.Path, format: str | None = None) -> None:
+        """Write what `predict` computes to an `.onnx` file."""
+        formats.export(self, filepath, format)
 
 
 def _unwrapped(tensors: Nested) -> Nested:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from pynet import _tree, ops
 from pynet._typing import Nested
@@ -24,13 +23,6 @@ def input_layer_of(x: Tensor) -> InputLayer | None:
     """Return the layer behind a tensor that `Input` made, or None for any other."""
     call = call_behind(x)
     return call.layer if call and isinstance(call.layer, InputLayer) else None
-
-
-def is_shape(value: Any) -> bool:
-    """Say whether this is one shape, rather than a list or dict of them."""
-    return isinstance(value, list | tuple) and all(
-        size is None or hasattr(size, "__index__") for size in value
-    )
 
 
 def _ports(structure: Nested, role: str) -> Ports:

@@ -10,10 +10,11 @@ from pynet._typing import override
 from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
+from pynet.layers.calls import is_shape
 from pynet.layers.core import Input, InputLayer
 from pynet.models.description import describe_input
 from pynet.models.model import Model
-from pynet.models.network import Network, input_layer_of, is_shape
+from pynet.models.network import Network, input_layer_of
 
 
 class Sequential(Model):

@@ -39,6 +39,17 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     _sync_folder(folder)
 
 
+def check_replaceable(path: str) -> None:
+    """Raise the error that `replacing` would, as far as can be told without writing."""
+    target = os.path.realpath(path)
+    try:
+        _mode_to_keep(target)
+        if not os.access(os.path.dirname(target), os.W_OK):
+            raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from error
+
+
 def _mode_to_keep(target: str) -> int | None:
     """Return the permissions of an existing file. Refuse what `open` would, and any device."""
     try:

@@ -1,0 +1,155 @@
+"""Writes and reads `.pynet` files, whose format docs/files.md describes."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pynet import _restoring, backend, config
+from pynet._typing import Array
+from pynet.graph import tracing
+from pynet.layers.base import Layer
+from pynet.layers.naming import reserve_name
+from pynet.models.model import Model
+from pynet.saving import attributes, container, layer_records, training_records
+from pynet.saving.layer_records import layers_of
+from pynet.saving.values import Decoder, Encoder
+
+Description = dict[str, Any]
+
+
+def save(model: Model, path: str, include_optimizer: bool = True) -> None:
+    """Write a whole model."""
+    container.write(path, *_contents(model, include_optimizer))
+
+
+def check_saveable(model: Model) -> None:
+    """Raise if `save` would refuse this model."""
+    _contents(model, include_optimizer=True)
+
+
+def load(path: str, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Model:
+    """Read a whole model."""
+    with _explaining(f"cannot load {path}"), config.custom_object_scope(custom_objects):
+        text, arrays = container.read(path)
+        model, decoder = _rebuild(text, arrays, compile)
+        for name, variable in decoder.variables.items():
+            variable.assign(arrays.pop(name))
+        for layer in model.walk():
+            reserve_name(type(layer), layer.name)
+    return model
+
+
+def save_weights(model: Model, path: str) -> None:
+    """Write the variables of the layers that have weights."""
+    encoder = Encoder()
+    owners = (layer for layer in layers_of(model) if layer._own_weights())
+    records = [layer_records.record_variables(layer, encoder) for layer in owners]
+    container.write(path, container.to_text({"layers": records}), encoder.arrays)
+
+
+def load_weights(model: Model, path: str) -> None:
+    """Set the variables of the layers that have weights, in order. On an error, set none."""
+    with _explaining(f"cannot load weights from {path}"):
+        text, arrays = container.read(path)
+        records = [saved for saved in container.from_text(text)["layers"] if saved["weights"]]
+        owners = [layer for layer in layers_of(model) if layer._own_weights()]
+        if len(owners) != len(records):
+            advice = "" if model.built else ". Build it first, or run it on some data"
+            raise ValueError(
+                f"it has {len(records)} layers with weights, but model "
+                f'"{model.name}" has {len(owners)}{advice}'
+            )
+        matched = zip(owners, records, strict=True)
+        pairs = [pair for parts in matched for pair in layer_records.match(*parts, arrays)]
+    for variable, name in pairs:
+        variable.assign(arrays[name])
+
+
+@contextlib.contextmanager
+def _explaining(prefix: str) -> Iterator[None]:
+    """Turn whatever a wrong description leads to into a ValueError that says what was tried."""
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:
+        cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        raise ValueError(f"{prefix}: {cause}") from error
+
+
+def _contents(model: Model, include_optimizer: bool) -> tuple[str, dict[str, Array]]:
+    """Return the description and the arrays of a file, having made sure that it would load."""
+    encoder, prefix = Encoder(), f'cannot save model "{model.name}"'
+    with _explaining(prefix):
+        description = _describe(model, encoder)
+    if include_optimizer and model._trainer is not None:
+        with _explaining(f"{prefix} as it is compiled, only with include_optimizer=False"):
+            description["training"] = training_records.record(model, encoder)
+    known = _functions_held_by(encoder.objects) | encoder.custom_objects
+    with _explaining(f"{prefix}, which would not load again"), config.custom_object_scope(known):
+        twin, decoder = _rebuild(container.to_text(description), encoder.arrays, compile=True)
+        pairs: list[tuple[Any, Any, dict[str, Any]]]
+        pairs = [*zip(layers_of(model), layers_of(twin), description["layers"], strict=True)]
+        for number, thing in decoder.objects.items():
+            if not isinstance(thing, Layer):
+                pairs.append((encoder.objects[number], thing, encoder.entries[number]))
+        for original, rebuilt, entry in pairs:
+            if changes := attributes.differences(original, rebuilt):
+                entry["attributes"] = encoder.encode(changes)
+    return container.to_text(description), encoder.arrays
+
+
+def _functions_held_by(objects: list[config.Configurable]) -> dict[str, Any]:
+    """Return the user's own functions among attributes, which a `get_config` may give by name."""
+    values = [value for thing in objects for value in vars(thing).values()]
+    own = [x for x in values if inspect.isfunction(x) and not config.is_built_in(x)]
+    return {function.__name__: function for function in own}
+
+
+def _describe(model: Model, encoder: Encoder) -> Description:
+    tables = model._tracer.columns.items()
+    return {
+        "floatx": backend.floatx(),
+        "image_data_format": backend.image_data_format(),
+        "model": encoder.encode(model),
+        "objects": encoder.entries,
+        "layers": layer_records.record(model, encoder),
+        "columns": [[role, index, encoder.encode(names)] for (role, index), names in tables],
+    }
+
+
+def _rebuild(text: str, arrays: Mapping[str, Array], compile: bool) -> tuple[Model, Decoder]:
+    """Return a model whose variables still lack their values, and the decoder that lists them."""
+    description = container.from_text(text)
+    if "model" not in description:
+        raise ValueError("it holds only weights. Make the model, and call its load_weights.")
+    decoder = Decoder(description["objects"], arrays)
+    numbers = sum(array.size for array in arrays.values())
+    with _restoring.Restoring(numbers), _defaults(description), tracing.Untraced():
+        model = decoder.decode(description["model"])
+        if not isinstance(model, Model):
+            raise ValueError(f"it holds {model!r} instead of a model")
+        layer_records.restore(model, description["layers"], decoder)
+        for role, index, names in description["columns"]:
+            model._tracer.columns[role, index] = list(decoder.decode(names))
+        if compile and "training" in description:
+            training_records.restore(model, description["training"], decoder)
+        for number, thing in list(decoder.objects.items()):
+            changes = description["objects"][number].get("attributes", {})
+            attributes.restore(thing, decoder.decode(changes))
+    return model, decoder
+
+
+@contextlib.contextmanager
+def _defaults(description: Description) -> Iterator[None]:
+    """Let constructors see the defaults that were in force when the model was saved."""
+    with contextlib.ExitStack() as undo:
+        for name in "floatx", "image_data_format":
+            current, change = getattr(backend, name)(), getattr(backend, f"set_{name}")
+            if description[name] != current:
+                undo.callback(change, current)
+                change(description[name])
+        yield
