@@ -1,6 +1,5 @@
 """Activation functions. Layers take them by name, and they also run directly on arrays."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,19 @@ from pynet import config, ops
 from pynet._typing import TensorLike
 from pynet.graph.eager import eager
 from pynet.graph.tensor import Tensor
-from pynet.ops import log_sigmoid, log_softmax, sigmoid, softmax, softplus, tanh
+from pynet.ops import (
+    elu,
+    leaky_relu,
+    log_sigmoid,
+    log_softmax,
+    selu,
+    sigmoid,
+    silu,
+    softmax,
+    softplus,
+    softsign,
+    tanh,
+)
 
 __all__ = [
     "elu", "exponential", "gelu", "get", "hard_sigmoid", "hard_silu", "hard_swish", "leaky_relu",
@@ -45,36 +56,9 @@ def relu6(x: TensorLike) -> Tensor:
     return relu(x, max_value=6.0)
 
 
-@eager()
-def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> Tensor:
-    """Return x where it isn't negative, and `negative_slope * x` elsewhere."""
-    return ops.multiply(x, ops.where(x < 0, negative_slope, 1.0))
-
-
-@eager()
-def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
-    """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return ops.where(x > 0, x, alpha * ops.expm1(x))
-
-
-@eager()
-def selu(x: TensorLike) -> Tensor:
-    """Return the ELU that is scaled to keep a mean of 0 and a variance of 1."""
-    return 1.0507009873554805 * elu(x, 1.6732632423543772)
-
-
-@eager()
 def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     """Return x times the normal distribution function at x, or its approximation by tanh."""
-    if approximate:
-        return ops.multiply(0.5 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), x)
-    return ops.multiply(0.5 * (1 + ops.erf(x * math.sqrt(0.5))), x)
-
-
-@eager()
-def silu(x: TensorLike) -> Tensor:
-    """Return x * sigmoid(x), also known as swish."""
-    return ops.multiply(sigmoid(x), x)
+    return ops.gelu(x, approximate)
 
 
 @eager()
@@ -93,12 +77,6 @@ def hard_sigmoid(x: TensorLike) -> Tensor:
 def hard_silu(x: TensorLike) -> Tensor:
     """Return x * hard_sigmoid(x), also known as hard swish."""
     return ops.multiply(hard_sigmoid(x), x)
-
-
-@eager()
-def softsign(x: TensorLike) -> Tensor:
-    """Return x / (1 + |x|)."""
-    return ops.divide(x, 1 + ops.abs(x))
 
 
 def exponential(x: TensorLike) -> Tensor:

@@ -17,8 +17,8 @@ _BLOCK_ELEMENTS = 1 << 18
 def to_array(value: Any, what: str, float_type: str) -> Array:
     """Return an array of numbers with rows, sharing the caller's memory wherever possible.
 
-    Missing values become NaN. Only a table of mixed types, or Python objects, need converting, to
-    `float_type`. `what` names the argument in errors.
+    Missing values become NaN. A table of mixed types is converted to `float_type`, or to float64
+    if it has numbers that need it. `what` names the argument in errors.
     """
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         array = value
@@ -29,7 +29,7 @@ def to_array(value: Any, what: str, float_type: str) -> Array:
             f"{what} is a sparse matrix, which only a model's inputs can be: use .toarray()"
         )
     else:
-        array = _from_values(value, what, float_type)
+        array = _from_values(value, what)
     if array.ndim == 0:
         raise ValueError(f"{what} must have one row for each sample, but is {value!r}")
     return feedable(array)
@@ -64,17 +64,19 @@ def _from_table(table: Any, what: str, float_type: str) -> Array:
         return np.asarray(table)
     array = np.empty(table.shape, float_type)
     for index, name in enumerate(table.columns):
-        column = _from_values(table.iloc[:, index], f"{what}, column {name!r},", float_type)
+        column = _from_values(table.iloc[:, index], f"{what}, column {name!r},")
         with np.errstate(over="ignore"):
             array[:, index] = column
+        if float_type == "float32" and (np.abs(array[:, index]) >= 2**24).any():
+            return _from_table(table, what, "float64")  # the model may need every digit of an id
     return array
 
 
-def _from_values(value: Any, what: str, float_type: str) -> Array:
+def _from_values(value: Any, what: str) -> Array:
     if hasattr(value, "isna") and not _is_numeric(value.dtype) and value.isna().any():
         value = np.where(value.isna(), np.nan, np.asarray(value, object))
     elif hasattr(value, "filled") and np.any(value.mask):
-        value = value.astype(float_type).filled(np.nan)
+        value = value.astype("float64").filled(np.nan)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -83,7 +85,7 @@ def _from_values(value: Any, what: str, float_type: str) -> Array:
         return array
     if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
         try:
-            return np.array(array.tolist(), float_type)
+            return np.array(array.tolist(), "float64")
         except (TypeError, ValueError):
             pass
     strangers = (item for item in array.flat if not isinstance(item, int | float))

@@ -23,6 +23,8 @@ class Field(NamedTuple):
     dtype: str
     columns: list[Any] | None = None
     first_row: int = 0
+    must_be_exact: bool = False
+    """Whether the model needs more of its digits than a float could keep."""
 
     def part(self, start: int, stop: int) -> Field:
         """Return a view of some rows."""
@@ -35,7 +37,7 @@ class Field(NamedTuple):
 
     def is_read_as_given(self, value: Any) -> bool:
         """Say whether every array of the same shape and type as `value` needs no preparation."""
-        return self.array is value and not self.may_lose_values
+        return self.array is value and not (self.may_lose_values or self.must_be_exact)
 
     def check_finite(self) -> None:
         """Raise for the first NaN or infinity, with its row and column."""

@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
 from pynet import config, ops
-from pynet._typing import TensorLike, override
+from pynet._revisions import revisions_within
+from pynet._typing import Shape, TensorLike, override
 from pynet.compiler.executable import feedable
 from pynet.graph import dtypes
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor, is_symbolic
 from pynet.graph.tensor import Tensor
-from pynet.losses.targets import Targets, align, check_labels, check_rows_stay_apart
+from pynet.losses.meaning import Meaning, discover, note_comparison
+from pynet.losses.targets import Targets, align, call_aligned, check_labels, check_rows_stay_apart
 
 EPSILON = 1e-7
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -42,24 +44,43 @@ def check_arrays(y_true: TensorLike, y_pred: TensorLike, kind: Targets) -> None:
         check_labels(feedable(y_true), kind, (ops.shape(y_pred) or (None,))[-1])
 
 
-def compares(kind: Targets) -> Callable[[_F], _F]:
+def compares(kind: Targets, takes_scores: bool = False) -> Callable[[_F], _F]:
     """Declare a function of (y_true, y_pred). It accepts arrays, and gets aligned floats."""
 
     def decorate(function: _F) -> _F:
+        setting_names = list(inspect.signature(function).parameters)[2:]
+
+        def meaning(
+            from_logits: bool = takes_scores, axis: int = -1, threshold: float = 0.5, **_: Any
+        ) -> Meaning:
+            return Meaning(kind, from_logits or not 0 < threshold < 1, axis)
+
         @eager(2)
         def aligned(y_true: Any, y_pred: Any, args: Any, names: Any, values: Any) -> Any:
-            tensors = align(*as_floats(y_true, y_pred), kind)
-            return function(*tensors, *args, **dict(zip(names, values, strict=True)))
+            true, predicted = align(*as_floats(y_true, y_pred), kind)
+            settings = dict(zip(names, values, strict=True))
+            result = function(true, predicted, *args, **settings)
+            settings |= zip(setting_names, args, strict=False)
+            note_comparison(meaning(**settings), true, predicted, result)
+            return result
 
         @functools.wraps(function)
         def wrapper(y_true: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
             check_arrays(y_true, y_pred, kind)
             return aligned(y_true, y_pred, args, tuple(kwargs), tuple(kwargs.values()))
 
-        vars(wrapper)["targets"] = kind
+        vars(wrapper).update(meaning=meaning, setting_names=setting_names)
         return cast(_F, wrapper)
 
     return decorate
+
+
+def declared_meaning(function: Callable[..., Any], **settings: Any) -> Meaning:
+    """Return what a built-in loss or function means with these further arguments."""
+    if isinstance(function, Loss):
+        return function.meaning
+    describe = getattr(function, "meaning", None) if config.is_built_in(function) else None
+    return describe(**settings) if describe else Meaning()
 
 
 def per_sample(
@@ -69,12 +90,15 @@ def per_sample(
     true, predicted = as_floats(y_true, y_pred)
     if kind is not Targets.UNKNOWN:
         return as_tensor(function(true, predicted))
-    true, predicted = align(true, predicted, kind)
-    result = function(true, predicted)
-    if not isinstance(result, Tensor):
-        raise TypeError(f"a loss or metric must return a result of pynet.ops, not {result!r}")
-    check_rows_stay_apart(result, true, predicted)
-    return result
+
+    def checked(true: Tensor, predicted: Tensor) -> Tensor:
+        result = function(true, predicted)
+        if not isinstance(result, Tensor):
+            raise TypeError(f"a loss or metric must return a result of pynet.ops, not {result!r}")
+        check_rows_stay_apart(result, true, predicted)
+        return result
+
+    return call_aligned(checked, true, predicted)
 
 
 def fit_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
@@ -99,8 +123,6 @@ class Loss(config.Configurable):
     or else in the type of the predictions.
     """
 
-    targets = Targets.UNKNOWN
-
     def __init__(
         self, name: str | None = None, reduction: str | None = MEAN, dtype: Any = None
     ) -> None:
@@ -112,9 +134,21 @@ class Loss(config.Configurable):
         """Return the loss of each sample."""
         raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred)")
 
+    @property
+    def meaning(self) -> Meaning:
+        """What the loss declares of its targets and predictions. A user's own declares nothing."""
+        return Meaning()
+
+    def meaning_for(self, target_shape: Shape, y_pred: Tensor) -> Meaning:
+        """Return what the loss declares, or else what the built-in loss that it calls does."""
+        declared = self.meaning
+        if declared.targets is not Targets.UNKNOWN:
+            return declared
+        return discover(self.values, target_shape, y_pred)
+
     def values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         """Return `call` of the two, as a float tensor."""
-        values = per_sample(self.call, y_true, y_pred, self.targets)
+        values = per_sample(self.call, y_true, y_pred, self.meaning.targets)
         return ops.cast(values, self.dtype or dtypes.float_for(values.dtype))
 
     def reduce(self, values: Tensor, sample_weight: TensorLike = None) -> Tensor:
@@ -132,13 +166,13 @@ class Loss(config.Configurable):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> Any:
         """Return the reduced loss: a tensor for tensors, an array for arrays."""
-        check_arrays(y_true, y_pred, self.targets)
-        return _reduced(y_true, y_pred, sample_weight, self, self._revision)
+        check_arrays(y_true, y_pred, self.meaning.targets)
+        return _reduced(y_true, y_pred, sample_weight, self, revisions_within(self))
 
 
 @eager(3)
-def _reduced(y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss, revision: int) -> Tensor:
-    """The revision is an argument so that a loss whose settings changed is compiled again."""
+def _reduced(y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss, revisions: Any) -> Tensor:
+    """The revisions are an argument so that a loss whose settings changed is compiled again."""
     return loss.reduce(loss.values(y_true, y_pred), sample_weight)
 
 
@@ -150,8 +184,11 @@ class FunctionLoss(Loss):
     ) -> None:
         super().__init__(name or getattr(fn, "__name__", "loss"), reduction)
         self.fn = fn
-        if config.is_built_in(fn):
-            self.targets = getattr(fn, "targets", Targets.UNKNOWN)
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        return declared_meaning(self.fn)
 
     @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
@@ -163,17 +200,21 @@ class BuiltInLoss(Loss):
 
     _function: ClassVar[Any]
 
-    def __init_subclass__(cls) -> None:
-        own_rule = cls.call is not BuiltInLoss.call
-        cls.targets = Targets.UNKNOWN if own_rule else cls._function.targets
-
     def __init__(
         self, reduction: str | None = MEAN, name: str | None = None, dtype: Any = None
     ) -> None:
         super().__init__(name or type(self)._function.__name__, reduction, dtype)
 
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in type(self)._function.setting_names}
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        if type(self).call is not BuiltInLoss.call:
+            return Meaning()
+        return declared_meaning(type(self)._function, **self._settings())
+
     @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        function = type(self)._function
-        names = list(inspect.signature(function).parameters)[2:]
-        return function(y_true, y_pred, **{name: getattr(self, name) for name in names})
+        return type(self)._function(y_true, y_pred, **self._settings())

@@ -8,76 +8,33 @@ from typing import Any, ClassVar
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
+from pynet.losses.outputs import SQUASHES, before_activation, last_operation, range_of
 from pynet.losses.targets import Targets
-from pynet.ops.convolution import Conv, ConvInputGradient
-from pynet.ops.linear import Dense
-from pynet.ops.shaping import Reshape, Transpose
-from pynet.ops.stable import source
-
-
-def last_operation(y_pred: Tensor) -> Tensor:
-    """Return the node that made the predictions' values, looking through rearrangements."""
-    node = source(y_pred)
-    while isinstance(node.op, Reshape | Transpose):
-        node = source(node.inputs[0])
-    return node
-
-
-def _is_unbounded(node: Tensor) -> bool:
-    """Say whether this is a dense or convolution layer with no activation."""
-    biased = node.op.label == "add" and not node.inputs[1].inputs
-    product = last_operation(node.inputs[0]) if biased else node
-    if not isinstance(product.op, Dense | Conv | ConvInputGradient):
-        return False
-    x, kernel = map(last_operation, product.inputs[:2])
-    mixes_probabilities = x.op.label == "softmax" and not biased
-    return isinstance(kernel, Variable) and not mixes_probabilities
 
 
 def _logits(y_pred: Tensor, from_logits: bool, squash: str) -> Tensor | None:
     """Return the logits behind the predictions, or None if only probabilities are at hand."""
-    made_by = last_operation(y_pred)
-    activation = made_by.op.label
-    if from_logits and activation in ("softmax", "sigmoid"):
+    span = range_of(y_pred)
+    if from_logits and span in SQUASHES:
         raise ValueError(
-            f"from_logits=True, but the predictions come from a {activation}. "
-            "Remove one of the two."
+            f"from_logits=True, but the predictions come from a {span}. Remove one of the two."
         )
     if from_logits:
         return y_pred
-    if _is_unbounded(made_by):
+    if span == "unbounded":
         raise ValueError(
-            "cross-entropy needs probabilities, but the last layer has no activation. Give it "
-            f'activation="{squash}", or give the loss from_logits=True.'
+            "cross-entropy needs probabilities, but the output has no activation to bound it. "
+            f'End with activation="{squash}", or give the loss from_logits=True.'
         )
-    if activation == "softmax" and made_by.shape[-1] == 1:
+    made_by = last_operation(y_pred)
+    if made_by.op.label == "softmax" and made_by.shape[-1] == 1:
         raise ValueError('softmax over a single unit is always 1. Use "sigmoid".')
-    if activation != squash:
+    if made_by.op.label != squash:
         return None
-    logits, classes_last = _rearranged_like(y_pred, made_by)
-    return logits if squash == "sigmoid" or classes_last else None
-
-
-def _rearranged_like(y_pred: Tensor, squashed: Tensor) -> tuple[Tensor, bool]:
-    """Repeat on an activation's input the rearrangements that lead from it to the predictions.
-
-    Also say whether its last axis ends up last, and whole.
-    """
-    steps = [source(y_pred)]
-    while steps[-1] is not squashed:
-        steps.append(source(steps[-1].inputs[0]))
-    logits, axis = squashed.inputs[0], squashed.ndim - 1  # -1 once it is merged or split
-    for step in reversed(steps[:-1]):
-        if isinstance(step.op, Transpose):
-            axis = step.op.axes.index(axis) if axis >= 0 else -1
-        else:
-            stays_last = axis == logits.ndim - 1 and step.shape[-1:] == logits.shape[-1:]
-            axis = step.ndim - 1 if stays_last else -1
-        logits = step.op(logits, *step.inputs[1:])
-    return logits, axis == logits.ndim - 1
+    logits, axis = before_activation(y_pred)
+    return logits if squash == "sigmoid" or axis == logits.ndim - 1 else None
 
 
 def _clip(probabilities: Tensor) -> Tensor:
@@ -164,19 +121,19 @@ def _margin_shortfall(y_true: Tensor, y_pred: Tensor) -> Tensor:
     return ops.maximum(1 - ops.where(y_true > 0, y_pred, -y_pred), 0)
 
 
-@compares(Targets.SIGNS)
+@compares(Targets.SIGNS, takes_scores=True)
 def hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return the mean of max(1 - y_true * y_pred, 0), for labels ±1 or for 0 and 1."""
     return ops.mean(_margin_shortfall(y_true, y_pred), -1)
 
 
-@compares(Targets.SIGNS)
+@compares(Targets.SIGNS, takes_scores=True)
 def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return the mean of max(1 - y_true * y_pred, 0)², for labels ±1 or for 0 and 1."""
     return ops.mean(_margin_shortfall(y_true, y_pred) ** 2, -1)
 
 
-@compares(Targets.DISTRIBUTIONS)
+@compares(Targets.DISTRIBUTIONS, takes_scores=True)
 def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return how far the one-hot target's class falls short of leading the others by 1."""
     return ops.maximum(ops.max((1 - y_true) * y_pred, -1) - ops.sum(y_true * y_pred, -1) + 1, 0)

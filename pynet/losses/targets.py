@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
+from typing import TypeVar
 
 import numpy as np
 
 from pynet._typing import Array, Shape
 from pynet.data.arrays import first_failure
+from pynet.graph import tracing
 from pynet.graph.tensor import Tensor, in_order
 from pynet.ops.elementwise import Map
-from pynet.ops.shaping import merge_shapes
+from pynet.ops.shaping import Size, merge_shapes, reshape
 
+_Result = TypeVar("_Result")
 _ROUNDING = 1e-6  # soft labels that were mixed or resized can end up just above 1
 
 
@@ -29,6 +32,11 @@ class Targets(Enum):
     """-1 or 1, where 0 also means -1."""
     YES_OR_NO = auto()
     """Labels of either of the last two kinds, for a metric: those above ½ mean yes."""
+
+    @property
+    def are_labels(self) -> bool:
+        """Whether such targets name classes."""
+        return self not in (Targets.UNKNOWN, Targets.VALUES)
 
 
 def align(y_true: Tensor, y_pred: Tensor, kind: Targets) -> tuple[Tensor, Tensor]:
@@ -49,6 +57,37 @@ def align(y_true: Tensor, y_pred: Tensor, kind: Targets) -> tuple[Tensor, Tensor
     return y_true, y_pred
 
 
+def call_aligned(
+    function: Callable[[Tensor, Tensor], _Result], y_true: Tensor, y_pred: Tensor
+) -> _Result:
+    """Call a user's function with aligned shapes or, if it cannot take those, with the given ones.
+
+    The function must raise where it would broadcast rows; see `check_rows_stay_apart`.
+    """
+    if y_true.ndim != y_pred.ndim and y_true.shape[:1] == y_pred.shape[:1] != (None,):
+        y_true, y_pred = _with_rows(y_true), _with_rows(y_pred)
+    true, predicted = align(y_true, y_pred, Targets.UNKNOWN)
+    if true is y_true and predicted is y_pred:
+        return function(y_true, y_pred)
+    trace = tracing.current() or tracing.Trace()
+    effects = dict(trace.updates), dict(trace.increments), list(trace.losses)
+    try:
+        return function(true, predicted)
+    except (ValueError, TypeError, IndexError) as first:
+        trace.updates, trace.increments, trace.losses = effects
+        try:
+            return function(y_true, y_pred)
+        except (ValueError, TypeError, IndexError):
+            raise first from None
+
+
+def _with_rows(x: Tensor) -> Tensor:
+    """Hide the length of the first axis, which marks it as the rows, as in a model."""
+    return reshape(
+        x, [Size(axis)(x) if not axis or not size else size for axis, size in enumerate(x.shape)]
+    )
+
+
 def _advice(given: Shape, predicted: Shape, kind: Targets) -> str:
     if kind is Targets.CLASS_NUMBERS and merge_shapes(given, predicted):
         return ' For one-hot targets, use "categorical_crossentropy".'
@@ -66,6 +105,7 @@ def check_rows_stay_apart(result: Tensor, y_true: Tensor, y_pred: Tensor) -> Non
         sources = () if node.op.label == "Size" else node.inputs
         origins[node] = frozenset().union(*(origins[x] for x in sources))
         batched = [x for x in node.inputs if x.has_rows] if isinstance(node.op, Map) else []
+        batched = [x for x in batched if origins[x]]
         if len({x.ndim for x in batched}) > 1 and len({origins[x] for x in batched}) > 1:
             shapes = " and ".join(str(x.shape) for x in batched)
             raise ValueError(
@@ -78,7 +118,7 @@ def check_labels(
     labels: Array, kind: Targets, classes: int | None, owner: str = "the predictions"
 ) -> None:
     """Raise for the first label that this kind of target doesn't allow."""
-    if kind in (Targets.UNKNOWN, Targets.VALUES) or labels.size == 0:
+    if not kind.are_labels or labels.size == 0:
         return
     labels = np.atleast_1d(labels)
     low, high = float(labels.min()), float(labels.max())

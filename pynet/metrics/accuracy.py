@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pynet import config, ops
-from pynet._typing import TensorLike
+from pynet._typing import TensorLike, override
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import compares
+from pynet.losses.base import compares, declared_meaning
+from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets
 from pynet.metrics.base import MeanOfSamples
 
@@ -19,19 +20,19 @@ def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0
     return ops.mean(ops.cast((y_pred > threshold) == (y_true > 0.5), y_pred.dtype), -1)
 
 
-@compares(Targets.CLASS_NUMBERS)
+@compares(Targets.CLASS_NUMBERS, takes_scores=True)
 def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return 1 where the largest prediction is at the class number, and 0 elsewhere."""
     return ops.cast(ops.argmax(y_pred, -1) == y_true, y_pred.dtype)
 
 
-@compares(Targets.DISTRIBUTIONS)
+@compares(Targets.DISTRIBUTIONS, takes_scores=True)
 def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return 1 where the largest prediction is at the largest target, and 0 elsewhere."""
     return sparse_categorical_accuracy(ops.argmax(y_true, -1), y_pred)
 
 
-@compares(Targets.CLASS_NUMBERS)
+@compares(Targets.CLASS_NUMBERS, takes_scores=True)
 def sparse_top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
     """Return 1 where fewer than k classes score above the true one, and 0 elsewhere."""
     is_true = y_true[..., None] == np.arange(y_pred.shape[-1])
@@ -39,7 +40,7 @@ def sparse_top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k:
     return ops.cast(ops.sum(ops.cast(~(y_pred <= own), y_pred.dtype), -1) < k, y_pred.dtype)
 
 
-@compares(Targets.DISTRIBUTIONS)
+@compares(Targets.DISTRIBUTIONS, takes_scores=True)
 def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
     """Return 1 where fewer than k classes score above the one-hot target, and 0 elsewhere."""
     return sparse_top_k_categorical_accuracy(ops.argmax(y_true, -1), y_pred, k)
@@ -60,7 +61,11 @@ class BinaryAccuracy(MeanOfSamples):
     def __init__(self, name: str | None = None, dtype: Any = None, threshold: float = 0.5) -> None:
         super().__init__(name, dtype)
         self.threshold = threshold
-        self.expects_probabilities = 0 < threshold < 1
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        return declared_meaning(binary_accuracy, threshold=self.threshold)
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         return binary_accuracy(y_true, y_pred, self.threshold)

@@ -13,7 +13,16 @@ from pynet._typing import TensorLike, override
 from pynet.graph import tracing
 from pynet.graph.leaves import Total, as_tensor
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import FunctionLoss, Loss, check_arrays, check_float, fit_weights, per_sample
+from pynet.losses.base import (
+    FunctionLoss,
+    Loss,
+    check_arrays,
+    check_float,
+    declared_meaning,
+    fit_weights,
+    per_sample,
+)
+from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, check_rows_stay_apart
 
 
@@ -32,12 +41,6 @@ def _keeps_rows_apart(update_state: Callable[..., None]) -> Callable[..., None]:
     return checked
 
 
-def wants_probabilities(loss: Loss) -> bool:
-    """Say whether a loss that serves as a metric takes yes-or-no probabilities."""
-    yes_or_no = loss.targets in (Targets.PROBABILITIES, Targets.YES_OR_NO)
-    return yes_or_no and not getattr(loss, "from_logits", False)
-
-
 class Metric(config.Configurable):
     """A figure that is gathered over batches.
 
@@ -47,8 +50,6 @@ class Metric(config.Configurable):
     """
 
     targets = Targets.UNKNOWN
-    expects_probabilities = False
-    """Whether logits must pass through a sigmoid before they reach this metric."""
     _caches = ("_result",)
 
     def __init_subclass__(cls) -> None:
@@ -61,6 +62,11 @@ class Metric(config.Configurable):
         self.dtype = check_float(dtype)
         self._totals: list[tuple[Total, Any]] = []
         self._result: tuple[int, graph.Function] | None = None
+
+    @property
+    def meaning(self) -> Meaning:
+        """What the metric takes its arguments to be. `fit` converts the predictions to suit it."""
+        return Meaning(self.targets, takes_scores=True)
 
     def add_variable(
         self,
@@ -214,8 +220,13 @@ class MeanMetricWrapper(MeanOfSamples):
     ) -> None:
         loss = fn if isinstance(fn, Loss) else FunctionLoss(fn)
         super().__init__(name or loss.name, dtype)
-        self.fn, self.targets, self._kwargs = fn, loss.targets, kwargs
-        self.expects_probabilities = wants_probabilities(loss) and not kwargs
+        self.fn, self._kwargs = fn, kwargs
+        self.targets = self.meaning.targets
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        return declared_meaning(self.fn, **self._kwargs)
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         function = self.fn.call if isinstance(self.fn, Loss) else self.fn

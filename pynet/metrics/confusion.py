@@ -9,6 +9,7 @@ from pynet import config, ops
 from pynet._typing import Array, TensorLike, override
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import as_floats, check_arrays, fit_weights
+from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
 from pynet.metrics.base import Metric, ratio
 from pynet.ops.lookup import ScatterAdd
@@ -98,8 +99,12 @@ class _AtThresholds(_Histogram):
         self.thresholds = thresholds
         self._levels = np.atleast_1d(0.5 if thresholds is None else thresholds)
         self._threshold_count = len(self._levels)
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
         # Keras users give a threshold of 0 for logits. One within (0, 1] is a probability.
-        self.expects_probabilities = bool(((self._levels > 0) & (self._levels <= 1)).all())
+        return Meaning(self.targets, not ((self._levels > 0) & (self._levels <= 1)).all())
 
     def _bins(self, y_pred: Tensor) -> Tensor:
         return _thresholds_passed(y_pred, self._levels)
@@ -190,7 +195,6 @@ class FBetaScore(_Histogram):
     """
 
     _per_class = True
-    expects_probabilities = True
 
     def __init__(
         self,
@@ -204,6 +208,11 @@ class FBetaScore(_Histogram):
         self.average = config.check_choice("average", average, None, "micro", "macro", "weighted")
         self.beta = config.check_range("beta", beta, 0)
         self.threshold = threshold and config.check_range("threshold", threshold, 0, 1)
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        return Meaning(self.targets)
 
     def _bins(self, y_pred: Tensor) -> Tensor:
         if self.threshold is None and y_pred.ndim > 1 and y_pred.shape[-1] != 1:
@@ -262,7 +271,11 @@ class AUC(_Histogram):
         self.curve = config.check_choice("curve", curve.upper(), "ROC", "PR")
         self.multi_label, self.num_labels, self.from_logits = multi_label, num_labels, from_logits
         self._threshold_count, self._per_class = self.num_thresholds, multi_label
-        self.expects_probabilities = not from_logits
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        return Meaning(self.targets, self.from_logits)
 
     def _bins(self, y_pred: Tensor) -> Tensor:
         if self.num_labels not in (None, y_pred.shape[-1]):

@@ -9,8 +9,9 @@ from pynet import config, losses, ops
 from pynet._typing import TensorLike, override
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import as_floats, fit_weights
+from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import MeanOfSamples, Metric, ratio, wants_probabilities
+from pynet.metrics.base import MeanOfSamples, Metric, ratio
 
 
 class _MeanLoss(MeanOfSamples):
@@ -21,16 +22,20 @@ class _MeanLoss(MeanOfSamples):
     def __init_subclass__(cls, loss: type[losses.Loss] | None = None) -> None:
         super().__init_subclass__()
         if loss is not None:
-            cls._loss, cls.targets = loss, loss.targets
+            cls._loss, cls.targets = loss, loss().meaning.targets
 
     def __init__(self, name: str | None = None, dtype: Any = None, **settings: Any) -> None:
         super().__init__(name, dtype)
         self._settings = settings
-        loss = self._loss(reduction=None, **settings)
-        self._call, self.expects_probabilities = loss.call, wants_probabilities(loss)
+        self._measured = self._loss(reduction=None, **settings)
+
+    @property
+    @override
+    def meaning(self) -> Meaning:
+        return self._measured.meaning
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
-        return self._call(y_true, y_pred)
+        return self._measured.call(y_true, y_pred)
 
     @override
     def get_config(self) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from pynet.ops.creation import (
     eye,
     full,
     full_like,
+    linspace,
     ones,
     ones_like,
     zeros,
@@ -82,9 +83,23 @@ from pynet.ops.lookup import one_hot, take, take_along_axis
 from pynet.ops.matrices import diag, diagonal, trace, tril, triu
 from pynet.ops.pooling import average_pool, max_pool
 from pynet.ops.probability import log_softmax, softmax, softmax_cross_entropy
+from pynet.ops.rectifiers import elu, gelu, leaky_relu, selu, silu, softsign
 from pynet.ops.reduction import all_ as all
 from pynet.ops.reduction import any_ as any
-from pynet.ops.reduction import argmax, argmin, logsumexp, max, mean, min, norm, std, sum, var
+from pynet.ops.reduction import (
+    argmax,
+    argmin,
+    logsumexp,
+    max,
+    mean,
+    min,
+    moments,
+    norm,
+    normalize,
+    std,
+    sum,
+    var,
+)
 from pynet.ops.sequences import cumsum, diff, prod, roll
 from pynet.ops.shaping import (
     broadcast_to,
@@ -105,23 +120,26 @@ from pynet.ops.shaping import (
 from pynet.ops.slicing import concatenate, flip, pad, split, stack, unstack
 
 absolute = abs
+amax, amin = max, min
 array = convert_to_tensor
+swish = silu
 true_divide = divide
 
 __all__ = [
-    "abs", "absolute", "add", "all", "any", "arange", "argmax", "argmin", "array", "average_pool",
-    "broadcast_to", "cast", "ceil", "clip", "concatenate", "conv", "conv_transpose",
+    "abs", "absolute", "add", "all", "amax", "amin", "any", "arange", "argmax", "argmin", "array",
+    "average_pool", "broadcast_to", "cast", "ceil", "clip", "concatenate", "conv", "conv_transpose",
     "convert_to_numpy", "convert_to_tensor", "cos", "cosh", "cumsum", "depthwise_conv", "diag",
-    "diagonal", "diff", "divide", "divide_no_nan", "dot", "einsum", "equal", "erf", "exp",
-    "expand_dims", "expm1", "eye", "flip", "floor", "floor_divide", "full", "full_like", "greater",
-    "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal", "log", "log1p", "log2",
-    "log10", "log_sigmoid", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "logsumexp", "matmul", "max", "max_pool", "maximum", "mean", "min", "minimum",
-    "mod", "moveaxis", "multiply", "ndim", "negative", "norm", "not_equal", "one_hot", "ones",
-    "ones_like", "outer", "pad", "power", "prod", "ravel", "reciprocal", "relu", "repeat",
-    "reshape", "roll", "round", "rsqrt", "shape", "sigmoid", "sign", "sin", "sinh", "size",
-    "softmax", "softmax_cross_entropy", "softplus", "split", "sqrt", "square", "squeeze", "stack",
-    "std", "stop_gradient", "subtract", "sum", "swapaxes", "take", "take_along_axis", "tan", "tanh",
-    "tensordot", "tile", "trace", "transpose", "tril", "triu", "true_divide", "unstack", "var",
-    "where", "zeros", "zeros_like",
+    "diagonal", "diff", "divide", "divide_no_nan", "dot", "einsum", "elu", "equal", "erf", "exp",
+    "expand_dims", "expm1", "eye", "flip", "floor", "floor_divide", "full", "full_like", "gelu",
+    "greater", "greater_equal", "isfinite", "isinf", "isnan", "leaky_relu", "less", "less_equal",
+    "linspace", "log", "log1p", "log2", "log10", "log_sigmoid", "log_softmax", "logaddexp",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logsumexp", "matmul", "max",
+    "max_pool", "maximum", "mean", "min", "minimum", "mod", "moments", "moveaxis", "multiply",
+    "ndim", "negative", "norm", "normalize", "not_equal", "one_hot", "ones", "ones_like", "outer",
+    "pad", "power", "prod", "ravel", "reciprocal", "relu", "repeat", "reshape", "roll", "round",
+    "rsqrt", "selu", "shape", "sigmoid", "sign", "silu", "sin", "sinh", "size", "softmax",
+    "softmax_cross_entropy", "softplus", "softsign", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "stop_gradient", "subtract", "sum", "swapaxes", "swish", "take", "take_along_axis",
+    "tan", "tanh", "tensordot", "tile", "trace", "transpose", "tril", "triu", "true_divide",
+    "unstack", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip

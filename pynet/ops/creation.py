@@ -1,16 +1,17 @@
 """New tensors. With a shape that is fully known these are NumPy arrays, usable as constants."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from pynet import ops
-from pynet._typing import Array, TensorLike
+from pynet._typing import Array, Shape, TensorLike, override
 from pynet.graph import dtypes
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
-from pynet.ops.shaping import Sizes
+from pynet.ops.shaping import Sized, Sizes, split_sizes
 
 
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
@@ -47,17 +48,56 @@ def ones_like(x: TensorLike, dtype: Any = None) -> Tensor:
     return full_like(x, 1, dtype)
 
 
-def arange(start: float, stop: float | None = None, step: float = 1, dtype: Any = None) -> Array:
-    """Return evenly spaced numbers, as NumPy does. The bounds must be Python numbers."""
-    if is_symbolic([start, stop, step]):
-        raise TypeError("arange: the bounds must be Python numbers, not tensors")
+class Range(Sized):
+    """0, 1, 2 and so on. It becomes a constant once its size is known, so it needs no kernel."""
+
+    @override
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return self.sizes, "int64"
+
+    @override
+    def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
+        (count,) = sizes
+        return super().resolve(sizes, inputs) if count is None else constant(range(count), "int64")
+
+    @override
+    def keeps_rows(self, node: Tensor) -> bool:
+        return False
+
+
+def arange(
+    start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None
+) -> Any:
+    """Return evenly spaced numbers, as NumPy does. A bound may be a size from `ops.shape`."""
     first, last = (0, start) if stop is None else (start, stop)
-    return np.asarray(np.arange(first, last, step), dtype)
+    if not is_symbolic([first, last, step]):
+        return np.asarray(np.arange(first, last, step), dtype)
+    sizes, unknown = split_sizes("arange", ops.maximum(0 - (first - last) // step, 0))
+    return convert_to_tensor(first + step * Range(sizes)(*unknown), dtype)
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+def linspace(
+    start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Any:
+    """Return `num` evenly spaced numbers from `start` to `stop`."""
+    if not is_symbolic([start, stop, num]):
+        return np.linspace(start, stop, num, endpoint, dtype=dtypes.standardize(dtype))
+    steps = num - 1 if endpoint else num
+    shares = as_tensor(arange(num) / ops.maximum(as_tensor(steps), 1))
+    span = as_tensor(stop - start)
+    dtype = dtype or (span.dtype if span.dtype in dtypes.FLOATS else None)
+    return ops.cast(start + span * ops.expand_dims(shares, range(1, span.ndim + 1)), dtype)
+
+
+def eye(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any = None) -> Any:
     """Return a matrix with ones on diagonal `k`."""
-    return np.eye(N, M, k, dtypes.standardize(dtype))
+    ones = diagonal_numbers(N, N if M is None else M) == k
+    return convert_to_tensor(ones, dtypes.standardize(dtype))
+
+
+def diagonal_numbers(rows: int | Tensor, columns: int | Tensor) -> Any:
+    """Return a matrix that holds the number of each cell's diagonal: its column less its row."""
+    return arange(columns)[None, :] - arange(rows)[:, None]
 
 
 def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from pynet import ops
 from pynet._typing import Shape, TensorLike, override
 from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor, constant
+from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops.shaping import Sized, as_axis, known_length, split_sizes
+from pynet.ops.shaping import Sized, as_axis, split_sizes
 
 
 class Take(Primitive):
@@ -88,11 +86,11 @@ def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     return ops.moveaxis(picked, range(chosen.ndim), range(index, index + chosen.ndim))
 
 
-def _checked(caller: str, indices: Tensor, length: int) -> Tensor:
-    """Return the indices as floats, after a run-time check of their range."""
-    return look_up(
-        constant(np.arange(length), "float32" if length <= 2**24 else "float64"), indices, caller
-    )
+def _marks(caller: str, indices: Tensor, length: int | Tensor) -> Tensor:
+    """Return a new last axis that is true at each index, after a run-time check of their range."""
+    narrow = not isinstance(length, Tensor) and length <= 2**24
+    positions = ops.cast(as_tensor(ops.arange(length)), "float32" if narrow else "float64")
+    return ops.equal(ops.expand_dims(look_up(positions, indices, caller), -1), positions)
 
 
 @eager(2)
@@ -100,20 +98,20 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
     """Pick along an axis, with separate indices for each position on the other axes."""
     tensor = as_tensor(x)
     index = as_axis("take_along_axis", axis, tensor.ndim)
-    length = known_length("take_along_axis", tensor, axis)
+    length = ops.shape(tensor)[index]
     if ops.ndim(indices) != tensor.ndim:
         raise ValueError(
             f"take_along_axis: the indices have {ops.ndim(indices)} axes, but x has {tensor.ndim}"
         )
-    chosen = _checked("take_along_axis", _from_the_end("take_along_axis", indices, length), length)
+    hits = _marks("take_along_axis", _from_the_end("take_along_axis", indices, length), length)
     choices = ops.swapaxes(ops.expand_dims(tensor, -1), index, -1)
-    hits = ops.expand_dims(chosen, -1) == np.arange(length)
     return ops.cast(ops.sum(ops.where(hits, choices, 0), -1), tensor.dtype)
 
 
 @eager()
-def one_hot(x: TensorLike, num_classes: int, axis: int = -1, dtype: str | None = None) -> Tensor:
+def one_hot(
+    x: TensorLike, num_classes: int | Tensor, axis: int = -1, dtype: str | None = None
+) -> Tensor:
     """Turn class numbers into vectors with a single 1. A number out of range is an error."""
-    classes = _checked("one_hot", as_tensor(x), num_classes)
-    hits = ops.expand_dims(classes, -1) == np.arange(num_classes)
+    hits = _marks("one_hot", as_tensor(x), num_classes)
     return ops.moveaxis(ops.cast(hits, dtype), -1, axis)

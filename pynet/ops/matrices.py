@@ -1,29 +1,32 @@
-"""Diagonals and triangles of matrices whose sizes are known."""
+"""Diagonals and triangles of matrices."""
 
 from __future__ import annotations
-
-import numpy as np
 
 from pynet import ops
 from pynet._typing import TensorLike
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Tensor
-from pynet.ops.shaping import as_axes, known_length
+from pynet.ops.creation import diagonal_numbers
+from pynet.ops.shaping import as_axes
 
 
-def _sides(caller: str, x: Tensor) -> tuple[int, int]:
-    return known_length(caller, x, -2), known_length(caller, x, -1)
+def _diagonals_of(caller: str, x: TensorLike) -> TensorLike:
+    as_axes(caller, (-2, -1), ops.ndim(x))
+    return diagonal_numbers(*ops.shape(x)[-2:])
 
 
 @eager()
 def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """Return the elements [i, i + offset] of two axes, along a new last axis."""
     matrices = ops.moveaxis(x, as_axes("diagonal", (axis1, axis2), ops.ndim(x)), (-2, -1))
-    rows, columns = _sides("diagonal", matrices)
+    *stack, rows, columns = ops.shape(matrices)
     top, left = max(-offset, 0), max(offset, 0)
-    start, count = top * columns + left, max(0, min(rows - top, columns - left))
-    flat = ops.reshape(matrices, (*ops.shape(matrices)[:-2], rows * columns))
+    flat, start = ops.reshape(matrices, (*stack, rows * columns)), top * columns + left
+    if None in matrices.shape[-2:]:
+        cells = ops.arange(ops.minimum(rows - top, columns - left))
+        return ops.take(flat, start + cells * (columns + 1), -1)
+    count = max(0, min(rows - top, columns - left))
     return flat[..., start : start + count * (columns + 1) : columns + 1]
 
 
@@ -42,16 +45,16 @@ def diag(x: TensorLike, k: int = 0) -> Tensor:
     if tensor.ndim != 1:
         raise ValueError(f"diag: needs a vector or a matrix, but got shape {tensor.shape}")
     line = ops.pad(tensor, (max(k, 0), max(-k, 0)))
-    return ops.where(np.eye(known_length("diag", line, 0), k=k, dtype=bool), line, False)
+    return ops.where(ops.eye(ops.shape(line)[0], k=k, dtype="bool"), line, False)
 
 
 @eager()
 def tril(x: TensorLike, k: int = 0) -> Tensor:
     """Zero the elements above diagonal `k` of the last two axes."""
-    return ops.where(np.tri(*_sides("tril", as_tensor(x)), k, bool), x, False)
+    return ops.where(_diagonals_of("tril", x) <= k, x, False)
 
 
 @eager()
 def triu(x: TensorLike, k: int = 0) -> Tensor:
     """Zero the elements below diagonal `k` of the last two axes."""
-    return ops.where(np.tri(*_sides("triu", as_tensor(x)), k - 1, bool), False, x)
+    return ops.where(_diagonals_of("triu", x) >= k, x, False)

@@ -85,6 +85,12 @@ def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 
 
 @eager()
+def moments(x: TensorLike, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tensor]:
+    """Return the mean and the variance."""
+    return mean(x, axes, keepdims), var(x, axes, keepdims)
+
+
+@eager()
 def norm(
     x: TensorLike, ord: int | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Tensor:
@@ -94,6 +100,18 @@ def norm(
     if ord == 1:
         return sum(ops.abs(x), axis, keepdims)
     return ops.sqrt(sum(ops.square(*unify(x, at_least="float")), axis, keepdims))
+
+
+@eager()
+def normalize(
+    x: TensorLike, axis: int = -1, order: int = 2, epsilon: float | None = None
+) -> Tensor:
+    """Divide by the norm of order 1 or 2 along an axis, or by `epsilon` (1e-7) if that is more."""
+    least = 1e-7 if epsilon is None else epsilon
+    if order == 2:  # with the floor under the root, zeros have a finite gradient
+        squares = sum(ops.square(*unify(x, at_least="float")), axis, keepdims=True)
+        return ops.divide(x, ops.sqrt(ops.maximum(squares, least**2)))
+    return ops.divide(x, ops.maximum(norm(x, order, axis, keepdims=True), least))
 
 
 @eager()

@@ -3,19 +3,20 @@
 import numpy as np
 
 from pynet import losses, metrics
-from pynet._typing import Array
+from pynet._typing import Array, Shape
 from pynet.data.arrays import first_failure, is_whole
 from pynet.graph.tensor import Tensor
-from pynet.losses.classification import last_operation
+from pynet.losses.meaning import Meaning
+from pynet.losses.outputs import before_activation, last_operation
 from pynet.losses.targets import Targets
 
 
-def scores_are_logits(loss: losses.Loss | None) -> bool:
-    """Say whether a loss separates two classes at a score of zero."""
-    if loss is None:
-        return False
-    from_logits = loss.targets is Targets.PROBABILITIES and getattr(loss, "from_logits", False)
-    return from_logits or loss.targets is Targets.SIGNS
+def meaning_of_output(loss: losses.Loss | None, target_shape: Shape, y_pred: Tensor) -> Meaning:
+    """Return the meaning of an output's loss. If that knows no classes, a softmax has their axis."""
+    meaning = Meaning() if loss is None else loss.meaning_for(target_shape, y_pred)
+    if meaning.targets.are_labels or last_operation(y_pred).op.label != "softmax":
+        return meaning
+    return meaning._replace(axis=before_activation(y_pred)[1] or -1)
 
 
 def activation_of(y_pred: Tensor) -> str:
@@ -23,9 +24,18 @@ def activation_of(y_pred: Tensor) -> str:
     return last_operation(y_pred).op.label
 
 
-def choose_accuracy(loss: losses.Loss | None, y_pred: Tensor, labels: Array) -> metrics.Metric:
+def classes_of(scores: Array, meaning: Meaning, y_pred: Tensor) -> Array:
+    """Return the likeliest classes, given the values of an output."""
+    if scores.ndim > 1 and scores.shape[meaning.axis] > 1:
+        return np.asarray(scores.argmax(meaning.axis))
+    boundary = 0 if meaning.takes_scores or activation_of(y_pred) == "tanh" else 0.5
+    single = scores.squeeze(meaning.axis) if scores.ndim > 1 else scores
+    return np.asarray(single > boundary, np.int64)
+
+
+def choose_accuracy(meaning: Meaning, y_pred: Tensor, labels: Array) -> metrics.Metric:
     """Return the accuracy that the loss implies or, failing that, the activation and the labels."""
-    kind = Targets.UNKNOWN if loss is None else loss.targets
+    kind = meaning.targets
     if kind is Targets.CLASS_NUMBERS:
         return metrics.SparseCategoricalAccuracy()
     if kind is Targets.DISTRIBUTIONS:
@@ -33,11 +43,11 @@ def choose_accuracy(loss: losses.Loss | None, y_pred: Tensor, labels: Array) -> 
     activation, alike = activation_of(y_pred), labels.shape[1:] == y_pred.shape[1:]
     if alike and activation == "softmax":
         return metrics.CategoricalAccuracy()
-    if alike and kind is not Targets.PROBABILITIES and _is_one_hot(labels):
+    if alike and kind is not Targets.PROBABILITIES and is_one_hot(labels, meaning.axis):
         return metrics.CategoricalAccuracy()
     if kind in (Targets.PROBABILITIES, Targets.SIGNS):
         return metrics.BinaryAccuracy()
-    if not alike and y_pred.ndim > 1 and y_pred.shape[-1] != 1 and is_whole(labels):
+    if not alike and y_pred.ndim > 1 and y_pred.shape[meaning.axis] != 1 and is_whole(labels):
         return metrics.SparseCategoricalAccuracy()
     return _binary_accuracy(kind, activation, labels)
 
@@ -59,10 +69,11 @@ def _binary_accuracy(kind: Targets, activation: str, labels: Array) -> metrics.M
     return metrics.BinaryAccuracy()
 
 
-def _is_one_hot(labels: Array) -> bool:
-    if labels.ndim == 1 or labels.shape[-1] == 1 or not _only(labels, 0, 1):
+def is_one_hot(labels: Array, axis: int) -> bool:
+    """Say whether each vector along an axis is all zeros but for a single one."""
+    if labels.ndim == 1 or labels.shape[axis] == 1 or not _only(labels, 0, 1):
         return False
-    return first_failure(labels, lambda block: block.sum(-1) == 1) is None
+    return first_failure(labels, lambda block: block.sum(axis) == 1) is None
 
 
 def _only(labels: Array, *values: int) -> bool:

@@ -13,20 +13,34 @@ from pynet._typing import Array
 from pynet.data.arrays import blocks_of_rows, first_failure, is_whole
 from pynet.data.fields import Field
 from pynet.losses.targets import Targets
+from pynet.training.accuracy import is_one_hot
 from pynet.training.examples import Examples, LabelRule
 
 _FEWEST_TO_JUDGE = 10  # rows of a class, below which chance could put them all on one side
 
 
-def _class_numbers(labels: Array, rules: list[LabelRule]) -> Array | None:
+def _class_numbers(labels: Array, rule: LabelRule) -> Array | None:
     """Return the class of each sample, or None if the labels don't give each exactly one."""
-    if labels.ndim > 1 and labels.shape[-1] == 1:
-        labels = labels[..., 0]
-    elif labels.ndim > 1 and all(rule.kind is not Targets.CLASS_NUMBERS for rule in rules):
-        if first_failure(labels, lambda block: np.isclose(block.sum(-1), 1, atol=1e-3)):
+    axis = rule.axis
+    if labels.ndim > 1 and labels.shape[axis] == 1:
+        labels = labels.squeeze(axis)
+    elif labels.ndim > 1 and Targets.CLASS_NUMBERS not in rule.kinds:
+        if first_failure(labels, lambda block: np.isclose(block.sum(axis), 1, atol=1e-3)):
             return None
-        return np.concatenate([block.argmax(-1) for block in blocks_of_rows(labels)])
+        return np.concatenate([block.argmax(axis) for block in blocks_of_rows(labels)])
     return labels if is_whole(labels) else None
+
+
+def _evident_classes(labels: Array, rule: LabelRule) -> Array | None:
+    """Return the class of each row if the loss or the labels themselves say that these are such."""
+    if rule.kinds or is_one_hot(labels, rule.axis):
+        classes = _class_numbers(labels, rule)
+    elif labels.size == len(labels) and labels.min() >= -1:
+        in_range = labels.max() < max(rule.classes or 0, 2)
+        classes = _class_numbers(labels.ravel(), rule) if in_range else None
+    else:
+        return None
+    return classes if classes is not None and classes.ndim == 1 else None
 
 
 def weigh_classes(examples: Examples, class_weight: Mapping[Any, float], caller: str) -> Examples:
@@ -37,12 +51,12 @@ def weigh_classes(examples: Examples, class_weight: Mapping[Any, float], caller:
         raise TypeError(f"{what} must be a dict from class to weight, not {class_weight!r}")
     if len(y) != 1 or (target := y[0]) is None:
         raise ValueError(f"{what} needs a model with one output and a loss; use sample_weight")
-    classes = _class_numbers(target.array, rules)
+    classes = _class_numbers(target.array, rules[0])
     if classes is None:
         raise ValueError(f"{what} needs each sample to have one class; use sample_weight")
     product = np.ones(classes.shape, target.dtype)
     for label, weight in class_weight.items():
-        _check_is_class(label, classes, rules, what)
+        _check_is_class(label, classes, rules[0], what)
         product[classes == label] = config.check_range(f"{what}[{label!r}]", weight, 0, below=True)
     if (given := weights[0]) is not None:
         given.check_finite()
@@ -51,14 +65,14 @@ def weigh_classes(examples: Examples, class_weight: Mapping[Any, float], caller:
     return Examples.of(inputs, y, [Field(product, what, target.dtype)], rules)
 
 
-def _check_is_class(label: Any, classes: Array, rules: list[LabelRule], what: str) -> None:
+def _check_is_class(label: Any, classes: Array, rule: LabelRule, what: str) -> None:
     """Refuse a key that could match no label. A class that these rows happen to lack is fine."""
     if isinstance(label, str) or not hasattr(label, "__float__") or float(label) % 1:
         raise ValueError(f"{what} has the key {label!r}, but needs class numbers as keys")
-    if not rules:
+    if not rule.kinds:
         return
-    allowed: Any = range(max(rules[0].classes or 2**31, 2))
-    if all(rule.kind in (Targets.SIGNS, Targets.YES_OR_NO) for rule in rules):
+    allowed: Any = range(max(rule.classes or 2**31, 2))
+    if set(rule.kinds) <= {Targets.SIGNS, Targets.YES_OR_NO}:
         lowest = classes.min()
         allowed = (-1, 1) if lowest < 0 else allowed if lowest == 0 else (-1, *allowed)
     if int(label) not in allowed:
@@ -73,10 +87,8 @@ def validation_cut(examples: Examples, fraction: float) -> int:
         raise ValueError(
             f"fit: validation_split={fraction} of {examples.rows} rows leaves one side empty"
         )
-    rules = examples.form.rules
-    for feed in {rule.feed for rule in rules}:
-        classes = _class_numbers(examples.feeds[feed], [r for r in rules if r.feed == feed])
-        if classes is None or classes.ndim > 1:
+    for rule in examples.form.rules:
+        if (classes := _evident_classes(examples.feeds[rule.feed], rule)) is None:
             continue
         if _is_grouped(classes) or _holds_out_whole_classes(classes, cut):
             raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet._typing import Array
-from pynet.data.arrays import holds_arrays
+from pynet.data.arrays import first_failure, holds_arrays
 from pynet.data.fields import Field, Slot, common_rows, read_field
 from pynet.graph import dtypes
 from pynet.losses.targets import Targets, check_labels
@@ -18,10 +18,12 @@ from pynet.training.ports import Ports
 
 
 class LabelRule(NamedTuple):
-    """What a loss or metric demands of one of the feeds."""
+    """What the loss and the metrics of an output demand of its targets."""
 
     feed: int
-    kind: Targets
+    kinds: list[Targets]
+    """The kinds of class label that they must all be. Any targets will do if there is none."""
+    axis: int
     classes: int | None
     owner: str
 
@@ -93,15 +95,27 @@ class Examples(NamedTuple):
         feeds = tuple(feed[start:stop] for feed in self.feeds)
         return Examples(self.form, feeds, len(feeds[0]), self.first_row + start)
 
-    def check_labels(self) -> None:
-        """Raise for the first label that a loss or metric cannot take."""
-        for feed, kind, classes, owner in self.form.rules:
+    def check_values(self) -> None:
+        """Raise for the first label that a loss or metric cannot take, or a negative weight."""
+        for feed, kinds, _, classes, owner in self.form.rules:
             try:
-                check_labels(self.feeds[feed], kind, classes, owner)
+                for kind in kinds:
+                    check_labels(self.feeds[feed], kind, classes, owner)
             except ValueError as error:
                 field = self.fields[feed]
                 field.check_finite()  # NaN is no label at all, and has a message of its own
                 raise ValueError(f"{field.what.rstrip(',')}: {error}") from None
+        for feed in range(len(self.form.x) + len(self.form.rules), len(self.feeds)):
+            if self.feeds[feed].min(initial=0) < 0:
+                _refuse_negative(self.fields[feed])
+
+
+def _refuse_negative(weights: Field) -> None:
+    if found := first_failure(weights.array, lambda block: block >= 0):
+        raise ValueError(
+            f"{weights.what} holds {weights.array[found]:g} at row {found[0]}, but a weight cannot "
+            "be negative. For a signed factor, such as a reward, pass it in y to your own loss."
+        )
 
 
 def read_examples(
@@ -126,12 +140,13 @@ def read_examples(
         if not head.needs_targets:
             targets[index] = None
             continue
-        if targets[index] is None:
+        if (target := targets[index]) is None:
             what = outputs.label(f"{caller}: y", index)
             raise ValueError(f"{what} is missing, but output {head.name!r} has a loss or metric")
-        classes = tensor.shape[-1] if tensor.shape else None
+        meaning = head.meaning((None, *target.array.shape[1:]), tensor)
+        classes = tensor.shape[meaning.axis] if tensor.ndim > 1 else 1
         owner = f'output "{head.name}"'
-        rules += [LabelRule(feed, kind, classes, owner) for kind in head.label_kinds]
+        rules.append(LabelRule(feed, head.label_kinds(meaning), meaning.axis, classes, owner))
         feed += 1
     weights = _read_weights(sample_weight, outputs, heads, f"{caller}: sample_weight")
     return Examples.of(inputs, targets, weights, rules)

@@ -29,6 +29,7 @@ def run_epoch(
     progress: Progress | None = None,
     guard: Guard | None = None,
     run: Runner = Step.run,
+    began_frozen: bool = False,
 ) -> Logs:
     """Take an epoch of batches through training, if there is a guard, or else evaluation."""
     model, tally, batch = trainer.model, Tally(), 0
@@ -40,6 +41,8 @@ def run_epoch(
             for hook in begin:
                 hook(batch, {})
             step = trainer.step(stretch.data.form, training)  # a callback may have changed it
+            if began_frozen and batch == 0:
+                _check_learns(step, trainer, "fit")
             if guard is not None:
                 guard.prepare(step, stretch)
             one_batch = begin or end or (training and model.stop_training)
@@ -61,6 +64,15 @@ def run_epoch(
             if training and model.stop_training:
                 return tally.logs()
     return tally.logs()
+
+
+def _check_learns(step: Step, trainer: Trainer, caller: str) -> None:
+    if step.is_frozen:
+        raise ValueError(
+            f'{caller}: every weight of "{trainer.model.name}" is frozen, so nothing would be '
+            "learned. `trainable` takes effect at once, not at `compile`: set it to True before "
+            "this call. In a GAN, set it before each model's turn."
+        )
 
 
 def evaluate(
@@ -95,13 +107,16 @@ def fit(
     guard = Guard(model, [trainer.shuffles])
     if not isinstance(source, ArraySource):
         guard.commit()
+    # A callback may still thaw the model before its first batch, or freeze it at any time.
+    frozen = not model.trainable_weights
     with Progress(verbose, source.steps) as progress:
         callbacks.call("on_train_begin", {})
         for epoch in epochs:
             progress.start((epoch + 1, epochs.stop))
             callbacks.call("on_epoch_begin", epoch, {})
             try:
-                logs = run_epoch(trainer, source, callbacks, progress, guard, run)
+                logs = run_epoch(trainer, source, callbacks, progress, guard, run, frozen)
+                frozen = False
                 guard.check()
                 progress.clear()
                 if validation is not None and epoch + 1 in validation.epochs:
@@ -128,6 +143,7 @@ def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
         guard = trainer.guard = Guard(trainer.model)
         guard.commit()
     step, tally, rows = trainer.step(examples.form, training=True), Tally(), examples.rows
+    _check_learns(step, trainer, "train_on_batch")
     stretch = Stretch(examples, 0, rows, rows)
     try:
         guard.prepare(step, stretch)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pynet import _tree, losses, metrics, ops
-from pynet._typing import Array
+from pynet import _tree, config, losses, metrics, ops
+from pynet._typing import Array, Shape
 from pynet.graph.tensor import Tensor
-from pynet.losses.targets import Targets
-from pynet.training.accuracy import choose_accuracy, scores_are_logits
+from pynet.losses.meaning import Meaning
+from pynet.losses.targets import Targets, call_aligned
+from pynet.training.accuracy import choose_accuracy, meaning_of_output
 from pynet.training.ports import Ports
 
 
@@ -53,26 +55,48 @@ class Head(NamedTuple):
         """Whether sample weights would change anything."""
         return self.loss is not None or any(report.weighted for report in self.reports)
 
-    @property
-    def label_kinds(self) -> list[Targets]:
-        """The kinds of class label that the loss and the metrics expect."""
-        users = [self.loss, *(report.metric for report in self.reports)]
-        kinds = dict.fromkeys(user.targets for user in users if user is not None)
-        return [kind for kind in kinds if kind not in (Targets.UNKNOWN, Targets.VALUES)]
+    def meaning(self, target_shape: Shape, y_pred: Tensor) -> Meaning:
+        """Return what the loss, as it is set now, takes this output and its targets to be."""
+        return meaning_of_output(self.loss, target_shape, y_pred)
 
-    def update_metrics(self, y_true: Tensor, y_pred: Tensor, weights: Tensor | None) -> None:
+    def label_kinds(self, meaning: Meaning) -> list[Targets]:
+        """Return the kinds of class label that the loss and the metrics demand."""
+        kinds = [meaning.demands, *(report.metric.targets for report in self.reports)]
+        return [kind for kind in dict.fromkeys(kinds) if kind.are_labels]
+
+    def update_metrics(
+        self, meaning: Meaning, y_true: Tensor, y_pred: Tensor, weights: Tensor | None
+    ) -> None:
         """Within a trace, add the batch to each metric."""
         for name, metric, weighted in self.reports:
-            squash = metric.expects_probabilities and scores_are_logits(self.loss)
             arguments = {"sample_weight": weights} if weighted and weights is not None else {}
+            update = functools.partial(metric.update_state, **arguments)
             with naming(f"metric {name!r}"):
-                metric.update_state(y_true, ops.sigmoid(y_pred) if squash else y_pred, **arguments)
+                pair = _converted(y_true, y_pred, meaning, metric.meaning)
+                if config.is_built_in(metric.update_state):
+                    update(*pair)
+                else:
+                    call_aligned(update, *pair)
+
+
+def _converted(
+    y_true: Tensor, y_pred: Tensor, given: Meaning, wanted: Meaning
+) -> tuple[Tensor, Tensor]:
+    """Return the arguments of a loss as a metric needs them."""
+    if wanted.takes_probabilities:
+        y_pred = given.probabilities(y_pred)
+    if wanted.targets.are_labels and y_pred.ndim > 2:
+        if y_true.ndim == y_pred.ndim:
+            y_true = ops.moveaxis(y_true, given.axis, wanted.axis)
+        y_pred = ops.moveaxis(y_pred, given.axis, wanted.axis)
+    return y_true, y_pred
 
 
 class Objective:
     """The arguments of `compile`. They meet the outputs once the first data has arrived."""
 
     def __init__(self, loss: Any, loss_weights: Any, plain: Any, weighted: Any) -> None:
+        self.given_loss = loss
         self.loss = _tree.map_leaves(_resolve_loss, loss)
         self._loss_weights, self._plain, self._weighted = loss_weights, plain, weighted
         for identifier in _tree.flatten([plain, weighted]):
@@ -185,7 +209,8 @@ def _metric(
         return metrics.get(identifier)
     if labels is None:
         raise ValueError("accuracy needs targets, but y is missing")
-    metric = choose_accuracy(loss, y_pred, labels)
+    meaning = meaning_of_output(loss, (None, *labels.shape[1:]), y_pred)
+    metric = choose_accuracy(meaning, y_pred, labels)
     metric.name = identifier if isinstance(identifier, str) else identifier.name
     return metric
 

@@ -22,9 +22,11 @@ from pynet.data.sources import (
 )
 from pynet.graph import dtypes, tracing
 from pynet.graph.autodiff import backpropagate, check_differentiable
-from pynet.graph.tensor import Tensor
+from pynet.graph.tensor import Tensor, in_order
 from pynet.losses import Loss
-from pynet.training.accuracy import activation_of, scores_are_logits
+from pynet.ops.lookup import Take
+from pynet.ops.shaping import Size
+from pynet.training.accuracy import classes_of, meaning_of_output
 from pynet.training.inputs import Inputs
 from pynet.training.progress import VERBOSITIES, Progress
 from pynet.training.steps import SLICE_SECONDS, explain_bad_data
@@ -139,32 +141,33 @@ class Predictor:
     ) -> Array:
         output = _only_output(self._tracer.inference(inputs), "predict_classes")
         (scores,) = _tree.flatten(self._predict(inputs, batch_size, verbose))
-        if scores.ndim > 1 and scores.shape[-1] > 1:
-            return np.asarray(scores.argmax(-1))
-        boundary = 0 if scores_are_logits(loss) or activation_of(output) == "tanh" else 0.5
-        return np.asarray((scores[..., 0] if scores.ndim > 1 else scores) > boundary, np.int64)
+        return classes_of(scores, meaning_of_output(loss, output.shape, output), output)
 
     def jacobian(self, x: Any) -> Nested:
-        """Return, for each input, the derivatives of each row's outputs by that row."""
+        """Return, for each input, the derivatives of each row's outputs by that row.
+
+        An input of indices has none, and gets None.
+        """
         inputs = self._tracer.inputs(x, "jacobian: x")
         forward = self._tracer.inference(inputs)
         output = _only_output(forward, "jacobian")
-        computation = self._tracer.traces.get(
+        numbers, computation = self._tracer.traces.get(
             ("jacobian", inputs.key), lambda: _gradients_of(output, forward.inputs)
         )
         shape: Any = output.shape[1:]
-        results = [
-            np.empty((inputs.rows, *shape, *field.array.shape[1:]), field.dtype)
-            for field in inputs.fields
-        ]
+        results = {
+            number: np.empty((inputs.rows, *shape, *field.array.shape[1:]), field.dtype)
+            for number, field in enumerate(inputs.fields)
+            if number in numbers
+        }
         for index in np.ndindex(shape):
             seed = np.zeros(shape, output.dtype)
             seed[index] = 1
             # A model that mixes rows gets them one at a time, so that none affects another.
             gradients = _run(computation, inputs.fields, (seed,), batch_size=1, verbose=0)
-            for result, gradient in zip(results, gradients, strict=True):
+            for result, gradient in zip(results.values(), gradients, strict=True):
                 result[:, *index] = gradient
-        return _tree.unflatten(inputs.outline, results)
+        return _tree.unflatten(inputs.outline, map(results.get, range(len(inputs.fields))))
 
 
 def _only_output(forward: Forward, caller: str) -> Tensor:
@@ -186,13 +189,29 @@ def _outputs_of(forward: Forward) -> Computation:
     return Computation(inputs, outputs.tensors, trace.updates, finite=inputs)
 
 
-def _gradients_of(output: Tensor, inputs: list[Tensor]) -> Computation:
-    """Return the gradients of the output's product with a seed, which is the last feed."""
-    check_differentiable("jacobian", [output, *inputs])
+def _gradients_of(output: Tensor, inputs: list[Tensor]) -> tuple[list[int], Computation]:
+    """Return the inputs that have derivatives, and those of the output's product with a seed.
+
+    The seed is the last feed.
+    """
+    check_differentiable("jacobian", [output])
     seed = graph.placeholder(output.shape[1:], output.dtype)
-    found = backpropagate(output, ops.broadcast_to(seed, ops.shape(output)), inputs)
-    gradients = [ops.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
-    return Computation([*inputs, seed], gradients, finite=inputs)
+    floats = [x for x in inputs if x.dtype in dtypes.FLOATS]
+    found = backpropagate(output, ops.broadcast_to(seed, ops.shape(output)), floats)
+    lookups = [node.inputs[1] for node in in_order([output]) if isinstance(node.op, Take)]
+    indices = set(in_order(lookups, lambda x: () if isinstance(x.op, Size) else x.inputs))
+    gradients = {
+        x: ops.zeros_like(x) if g is None else g
+        for x, g in zip(floats, found, strict=True)
+        if g is not None or x not in indices
+    }
+    if not gradients:
+        raise TypeError(
+            "jacobian: the inputs are integers or indices, which have no derivatives. Behind an "
+            "Embedding, make a Model that starts at its output."
+        )
+    numbers = [number for number, x in enumerate(inputs) if x in gradients]
+    return numbers, Computation([*inputs, seed], list(gradients.values()), finite=inputs)
 
 
 def _run(

@@ -17,8 +17,10 @@ from pynet.compiler.boundary import CheckFinite, Feed
 from pynet.compiler.sparse import SparseFeed
 from pynet.data.fields import Field
 from pynet.data.sources import Stretch
-from pynet.graph.leaves import Variable, as_tensor
+from pynet.graph.autodiff import backpropagate
+from pynet.graph.leaves import Total, Variable, as_tensor
 from pynet.graph.tensor import NO_SCOPE, Tensor, in_order, scoped
+from pynet.layers.base import Layer
 from pynet.losses.targets import Targets
 from pynet.optimizers import Optimizer
 from pynet.training.examples import Examples, Form
@@ -76,6 +78,27 @@ def _assign_update_scopes(tracer: Tracer, updates: dict[Variable, Tensor]) -> No
                 node.scope = layer.name, "update"
 
 
+def _check_owned(loss: Tensor, model: Layer) -> None:
+    """Refuse trainable variables that the loss has a gradient for, but no update would reach."""
+    owned = {x for layer in model.walk() for x in [*layer._own_weights(), *layer._state]}
+    variables = (x for x in in_order([loss]) if isinstance(x, Variable))
+    strays = [x for x in variables if x.trainable and x not in owned and not isinstance(x, Total)]
+    gradients = backpropagate(loss, ops.ones_like(loss), strays) if strays else []
+    if names := [x.name or x for x, g in zip(strays, gradients, strict=True) if g is not None]:
+        raise ValueError(
+            f'the loss depends on {names}, which are trainable but not weights of "{model.name}", '
+            "so they would never be trained. Make their layer a part of the model or an attribute "
+            "of it, not of a Lambda's closure or of a loss. To keep them fixed, set their "
+            "`trainable` to False."
+        )
+
+
+def _is_frozen(model: Layer, updates: dict[Variable, Tensor]) -> bool:
+    """Say whether a model has weights that could train, but these updates change none at all."""
+    weights = model.weights
+    return updates.keys().isdisjoint(weights) and not all(x.never_trains for x in weights)
+
+
 class Step:
     """Forward pass, losses and metrics; with an optimizer, the backward pass and the update too."""
 
@@ -88,6 +111,7 @@ class Step:
         weights = [placeholder_for(field) if field else None for field in form.weights]
         feeds = [x for x in [*forward.inputs, *targets, *weights] if x is not None]
         self._finite = [x for x in [*forward.inputs, *weights] if x is not None]
+        self._unmasked: dict[Tensor, list[str]] = {}
         trainable = tracer.model.trainable_weights
         _assign_scopes(forward)
         with forward.trace as trace, scoped(("(loss and metrics)", "forward")):
@@ -100,14 +124,22 @@ class Step:
                 )
             loss = sum(terms[1:], terms[0])
             self._track(objective.total, loss)
+        if self._trains:
+            _check_owned(loss, tracer.model)
         with scoped(("(optimizer)", "update")):
             updates = trace.updates | (optimizer.minimize(loss, trainable) if optimizer else {})
         _assign_update_scopes(tracer, updates)
+        self.is_frozen = _is_frozen(tracer.model, updates)
         increments = list(trace.increments.values())
         self.computation = Computation(feeds, (), updates, increments, self._finite)
         self.metrics = named_metrics(tracer, objective)
         self.finite_feeds = [number for number, x in enumerate(feeds) if x in set(self._finite)]
         """The feeds in which NaN and infinity are errors."""
+        self._cures = {
+            number: f" Only your own loss or metric can mask them, and {names} cannot."
+            for number, x in enumerate(feeds)
+            if (names := self._unmasked.get(x))
+        }
         ends = itertools.accumulate(total.array.size for total in trace.increments)
         self.totals = {
             total: slice(end - total.array.size, end)
@@ -145,19 +177,27 @@ class Step:
         """Update an output's metrics, and return what it adds to the loss."""
         if y_true is None:
             return []
-        terms = []
+        terms, meaning = [], head.meaning(y_true.shape, y_pred)
         if head.loss is not None:
             with naming(f"loss {head.loss.name!r} of output {head.name!r}"):
                 values = head.loss.values(y_true, y_pred)
                 mean = head.loss.reduce(values, weights)
-            terms.append(mean * head.weight)
+            # A loss's weight is a setting, even as a variable: training would only drive it down.
+            factor = head.weight
+            terms.append(
+                mean * (ops.stop_gradient(factor) if isinstance(factor, Tensor) else factor)
+            )
             if self._trains:
                 self._finite.append(values)
-            if head.loss.targets is not Targets.UNKNOWN:  # a user's own loss may mask NaN
-                self._finite.append(y_true)
             if head.tracker is not None:
                 self._track(head.tracker, mean)
-        head.update_metrics(y_true, y_pred, weights)
+        head.update_metrics(meaning, y_true, y_pred, weights)
+        strict = [name for name, metric, _ in head.reports if metric.targets is not Targets.UNKNOWN]
+        if meaning.demands is not Targets.UNKNOWN:  # a user's own loss may mask NaN
+            self._finite.append(y_true)
+        elif strict:
+            self._finite.append(y_true)
+            self._unmasked[y_true] = strict
         return terms
 
     def _track(self, tracker: metrics.Mean, mean: Tensor) -> None:
@@ -202,7 +242,9 @@ class Step:
     def _explain(self, error: BadValueError, stretch: Stretch[Examples]) -> Exception:
         if not isinstance(error.node.op, CheckFinite):
             row = stretch.rows_at(error.position, error.position + 1)[0]
-            return explain_bad_data(error, stretch.data.fields, row)
+            explained, op = explain_bad_data(error, stretch.data.fields, row), error.node.op
+            cure = self._cures.get(op.number, "") if isinstance(op, Feed) else ""
+            return BadDataError(f"{explained}{cure}")
         start = error.position - (error.position - stretch.start) % stretch.batch_size
         rows = stretch.rows_at(start, min(start + stretch.batch_size, stretch.stop))
         inputs = stretch.data.feeds[: len(self._forward.inputs)]

@@ -15,6 +15,7 @@ from pynet.layers.base import Layer
 from pynet.random import SeedGenerator
 from pynet.training.inputs import Inputs, read_inputs
 from pynet.training.ports import Ports
+from pynet.training.precision import check_exact, could_round, exact_uses
 
 _Traced = TypeVar("_Traced")
 _CACHED_TRACES = 32
@@ -87,9 +88,26 @@ class Tracer:
         """Whether a list of arrays cannot be the model's inputs, and so must be `[x, y]`."""
         return self.declared_inputs is None or len(self.declared_inputs.tensors) == 1
 
-    def inputs(self, x: Any, what: str) -> Inputs:
-        """Check a call's input arrays against the model."""
+    def read(self, x: Any, what: str) -> Inputs:
+        """Check a call's input arrays against the declared inputs, without tracing the model."""
         return read_inputs(x, what, self.declared_inputs, self.model.dtype, self._input_columns)
+
+    def inputs(self, x: Any, what: str) -> Inputs:
+        """Check a call's input arrays against the model, and against what it does with them."""
+        inputs = self.read(x, what)
+        if inputs.rows and any(map(could_round, inputs.fields)):
+            self._check_precision(inputs)
+        return inputs
+
+    def _check_precision(self, inputs: Inputs) -> None:
+        forward, fields = self.inference(inputs), inputs.fields
+        roots = [*forward.outputs.tensors, *forward.trace.losses]
+        for flow in self.traces.get(
+            ("exact", inputs.key), lambda: exact_uses(forward.inputs, roots)
+        ):
+            if could_round(field := fields[flow.number]):
+                check_exact(field, flow)
+                fields[flow.number] = field._replace(must_be_exact=True)
 
     def _input_columns(self, index: int) -> list[Any] | None:
         adapted = getattr(self.first_layers.get(index), "columns", None)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from pynet import _core, _tree, config
+from pynet import _core
+from pynet._revisions import revisions_within
 from pynet.data.fields import Field
 from pynet.data.sources import NoRowsError
 from pynet.graph import Variable, tracing
@@ -98,10 +99,8 @@ class Trainer:
 
     def _settings(self) -> Hashable:
         objective = self.objective
-        parts = [self._optimizer, self._optimizer._rate, *objective.named_metrics().values()]
-        parts += _tree.flatten(objective.loss)
-        revisions = [part._revision for part in parts if isinstance(part, config.Configurable)]
-        return self.model.state_of_settings(), *revisions
+        parts = self._optimizer, objective.loss, objective.named_metrics()
+        return self.model.state_of_settings(), revisions_within(*parts)
 
     def step(self, form: Form, training: bool) -> Step:
         """Return the step for examples of that form, as the model stands now."""
@@ -124,7 +123,7 @@ class Trainer:
         latest = self._latest_form
         if latest is not None and latest[0] == signature and _have_equal_rows(arrays):
             examples = Examples(latest[1], arrays, len(data.x))  # only the values are new
-            examples.check_labels()
+            examples.check_values()
         else:
             with self._reading:
                 examples = self._read(caller, data, training)
@@ -145,7 +144,7 @@ class Trainer:
                 inputs, outputs, data.y, data.sample_weight, objective, tracer.columns, caller
             )
             self.step(examples.form, training)  # a clash of shapes explains more than its labels
-            examples.check_labels()
+            examples.check_values()
         except Exception:
             objective.heads = heads  # refused labels must not decide what "accuracy" means
             raise

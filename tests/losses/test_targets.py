@@ -186,3 +186,70 @@ def test_weights_are_refused_if_the_loss_has_already_averaged_the_rows():
 def test_ignore_class_is_refused_with_the_way_around_it(ignored):
     with pytest.raises(ValueError, match=f"ignore_class={ignored} .* sample weight"):
         losses.SparseCategoricalCrossentropy(ignore_class=ignored)
+
+
+@pytest.mark.parametrize("loss", [BINARY, "categorical_crossentropy", SPARSE])
+@pytest.mark.parametrize("run", ["fit", "evaluate"])
+@pytest.mark.parametrize(
+    "stack",
+    [
+        lambda: [layers.Dense(2), layers.Dropout(0.1)],
+        lambda: [layers.Dense(2, use_bias=False), layers.GaussianNoise(0.1)],
+        lambda: [layers.Conv1D(2, 1), layers.GlobalAveragePooling1D()],
+        lambda: [layers.Conv1D(2, 1), layers.MaxPooling1D(), layers.GlobalMaxPooling1D()],
+        lambda: [layers.Dense(2, "sigmoid"), layers.BatchNormalization()],
+        lambda: [layers.Dense(2, "sigmoid"), layers.BatchNormalization(center=False)],
+        lambda: [layers.Dense(2), layers.LayerNormalization(), layers.Rescaling(2)],
+    ],
+)
+def test_cross_entropy_sees_an_unbounded_output_behind_other_layers(loss, run, stack):
+    model = compiled(loss, *stack())
+    shape = model.predict(X).shape
+    with pytest.raises(ValueError, match=r"no activation.*from_logits=True"):
+        getattr(model, run)(X, np.zeros(shape[:-1] if loss == SPARSE else shape), verbose=0)
+
+
+@pytest.mark.parametrize("run", ["fit", "evaluate"])
+@pytest.mark.parametrize("last", [layers.Dropout(0.1), layers.AveragePooling1D(1)])
+def test_from_logits_sees_probabilities_behind_other_layers(run, last):
+    model = compiled(losses.CategoricalCrossentropy(True), layers.Softmax(), last)
+    with pytest.raises(ValueError, match=r"from_logits=True.*softmax"):
+        getattr(model, run)(X, np.full((3, 4, 2), 0.5), verbose=0)
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        lambda: [layers.Softmax(), layers.Dropout(0.1), layers.GlobalAveragePooling1D()],
+        lambda: [layers.Softmax(), layers.Dropout(0.1), layers.Dense(2, use_bias=False)],
+        lambda: [layers.Lambda(lambda z: (ops.softmax(z) + ops.softmax(2 * z)) / 2)],
+        lambda: [layers.Lambda(lambda z: z * z / ops.sum(z * z, -1, keepdims=True))],
+        lambda: [layers.Lambda(lambda z: z + ops.stop_gradient(ops.softmax(z) - z))],
+        lambda: [layers.Lambda(lambda z: ops.clip(z, 0.1, 1))],
+    ],
+)
+def test_outputs_that_may_be_probabilities_train(stack):
+    model = compiled("categorical_crossentropy", layers.Dense(2), *stack())
+    targets = np.full(model.predict(X).shape, 0.5)
+    assert np.isfinite(model.train_on_batch(X, targets) + model.test_on_batch(X, targets))
+
+
+@pytest.mark.parametrize("column", [lambda p: ops.squeeze(p, -1), lambda p: p[:, 0]])
+def test_an_own_loss_that_squeezes_gets_the_targets_as_given(column):
+    class Squeezing(losses.Loss):
+        def call(self, y_true, y_pred):
+            return (y_true - column(y_pred)) ** 2
+
+    assert evaluate(Squeezing(), [1, 4], [[1], [6]]) == 2
+    assert Squeezing()([1, 4], [[1], [6]]) == 2
+
+
+def test_a_contrastive_loss_may_number_the_rows_of_each_batch():
+    def contrast(y_true, y_pred):
+        rows = ops.arange(ops.shape(y_pred)[0])
+        return losses.sparse_categorical_crossentropy(rows, y_pred @ y_true.T, from_logits=True)
+
+    true, predicted = np.random.default_rng(0).normal(size=(2, 40, 3))
+    scores = [predicted[part] @ true[part].T for part in (slice(32), slice(32, None))]
+    each = np.concatenate([np.log(np.exp(s).sum(1)) - np.diag(s) for s in scores])
+    assert evaluate(contrast, true, predicted) == pytest.approx(each.mean(), 1e-5)

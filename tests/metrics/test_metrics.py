@@ -163,5 +163,23 @@ def test_an_own_metric_is_exact_and_starts_afresh(metric, expected):
 
 def test_an_own_metric_never_pairs_every_row_with_every_other():
     assert evaluate(Hits(), [[1], [0]], [[0.9], [0.9]]) == 0.5
+    assert evaluate(Hits(), [1, 0], [[0.9], [0.9]]) == 0.5
     with pytest.raises(ValueError, match=r"hits.*pair every row with every other"):
-        evaluate(Hits(), [1, 0], [[0.9], [0.9]])
+        evaluate(Hits(), [1, 0], [[0.9, 0.1], [0.9, 0.1]])
+
+
+@pytest.mark.parametrize("column", [lambda p: p, lambda p: p[:, 0], lambda p: ops.squeeze(p, -1)])
+def test_an_own_metric_gets_aligned_shapes_or_else_the_given_ones(column):
+    class Total(metrics.Metric):
+        def __init__(self):
+            super().__init__()
+            self.rows, self.total = self.add_variable(), self.add_variable()
+
+        def update_state(self, y_true, y_pred):
+            self.rows.assign_add(ops.shape(y_true)[0])
+            self.total.assign_add(ops.sum(ops.abs(y_true - column(y_pred))))
+
+        def result(self):
+            return self.total + 100 * self.rows
+
+    assert evaluate(Total(), [1, 4], [[2], [6]]) == 203

@@ -28,6 +28,44 @@ softmax = special.softmax
 log_softmax = special.log_softmax
 norm = np.linalg.norm
 convert_to_tensor = np.asarray
+amax, amin = np.max, np.min
+
+
+def elu(x, alpha=1.0):
+    return np.where(x > 0, x, alpha * (np.exp(x) - 1))
+
+
+def selu(x):
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+def gelu(x, approximate=True):
+    if approximate:
+        return x * special.expit(np.sqrt(8 / np.pi) * (x + 0.044715 * x**3))
+    return x * special.ndtr(x)
+
+
+def leaky_relu(x):
+    return np.maximum(x, 0.2 * x)
+
+
+def silu(x):
+    return x / (1 + np.exp(-x))
+
+
+swish = silu
+
+
+def softsign(x):
+    return x / (1 + np.abs(x))
+
+
+def moments(x, axes):
+    return x.mean(axes), x.var(axes)
+
+
+def normalize(x, axis=-1, order=2):
+    return x / np.linalg.norm(x, order, axis, keepdims=True)
 
 
 def cast(x, dtype):

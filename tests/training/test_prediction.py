@@ -137,3 +137,14 @@ def test_jacobian_has_a_part_for_each_input():
     a, b = pynet.Input((1,)), pynet.Input((1,))
     by_a, by_b = pynet.Model([a, b], a * b * b).jacobian([[[2]], [[3]]])
     assert (by_a.tolist(), by_b.tolist()) == ([[[9]]], [[[12]]])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_indices_have_no_jacobian(dtype):
+    ids, x = pynet.Input((1,), dtype=dtype), pynet.Input((2,))
+    found = layers.Flatten()(layers.Embedding(5, 2)(ids))
+    with pytest.raises(TypeError, match="no derivatives"):
+        pynet.Model(ids, found).jacobian(np.ones((3, 1)))
+    by_ids, by_x = pynet.Model([ids, x], found + 2 * x).jacobian([np.ones((3, 1)), normal(3, 2)])
+    assert by_ids is None
+    np.testing.assert_array_equal(by_x, np.tile(2 * np.eye(2), (3, 1, 1)))
