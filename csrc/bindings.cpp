@@ -189,17 +189,6 @@ struct Permutation {
   std::vector<Index> rows;
 };
 
-// Infinity and NaN are the floats with every exponent bit set. Testing bits lets this vectorize.
-template <class Bits>
-bool all_finite(const Storage& storage, Bits exponent) {
-  const auto* values = reinterpret_cast<const Bits*>(storage.data());
-  Bits found = 0;
-  for (Index i = 0; i < storage.bytes() / Index{sizeof(Bits)}; ++i) {
-    found |= (values[i] & exponent) + (exponent & -exponent);  // carries into the sign bit
-  }
-  return found >> (8 * sizeof(Bits) - 1) == 0;
-}
-
 py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple& outputs,
                       const py::object& order, Index start, Index stop, Index batch_size,
                       int thread_limit, bool obey_openmp, double seconds,
@@ -265,11 +254,8 @@ PYBIND11_MODULE(_core, module) {
   py::class_<Storage, std::shared_ptr<Storage>>(module, "Storage", py::buffer_protocol())
       .def(py::init<Index>(), "bytes"_a)
       .def("touch", [](Storage& storage) { ++storage.version; })
-      .def("all_finite",
-           [](const Storage& storage, int item_bytes) {
-             return item_bytes == 4 ? all_finite<std::uint32_t>(storage, 0x7f800000)
-                                    : all_finite<std::uint64_t>(storage, 0x7ff0000000000000);
-           })
+      .def("copy_from", &Storage::copy_from)
+      .def("all_finite", &Storage::all_finite)
       .def_buffer([](Storage& storage) {
         return py::buffer_info(reinterpret_cast<std::uint8_t*>(storage.data()), storage.bytes());
       });

@@ -24,7 +24,9 @@ class Storage:
 
     def __init__(self, bytes: int) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
-    def all_finite(self, item_bytes: int, /) -> bool:
+    def copy_from(self, other: Storage, max_threads: int, /) -> None:
+        """Take on the contents of a storage of the same size."""
+    def all_finite(self, item_bytes: int, max_threads: int, /) -> bool:
         """Say whether the contents, as floats of that size, hold neither NaN nor infinity."""
     def touch(self) -> None:
         """Mark the contents as changed, so that programs recompute what they derived from it."""

@@ -34,6 +34,8 @@ using Clock = std::chrono::steady_clock;
 constexpr double kWorkPerBarrier = 1500;  // a thread's share must outweigh moving data to its core
 constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of starting it
 constexpr double kWorkPerHelper = 1000;   // a smaller share of one loop isn't worth handing out
+constexpr double kWorkPerTheft = 10000;
+constexpr int kMostVictims = 2;
 constexpr double kWorkPerClockReading = 50000;
 
 // The i-th of the cuts that divide `total` into nearly equal `pieces`.
@@ -41,14 +43,24 @@ Index cut(Index total, Index pieces, Index i) {
   return i == 0 ? 0 : i == pieces ? total : total * i / pieces;
 }
 
+// For each piece of a loop over rows, the latest turn in which a thread took it.
+struct Claims {
+  static constexpr Index kMost = 64;
+  struct alignas(64) Turn {
+    std::atomic<Index> value;
+  };
+  std::unique_ptr<Turn[]> turns;
+};
+
 // One member of the team. All members make the same decisions, so they need no messages.
 class Worker {
  public:
-  Worker(const Run& run, const Workspace& workspace, Barrier& barrier, Faults& faults, Share team,
-         Index instructions)
+  Worker(const Run& run, const Workspace& workspace, Barrier& barrier, Claims& claims,
+         Faults& faults, Share team, Index instructions)
       : workspace_(workspace),
         own_(workspace.view(team.index)),
         barrier_(barrier),
+        claims_(claims),
         team_(team),
         timings_(run.timings ? run.timings + team.index * instructions : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
@@ -97,8 +109,36 @@ class Worker {
     const auto helpers = static_cast<int>(std::clamp(cost / kWorkPerHelper, 1.0, most));
     const int rank = (team_.index + team_.count - next_thread) % team_.count;
     next_thread = (next_thread + helpers) % team_.count;
+    if (!loop.extent && helpers == team_.count &&
+        cost > kWorkPerTheft * pieces_to_steal(loop, extent)) {
+      return run_with_stealing(loop, extent);
+    }
     if (rank >= helpers) return;
     run_pieces(loop, extent, cut(pieces, helpers, rank), cut(pieces, helpers, rank + 1), false);
+  }
+
+  Index pieces_to_steal(const Loop& loop, Index rows) {
+    if (loop.partitioned) return unit(Unit::parts);
+    const Index slices_each = (rows + loop.chunk * team_.count - 1) / (loop.chunk * team_.count);
+    return std::min({slices_each * team_.count, rows, Claims::kMost});
+  }
+
+  // Cores differ in speed, and share them with other work. So a thread that is done with its own
+  // pieces goes on with those of the others, from their far ends.
+  void run_with_stealing(const Loop& loop, Index rows) {
+    const Index pieces = pieces_to_steal(loop, rows), turn = ++turns_;
+    const auto run_if_free = [&](Index piece) {
+      if (claims_.turns[piece].value.exchange(turn, std::memory_order_relaxed) == turn)
+        return false;
+      const Index part = loop.partitioned ? piece : 0;
+      run_range(loop, cut(rows, pieces, piece), cut(rows, pieces, piece + 1), part, false);
+      return true;
+    };
+    for (int distance = 0; distance < std::min(team_.count, kMostVictims + 1); ++distance) {
+      const int owner = (team_.index + distance) % team_.count;
+      Index begin = cut(pieces, team_.count, owner), end = cut(pieces, team_.count, owner + 1);
+      while (begin < end && run_if_free(distance == 0 ? begin++ : --end)) continue;
+    }
   }
 
   void run_pieces(const Loop& loop, Index extent, Index begin, Index end, bool together) {
@@ -141,10 +181,12 @@ class Worker {
   const Workspace& workspace_;
   const Workspace::View& own_;
   Barrier& barrier_;
+  Claims& claims_;
   const Share team_;
   double* const timings_;
   Batch batch_;
   Call call_{};
+  Index turns_ = 0;
 };
 
 }  // namespace
@@ -162,6 +204,7 @@ int useful_threads(const Program& program, const Run& run) {
 Outcome execute(const Program& program, const Run& run, Workspace& workspace, int threads,
                 std::uint64_t version) {
   Barrier barrier;
+  Claims claims{threads > 1 ? std::make_unique<Claims::Turn[]>(Claims::kMost) : nullptr};
   Faults faults;
   Outcome outcome{};
   const bool many_steps = run.stop - run.start > run.batch_size;
@@ -172,7 +215,8 @@ Outcome execute(const Program& program, const Run& run, Workspace& workspace, in
   const Index cached_rows = workspace.prologue_version == version ? workspace.prologue_rows : -1;
 
   const auto work = [&](int index, int size) {
-    Worker worker(run, workspace, barrier, faults, {index, size}, program.instruction_count);
+    Worker worker(run, workspace, barrier, claims, faults, {index, size},
+                  program.instruction_count);
     Index position = run.start, prologue_rows = cached_rows, until_reading = steps_per_reading;
     bool going = true;
     do {  // no rows is still one step: a sum over nothing has a value

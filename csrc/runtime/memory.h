@@ -35,6 +35,11 @@ class Memory {
 // The value of a variable or constant. What programs derive from it is kept until `version` moves.
 struct Storage : Memory {
   using Memory::Memory;
+
+  // Throws std::invalid_argument if the sizes differ.
+  void copy_from(const Storage& other, int max_threads);
+  bool all_finite(int item_bytes, int max_threads) const;
+
   std::atomic<std::uint64_t> version{0};
 };
 

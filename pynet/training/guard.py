@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pynet import graph, ops
-from pynet._typing import Array
+from pynet import _core, graph, ops, runtime
 from pynet.data.sources import Stretch
 from pynet.graph import Variable, dtypes
 from pynet.layers.base import Layer
@@ -21,8 +20,9 @@ _LARGE_INPUT = 100
 _SMALL_BYTES = 1 << 20
 
 
-def _is_finite(weight: Variable) -> bool:
-    return weight.dtype not in dtypes.FLOATS or weight.storage.all_finite(weight.array.itemsize)
+def _is_finite(weight: Variable, threads: int = 1) -> bool:
+    floats = weight.dtype in dtypes.FLOATS
+    return not floats or weight.storage.all_finite(weight.array.itemsize, threads)
 
 
 def unguarded(step: Step, stretch: Stretch[Examples]) -> set[Variable]:
@@ -37,15 +37,23 @@ def unguarded(step: Step, stretch: Stretch[Examples]) -> set[Variable]:
     return set(filter(step.program(stretch.data.feeds, size, size).updates_by_line, large))
 
 
-class Guard:
-    """A recent copy of all that training changes and, until `commit`, a copy from the start."""
+Copies = dict[Variable, _core.Storage]
 
-    def __init__(self, model: Layer, state: Iterable[Variable] = ()) -> None:
-        self._model = model
+
+class Guard:
+    """A recent copy of all that training changes and, until `commit`, a copy from the start.
+
+    Fresh memory costs several times more than copying into it, so `spare` keeps the memory of
+    the copies from one guard to the next.
+    """
+
+    def __init__(self, model: Layer, spare: Copies, state: Iterable[Variable] = ()) -> None:
+        self._model, self._spare = model, spare
+        self._threads = runtime.get_num_threads()
         self._step: Step | None = None
         self._weights: list[Variable] = []
-        self._recent: dict[Variable, Array] = {}
-        self._first: dict[Variable, Array] | None = {}
+        self._recent: Copies = {}
+        self._first: Copies | None = {}
         self._due = 0.0
         self.watch(state)
 
@@ -57,19 +65,28 @@ class Guard:
             self.watch(x for x in step.computation.variables if x not in spared)
         if (started := time.perf_counter()) >= self._due:
             self.check()
-            self._recent = {variable: variable.array.copy() for variable in self._recent}
+            for variable, copy in self._recent.items():
+                if self._first and self._first[variable] is copy:
+                    del self._spare[variable]  # it still holds the start
+                self._recent[variable] = self._copy(variable)
             self._postpone(started)
 
     def watch(self, variables: Iterable[Variable]) -> None:
         """Keep the present values of any of these that are new."""
         started = time.perf_counter()
-        new = {x: x.array.copy() for x in variables if x not in self._recent}
+        new = {x: self._copy(x) for x in variables if x not in self._recent}
         if new:
             self._recent |= new
             if self._first is not None:
                 self._first |= new
             self._weights = [weight for weight in self._model.weights if weight in self._recent]
             self._postpone(started)
+
+    def _copy(self, variable: Variable) -> _core.Storage:
+        if variable not in self._spare:
+            self._spare[variable] = _core.Storage(variable.array.nbytes)
+        self._spare[variable].copy_from(variable.storage, self._threads)
+        return self._spare[variable]
 
     def _postpone(self, started: float) -> None:
         now = time.perf_counter()
@@ -82,7 +99,7 @@ class Guard:
 
     def is_sound(self) -> bool:
         """Say whether all the weights that training changes are finite."""
-        return all(map(_is_finite, self._weights))
+        return all(_is_finite(weight, self._threads) for weight in self._weights)
 
     def commit(self) -> None:
         """Give up the copy from the start."""
@@ -90,16 +107,15 @@ class Guard:
 
     def undo(self) -> None:
         """Put everything back as it was at the start, unless that has been committed."""
-        _assign(self._first or {})
+        self._put_back(self._first or {})
 
     def restore(self) -> None:
         """Put the recent values back."""
-        _assign(self._recent)
+        self._put_back(self._recent)
 
-
-def _assign(values: dict[Variable, Array]) -> None:
-    for variable, value in values.items():
-        variable.assign(value)
+    def _put_back(self, copies: Copies) -> None:
+        for variable, copy in copies.items():
+            variable.storage.copy_from(copy, self._threads)
 
 
 def explain_divergence(model: Layer, failure: NotFiniteError, when: str) -> FloatingPointError:

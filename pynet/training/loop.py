@@ -104,7 +104,7 @@ def fit(
     model.stop_training = False
     # Kernels check arrays as they read them, which costs nothing. Undoing the first epoch gives
     # that the effect of a check beforehand.
-    guard = Guard(model, [trainer.shuffles])
+    guard = Guard(model, trainer.spare_copies, [trainer.shuffles])
     if not isinstance(source, ArraySource):
         guard.commit()
     # A callback may still thaw the model before its first batch, or freeze it at any time.
@@ -140,7 +140,7 @@ def fit(
 def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
     """Make one update. If it diverges, leave the model with finite weights."""
     if (guard := trainer.guard) is None:
-        guard = trainer.guard = Guard(trainer.model)
+        guard = trainer.guard = Guard(trainer.model, trainer.spare_copies)
         guard.commit()
     step, tally, rows = trainer.step(examples.form, training=True), Tally(), examples.rows
     _check_learns(step, trainer, "train_on_batch")

@@ -76,7 +76,7 @@ def profile(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     """Time training steps on whole batches of the examples, and put everything back as it was."""
     size = min(batch_size, examples.rows)
     stretch = Stretch(examples, 0, examples.rows - examples.rows % size, size)
-    step, guard = trainer.step(examples.form, training=True), Guard(trainer.model)
+    step, guard = trainer.step(examples.form, training=True), Guard(trainer.model, {})
     guard.watch(step.computation.variables)
     program = step.program(examples.feeds, size, size)
     scopes = [call.scope for call in program.plan.instructions()]

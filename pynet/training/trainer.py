@@ -18,7 +18,7 @@ from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
 from pynet.training.classes import weigh_classes
 from pynet.training.examples import Examples, Form, read_examples
-from pynet.training.guard import Guard
+from pynet.training.guard import Copies, Guard
 from pynet.training.objective import Objective
 from pynet.training.steps import Step
 from pynet.training.tracer import Tracer, Traces
@@ -52,6 +52,7 @@ class Trainer:
         """The seed of the orders in which rows are trained on, and how many were drawn."""
         self.guard: Guard | None = None
         """The guard that consecutive calls of `train_on_batch` share."""
+        self.spare_copies: Copies = {}
         self._optimizer = optimizer
         self._steps = Traces(self._settings)
         self._busy = threading.Lock()

@@ -28,7 +28,7 @@ _STORE_WORK = 3
 _COPY_WORK = 6
 _ADD_INTO_WORK = 5
 _LISTING_WORK = 6
-_LOADED_PRODUCT_WORK = 1.6  # one whose operand comes from memory
+_ALIGNED_LOAD_WORK, _SPLIT_LOAD_WORK = 1.15, 1.6  # of a multiply-add that reads its vector
 _CALL_WORK = 600  # of one more kernel call in each step
 _DOUBT = 1.15  # a roundabout algorithm must promise to win by this factor
 
@@ -298,7 +298,9 @@ class _Chooser:
             and not any(span.same for span in pool.window)
         ):
             _, height, width, filters = dimensions(gradient.inputs[0])
-            each = max(self._patch_vectors(geometry), 4) * _LOADED_PRODUCT_WORK + _LISTING_WORK
+            aligned = self._vectors(geometry.channels + 1) > self._vectors(geometry.channels)
+            per_vector = _ALIGNED_LOAD_WORK if aligned else _SPLIT_LOAD_WORK
+            each = max(self._patch_vectors(geometry), 4) * per_vector + _LISTING_WORK
             padded = geometry.padded()
             inputs = layouts.pad(images, geometry, padded), *gradient.inputs
             sparse = kernel(SparseKernelGradient(padded, pool.window), geometry, *inputs)

@@ -20,6 +20,8 @@ from pynet.graph.tensor import Primitive, Tensor, known_size
 
 # Below this many elements in a part of the rows, one pass over the whole batch is cheaper.
 _WORTH_A_PART = 8192
+# With this many rows in a part, though, dividing the batch costs the other kernels nothing.
+_ROWS_FOR_TILES = 32
 
 
 class Context:
@@ -45,9 +47,10 @@ class Context:
         That pays when a part's rows outweigh its partial sum. Otherwise the rows are kept, and
         summed in a later phase by the thread that uses the result.
         """
-        read = sum(self.target.size(x) for x in node.inputs if x.has_rows)
-        per_part = read / min(self.target.rows, _core.MAX_PARTS)
-        return not node.has_rows and per_part >= max(_WORTH_A_PART, 2 * known_size(node.shape))
+        read = sum(known_size(x.shape) for x in node.inputs if x.has_rows)
+        rows = self.target.rows / min(self.target.rows, _core.MAX_PARTS)
+        least = _WORTH_A_PART if rows < _ROWS_FOR_TILES else _WORTH_A_PART // 16
+        return not node.has_rows and read * rows >= max(least, 2 * known_size(node.shape))
 
 
 _Rule = TypeVar("_Rule", bound=Callable[[Any, Tensor, Context], list[Task]])
