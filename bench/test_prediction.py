@@ -23,7 +23,7 @@ class Peer(torch.nn.Module):
             parameter.requires_grad_(False)
 
     def forward(self, x):
-        return self.network(x.movedim(1, -1))
+        return self.network(x.movedim(1, x.ndim - 1))
 
 
 def onnx_predictor(job, x):

@@ -40,7 +40,7 @@ def chain(*functions):
 
 
 def channels_first(function):
-    return lambda x: function(x.movedim(-1, 1)).movedim(1, -1)
+    return lambda x: function(x.movedim(x.ndim - 1, 1)).movedim(1, x.ndim - 1)
 
 
 def activation_of(layer):

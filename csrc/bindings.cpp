@@ -95,6 +95,7 @@ std::unique_ptr<Program> read_program(py::handle plan, const std::string& isa_na
   program->outputs = read_ports(plan.attr("outputs"));
   program->prologue = read_phases(plan.attr("prologue"), isa, *program);
   program->step = read_phases(plan.attr("step"), isa, *program);
+  program->prologue_counts_rows = field<bool>(plan, "prologue_counts_rows");
   return program;
 }
 

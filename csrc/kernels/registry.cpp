@@ -22,6 +22,7 @@
   X(max_pool)                  \
   X(max_unpool)                \
   X(output)                    \
+  X(pack_panels)               \
   X(pick_winners)              \
   X(place)                     \
   X(random)                    \

@@ -35,6 +35,7 @@ constexpr double kWorkPerBarrier = 1500;  // a thread's share must outweigh movi
 constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of starting it
 constexpr double kWorkPerHelper = 1000;   // a smaller share of one loop isn't worth handing out
 constexpr double kWorkPerTheft = 10000;
+constexpr double kExchangeShare = 0.1;  // of the work, lost in passing results between cores
 constexpr int kMostVictims = 2;
 constexpr double kWorkPerClockReading = 50000;
 
@@ -99,12 +100,7 @@ class Worker {
     if (team_.count == 1) return run_pieces(loop, extent, 0, pieces, false);
 
     const double cost = loop.cost(unit(Unit::rows));
-    const auto calls = static_cast<double>(loop.instructions.size() * std::max<Index>(pieces, 1));
-    const Index rounds = (pieces + team_.count - 1) / team_.count;
-    const bool uneven = 4 * pieces <= 3 * rounds * team_.count;  // a quarter of the team would idle
-    if (uneven && cost > 2 * kWorkPerBarrier * calls) {
-      return run_pieces(loop, extent, 0, pieces, true);
-    }
+    if (is_better_together(loop, extent, pieces)) return run_pieces(loop, extent, 0, pieces, true);
     const auto most = static_cast<double>(std::clamp<Index>(pieces, 1, team_.count));
     const auto helpers = static_cast<int>(std::clamp(cost / kWorkPerHelper, 1.0, most));
     const int rank = (team_.index + team_.count - next_thread) % team_.count;
@@ -115,6 +111,18 @@ class Worker {
     }
     if (rank >= helpers) return;
     run_pieces(loop, extent, cut(pieces, helpers, rank), cut(pieces, helpers, rank + 1), false);
+  }
+
+  bool is_better_together(const Loop& loop, Index extent, Index pieces) {
+    const Index slices = loop.partitioned ? pieces : (extent + loop.chunk - 1) / loop.chunk;
+    const auto barriers =
+        static_cast<double>(loop.instructions.size() * std::max<Index>(slices, 1));
+    const double cost = loop.cost(unit(Unit::rows)), waiting = kWorkPerBarrier * barriers;
+    const Index rounds = (pieces + team_.count - 1) / team_.count;
+    if (4 * pieces <= 3 * rounds * team_.count) return cost > 2 * waiting;  // a quarter would idle
+    // Threads that divide few rows each read all the weights; together, each reads a part.
+    const double reading = loop.extent ? 0 : loop.fixed_cost * (team_.count - 1) / team_.count;
+    return reading > waiting + kExchangeShare * (cost - loop.fixed_cost) / team_.count;
   }
 
   Index pieces_to_steal(const Loop& loop, Index rows) {
@@ -222,7 +230,9 @@ Outcome execute(const Program& program, const Run& run, Workspace& workspace, in
     do {  // no rows is still one step: a sum over nothing has a value
       const Index rows = std::min(run.batch_size, run.stop - position);
       worker.begin_batch(position, rows);
-      if (rows != prologue_rows && !worker.run_phases(program.prologue, false)) break;
+      const bool stale =
+          prologue_rows < 0 || (program.prologue_counts_rows && rows != prologue_rows);
+      if (stale && !worker.run_phases(program.prologue, false)) break;
       prologue_rows = rows;
       bool late = false;
       if (index == 0 && many_steps && --until_reading == 0) {

@@ -109,6 +109,7 @@ class Program {
   std::vector<Port> outputs;
   std::vector<Phase> prologue;  // what depends only on the row count and on unwritten storage
   std::vector<Phase> step;
+  bool prologue_counts_rows = false;
   Index instruction_count = 0;
 
  private:

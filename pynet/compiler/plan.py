@@ -75,6 +75,12 @@ class Plan(NamedTuple):
     prologue: list[list[Loop]]
     step: list[list[Loop]]
 
+    @property
+    def prologue_counts_rows(self) -> bool:
+        """Whether the prologue must run again for a batch of another size."""
+        loops = (loop for phase in self.prologue for loop in phase)
+        return any(call.kernel == "count_rows" for loop in loops for call in loop.instructions)
+
     def instructions(self) -> list[Instruction]:
         """Return all the kernel calls, in the order in which the runtime numbers them."""
         phases = self.prologue + self.step

@@ -81,10 +81,13 @@ class Predictor:
         self, revision: int, inputs: Inputs, batch_size: int | None, output: Array
     ) -> None:
         """Let the next call like this one go straight to the program, if it is a single batch."""
-        one_batch = 0 < inputs.rows <= min(batch_size or ALL_ROWS, DEFAULT_BATCH_SIZE)
-        if one_batch and output.dtype.name in dtypes.FLOATS:
-            x = inputs.fields[0].array
-            program = self._computation(inputs).executable((x,), inputs.rows, _TYPICAL_ROWS)
+        x = inputs.fields[0].array
+        if inputs.rows == 0 or output.dtype.name not in dtypes.FLOATS:
+            return
+        size = min(batch_size or DEFAULT_BATCH_SIZE, inputs.rows)
+        program = self._computation(inputs).executable((x,), size, _TYPICAL_ROWS)
+        quick = program.plan.cost(inputs.rows) < SLICE_SECONDS * 1e9
+        if quick and inputs.rows <= _batch_rows(program, batch_size):
             if len(self._shortcuts) >= _MOST_SHORTCUTS:
                 self._shortcuts = {}
             shortcut = _Shortcut(revision, runtime.isa, program, output.shape, output.dtype)
@@ -214,6 +217,16 @@ def _gradients_of(output: Tensor, inputs: list[Tensor]) -> tuple[list[int], Comp
     return numbers, Computation([*inputs, seed], list(gradients.values()), finite=inputs)
 
 
+def _batch_rows(program: Executable, batch_size: int | None) -> int:
+    """Return the rows of a step. Where they change no result, they are chosen to suit the cache."""
+    size = batch_size or DEFAULT_BATCH_SIZE
+    if program.mixes_rows:
+        return size
+    fitting = _WORKSPACE_BYTES // max(program.row_bytes, 1)
+    brief = int(SLICE_SECONDS * 1e9 / (program.plan.cost(1) - program.plan.cost(0) + 1e-3))
+    return min(max(fitting, size, DEFAULT_BATCH_SIZE), _MOST_ROWS, brief + 1)
+
+
 def _run(
     computation: Computation,
     fields: list[Field],
@@ -226,9 +239,7 @@ def _run(
     program = computation.executable(feeds, min(size, rows) or 1, _TYPICAL_ROWS)
     if not all(port.per_row for port in program.plan.outputs):
         raise ValueError("predict: the model doesn't return a row for each sample")
-    if not program.mixes_rows:  # then the batch size changes no result, and can suit the cache
-        fitting = _WORKSPACE_BYTES // max(program.row_bytes, 1)
-        size = min(max(fitting, size, DEFAULT_BATCH_SIZE), _MOST_ROWS)
+    size = _batch_rows(program, batch_size)
     outputs, position = program.new_outputs(rows), 0
     with Progress(verbose, rows, _SECONDS_BEFORE_BAR) as progress:
         while position < rows:

@@ -37,13 +37,10 @@ def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
     rows, columns = dimensions(node)
     a, b = node.inputs
     depth = target.size(a) // max(rows, 1)
-    plain, swapped = (
-        rows * target.vectors(columns, node.dtype),
-        columns * target.vectors(rows, node.dtype),
-    )
-    if (
-        plain - swapped
-    ) * depth < 8 * plain + 512 or 4 * swapped > 3 * plain:  # too little to pay for swapping back
+    plain = rows * target.vectors(columns, node.dtype)
+    swapped = columns * target.vectors(rows, node.dtype)
+    swapping_back = 8 * plain + 512  # in multiply-adds
+    if (plain - swapped) * depth < swapping_back or 4 * swapped > 3 * plain:
         return None
     return Transpose((1, 0))(OuterSum()(b, a))
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pynet.compiler.cpu.epilogues import Fused
-from pynet.compiler.cpu.rules import RULES, Context, by_rows, in_parts, lowers
+from pynet.compiler.cpu.rules import RULES, Context, by_rows, in_parts, lowers, rows_or_whole
 from pynet.compiler.cpu.tasks import (
     VECTOR_COST,
     Access,
@@ -15,14 +15,19 @@ from pynet.compiler.cpu.tasks import (
     owner,
 )
 from pynet.compiler.plan import Unit
-from pynet.graph.tensor import Tensor, known_size
+from pynet.graph.tensor import Primitive, Tensor, known_size
 from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
 
 # Weights larger than this would be read from a far cache for every chunk of rows. Their product
-# takes the whole batch at once instead, and threads divide its columns.
+# takes the whole batch at once instead, and threads divide its columns; unless they are packed.
 _HEAVY_BYTES = 512 << 10
 # Smaller weights than this may be read again for every row; larger ones serve a tile of rows.
 _WORTH_A_TILE, _TILE_ROWS = 4096, 8
+_ROWS_PER_FAR_READ = 144
+
+
+class Packed(Primitive):
+    """Weights, a panel of columns after another."""
 
 
 def _matmul(
@@ -37,7 +42,7 @@ def _matmul(
         "a_steps": (0, *a_steps),
         "b_steps": (0, *b_steps),
         "c_steps": (0, columns),
-        **dict.fromkeys(["upcoming", "bias", "relu", "gate"], False),
+        **dict.fromkeys(["packed", "upcoming", "bias", "relu", "gate"], False),
         **more,
     }
 
@@ -50,25 +55,32 @@ def _cost(node: Tensor, lines: int, context: Context) -> float:
 @lowers(Fused)
 def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
     tasks = RULES[type(op.product)](op.product, node, context)
-    tasks[0].parameters |= op.flags()
+    tasks[-1].parameters |= op.flags()
     return tasks
 
 
 @lowers(Dense)
 def _dense(op: Dense, node: Tensor, context: Context) -> list[Task]:
-    x, weights = node.inputs[:2]
+    x, weights, *others = node.inputs
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
-    heavy = known_size(weights.shape) * item_bytes(node.dtype) > _HEAVY_BYTES
-    rows = count(x.shape[:-1], Unit.ROWS if heavy else Unit.SLICE)
+    size, lines = known_size(weights.shape), known_size(x.shape[:-1])
+    packs = size >= _WORTH_A_TILE and context.is_settled(weights)
+    large = size * item_bytes(node.dtype) > _HEAVY_BYTES
+    at_once = large and not packs
+    rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)
     b_steps = (1, depth) if op.transposed else (columns, 1)
-    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps)
-    cost = _cost(node, known_size(x.shape), context)
-    if heavy:
-        return [Task("matmul", node.dtype, 1, node.inputs, [node], parameters, cost)]
-    task = by_rows("matmul", node, parameters, cost)
-    if known_size(weights.shape) >= _WORTH_A_TILE:
-        task.least_chunk = -(-_TILE_ROWS // max(known_size(x.shape[:-1]), 1))
-    return [task]
+    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps, packed=packs)
+    tasks = []
+    if packs:
+        lanes = context.target.vector_bytes // item_bytes(node.dtype)
+        shape = depth, context.target.vectors(columns, node.dtype) * lanes
+        weights = Tensor(Packed(), (weights,), shape, node.dtype)
+        tasks.append(by_rows("pack_panels", weights, parameters))
+    extent, cost = 1 if at_once else rows_or_whole(node), _cost(node, lines * depth, context)
+    task = Task("matmul", node.dtype, extent, [x, weights, *others], [node], parameters, cost)
+    if size >= _WORTH_A_TILE:
+        task.least_chunk = -(-(_ROWS_PER_FAR_READ if large else _TILE_ROWS) // max(lines, 1))
+    return [*tasks, task]
 
 
 @lowers(OuterSum)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 # Importing these modules registers their rules.
 from pynet.compiler.cpu import lower_arrays, lower_images, lower_products  # noqa: F401
 from pynet.compiler.cpu.bytecode import elementwise_task
-from pynet.compiler.cpu.fusion import BY_PRODUCTS, ELEMENTWISE, group_nodes
+from pynet.compiler.cpu.fusion import ELEMENTWISE, group_nodes
 from pynet.compiler.cpu.lower_lookups import sparse_gradient_of, update_lines_task
 from pynet.compiler.cpu.rules import RULES, Context
 from pynet.compiler.cpu.tasks import Target, Task
@@ -18,8 +18,7 @@ def lower(roots: Sequence[Tensor], target: Target) -> tuple[list[Task], list[Ten
     """Return the tasks in dependency order, and the node behind each tag of a run-time check."""
     nodes = in_order(roots)
     uses = count_uses(nodes)
-    by_products = {node.inputs[0]: node for node in nodes if isinstance(node.op, BY_PRODUCTS)}
-    context = Context(target, by_products)
+    context = Context(target, nodes)
     groups = group_nodes(nodes)
     sparse = {
         group[0]: gradient

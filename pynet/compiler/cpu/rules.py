@@ -1,9 +1,11 @@
 """The table of lowering rules, and what they share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pynet import _core
+from pynet.compiler.boundary import Assign
+from pynet.compiler.cpu.fusion import BY_PRODUCTS
 from pynet.compiler.cpu.tasks import (
     ELEMENT_COST,
     Access,
@@ -12,10 +14,12 @@ from pynet.compiler.cpu.tasks import (
     Task,
     elements_of,
     extent_of,
+    owner,
     sliced,
 )
 from pynet.compiler.plan import Unit
 from pynet.compiler.rewriting import like
+from pynet.graph.leaves import Constant, Stored
 from pynet.graph.tensor import Primitive, Tensor, known_size
 
 # Below this many elements in a part of the rows, one pass over the whole batch is cheaper.
@@ -27,10 +31,15 @@ _ROWS_FOR_TILES = 32
 class Context:
     """What a rule may know beyond its node."""
 
-    def __init__(self, target: Target, by_products: Mapping[Tensor, Tensor]) -> None:
+    def __init__(self, target: Target, nodes: Sequence[Tensor]) -> None:
         self.target = target
         self.checks: list[Tensor] = []
-        self._by_products = by_products
+        self._by_products = {x.inputs[0]: x for x in nodes if isinstance(x.op, BY_PRODUCTS)}
+        self._assigned = {x.op.variable for x in nodes if isinstance(x.op, Assign)}
+
+    def is_settled(self, x: Tensor) -> bool:
+        """Say whether x is a constant, or a variable that no step changes."""
+        return isinstance(owner(x).op, Constant | Stored) and owner(x) not in self._assigned
 
     def tag(self, node: Tensor) -> int:
         """Return the number under which the node's kernel reports a bad value."""
