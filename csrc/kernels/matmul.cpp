@@ -12,7 +12,11 @@ constexpr Index kFarApart = 1024;
 // Packing a panel costs about as much as multiplying a few rows by it.
 constexpr Index kRowsWorthPacking = 24;
 
-// Some columns of b.
+// Lines of a transposed a that lie a multiple of this many bytes apart evict each other.
+constexpr Index kAliasing = 2048;
+constexpr Index kMostPackedRows = 256;
+
+// Some columns of b, or rows of a.
 template <class T>
 struct Panel {
   const T* data;
@@ -42,7 +46,8 @@ struct Panel {
 template <class T>
 struct Matmul : ConfiguredKernel {
   explicit Matmul(const Parameters& given) : ConfiguredKernel(given) {
-    scratch_bytes = kBlockDepth * kPanelColumns<T> * sizeof(T);
+    scratch_bytes =
+        kBlockDepth * (kPanelColumns<T> + (a_aliases ? kMostPackedRows : 0)) * sizeof(T);
   }
 
   const Size matrices = size(parameters, "matrices");
@@ -56,49 +61,62 @@ struct Matmul : ConfiguredKernel {
   const bool is_packed = integer(parameters, "packed");       // b is the result of PackPanels
   const bool has_upcoming = integer(parameters, "upcoming");  // an operand after the output
 
+  const bool a_aliases = a_steps.data[1] == 1 && a_steps.data[2] * sizeof(T) % kAliasing == 0;
+
   void run(const Call& call) const override {
-    const Index count = resolve(matrices, call);
+    const Index count = resolve(matrices, call), total = resolve(depth, call);
     // Many matrices are shared out whole; a few are each split among all threads.
     const bool whole = count >= 4 * call.share.count;
     const Range own = share_of(count, whole ? call.share : kAlone);
+    const Index block =
+        total <= kBlockDepth ? total : divide_up(total, divide_up(total, kBlockDepth));
     for (Index matrix = own.begin; matrix < own.end; ++matrix) {
-      for_share_of_panels<T>(resolve(rows, call), columns, whole ? kAlone : call.share,
-                             [&](Range block_rows, Range block_columns) {
-                               run_block(call, matrix, block_rows, block_columns);
-                             });
+      Index done = 0;
+      do {
+        run_depths(call, whole ? kAlone : call.share, matrix, {done, min(done + block, total)},
+                   total);
+      } while ((done += block) < total);
     }
   }
 
-  void run_block(const Call& call, Index matrix, Range block_rows, Range block_columns) const {
-    const Index total_depth = resolve(depth, call), width = block_columns.end - block_columns.begin;
-    Product<T> product{.rows = block_rows.end - block_rows.begin,
-                       .columns = width,
+  void run_depths(const Call& call, Share share, Index matrix, Range depths,
+                  Index total_depth) const {
+    const Index row_count = resolve(rows, call);
+    Product<T> product{.depth = depths.end - depths.begin,
                        .a_rows = {a_steps.data[1]},
-                       .a_step = a_steps.data[2],
                        .c_rows = {c_steps.data[1]}};
-    const T* a = operand<T>(call, 0) + matrix * a_steps.data[0] + product.a_rows[block_rows.begin];
-    Panel<T> b{operand<T>(call, 1) + matrix * b_steps.data[0], b_steps.data[1], b_steps.data[2]};
-    b = is_packed ? Panel<T>::packed(b.data + block_columns.begin * total_depth, width)
-                  : b.at(0, block_columns.begin);
-    const bool packs = b.column_step != 1 || (b.depth_step * Index{sizeof(T)} >= kFarApart &&
-                                              product.rows >= kRowsWorthPacking);
-    const Index blocks = total_depth <= kBlockDepth ? 1 : divide_up(total_depth, kBlockDepth);
-    const Index block_depth = blocks == 1 ? total_depth : divide_up(total_depth, blocks);
-    for (Index block = 0; block < blocks; ++block) {
-      const Index done = block * block_depth;
-      epilogue.attach(product, call, matrix * c_steps.data[0] + product.c_rows[block_rows.begin],
-                      block_columns.begin);
-      if (block + 1 < blocks) product.relu = false, product.gate = nullptr;
+    T* const scratch = reinterpret_cast<T*>(call.scratch);
+    Panel<T> a =
+        Panel<T>{operand<T>(call, 0) + matrix * a_steps.data[0], a_steps.data[2], a_steps.data[1]}
+            .at(depths.begin, 0);
+    if (a_aliases && row_count <= kMostPackedRows && columns > 2 * kPanelColumns<T>) {
+      a = a.pack(scratch + kBlockDepth * kPanelColumns<T>, product.depth, row_count);
+    }
+    product.a_step = a.depth_step;
+    product.resume = depths.begin > 0 || call.accumulate;
+    const Panel<T> b{operand<T>(call, 1) + matrix * b_steps.data[0], b_steps.data[1],
+                     b_steps.data[2]};
+    for_share_of_panels<T>(row_count, columns, share, [&](Range lines, Range panel) {
+      product.rows = lines.end - lines.begin;
+      product.columns = panel.end - panel.begin;
+      product.a = a.at(0, lines.begin).data;
+      epilogue.attach(product, call, matrix * c_steps.data[0] + product.c_rows[lines.begin],
+                      panel.begin);
+      if (depths.end < total_depth) product.relu = false, product.gate = nullptr;
       if (has_upcoming) product.upcoming = operand<T>(call, 3) + (product.c - operand<T>(call, 2));
-      product.resume = block > 0 || call.accumulate;
-      product.depth = min(block_depth, total_depth - done);
-      product.a = a + done * product.a_step;
-      Panel<T> part = b.at(done, 0);
-      if (packs) part = part.pack(reinterpret_cast<T*>(call.scratch), product.depth, width);
+
+      Panel<T> part = is_packed
+                          ? Panel<T>::packed(b.data + panel.begin * total_depth, product.columns)
+                          : b.at(0, panel.begin);
+      part = part.at(depths.begin, 0);
+      const bool far_apart = part.depth_step * Index{sizeof(T)} >= kFarApart;
+      if (part.column_step != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
+        part = part.pack(scratch, product.depth, product.columns);
+      }
       product.b = part.data;
       product.b_step = part.depth_step;
       multiply(product);
-    }
+    });
   }
 };
 
