@@ -13,7 +13,7 @@ from pynet import ops
 from pynet._typing import Shape
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops import convolution, linear, lookup, pooling, shaping, slicing
+from pynet.ops import convolution, creation, linear, lookup, pooling, shaping, slicing
 from pynet.ops.elementwise import Cast, Map
 from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
 from pynet.ops.reduction import Reduce
@@ -55,6 +55,11 @@ def _sum_to(x: Tensor, *unknown: Tensor, shape: Shape) -> Tensor:
     return shaping.sum_to(x, like)
 
 
+def _range(count: Tensor) -> Tensor:
+    sizes, scalars = shaping.split_sizes("range", ops.maximum(count, 0))
+    return creation.Range(sizes)(*scalars)
+
+
 def _random(state: Tensor, *unknown: Tensor, shape: Shape, normal: bool, stream: int) -> Tensor:
     if state.inputs or (state.shape, state.dtype) != ((2,), "int64"):
         raise ValueError(f"random: {state!r} is not the state of a generator")
@@ -75,6 +80,7 @@ VOCABULARY: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "pad": lambda x, *unused_sizes, widths: ops.pad(x, widths),
     "random": _random,
+    "range": _range,
     "reshape": lambda x, *unknown, shape: ops.reshape(x, _filled(shape, unknown)),
     "slice": lambda x, *, cuts: x[tuple(slice(*cut) for cut in cuts)],
     "sum_to": _sum_to,
@@ -138,6 +144,8 @@ def _translate_movement(op: Primitive) -> tuple[str, Settings]:
     match op:
         case shaping.Size():
             return "size", {"axis": op.axis}
+        case creation.Range():
+            return "range", {}
         case shaping.Reshape():
             return "reshape", {"shape": list(op.sizes)}
         case shaping.Broadcast():

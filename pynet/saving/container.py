@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import zlib
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ _TYPES = {
     "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64",
     "uint8": "U8", "uint16": "U16", "uint32": "U32", "uint64": "U64",
 }  # fmt: skip
+_STORED = {code: np.dtype(name).newbyteorder("<") for name, code in _TYPES.items()}
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive. If Keras wrote it, its name must end in .keras",
     b"\x89HDF": "an HDF5 file. Of those, only load_weights reads one, named .weights.h5",
@@ -101,19 +103,20 @@ def _header(text: str, arrays: Mapping[str, Array], checksum: int) -> bytes:
 
 
 def read(path: str) -> tuple[str, dict[str, Array]]:
-    """Return the description and the arrays of a file that is whole and of a known version."""
-    with open(path, "rb") as plain:
-        start, size = plain.read(9), os.fstat(plain.fileno()).st_size
-    _check_start(start, size)
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            _check_version(metadata)
-            if any(file.get_slice(name).get_dtype() not in _TYPES.values() for name in names):
-                raise ValueError("it is damaged: an array has a type that pynet never writes")
-            arrays = {name: file.get_tensor(name) for name in names}
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"it is cut short or damaged ({error})") from error
+    """Return the description and the arrays of a file that is whole and of a known version.
+
+    The arrays are views of the file, so that a weight is copied only once.
+    """
+    with open(path, "rb") as file:
+        start = file.read(9)
+        _check_start(start, os.fstat(file.fileno()).st_size)
+        contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    _check_layout(path)
+    data_start = 8 + int.from_bytes(start[:8], "little")
+    entries = json.loads(contents[8:data_start].tobytes())
+    metadata = entries.pop("__metadata__", None) or {}
+    _check_version(metadata)
+    arrays = {name: _view(entry, contents[data_start:]) for name, entry in entries.items()}
     text = metadata.get("description", "")
     checksum = zlib.crc32(text.encode())
     for name, array in _in_order(arrays).items():
@@ -121,6 +124,22 @@ def read(path: str) -> tuple[str, dict[str, Array]]:
     if metadata.get("checksum") != f"{checksum:08x}":
         raise ValueError("it is damaged: the checksum doesn't match the contents")
     return text, arrays
+
+
+def _view(entry: Mapping[str, Any], data: memoryview) -> Array:
+    if entry["dtype"] not in _STORED:
+        raise ValueError(f"it is damaged: pynet never writes an array of type {entry['dtype']}")
+    start, stop = entry["data_offsets"]
+    return np.frombuffer(data[start:stop], _STORED[entry["dtype"]]).reshape(entry["shape"])
+
+
+def _check_layout(path: str) -> None:
+    """Raise unless the header is valid, and its arrays fill the rest of the file exactly."""
+    try:
+        with safetensors.safe_open(path, "np"):
+            pass
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"it is cut short or damaged ({error})") from error
 
 
 def _check_start(start: bytes, size: int) -> None:

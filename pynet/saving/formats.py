@@ -46,8 +46,8 @@ def save(model: Model, path: Path, overwrite: bool, include_optimizer: bool) -> 
     """See `Model.save`."""
     module = writer("save", path)
     _check_free(path, overwrite)
-    if module.__name__ == _KERAS:
-        config.check_off("save to .keras", "include_optimizer", int(include_optimizer), 1)
+    if not include_optimizer and module.__name__ == _KERAS:
+        raise ValueError("save: include_optimizer=False is supported for .pynet files only")
     options = {} if include_optimizer else {"include_optimizer": False}
     module.save(model, os.fspath(path), **options)
 

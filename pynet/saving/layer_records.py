@@ -14,6 +14,7 @@ from pynet.models.model import Model
 from pynet.random import SeedGenerator
 from pynet.saving import attributes
 from pynet.saving.values import Decoder, Encoder, label_of
+from pynet.training.columns import input_columns, own_keepers
 
 Record = dict[str, Any]
 
@@ -57,6 +58,7 @@ def _record(layer: Layer, encoder: Encoder) -> Record:
         "frozen": [i for i, weight in enumerate(layer._own_weights()) if not weight.trainable],
         "build": encoder.encode(layer._build_arguments),
         "layers": _count_inner(layer),
+        "columns": [[i, encoder.encode(names)] for i, names in input_columns(layer).items()],
     }
 
 
@@ -71,6 +73,9 @@ def restore(root: Layer, records: list[Record], decoder: Decoder) -> None:
         raise ValueError(f"it has {len(records)} layers, but their configs make {len(layers)}")
     for layer, saved in zip(layers, records, strict=True):
         attributes.restore(layer, decoder.decode(saved.get("attributes", {})))
+        for index, names in saved.get("columns", []):
+            for keeper in own_keepers(layer, index):
+                keeper.keep(list(decoder.decode(names)))
 
 
 def _build(layer: Layer, saved: Record, arguments: list[Any] | None) -> None:

@@ -36,7 +36,7 @@ def load(path: str, custom_objects: Mapping[str, Any] | None = None, compile: bo
         text, arrays = container.read(path)
         model, decoder = _rebuild(text, arrays, compile)
         for name, variable in decoder.variables.items():
-            variable.assign(arrays.pop(name))
+            variable.assign(arrays[name])
         for layer in model.walk():
             reserve_name(type(layer), layer.name)
     return model

@@ -166,7 +166,7 @@ class Decoder:
                 return tuple(self.decode(items))
             case {"$array": name}:
                 _restoring.claim(self.arrays[name].size, f"another use of array {name!r}")
-                return self.arrays[name]
+                return self.arrays[name].copy()
             case {"$variable": [name, trainable]}:
                 if name not in self.variables:
                     value, label = self.arrays[name], label_of(name)

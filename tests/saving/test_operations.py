@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import pynet
 from pynet import graph, layers, ops
+from pynet.graph.tensor import Primitive, in_order
 from pynet.models import operations
 from tests.saving.models import assert_trains_alike
 
@@ -44,7 +45,8 @@ FORMULAS = {
     "pooling": lambda x: ops.max_pool(x, 2) + ops.average_pool(x, (3, 1), 2, "same"),
     "cross_entropy": lambda x: ops.softmax_cross_entropy(ops.argmin(x, -1), x),
     "noise": lambda x: pynet.random.dropout(x, 0.5) + pynet.random.normal(ops.shape(x), seed=3),
-    "variables": lambda x: x * graph.Variable([1.0, 2.0]),
+    "positions": lambda x: x + ops.arange(ops.shape(x)[0])[:, None, None, None],
+    "variables": lambda x: x * graph.Variable([1.0, 2.0], trainable=False),
     "slope": slope,
     "tied": tied_early,
 }
@@ -69,6 +71,19 @@ def test_the_formulas_cover_the_vocabulary():
         step for formula in FORMULAS.values() for step in around(formula).get_config()["steps"]
     ]
     assert {step["op"] for step in steps if "op" in step} == set(operations.VOCABULARY)
+
+
+def test_only_gradients_make_primitives_that_the_formulas_lack():
+    def kinds(base):
+        inner = [kind for subclass in base.__subclasses__() for kind in kinds(subclass)]
+        return inner or [base]
+
+    used = {type(x.op) for formula in FORMULAS.values() for x in in_order(around(formula).outputs)}
+    lacking = set(kinds(Primitive)) - used
+    assert {kind.__name__ for kind in lacking if kind.__module__.startswith("pynet.ops.")} == {
+        "AverageUnpool", "ConvKernelGradient", "MaxUnpool", "Part", "PickWinners", "Residual",
+        "ScatterAdd", "Standardized", "Winners",
+    }  # fmt: skip
 
 
 def test_an_operation_outside_the_vocabulary_is_refused_by_name(path):

@@ -190,7 +190,7 @@ class Perceptual(pynet.losses.Loss):
 def test_layers_that_are_arguments_of_others_or_of_a_loss_keep_their_weights(reloaded):
     encoder = layers.Dense(3)
     model = pynet.Sequential([encoder, Tied(encoder, models.doubled)])
-    loss = Perceptual(pynet.Sequential([layers.Dense(4, "tanh")]))
+    loss = Perceptual(pynet.Sequential([layers.Dense(4, "tanh")], trainable=False))
     model.compile("adam", loss, loss_weights=pynet.Variable(0.5, trainable=False))
     model.fit(X, X, verbose=0)
     loaded = reloaded(model, Tied, Perceptual, models.doubled)
