@@ -26,15 +26,11 @@ def _takes_steps(estimator: NetworkEstimator) -> bool:
 
 
 def _gives_probabilities(classifier: MLPClassifier) -> bool:
-    if classifier.loss != "log_loss" and _is_hinge(losses.get(classifier.loss)):
-        raise AttributeError(f'loss={classifier.loss!r} gives no probabilities: use "log_loss"')
+    if classifier.loss != "log_loss":
+        loss = losses.get(classifier.loss)
+        if loss.meaning.takes_scores and not getattr(loss, "from_logits", False):
+            raise AttributeError(f'loss {loss.name!r} gives no probabilities: use "log_loss"')
     return True
-
-
-def _is_hinge(loss: losses.Loss) -> bool:
-    function = getattr(loss, "fn", None)
-    categorical = isinstance(loss, losses.CategoricalHinge) or function is losses.categorical_hinge
-    return categorical or loss.targets is Targets.SIGNS
 
 
 def _has_validation_set(x: Any, y: Any, weights: Any) -> bool:
@@ -177,15 +173,15 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
             loss = losses.get(name)
         else:
             loss = losses.get(self.loss)
-        if loss.targets in (Targets.CLASS_NUMBERS, Targets.DISTRIBUTIONS):
+        if loss.meaning.targets in (Targets.CLASS_NUMBERS, Targets.DISTRIBUTIONS):
             if self._multilabel:
                 raise ValueError(f"loss {loss.name!r} takes one label a row, but y has several")
             units, activation = classes, "softmax"
         else:
             units = classes if self._multilabel or classes > 2 else 1
-            sigmoid = independent or loss.targets is Targets.PROBABILITIES
+            sigmoid = independent or loss.meaning.targets is Targets.PROBABILITIES
             activation = "sigmoid" if sigmoid else "softmax"
-        if _is_hinge(loss) or getattr(loss, "from_logits", False):
+        if loss.meaning.takes_scores:
             activation = "linear"
         # pynet's losses average over the labels, where scikit-learn's sums.
         return Head(units, activation, loss, units if self._multilabel else 1)
@@ -196,7 +192,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
             raise ValueError(f"y has shape {labels.shape}, but needs {(len(labels), *wanted)}")
         if self._multilabel:
             targets = labels > 0
-        elif head.loss.targets is Targets.CLASS_NUMBERS:
+        elif head.loss.meaning.targets is Targets.CLASS_NUMBERS:
             targets = inputs.encode(labels, self.classes_)
         else:
             positives = np.arange(head.units) if head.units > 1 else 1
@@ -211,13 +207,15 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         by_class = inputs.weigh_classes(self.class_weight, self.classes_, labels, incremental)
         weights = by_class[inputs.encode(labels, self.classes_)]
         combined = weights if data.weights is None else weights * data.weights
-        return data._replace(weights=inputs.read_weights(combined, len(labels), "class_weight"))
+        if not incremental and not combined.any():
+            raise ValueError("class_weight leaves every row with a weight of zero")
+        return data._replace(weights=combined)
 
     def _decide(self, outputs: Array) -> Array:
         threshold = 0.5 if self._head.activation == "sigmoid" else 0.0
         if self._multilabel:
             return (outputs > threshold).astype(int)
-        return decisions.winners(outputs, threshold)
+        return decisions.winners(outputs, threshold).clip(max=len(self.classes_) - 1)
 
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
         if self._multilabel:
@@ -237,7 +235,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
         """Return the probability of each class."""
         shares = self._outputs(X)
         if self._head.activation == "linear":
-            separate = self._head.loss.targets is Targets.PROBABILITIES
+            separate = self._head.loss.meaning.targets is Targets.PROBABILITIES
             shares = special.expit(shares) if separate else special.softmax(shares, axis=1)
         if self._multilabel:
             return shares

@@ -174,7 +174,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
             monitor.rows_seen = self._monitor.rows_seen
         self.model_, self._head, self._monitor = model, head, monitor
         self._built_with = self._settings()
-        self._mean_weight = 1.0 if data.weights is None else float(data.weights.mean())
+        self._mean_weight = 1.0 if data.weights is None else float(data.weights.mean()) or 1.0
         self.n_layers_, self.n_outputs_ = len(sizes), head.units
         names = {"linear": "identity", "sigmoid": "logistic", "exponential": "exp"}
         self.out_activation_ = names.get(head.activation, head.activation)

@@ -8,15 +8,19 @@ import math
 
 _RETRY_AFTER = 4  # stretches, for a size that was as quick as the best
 _RETRY_COST = 1 / 30  # of the time, at most, goes to trying a slower size again
+_FASTEST_RISE = 1.5  # of a cost, so that one interruption doesn't rule a size out for long
 
 
 class TeamSizer:
     """Tries `most` threads, half as many and so on down to one, and keeps to the quickest."""
 
     def __init__(self, most: int) -> None:
-        sizes: set[int] = {math.ceil(most / 2**halvings) for halvings in range(most.bit_length() + 1)}
+        sizes: set[int] = {
+            math.ceil(most / 2**halvings) for halvings in range(most.bit_length() + 1)
+        }
         self._costs = dict.fromkeys(sorted(sizes, reverse=True), 0.0)  # seconds a row
         self._ages = dict.fromkeys(self._costs, math.inf)  # stretches since each was timed
+        self._is_warm = False
 
     def choose(self) -> int:
         """Return the number of threads for the next stretch."""
@@ -29,5 +33,9 @@ class TeamSizer:
 
     def record(self, size: int, cost: float) -> None:
         """Note the seconds that a row took with that many threads."""
+        if not self._is_warm:  # the first stretch also pays for mapping the weights' pages
+            self._is_warm = True
+            return
         self._ages = {other: age + 1 for other, age in self._ages.items()}
-        self._costs[size], self._ages[size] = cost, 0
+        self._costs[size] = min(cost, _FASTEST_RISE * self._costs[size] or cost)
+        self._ages[size] = 0

@@ -69,3 +69,12 @@ def test_the_team_follows_the_quickest_size_as_that_changes():
             chosen[size] += 1
         spent = sum(costs[size] * count for size, count in chosen.items())
         assert spent < 1.1 * 300 * min(costs.values())
+
+
+@pytest.mark.parametrize("slow", [0, 20])
+def test_one_slow_stretch_does_not_end_the_team(slow):
+    sizer, chosen = TeamSizer(2), []
+    for stretch in range(60):
+        chosen.append(sizer.choose())
+        sizer.record(chosen[-1], 100 if stretch == slow else 1 / chosen[-1])
+    assert chosen.count(2) > 50

@@ -176,3 +176,18 @@ def test_weights_can_be_replaced_but_not_edited_in_vain():
         model.coefs_[0][:] = 0
     model.coefs_ = [0 * weights for weights in model.coefs_]
     assert_allclose(model.predict(x), model.intercepts_[-1][0])
+
+
+def test_a_single_class_is_always_the_answer():
+    x, y = problem(MLPClassifier())
+    model = MLPClassifier(random_state=0).partial_fit(100 * x, 0 * y + 7, classes=[7])
+    assert_array_equal(model.predict(100 * x), 7)
+    assert model.predict_proba(x).shape == (len(x), 1)
+
+
+def test_a_part_of_the_data_may_have_no_weight():
+    x, y = problem(MLPClassifier())
+    model = MLPClassifier(class_weight={0: 0}, learning_rate_init=0.1, random_state=0)
+    for rows in [y == 0] + 10 * [y >= 0]:
+        model.partial_fit(x[rows], y[rows], classes=[0, 1, 2])
+    assert set(model.predict(x)) == {1, 2}

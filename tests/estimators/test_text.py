@@ -1,13 +1,17 @@
-"""The example on text reads WordNet's format."""
+"""Results on real text: WordNet's glosses, where they are installed."""
 
-from examples import text_classification
+import pytest
+
+from examples.text_classification import DEFAULT_FOLDER, SETTINGS, load_tasks
+from pynet.estimators import SGDClassifier
+from tests.estimators.simulation import objective, simulate
 
 
-def test_the_example_learns_from_the_folder_that_it_is_given(tmp_path, capsys):
-    for number, part in enumerate(text_classification.PARTS_OF_SPEECH):
-        lines = [f"{row:08} {number:02} n 01 word 0 000 | some {part} {row}" for row in range(50)]
-        (tmp_path / f"data.{part}").write_text("\n".join(["  1 A licence", *lines]))
-    text_classification.main(tmp_path)
-    output = capsys.readouterr().out
-    assert "category: 4 classes, 160 rows" in output
-    assert output.count("accuracy 100.0%") == 4
+@pytest.mark.skipif(not DEFAULT_FOLDER.exists(), reason="needs Debian's wordnet-base")
+def test_one_worker_or_many_tell_nouns_from_the_rest():
+    x, x_test, y, y_test = load_tasks(DEFAULT_FOLDER)["noun or not"]
+    one = SGDClassifier(**SETTINGS).fit(x, y)
+    assert one.score(x_test, y_test) > 0.91  # scikit-learn's is 0.912
+    for workers in 2, 8, 16:
+        many = simulate(workers, x, y, **SETTINGS)
+        assert objective(many, x, y) == pytest.approx(objective(one, x, y), rel=0.02)
