@@ -24,16 +24,19 @@ from pynet import (
 )
 from pynet.graph import Variable
 from pynet.layers import Input, Layer
+from pynet.losses import Loss
+from pynet.metrics import Metric
 from pynet.models import Model, Sequential
 from pynet.neural_network import NeuralNetwork
+from pynet.optimizers import Optimizer
 from pynet.runtime import get_num_threads, set_num_threads, show_config
 
 __version__ = "0.1.0.dev0"
 __all__ = [
-    "Input", "Layer", "Model", "NeuralNetwork", "Sequential", "Variable", "activations", "backend",
-    "callbacks", "constraints", "get_num_threads", "graph", "initializers", "layers", "losses",
-    "metrics", "models", "ops", "optimizers", "random", "regularizers", "set_num_threads",
-    "show_config", "utils",
+    "Input", "Layer", "Loss", "Metric", "Model", "NeuralNetwork", "Optimizer", "Sequential",
+    "Variable", "activations", "backend", "callbacks", "constraints", "get_num_threads", "graph",
+    "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "random",
+    "regularizers", "set_num_threads", "show_config", "utils",
 ]  # fmt: skip
 
 _LOADED_ON_FIRST_USE = {"parallel", "datasets", "estimators", "image", "optimize", "plot"}

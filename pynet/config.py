@@ -41,6 +41,8 @@ class Configurable:
     """Arguments of Keras's class that pynet lacks, each with the value that turns it off."""
     _caches: ClassVar[tuple[str, ...]] = ()
     """Attributes that are filled when needed, and are None in a copy."""
+    _fixed: ClassVar[tuple[str, ...]] = ()
+    """Settings that only the constructor reads, so that changing them is an error."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _revision = 0
 
@@ -51,6 +53,10 @@ class Configurable:
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and self._is_fixed(name) and repr(value) != repr(vars(self)[name]):
+            raise AttributeError(
+                f"{type(self).__name__}.{name} cannot be changed any more. Make a new one."
+            )
         object.__setattr__(self, name, value)
         if name[0] != "_" and name not in self._not_settings and tracing.current() is None:
             self._changed()
@@ -61,6 +67,9 @@ class Configurable:
         if is_built_in(type(self).__init__):
             del state["_arguments"]
         return state
+
+    def _is_fixed(self, name: str) -> bool:
+        return name in self._fixed
 
     def _changed(self) -> None:
         self._revision = tracing.note_change()

@@ -3,7 +3,7 @@
 Only a callback that defines a method for batches makes the native loop return after each one.
 """
 
-from pynet.callbacks.base import Callback, History, LambdaCallback
+from pynet.callbacks.base import Callback, History, LambdaCallback, TerminateOnNaN
 from pynet.callbacks.checkpoint import ModelCheckpoint
 from pynet.callbacks.csv_logger import CSVLogger
 from pynet.callbacks.monitors import EarlyStopping, ReduceLROnPlateau
@@ -11,5 +11,5 @@ from pynet.callbacks.scheduler import LearningRateScheduler
 
 __all__ = [
     "CSVLogger", "Callback", "EarlyStopping", "History", "LambdaCallback", "LearningRateScheduler",
-    "ModelCheckpoint", "ReduceLROnPlateau",
+    "ModelCheckpoint", "ReduceLROnPlateau", "TerminateOnNaN",
 ]  # fmt: skip

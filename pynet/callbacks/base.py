@@ -125,6 +125,7 @@ class CallbackList:
     ) -> None:
         """`validates` says whether a `fit` has validation data. Other calls leave it out."""
         self.params = params
+        self.ends_on_nan = any(isinstance(x, TerminateOnNaN) for x in callbacks)
         hooks: dict[str, Hooks] = {}
         for callback in callbacks:
             callback.set_model(model)
@@ -159,6 +160,10 @@ class History(Callback):
         self.epoch.append(epoch)
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
+
+
+class TerminateOnNaN(Callback):
+    """Makes a `fit` that diverges print why and return, where it would otherwise raise."""
 
 
 class LambdaCallback(Callback):

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import math
 
-from pynet import config
+from pynet import config, losses, metrics
 from pynet._typing import Array, override
 from pynet.callbacks.base import Callback, Logs
+from pynet.graph import Variable, dtypes
 
-_RISING = "acc", "auc", "precision", "recall", "r2", "f1", "true_positives", "true_negatives"
+_RISING = (
+    "acc", "auc", "precision", "recall", "r2", "f1", "true_positives", "true_negatives",
+    "similarity",
+)  # fmt: skip
 _FALLING = (
     "loss", "error", "mae", "mse", "mape", "msle", "bce", "entropy", "hinge", "divergence", "kld",
     "poisson", "huber", "cosh", "false_",
@@ -20,6 +24,10 @@ def _direction_by_name(name: str) -> int:
     if name.endswith("loss"):
         return -1
     return any(word in name for word in _RISING) - any(word in name for word in _FALLING)
+
+
+def _is_a_loss(function: object) -> bool:
+    return isinstance(function, losses.Loss) or function is losses.cosine_similarity
 
 
 class Monitor(Callback):
@@ -57,7 +65,10 @@ class Monitor(Callback):
 
     def _find_direction(self) -> int:
         # A metric may have any name, so ask its class first.
-        kind = type(self.model.named_metrics.get(self.monitor.removeprefix("val_")))
+        metric = self.model.named_metrics.get(self.monitor.removeprefix("val_"))
+        if isinstance(metric, metrics.MeanMetricWrapper) and _is_a_loss(metric.fn):
+            return -1  # the loss "cosine_similarity" too, which is minus the metric
+        kind = type(metric)
         class_name = config.snake_case(kind.__name__) if config.is_built_in(kind) else ""
         direction = _direction_by_name(class_name) or _direction_by_name(self.monitor.lower())
         if not direction:
@@ -95,6 +106,14 @@ class EarlyStopping(Monitor):
         super()._reset()
         self.stopped_epoch = self.best_epoch = 0
         self.best_weights: list[Array] | None = None
+        self._best_state: dict[Variable, Array] = {}
+
+    def _keep_weights(self) -> None:
+        """Copy the weights with the state that goes with them, such as BatchNormalization's."""
+        self.best_weights = self.model.get_weights()
+        state = (x for layer in self.model.walk() for x in layer._state)
+        # The integers are random generators, which go on from where they are.
+        self._best_state = {x: x.numpy() for x in state if x.dtype in dtypes.FLOATS}
 
     @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
@@ -104,7 +123,8 @@ class EarlyStopping(Monitor):
         self.wait += 1
         if self._beats(value, self.best):
             self.best, self.best_epoch = value, epoch
-            self.best_weights = self.model.get_weights() if self.restore_best_weights else None
+            if self.restore_best_weights:
+                self._keep_weights()
             if self._beats(value, self.baseline):
                 self.wait = 0
         elif self.wait >= self.patience and epoch > 0:
@@ -118,6 +138,8 @@ class EarlyStopping(Monitor):
             print(f"Stopped early after epoch {last}; the best was {best}.")
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
+            for variable, value in self._best_state.items():
+                variable.assign(value)
 
 
 class ReduceLROnPlateau(Monitor):

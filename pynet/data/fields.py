@@ -12,7 +12,9 @@ from pynet.data.arrays import check_finite, to_array
 from pynet.graph import dtypes
 
 Slot = tuple[str, int]
-"""Which of a model's arrays is meant: "x" or "y", and the number of the input or output."""
+"""Which of a layer's arrays is meant: "x" or "y", and the number of the input or output."""
+Columns = dict[Slot, list[Any]]
+"""The names of the columns of the tables that it has learned from."""
 
 
 class Field(NamedTuple):
@@ -60,14 +62,21 @@ def is_table(value: Any) -> bool:
     return hasattr(value, "columns") and hasattr(value, "shape")
 
 
+def match_columns(table: Any, known: list[Any] | None, what: str) -> Any:
+    """Return a table with its columns in the `known` order, if there is one."""
+    columns = list(table.columns)
+    if known is None or columns == known:
+        return table
+    _check_same_columns(columns, known, what)
+    return table[known]
+
+
 def read_field(value: Any, what: str, dtype: str, known: list[Any] | None = None) -> Field:
     """Return a value as an array. A table's columns are put in the `known` order, if any."""
     columns = None
     if is_table(value):
+        value = match_columns(value, known, what)
         columns = list(value.columns)
-        if known is not None and columns != known:
-            _check_same_columns(columns, known, what)
-            value, columns = value[known], known
     elif hasattr(value, "iloc") and value.name is not None:
         what = f"{what}, column {value.name!r},"
     array = to_array(value, what, dtype if dtype in dtypes.FLOATS else "float64")
@@ -80,6 +89,6 @@ def _check_same_columns(columns: list[Any], known: list[Any], what: str) -> None
     if missing or extra or not len(set(columns)) == len(columns) == len(known):
         problem = f"lacks {missing} and adds {extra}" if missing or extra else "repeats a name"
         raise ValueError(
-            f"{what} has other columns than the model was trained on: it {problem}. "
+            f"{what} has other columns than were trained on or adapted to: it {problem}. "
             "To match them by position, pass .to_numpy()."
         )

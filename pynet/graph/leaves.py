@@ -100,6 +100,7 @@ class Variable(Tensor):
     """A tensor whose value persists between calls, and that updates can change.
 
     It keeps the type of a NumPy array. Python floats become the default float type.
+    Change it only with `assign`: a write to `array` leaves programs with stale packed copies.
     """
 
     __slots__ = ("_trainable", "array", "constraint", "never_trains", "regularizer", "storage")
@@ -119,6 +120,12 @@ class Variable(Tensor):
         """Whether it stays untrained even when its layer is unfrozen."""
         self.regularizer: Callable[[Tensor], Tensor] | None = None
         self.constraint: Callable[[Tensor], Tensor] | None = None
+
+    @override
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("regularizer", "constraint") and getattr(self, name, None) is not value:
+            tracing.note_change()
+        object.__setattr__(self, name, value)
 
     @classmethod
     def zeros(cls, shape: tuple[int, ...], dtype: str, trainable: bool, name: str) -> Self:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from pynet.graph.leaves import Variable
@@ -25,6 +25,8 @@ class Trace:
         self.increments: dict[Variable, Tensor] = {}
         """What is added to each running total."""
         self.losses: list[Tensor] = []
+        self.layer_inputs: list[tuple[Any, Any]] = []
+        """Each layer that was called, with its first argument."""
         self.layer_outputs: list[tuple[str, Tensor]] = []
 
     def __enter__(self) -> Self:

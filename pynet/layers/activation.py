@@ -68,6 +68,7 @@ class LeakyReLU(Layer):
 class PReLU(Layer):
     """A leaky ReLU that learns a slope for each element, shared along `shared_axes`."""
 
+    _fixed_once_built = ("shared_axes",)
     _casts_inputs = True
 
     def __init__(

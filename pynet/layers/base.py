@@ -19,7 +19,9 @@ from pynet import (
     ops,
     regularizers,
 )
+from pynet._revisions import revisions_within
 from pynet._typing import Array, Nested, TensorLike, override
+from pynet.data.fields import Columns, is_table, match_columns
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_shape, as_tensor, placeholder
 from pynet.graph.tensor import Tensor, known_size
@@ -27,6 +29,10 @@ from pynet.layers.calls import NO_MODE, Call, EagerCalls, ancestry, describe_sha
 from pynet.layers.naming import default_name, reserve_name
 
 _Kind = TypeVar("_Kind")
+_WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
+    "regularizer": regularizers.get,
+    "constraint": constraints.get,
+}
 
 
 def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
@@ -57,6 +63,10 @@ class Layer(config.Configurable):
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
     _build_arguments: list[Any] | None = None
     """What `build` was first called with, so that a saved layer can be built again."""
+    _roles: Mapping[str, Variable] = {}
+    """The weights that settings such as `kernel_regularizer` describe, by their prefix."""
+    _fixed_once_built: ClassVar[tuple[str, ...]] = ()
+    """The settings that decide which weights there are, and their shapes."""
     _takes_training = False
     _default_mode: ClassVar[Any] = False
 
@@ -95,8 +105,21 @@ class Layer(config.Configurable):
         self._trainable = trainable
         self._weights: list[Variable] = []
         self._state: list[Variable] = []
+        self._columns: Columns = {}
         self._first_call: Call | None = None
         self._eager_calls = EagerCalls()
+
+    @override
+    def __setattr__(self, name: str, value: Any) -> None:
+        role, _, kind = name.rpartition("_")
+        if kind in _WEIGHT_SETTINGS and role in self._roles:
+            value = _WEIGHT_SETTINGS[kind](value)
+            setattr(self._roles[role], kind, value)
+        super().__setattr__(name, value)
+
+    def _is_fixed(self, name: str) -> bool:
+        settled = name in self._fixed_once_built and vars(self).get("built", False)
+        return settled or super()._is_fixed(name)
 
     # What subclasses define.
 
@@ -171,6 +194,8 @@ class Layer(config.Configurable):
         return call.outputs
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if is_table(inputs):
+            inputs = match_columns(inputs, self._columns.get(("x", 0)), "the input")
         return self._eager_calls.run(self, inputs, args, kwargs)
 
     def _traced_call(
@@ -182,6 +207,7 @@ class Layer(config.Configurable):
         if self._takes_training and not self._training_is_positional(len(args)):
             kwargs["training"] = self._default_mode if trace.training is NO_MODE else trace.training
         inputs = _tree.map_leaves(self._as_input, inputs)
+        trace.layer_inputs.append((self, inputs))
         try:
             outputs = self._build_and_call(inputs, args, kwargs)
         except (ValueError, TypeError, IndexError) as error:
@@ -320,10 +346,10 @@ class Layer(config.Configurable):
 
     def state_of_settings(self) -> tuple[Any, ...]:
         """Return something that changes whenever tracing this layer could give another graph."""
-        layers = list(self.walk())
-        parts = layers + [part for layer in layers for part in layer._members(config.Configurable)]
-        trainable = [layer.trainable for layer in layers] + [x.trainable for x in self.weights]
-        return *(part._revision for part in parts), *trainable
+        weights = self.weights
+        rules = [rule for x in weights for rule in (x.regularizer, x.constraint)]
+        trainable = [layer.trainable for layer in self.walk()] + [x.trainable for x in weights]
+        return *revisions_within(self, rules), *trainable, *map(id, rules)
 
     @override
     def get_config(self) -> dict[str, Any]:

@@ -79,7 +79,9 @@ def make_weight(layer: Layer, role: str, shape: Sequence[int], name: str | None 
         raise ValueError(f'layer "{layer.name}" is already built')
     kinds = "initializer", "regularizer", "constraint"
     settings = {kind: getattr(layer, f"{role}_{kind}") for kind in kinds}
-    return layer.add_weight(shape, name=name or role, **settings)
+    weight = layer.add_weight(shape, name=name or role, **settings)
+    layer._roles = {**layer._roles, role: weight}
+    return weight
 
 
 def describe_weight(
@@ -104,6 +106,7 @@ class Biased(Layer):
     """A layer that ends by adding a bias along the last axis and applying an activation."""
 
     _casts_inputs = True
+    _fixed_once_built = "use_bias", "units", "filters", "kernel_size", "groups", "depth_multiplier"
 
     def __init__(
         self,
@@ -168,6 +171,8 @@ class Embedding(Layer):
     """Replaces each whole number in 0..input_dim - 1 by a learned vector. Any other is an error."""
 
     _argument_aliases = (*Layer._argument_aliases, "weights", "input_length")
+    _fixed = ("mask_zero",)
+    _fixed_once_built = "input_dim", "output_dim"
     _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, **_NO_LOW_RANK}
 
     def __init__(
@@ -251,6 +256,7 @@ class ActivityRegularization(Identity):
     """Returns its input, and adds an L1 and an L2 penalty on it to the loss."""
 
     _argument_aliases = (*Layer._argument_aliases, "activity_regularizer")
+    _fixed = "l1", "l2"
 
     def __init__(self, l1: float = 0.0, l2: float = 0.0, **kwargs: Any) -> None:
         super().__init__(activity_regularizer=regularizers.L1L2(l1, l2), **kwargs)

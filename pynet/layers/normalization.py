@@ -9,6 +9,7 @@ import numpy as np
 from pynet import _restoring, config, constraints, initializers, ops
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array
+from pynet.data.fields import is_table, match_columns
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
@@ -21,6 +22,7 @@ from pynet.ops.window import check_data_format
 class _Affine(Layer):
     """A normalization that ends with a learned scale, gamma, and shift, beta."""
 
+    _fixed_once_built = "center", "scale"
     _casts_inputs = True
 
     def __init__(
@@ -201,8 +203,11 @@ class Normalization(Layer):
         self.axis, self.invert = axis, invert
         given = {} if mean is None else {"mean": mean, "variance": variance}
         self._given = {name: np.array(value, float) for name, value in given.items()}
-        self.columns: list[Any] | None = None
+
+    @property
+    def columns(self) -> list[Any] | None:
         """The names of the features, if `adapt` was given a DataFrame."""
+        return self._columns.get(("x", 0))
 
     def _setting(self, name: str) -> Any:
         return self._given.get(name) if name in ("mean", "variance") else super()._setting(name)
@@ -242,9 +247,12 @@ class Normalization(Layer):
     def _samples(self, data: Any) -> Iterator[Array]:
         """Yield a few rows at a time, with each feature's values along the last axis."""
         streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
+        self._columns = {}
         for batch in data if streamed else [data]:
             table = batch[0] if streamed and isinstance(batch, tuple) else batch
-            self.columns = list(table.columns) if hasattr(table, "columns") else None
+            if is_table(table):
+                table = match_columns(table, self.columns, "adapt: data")
+                self._columns = {("x", 0): list(table.columns)}
             for block in blocks_of_rows(self._features(table)):
                 values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim))
                 yield values.astype(float).reshape(*self.mean.shape, -1)

@@ -19,6 +19,7 @@ _FLIPS = "horizontal", "vertical", "horizontal_and_vertical"
 class _Stochastic(Layer):
     """Without a seed, a layer draws from the generator of the model that it is in."""
 
+    _fixed = ("seed",)
     _casts_inputs = True
 
     def __init__(self, seed: int | None = None, **kwargs: Any) -> None:

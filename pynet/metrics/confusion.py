@@ -38,6 +38,7 @@ class _Histogram(Metric):
     Bin i holds the predictions that exceed exactly i of the thresholds.
     """
 
+    _fixed = "thresholds", "num_thresholds", "multi_label"
     targets = Targets.YES_OR_NO
     class_id: int | None = None
     _threshold_count = 1

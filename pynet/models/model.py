@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -84,7 +85,6 @@ class Model(Layer):
         self.output_shape = _tree.map_leaves(lambda x: x.shape, self.output)
         self._tracer.output_names = self.output_names = network.outputs.names
         self._tracer.declared_inputs = network.inputs if binding else None
-        self._tracer.first_layers = network.first_layers()
         if any(x.dtype == "float64" for x in self.inputs):
             self.dtype = "float64"
 
@@ -108,11 +108,22 @@ class Model(Layer):
         return _unwrapped(self._wiring.run(*args, **kwargs))
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        outline, fields, _ = self._tracer.inputs(inputs, "the input")
+        plain = not args and kwargs.keys() <= {"training"}
+        inferring = plain and type(inputs) is ndarray and not kwargs.get("training")
+        if inferring and self._tracer.traces.get("built in", self._is_all_built_in):
+            with contextlib.suppress(ValueError):  # unlike `predict`, a call takes NaN
+                return self._predictor.predict(inputs, ALL_ROWS, 0)
+        outline, fields, _ = (self._tracer.inputs if plain else self._tracer.read)(
+            inputs, "the input"
+        )
         if any(isinstance(field.array, SparseRows) for field in fields):
             raise TypeError("a model takes a sparse matrix through predict, evaluate or fit")
         arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
         return self._eager_calls.run(self, arrays, args, kwargs, self._tracer.generator)
+
+    def _is_all_built_in(self) -> bool:
+        """Say whether a call that names no mode does just what `predict` does."""
+        return all(config.is_built_in(type(x)) and not x._default_mode for x in self.walk())
 
     def _as_input(self, value: Any) -> Tensor:
         return super()._as_input(value) if self._wiring is None else as_tensor(value)
@@ -216,6 +227,26 @@ class Model(Layer):
         if self._trainer is None:
             raise AttributeError(f'model "{self.name}" has no optimizer until it is compiled')
         return self._trainer.optimizer
+
+    @property
+    def loss(self) -> Any:
+        """The `loss` that `compile` was given, unless a subclass has taken the name for itself."""
+        if "loss" in vars(self):
+            return vars(self)["loss"]
+        if self._trainer is None:
+            raise AttributeError(f'model "{self.name}" has no loss until it is compiled')
+        return self._trainer.objective.given_loss
+
+    @loss.setter
+    def loss(self, value: Any) -> None:
+        if vars(self).get("_trainer") is not None and "loss" not in vars(self):
+            raise AttributeError("to change a model's loss, call compile(model.optimizer, loss)")
+        vars(self)["loss"] = value
+
+    def reset_metrics(self) -> None:
+        """Forget the metrics' totals. Each epoch, evaluation and single batch does so anyway."""
+        for metric in self.metrics:
+            metric.reset_state()
 
     @property
     def named_metrics(self) -> dict[str, Metric]:

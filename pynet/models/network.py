@@ -59,12 +59,6 @@ class Network:
         call = call_behind(node)
         return () if node in self._given else node.inputs if call is None else call.sources
 
-    def first_layers(self) -> dict[int, Layer]:
-        """Return, by the number of each input that goes straight into a layer, that layer."""
-        calls = filter(None, map(call_behind, reversed(self.nodes)))
-        readers = {source: call.layer for call in calls for source in call.sources}
-        return {i: readers[x] for i, x in enumerate(self.inputs.tensors) if x in readers}
-
     def _layers_by_depth(self) -> list[Layer]:
         """List the layers as Keras does, so that both agree on the order of the weights.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -11,7 +12,7 @@ import numpy as np
 
 from pynet import config, graph, ops
 from pynet._typing import TensorLike
-from pynet.graph import Tensor, Updates, Variable
+from pynet.graph import Tensor, Updates, Variable, tracing
 from pynet.graph.autodiff import backpropagate, check_differentiable
 from pynet.graph.leaves import as_tensor, is_symbolic
 from pynet.graph.tensor import in_order
@@ -30,12 +31,16 @@ def _optional(name: str, value: float | None) -> float | None:
     return None if value is None else config.check_range(name, value, 0)
 
 
+def _takes_no_arguments(rate: Any) -> bool:
+    return callable(rate) and not inspect.signature(rate).parameters
+
+
 class Optimizer(config.Configurable):
     """Turns gradients into updates. Subclass it and define `update`.
 
-    `learning_rate` (or `lr`) is a number or a schedule, and `decay` divides it by
-    `1 + decay * step`. `weight_decay` shrinks weights by that times the rate in each step.
-    Gradients can be clipped: by each one's norm, by their joint norm, or element by element.
+    `learning_rate` (or `lr`) is a number, a schedule or a function of no arguments, and `decay`
+    divides it by `1 + decay * step`. `weight_decay` shrinks weights by that times the rate in each
+    step. Gradients can be clipped: by each one's norm, by their joint norm, or element by element.
     """
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
@@ -48,6 +53,8 @@ class Optimizer(config.Configurable):
         "loss_scale_factor": None,
         "gradient_accumulation_steps": None,
     }
+
+    _follows_a_function = False
 
     step: Tensor
     """Within `update`: the number of this update, from 1, in the weight's type."""
@@ -108,7 +115,7 @@ class Optimizer(config.Configurable):
         """A variable, or a schedule's current value. Setting a number compiles nothing."""
         if not callable(self._rate):
             return self._state.rate
-        return np.float64(as_tensor(self._rate(self.iterations)).numpy())
+        return np.float64(self._current_rate().numpy())
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
@@ -117,9 +124,26 @@ class Optimizer(config.Configurable):
         if not callable(rate):
             rate = config.check_range("learning_rate", rate, 0)
             self._state.rate.assign(rate)
-        self._rate = rate
+        self._rate, self._follows_a_function = rate, _takes_no_arguments(rate)
 
     lr = learning_rate
+
+    def _current_rate(self) -> Tensor:
+        """Return the rate as a tensor. A function's Python number is copied into the state."""
+        if not self._follows_a_function:
+            return as_tensor(
+                self._rate(self.iterations) if callable(self._rate) else self._state.rate
+            )
+        if isinstance(rate := self._rate(), Tensor):
+            return rate
+        with tracing.Untraced():
+            self._state.rate.assign(config.check_range("learning_rate", rate, 0))
+        return self._state.rate
+
+    def refresh_rate(self) -> None:
+        """If the rate is a function of no arguments, ask it again."""
+        if self._follows_a_function:
+            self._current_rate()
 
     def adjust_learning_rate(self, rate: float) -> None:
         """Change the rate for the current model only, as a callback should."""
@@ -187,7 +211,7 @@ class Optimizer(config.Configurable):
         """Return the updates of one step along these gradients."""
         pairs = list(gradients_and_weights)
         gradients = self._clip([gradient for gradient, _ in pairs])
-        rate = as_tensor(self._rate(self.iterations) if callable(self._rate) else self._state.rate)
+        rate = self._current_rate()
         if self.decay:
             rate = rate / (1 + self.decay * self.iterations)
         count = self.iterations + 1
@@ -215,11 +239,12 @@ class Optimizer(config.Configurable):
         limit = self.clipnorm or self.global_clipnorm
         if not limit or not gradients:
             return gradients
-        squares = [ops.sum(g * g) for g in gradients]
+        # In float32 the squares overflow long before the gradients, which is when clipping matters.
+        squares = [ops.sum(ops.square(ops.cast(g, "float64"))) for g in gradients]
         if self.global_clipnorm:
             squares = [sum(squares[1:], squares[0])] * len(squares)
         factors = [limit / ops.maximum(ops.sqrt(square), limit) for square in squares]
-        return [g * factor for g, factor in zip(gradients, factors, strict=True)]
+        return [g * ops.cast(factor, g.dtype) for g, factor in zip(gradients, factors, strict=True)]
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
         """Make one step at once, along gradients that are given as arrays. None is skipped."""
@@ -234,4 +259,5 @@ class Optimizer(config.Configurable):
             inputs = [graph.placeholder(x.shape, x.dtype, x.name) for x in weights]
             updates = self.updates(zip(inputs, weights, strict=True))
             self._applied = key, graph.function(inputs, (), updates)
+        self.refresh_rate()
         self._applied[1](*gradients)

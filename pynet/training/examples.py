@@ -9,7 +9,7 @@ import numpy as np
 
 from pynet._typing import Array
 from pynet.data.arrays import first_failure, holds_arrays
-from pynet.data.fields import Field, Slot, common_rows, read_field
+from pynet.data.fields import Columns, Field, common_rows, read_field
 from pynet.graph import dtypes
 from pynet.losses.targets import Targets, check_labels
 from pynet.training.inputs import Inputs
@@ -124,7 +124,7 @@ def read_examples(
     y: Any,
     sample_weight: Any,
     objective: Objective,
-    columns: dict[Slot, list[Any]],
+    columns: Columns,
     caller: str,
 ) -> Examples:
     """Match targets and weights to the outputs."""
@@ -163,9 +163,7 @@ def _read_per_output(
     ]
 
 
-def _read_targets(
-    y: Any, outputs: Ports, what: str, columns: dict[Slot, list[Any]]
-) -> list[Field | None]:
+def _read_targets(y: Any, outputs: Ports, what: str, columns: Columns) -> list[Field | None]:
     count = len(outputs.tensors)
     values = [None] * count if y is None else outputs.arrays(y, what, required=False)
     return _read_per_output(values, outputs, what, [columns.get(("y", i)) for i in range(count)])

@@ -125,7 +125,11 @@ def fit(
             except NotFiniteError as failure:
                 error = explain_divergence(model, failure, f"epoch {epoch + 1}")
                 guard.restore()
-                raise error from None
+                if not callbacks.ends_on_nan:
+                    raise error from None
+                progress.clear()
+                print(error)
+                break
             except BadDataError:
                 guard.undo()
                 raise

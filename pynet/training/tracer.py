@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pynet import _tree, graph
 from pynet._typing import Nested
-from pynet.data.fields import Field, Slot
+from pynet.data.fields import Columns, Field
 from pynet.graph import tracing
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.random import SeedGenerator
+from pynet.training.columns import Keeper, keepers_in, known_columns, own_keepers
 from pynet.training.inputs import Inputs, read_inputs
 from pynet.training.ports import Ports
 from pynet.training.precision import check_exact, could_round, exact_uses
@@ -77,11 +79,12 @@ class Tracer:
         self.declared_inputs: Ports | None = None
         """The inputs that data must fit, or None if the model takes any."""
         self.output_names: list[str] | None = None
-        self.first_layers: dict[int, Layer] = {}
-        """A layer that reads each input directly, where there is one."""
-        self.columns: dict[Slot, list[Any]] = {}
-        """The columns of the tables that the model was trained on, to match later ones by name."""
         self.traces = Traces(model.state_of_settings)
+
+    @property
+    def columns(self) -> Columns:
+        """The columns of the tables that this model itself was trained on."""
+        return self.model._columns
 
     @property
     def has_one_input(self) -> bool:
@@ -90,11 +93,20 @@ class Tracer:
 
     def read(self, x: Any, what: str) -> Inputs:
         """Check a call's input arrays against the declared inputs, without tracing the model."""
-        return read_inputs(x, what, self.declared_inputs, self.model.dtype, self._input_columns)
+        return self._read(x, what, functools.partial(own_keepers, self.model))
+
+    def _read(self, x: Any, what: str, keepers_of: Callable[[int], list[Keeper]]) -> Inputs:
+        declared, dtype = self.declared_inputs, self.model.dtype
+        return read_inputs(x, what, declared, dtype, lambda i: known_columns(keepers_of(i)))
 
     def inputs(self, x: Any, what: str) -> Inputs:
         """Check a call's input arrays against the model, and against what it does with them."""
         inputs = self.read(x, what)
+        if any(field.columns is not None for field in inputs.fields):
+            keepers = self.keepers(inputs)  # a layer inside may know them better
+            pairs = zip(inputs.fields, map(known_columns, keepers), strict=True)
+            if any(field.columns and known and field.columns != known for field, known in pairs):
+                inputs = self._read(x, what, keepers.__getitem__)
         if inputs.rows and any(map(could_round, inputs.fields)):
             self._check_precision(inputs)
         return inputs
@@ -109,15 +121,12 @@ class Tracer:
                 check_exact(field, flow)
                 fields[flow.number] = field._replace(must_be_exact=True)
 
-    def _input_columns(self, index: int) -> list[Any] | None:
-        adapted = getattr(self.first_layers.get(index), "columns", None)
-        return self.columns.get(("x", index), adapted if isinstance(adapted, list) else None)
-
-    def remember_columns(self, role: str, fields: Sequence[Field | None]) -> None:
-        """Note the columns of the "x" or "y" of training, unless some are known already."""
-        for index, field in enumerate(fields):
-            if field is not None and field.columns is not None:
-                self.columns = {(role, index): field.columns} | self.columns
+    def keepers(self, inputs: Inputs) -> list[list[Keeper]]:
+        """Return, for each input, the layers that keep the names of its columns."""
+        forward = self.inference(inputs)
+        return self.traces.get(
+            ("keepers", inputs.key), lambda: keepers_in(forward.trace, forward.inputs)
+        )
 
     def forward(self, outline: Nested, fields: Sequence[Field], training: bool) -> Forward:
         """Trace the model for such inputs. The first trace builds it."""

@@ -17,8 +17,10 @@ from pynet.graph import Variable, tracing
 from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
 from pynet.training.classes import weigh_classes
+from pynet.training.columns import Keeper
 from pynet.training.examples import Examples, Form, read_examples
 from pynet.training.guard import Copies, Guard
+from pynet.training.inputs import Inputs
 from pynet.training.objective import Objective
 from pynet.training.steps import Step
 from pynet.training.tracer import Tracer, Traces
@@ -57,6 +59,7 @@ class Trainer:
         self._steps = Traces(self._settings)
         self._busy = threading.Lock()
         self._reading = threading.RLock()  # the first data of any thread binds the objective
+        self._newly_named: list[Keeper] = []
         self._latest_form: tuple[Hashable, Form] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -82,12 +85,13 @@ class Trainer:
                 f'model "{self.model.name}" is already being trained, by another thread or an '
                 "outer call"
             )
-        columns, updates = self.tracer.columns, self.state.iterations.array.item()
+        self._newly_named, updates = [], self.state.iterations.array.item()
         try:
             yield
         except Exception:
             if self.state.iterations.array.item() == updates:
-                self.tracer.columns = columns
+                for keeper in self._newly_named:
+                    keeper.keep(None)
             raise
         finally:
             self._busy.release()
@@ -105,6 +109,9 @@ class Trainer:
 
     def step(self, form: Form, training: bool) -> Step:
         """Return the step for examples of that form, as the model stands now."""
+
+        if training:
+            self.optimizer.refresh_rate()
 
         def trace() -> Step:
             return Step(self.tracer, form, self.objective, self.optimizer if training else None)
@@ -150,9 +157,20 @@ class Trainer:
             objective.heads = heads  # refused labels must not decide what "accuracy" means
             raise
         if training:
-            tracer.remember_columns("x", examples.form.x)
-            tracer.remember_columns("y", examples.form.y)
+            self._remember_columns(inputs, examples.form.y)
         return examples
+
+    def _remember_columns(self, inputs: Inputs, targets: list[Field | None]) -> None:
+        """Give the columns of the tables of training to each keeper that knows none yet."""
+        fields = [*inputs.fields, *targets]
+        if not any(field and field.columns for field in fields):
+            return
+        of_targets = [[Keeper(self.model, ("y", index))] for index in range(len(targets))]
+        for field, keepers in zip(fields, self.tracer.keepers(inputs) + of_targets, strict=True):
+            for keeper in keepers:
+                if field and field.columns and keeper.columns is None:
+                    keeper.keep(field.columns)
+                    self._newly_named.append(keeper)
 
 
 def _describe(value: Any) -> Hashable:

@@ -58,3 +58,54 @@ def test_penguins_as_a_new_user_meets_them():
     x = x.sample(frac=1, random_state=0)
     history = model.fit(x, species[x.index], epochs=20, validation_split=0.2, verbose=0).history
     assert history["val_acc"][-1] > 0.95
+
+
+def trained_parts():
+    """Return a model that was trained on the table, with an inner model and a plain operation."""
+    inner = pynet.Sequential([pynet.Input((3,)), layers.Dense(2)], name="inner")
+    x = pynet.Input((3,))
+    scaled = layers.Identity(name="scaled")(x * [1, 2, 3])
+    model = pynet.Model(x, layers.Dense(1)(layers.concatenate([inner(x), scaled])))
+    model.compile("sgd", "mse")
+    model.fit(TABLE, Y, verbose=0)
+    return model
+
+
+@pytest.mark.parametrize("reloaded", [False, True])
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda model: pynet.Model(model.inputs, model.get_layer("scaled").output).predict,
+        lambda model: model.get_layer("inner").predict,
+        lambda model: model.get_layer("inner"),
+        lambda model: model.get_layer("inner").layers[0],
+        lambda model: pynet.Sequential([model.get_layer("inner"), layers.Dense(1)]).predict,
+    ],
+    ids=["sub-model", "inner model", "its call", "first layer", "outer model"],
+)
+def test_columns_go_with_the_input_and_the_first_layers(part, reloaded, tmp_path):
+    model = trained_parts()
+    if reloaded:
+        model.save(tmp_path / "model.pynet")
+        model = pynet.models.load_model(tmp_path / "model.pynet")
+    run = part(model)
+    np.testing.assert_allclose(run(REVERSED), run(TABLE.to_numpy()), rtol=1e-6)
+    with pytest.raises(ValueError, match=r"lacks \['b'\]"):
+        run(TABLE.rename(columns={"b": "d"}))
+
+
+def test_an_adapted_layer_matches_columns_wherever_it_is_used():
+    layer = layers.Normalization()
+    layer.adapt(iter([TABLE[:6], REVERSED[6:]]))
+    expected = (TABLE - TABLE.mean()) / TABLE.std(ddof=0)
+    for run in layer, pynet.Sequential([pynet.Sequential([layer])]).predict:
+        np.testing.assert_allclose(run(REVERSED), expected, atol=1e-5)
+
+
+def test_a_layer_that_two_tables_share_takes_either():
+    left, right, shared = pynet.Input((3,)), pynet.Input((3,)), layers.Dense(1)
+    model, other = pynet.Model([left, right], shared(left) - shared(right)), TABLE.add_prefix("r")
+    model.compile("sgd", "mse")
+    model.fit([TABLE, other], Y, verbose=0)
+    np.testing.assert_array_equal(shared(other), shared(TABLE))
+    assert not model.predict([REVERSED, other]).any()

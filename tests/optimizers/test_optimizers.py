@@ -171,3 +171,10 @@ def test_weights_are_spared_from_decay_by_name():
 def test_a_bad_setting_is_named_with_its_value(settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         optimizers.Adam(**settings)
+
+
+@pytest.mark.parametrize("clipping", ["clipnorm", "global_clipnorm"])
+def test_a_gradient_whose_square_overflows_is_still_clipped(clipping):
+    weight = pynet.Variable(np.zeros(2, "float32"))
+    optimizers.SGD(1.0, **{clipping: 1.0}).apply_gradients([(np.array([3e25, 4e25]), weight)])
+    np.testing.assert_allclose(weight.numpy(), [-0.6, -0.8], rtol=1e-6)

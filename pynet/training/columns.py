@@ -1,0 +1,86 @@
+"""Finds who keeps the names of a table's columns: its Input, and each layer that reads it whole.
+
+So every model that shares one of those matches tables in the same way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from pynet.data.fields import Slot
+from pynet.graph.tensor import Alias, Tensor
+from pynet.graph.tracing import Trace
+from pynet.layers.base import Layer
+from pynet.layers.calls import LayerOutput
+from pynet.layers.core import InputLayer
+from pynet.ops.elementwise import Cast
+from pynet.training.ports import Ports
+
+
+class Keeper(NamedTuple):
+    """A layer, and one of its arrays."""
+
+    layer: Layer
+    slot: Slot
+
+    @property
+    def columns(self) -> list[Any] | None:
+        """The names that it knows."""
+        return self.layer._columns.get(self.slot)
+
+    def keep(self, columns: list[Any] | None) -> None:
+        """Set the names or, given None, forget them."""
+        others = {slot: names for slot, names in self.layer._columns.items() if slot != self.slot}
+        self.layer._columns = others if columns is None else others | {self.slot: columns}
+
+
+def known_columns(keepers: Iterable[Keeper]) -> list[Any] | None:
+    """Return the names that the first keeper to know any knows."""
+    return next(filter(None, (keeper.columns for keeper in keepers)), None)
+
+
+def _declared_inputs(layer: Layer) -> Ports | None:
+    tracer = vars(layer).get("_tracer")  # only a model has one
+    return tracer.declared_inputs if tracer else None
+
+
+def own_keepers(layer: Layer, index: int) -> list[Keeper]:
+    """Return the keepers of one input of a layer: itself and, in a model, the Input."""
+    declared = _declared_inputs(layer)
+    op = declared.tensors[index].op if declared else None
+    behind = op.call.layer if isinstance(op, LayerOutput) else None
+    inputs = [Keeper(behind, ("x", 0))] if isinstance(behind, InputLayer) else []
+    return [Keeper(layer, ("x", index)), *inputs]
+
+
+def input_columns(layer: Layer) -> dict[int, list[Any]]:
+    """Return the names that a layer or its Inputs know, by the number of the input."""
+    declared = _declared_inputs(layer)
+    own = [index for role, index in layer._columns if role == "x"]
+    numbers = range(len(declared.tensors)) if declared else own
+    return {n: names for n in numbers if (names := known_columns(own_keepers(layer, n)))}
+
+
+def keepers_in(trace: Trace, inputs: Sequence[Tensor]) -> list[list[Keeper]]:
+    """Return each input's keepers, outermost first. A layer that reads several is no keeper."""
+    numbers = {x: number for number, x in enumerate(inputs)}
+    sources: dict[Keeper, set[int | None]] = {}
+    for layer, given in trace.layer_inputs:
+        for index, x in enumerate(_in_port_order(layer, given)):
+            for keeper in own_keepers(layer, index):
+                sources.setdefault(keeper, set()).add(numbers.get(_before_casts(x)))
+    return [[k for k, found in sources.items() if found == {n}] for n in range(len(inputs))]
+
+
+def _in_port_order(layer: Layer, given: Any) -> list[Tensor]:
+    declared = _declared_inputs(layer)
+    if declared is not None and len(declared.tensors) > 1:
+        return declared.spread(given, "the call")
+    return Ports(given, "input").tensors
+
+
+def _before_casts(x: Tensor) -> Tensor:
+    while isinstance(x.op, Cast | Alias):
+        x = x.inputs[0]
+    return x
