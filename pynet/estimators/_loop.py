@@ -412,7 +412,9 @@ def move_weight(worker: Worker, weights: pointer[real], at: longlong, change: re
         paid: pointer[real] = view(weights, worker.paid) + at
         scale: double = worker.scales[step + 1]
         sign: double = 1.0 if new > 0 else -1.0
-        cut: real = sign * min(fabs(new), (worker.owed[step] - sign * paid[0]) / scale)
+        # A worker at a later step may have collected more than is owed at this one.
+        due: double = max(worker.owed[step] - sign * paid[0], 0.0)
+        cut: real = sign * min(fabs(new), due / scale)
         new -= cut
         paid[0] += cut * scale
     weights[at] = new

@@ -155,7 +155,8 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         jobs = 1 if self.n_jobs is None else self.n_jobs
         if not isinstance(jobs, int | np.integer) or jobs == 0:
             raise ValueError(f"n_jobs must be None or a whole number other than 0, not {jobs!r}")
-        if not self.hogwild:
+        # Later steps repair a weight's lost update, but nothing repairs its running average.
+        if not self.hogwild or self.average:
             return 1
         available = runtime.get_num_threads()
         wanted = available if self.n_jobs is None else jobs if jobs > 0 else available + 1 + jobs

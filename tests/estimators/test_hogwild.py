@@ -39,12 +39,14 @@ def test_simulated_workers_reach_the_loss_of_one(text, workers):
     assert objective(many, *text) == pytest.approx(objective(one, *text), rel=0.02)
 
 
-@pytest.mark.parametrize("extra", [{}, {"penalty": "elasticnet"}, {"average": 60_000}])
+@pytest.mark.parametrize("extra", [{}, {"penalty": "elasticnet"}])
 def test_threads_reach_the_loss_of_one(text, team_sizes, extra):
     one = SGDClassifier(n_jobs=4, **SETTINGS, **extra).fit(*text)
     assert set(team_sizes) == {1}
-    many = SGDClassifier(hogwild=True, **SETTINGS, **extra).fit(*text)
-    assert objective(many, *text) == pytest.approx(objective(one, *text), rel=0.02)
+    many = SGDClassifier(hogwild=True, **SETTINGS, **extra)
+    # A thread that loses its core changes the order of the last steps, as another seed would.
+    typical = np.median([objective(many.fit(*text), *text) for _ in range(7)])
+    assert typical == pytest.approx(objective(one, *text), rel=0.02)
     assert set(team_sizes) == {1, 2, 4}
 
 
@@ -56,6 +58,11 @@ def test_n_jobs_limits_the_threads(text, team_sizes, n_jobs, most):
 
 def test_dense_rows_get_one_thread(team_sizes):
     SGDClassifier(hogwild=True, **SETTINGS).fit(*problem(SGDClassifier()))
+    assert set(team_sizes) == {1}
+
+
+def test_an_average_gets_one_thread(text, team_sizes):
+    SGDClassifier(hogwild=True, average=True, **SETTINGS).fit(*text)
     assert set(team_sizes) == {1}
 
 
