@@ -120,15 +120,16 @@ struct Matmul : ConfiguredKernel {
   }
 };
 
-// Packs every panel of weights that no step changes, once for all the products that follow.
+// Packs every panel of b, once for all the products that follow.
 template <class T>
 struct PackPanels : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
-  const Index depth = integer(parameters, "depth");
+  const Size depth_size = size(parameters, "depth");
   const Index columns = integer(parameters, "columns");
   const Table b_steps = table(parameters, "b_steps");
 
   void run(const Call& call) const override {
+    const Index depth = resolve(depth_size, call);
     const Panel<T> whole{operand<T>(call, 0), b_steps.data[1], b_steps.data[2]};
     for_share_of_panels<T>(1, columns, call.share, [&](Range, Range panel) {
       whole.at(0, panel.begin)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pynet._typing import Shape
 from pynet.compiler.cpu.epilogues import Fused
 from pynet.compiler.cpu.rules import RULES, Context, by_rows, in_parts, lowers, rows_or_whole
 from pynet.compiler.cpu.tasks import (
@@ -27,7 +28,7 @@ _ROWS_PER_FAR_READ = 144
 
 
 class Packed(Primitive):
-    """Weights, a panel of columns after another."""
+    """A matrix, one panel of its columns after another."""
 
 
 def _matmul(
@@ -52,6 +53,16 @@ def _cost(node: Tensor, lines: int, context: Context) -> float:
     return lines * context.target.vectors(dimensions(node)[-1], node.dtype) * VECTOR_COST
 
 
+def _packing(b: Tensor, shape: Shape, parameters: dict[str, Any], context: Context) -> Task:
+    """Return the task that packs b, whose shape as a product reads it is given, into panels."""
+    lanes = context.target.vector_bytes // item_bytes(b.dtype)
+    padded = *shape[:-1], context.target.vectors(shape[-1] or 0, b.dtype) * lanes
+    parameters["packed"] = True
+    return Task(
+        "pack_panels", b.dtype, 1, [b], [Tensor(Packed(), (b,), padded, b.dtype)], parameters
+    )
+
+
 @lowers(Fused)
 def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
     tasks = RULES[type(op.product)](op.product, node, context)
@@ -69,13 +80,9 @@ def _dense(op: Dense, node: Tensor, context: Context) -> list[Task]:
     at_once = large and not packs
     rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)
     b_steps = (1, depth) if op.transposed else (columns, 1)
-    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps, packed=packs)
-    tasks = []
-    if packs:
-        lanes = context.target.vector_bytes // item_bytes(node.dtype)
-        shape = depth, context.target.vectors(columns, node.dtype) * lanes
-        weights = Tensor(Packed(), (weights,), shape, node.dtype)
-        tasks.append(by_rows("pack_panels", weights, parameters))
+    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps)
+    tasks = [_packing(weights, (depth, columns), parameters, context)] if packs else []
+    weights = tasks[0].writes[0].tensor if packs else weights
     extent, cost = 1 if at_once else rows_or_whole(node), _cost(node, lines * depth, context)
     task = Task("matmul", node.dtype, extent, [x, weights, *others], [node], parameters, cost)
     if size >= _WORTH_A_TILE:
@@ -88,21 +95,23 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
     a, b = node.inputs
     rows, columns = dimensions(node)
     cost = _cost(node, known_size(a.shape), context)
+    steps = (1, rows), (columns, 1)
     if context.sums_in_parts(node):
-        return in_parts(
-            "matmul",
-            node,
-            _matmul(rows, count(a.shape[:-1]), columns, (1, rows), (columns, 1)),
-            cost,
-        )
+        return in_parts("matmul", node, _matmul(rows, count(a.shape[:-1]), columns, *steps), cost)
     # A slice is some lines of the result, which an optimizer can then use while they are in cache.
     extent = extent_of(node) if rows > 1 else 1
     own_rows = rows if extent == 1 else (1, Unit.SLICE)
-    parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, (1, rows), (columns, 1))
-    reads = [Access(owner(a), 0 if extent == 1 else 1), Access(owner(b))]
+    parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, *steps)
+    # Every slice reads all of b. If that is far away, it should at least be in order.
+    packs = min(context.target.size(b), rows * columns) * item_bytes(b.dtype) > _HEAVY_BYTES
+    tasks = [_packing(b, b.shape, parameters, context)] if packs else []
+    reads = [
+        Access(owner(a), 0 if extent == 1 else 1),
+        tasks[0].writes[0] if packs else Access(owner(b)),
+    ]
     task = Task("matmul", node.dtype, extent, reads, [node], parameters, cost)
     task.can_prefetch = extent != 1
-    return [task]
+    return [*tasks, task]
 
 
 @lowers(BatchedMatmul)
