@@ -65,7 +65,9 @@ def draw(number):
     batch = int(
         max(min(spread(1, 4000), MOST_PRODUCTS / products, 4e6 / np.prod(shape)), 1 + normalizes)
     )
-    steps = int(np.clip(2e8 / (products * (batch + 30)), 2, 500))
+    steps = int(
+        np.clip(5e9 / (products * (batch + 30)), 2, min(1e7 / (batch * np.prod(shape)), 300))
+    )
     words = [f"{batch}×" + "×".join(map(str, shape)), *names, activation, *["BN"][:normalizes]]
     return " ".join(words), lambda: Job(shape, stack, batch, steps)
 

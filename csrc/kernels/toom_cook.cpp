@@ -124,21 +124,22 @@ void contract(const Sweep& sweep) {
   const float *bias = sweep.bias, *gate = sweep.gate, *start = sweep.out;
   const Index length = sweep.length, kept = sweep.present.end;
   const Floats floor = splat(sweep.relu ? 0 : -kInfinity);
-  const bool add = sweep.add, simple = kept >= Terms && length % kLanes<float> == 0 && !add;
+  const bool add = sweep.add, simple = kept >= Terms && !add;
   const auto limit = [=](Floats x) { return x < floor ? floor : x; };
   const auto open = [=](Floats x, float* out) {
     return load(gate + (out - start)) > 0 ? x : Floats{};
   };
-  if (simple && !bias && !gate) {
+  if (simple && !bias && !gate && length % kLanes<float> == 0) {
     contract_with<Points, Terms>(sweep,
                                  [=](int, Floats x, float* out, Index) { store(out, limit(x)); });
-  } else if (simple && !gate) {
+  } else if (simple && bias && !gate) {
     contract_with<Points, Terms>(sweep, [=](int, Floats x, float* out, Index position) {
-      store(out, limit(x + load(bias + position)));
+      store(out, limit(x + load(bias + position)), length - position);
     });
-  } else if (simple && !bias) {
-    contract_with<Points, Terms>(
-        sweep, [=](int, Floats x, float* out, Index) { store(out, open(x, out)); });
+  } else if (simple && !bias && gate) {
+    contract_with<Points, Terms>(sweep, [=](int, Floats x, float* out, Index position) {
+      store(out, open(x, out), length - position);
+    });
   } else {
     contract_with<Points, Terms>(
         sweep, [=](int term, Floats x, float* out, Index position) __attribute__((always_inline)) {

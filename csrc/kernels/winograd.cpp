@@ -34,7 +34,7 @@ struct Winograd : Tiled {
     Product<float> product{.columns = pitch,
                            .depth = channels,
                            .a_rows = {whole_vectors(channels)},
-                           .b_step = filters,
+                           .b_step = pitch,
                            .c_rows = {pitch}};
     const auto divert = [&](const Strip& tile) {
       const bool flat = has_plain_kernel && is_flat(call, tile);
@@ -148,36 +148,39 @@ struct Winograd : Tiled {
 
 // kernel[y, x, :] → its value at each pair of points.
 struct WinogradKernel : ConfiguredKernel {
-  static constexpr Index kPiece = 256;
-
   explicit WinogradKernel(const Parameters& given) : ConfiguredKernel(given) {
-    scratch_bytes = kMaxPoints * kMaxPoints * kPiece * sizeof(float);
+    scratch_bytes = down.points * across.taps * piece * sizeof(float);
   }
   const TiledAxis down{table(parameters, "down")};
   const TiledAxis across{table(parameters, "across")};
-  const Index tap = integer(parameters, "channels") * integer(parameters, "filters");
+  const Index channels = integer(parameters, "channels");
+  const Index filters = integer(parameters, "filters");
   const Index plane = integer(parameters, "kernel_plane");
+  const Index pitch = whole_vectors(filters);
+  const Index lines_at_once = max(256 / filters, 1);
+  const Index piece = whole_vectors(lines_at_once * filters) + kLanes<float>;
 
   void run(const Call& call) const override {
-    const float* kernel = operand<float>(call, 0);
     auto* between = reinterpret_cast<float*>(call.scratch);
     const Transform first = evaluate(down.points, down.taps),
                     second = evaluate(across.points, across.taps);
-    const Range pieces = share_of(divide_up(tap, kPiece), call.share);
-    for (Index at = pieces.begin * kPiece; at < pieces.end * kPiece; at += kPiece) {
-      const Index length = min(kPiece, tap - at);
-      first({.in = kernel + at,
+    const Index tap = channels * filters;
+    const Range own = share_of(channels, call.share);
+    for (Index line = own.begin; line < own.end; line += lines_at_once) {
+      const Index count = min(lines_at_once, own.end - line);
+      first({.in = operand<float>(call, 0) + line * filters,
              .in_step = across.taps * tap,
              .out = between,
-             .out_step = across.taps * kPiece,
-             .length = length,
-             .inner = {across.taps, tap, kPiece}});
+             .out_step = across.taps * piece,
+             .length = count * filters,
+             .inner = {across.taps, tap, piece}});
       second({.in = between,
-              .in_step = kPiece,
-              .out = operand<float>(call, 1) + at,
+              .in_step = piece,
+              .out = operand<float>(call, 1) + line * pitch,
               .out_step = plane,
-              .length = length,
-              .inner = {down.points, across.taps * kPiece, across.points * plane}});
+              .length = filters,
+              .inner = {count, filters, pitch},
+              .outer = {down.points, across.taps * piece, across.points * plane}});
     }
   }
 };

@@ -51,7 +51,7 @@ class Guard:
         self._model, self._spare = model, spare
         self._threads = runtime.get_num_threads()
         self._step: Step | None = None
-        self._weights: list[Variable] = []
+        self._weights: set[Variable] = set()
         self._recent: Copies = {}
         self._first: Copies | None = {}
         self._due = 0.0
@@ -63,6 +63,7 @@ class Guard:
             self._step = step
             spared = unguarded(step, stretch)
             self.watch(x for x in step.computation.variables if x not in spared)
+            self._weights |= step.changed_weights - spared
         if (started := time.perf_counter()) >= self._due:
             self.check()
             for variable, copy in self._recent.items():
@@ -79,7 +80,6 @@ class Guard:
             self._recent |= new
             if self._first is not None:
                 self._first |= new
-            self._weights = [weight for weight in self._model.weights if weight in self._recent]
             self._postpone(started)
 
     def _copy(self, variable: Variable) -> _core.Storage:

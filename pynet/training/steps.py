@@ -132,6 +132,7 @@ class Step:
         self.is_frozen = _is_frozen(tracer.model, updates)
         increments = list(trace.increments.values())
         self.computation = Computation(feeds, (), updates, increments, self._finite)
+        self.changed_weights = updates.keys() & tracer.model.weights
         self.metrics = named_metrics(tracer, objective)
         self.finite_feeds = [number for number, x in enumerate(feeds) if x in set(self._finite)]
         """The feeds in which NaN and infinity are errors."""

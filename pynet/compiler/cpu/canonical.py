@@ -11,12 +11,14 @@ from pynet.compiler.cpu.tasks import Target, dimensions
 from pynet.compiler.cpu.views import to_views
 from pynet.compiler.rewriting import Uses, like, rewrite
 from pynet.compiler.simplify import reshaped
-from pynet.graph.tensor import Tensor, in_order
+from pynet.graph.tensor import Tensor, in_order, known_size
 from pynet.ops.elementwise import Cast, Map
 from pynet.ops.linear import OuterSum
 from pynet.ops.pooling import MaxUnpool
 from pynet.ops.reduction import Reduce
 from pynet.ops.shaping import Transpose
+
+_SMALL_KERNEL = 1 << 16  # a larger gradient should go straight into the optimizer, block by block
 
 
 def canonicalize(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
@@ -32,7 +34,7 @@ def canonicalize(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
 
 def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
     """Compute a kernel's gradient transposed if its rows are too short to fill vectors."""
-    if not isinstance(node.op, OuterSum):
+    if not isinstance(node.op, OuterSum) or known_size(node.shape) > _SMALL_KERNEL:
         return None
     rows, columns = dimensions(node)
     a, b = node.inputs

@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
     @property
     def kernel_plane(self) -> int:
         """The floats between the planes of a transformed kernel: an odd number of cache lines."""
-        return (-(-self.geometry.channels * self.geometry.filters // 16) | 1) * 16
+        return (self.geometry.channels * -(-self.geometry.filters // 16) | 1) * 16
 
     def work(self, target: Target, images: int) -> float:
         """Return the cost for each of that many images, in vector multiply-adds."""
