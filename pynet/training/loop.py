@@ -108,7 +108,7 @@ def fit(
     if not isinstance(source, ArraySource):
         guard.commit()
     # A callback may still thaw the model before its first batch, or freeze it at any time.
-    frozen = not model.trainable_weights
+    frozen = trainer.tracer.traces.get("frozen", lambda: not model.trainable_weights)
     with Progress(verbose, source.steps) as progress:
         callbacks.call("on_train_begin", {})
         for epoch in epochs:
