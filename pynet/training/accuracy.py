@@ -12,7 +12,7 @@ from pynet.losses.targets import Targets
 
 
 def meaning_of_output(loss: losses.Loss | None, target_shape: Shape, y_pred: Tensor) -> Meaning:
-    """Return the meaning of an output's loss. If that knows no classes, a softmax has their axis."""
+    """Return the meaning of an output's loss. Failing that, a softmax tells the classes' axis."""
     meaning = Meaning() if loss is None else loss.meaning_for(target_shape, y_pred)
     if meaning.targets.are_labels or last_operation(y_pred).op.label != "softmax":
         return meaning
