@@ -70,7 +70,7 @@ RESULTS = {
 EXAMPLES = [
     pytest.param(file, id=file.name, marks=[needs_dot] if file.name == "diagrams.py" else [])
     for file in sorted(ROOT.glob("examples/*.py"))
-    if file.name not in ("fashion_mnist.py", "text_classification.py")  # these are given data
+    if not file.name.startswith(("fashion_", "text_"))  # these are given data
 ]
 
 
@@ -138,11 +138,12 @@ def test_the_gallery_shows_a_small_copy_of_each_picture_of_its_examples():
         assert (ROOT / "docs/images" / name).stat().st_size < LARGEST_PICTURE
 
 
-def test_the_fashion_example_trains_on_the_folder_that_it_is_given(tmp_path):
+@pytest.mark.parametrize(("script", "epochs"), [("fashion_mnist.py", 5), ("fashion_fast.py", 3)])
+def test_a_fashion_example_trains_on_the_folder_that_it_is_given(script, epochs, tmp_path):
     for name, content in PUBLISHED.items():
         (tmp_path / name).write_bytes(content)
-    output = run(tmp_path, ROOT / "examples/fashion_mnist.py", tmp_path)
-    assert "Epoch 5/5" in output
+    output = run(tmp_path, ROOT / "examples" / script, tmp_path)
+    assert f"Epoch {epochs}/{epochs}" in output
     assert accuracy_in(output) in (0, 50, 100)  # there are two test images
 
 
