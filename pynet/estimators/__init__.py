@@ -1,11 +1,9 @@
 """Estimators that take the place of scikit-learn's, with its parameters and fitted attributes."""
 
-try:
-    import sklearn  # noqa: F401
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "pynet.estimators needs scikit-learn: pip install scikit-learn", name=error.name
-    ) from error
+# ruff: noqa: E402
+from pynet._extras import require
+
+require("sklearn", "make estimators", package="scikit-learn")
 
 from pynet.estimators.mlp import MLPClassifier, MLPRegressor
 from pynet.estimators.sgd import Perceptron, SGDClassifier, SGDRegressor

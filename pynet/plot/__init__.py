@@ -4,9 +4,9 @@ Each function draws on `ax`, or on a new figure if there is none, and returns wh
 """
 
 # ruff: noqa: E402
-from pynet.plot._packages import require
+from pynet._extras import require
 
-require("matplotlib")
+require("matplotlib", "plot")
 
 from pynet.plot.confusion import confusion_matrix
 from pynet.plot.diagrams import diagram, digraph

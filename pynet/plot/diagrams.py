@@ -8,6 +8,7 @@ import matplotlib.image
 from matplotlib.axes import Axes
 
 from pynet import _tree, config
+from pynet._extras import require
 from pynet._typing import Nested
 from pynet.graph import Tensor, Variable
 from pynet.graph.leaves import scalar_value
@@ -16,7 +17,6 @@ from pynet.layers.calls import Call, shapes_of
 from pynet.models import Model
 from pynet.models.network import call_behind, input_layer_of
 from pynet.models.summary import _printable
-from pynet.plot._packages import require
 from pynet.plot._probe import network_of
 from pynet.plot._style import new_axes
 
@@ -40,12 +40,16 @@ class _Box(NamedTuple):
     lines: list[str]
 
 
+def _graphviz() -> Any:
+    return require("graphviz", "plot")
+
+
 def digraph(subject: Model | Nested, *, horizontal: bool = False) -> Any:
     """Return a `graphviz.Digraph` of a model, or of the graph behind one or more tensors.
 
     A notebook shows it, and its `render` method writes SVG or PDF. A layer's call is one node.
     """
-    graphviz = require("graphviz")
+    graphviz = _graphviz()
     font = {"fontname": "Helvetica", "fontsize": "11"}
     drawing = graphviz.Digraph(
         graph_attr={"rankdir": "LR" if horizontal else "TB", "ranksep": "0.3", "pad": "0.05"},
@@ -69,7 +73,7 @@ def diagram(subject: Model | Nested, *, horizontal: bool = False, ax: Axes | Non
     drawing.attr(dpi=str(_DOTS_PER_INCH), size=str(_LONGEST_SIDE))
     try:
         png = drawing.pipe("png")
-    except require("graphviz").ExecutableNotFound:
+    except _graphviz().ExecutableNotFound:
         raise FileNotFoundError(
             "diagram needs Graphviz's program `dot`, which is not on the PATH. Install the system "
             "package: apt install graphviz, or brew install graphviz."

@@ -169,4 +169,4 @@ def test_scikit_learn_is_imported_on_first_use_and_named_if_missing():
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout == "in\n"
-    assert "pynet.estimators needs scikit-learn" in result.stderr
+    assert "pip install scikit-learn" in result.stderr

@@ -78,4 +78,4 @@ def test_a_missing_package_is_named_on_first_use(package):
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.stdout == "imported\n"
-    assert ran.stderr.endswith(f"needs the package {package}: pip install {package}\n")
+    assert ran.stderr.endswith(f"needs the package {package} to plot: pip install {package}\n")

@@ -8,8 +8,8 @@ from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 
+from pynet._extras import require
 from pynet._typing import Array
-from pynet.interop._extras import require
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_DEPTH = 100

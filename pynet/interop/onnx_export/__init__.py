@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 
 import pynet
 from pynet import _tree, graph
+from pynet._extras import require
 from pynet.compiler.rewriting import Uses, rewrite
 from pynet.compiler.simplify import drop_identities
 from pynet.graph import tracing
 from pynet.graph.tensor import Alias, Tensor
-from pynet.interop._extras import require
 from pynet.interop.onnx_export.builder import Builder
 from pynet.interop.onnx_export.lowering import lower
 from pynet.layers.calls import placeholders_for
