@@ -21,10 +21,11 @@ Status = Literal["converged", "diverged", "stalled", "max_iter"]
 _MESSAGES: dict[Status, str] = {
     "converged": "converged: the gradient is within the tolerance",
     "diverged": "diverged: the steps are too long, or the function has no lower bound",
-    "stalled": "did not converge: no step lowers the value, yet the gradient exceeds the tolerance",
+    "stalled": "did not converge: no step lowers the value, yet the gradient is not level",
     "max_iter": "did not converge: it ran out of iterations",
 }
 _BLOW_UP = 1e6  # times the first value: a run that ends at such a peak has diverged
+_NEAR_OVERFLOW = 1e150  # beside such a value, a gradient that isn't finite has overflowed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,6 +115,8 @@ def _optimizer_points(
     f: Formula, start: Array, optimizer: Optimizer, batches: Batches, tol: float
 ) -> Iterator[Point]:
     """Yield the iterates until one is level. One program measures a point and steps from it."""
+    # NumPy and math would take a variable for the constant that it holds. A placeholder stops them.
+    differentiate(f, graph.placeholder(start.shape, "float64", "x"), batches.whole)
     x = graph.Variable(start, name="x")
     value, gradient = differentiate(f, x, batches.whole)
     direction = differentiate(f, x, batches.batch)[1] if batches.feeds else gradient
@@ -136,7 +139,7 @@ def _search_points(
     for feeds in batches:
         yield point
         if _steepness(point) <= tol:
-            following = search.escape(whole, point)
+            following = search.escape(whole, point, tol)
         elif on_batch is None:
             following = search.advance(whole, point)
         else:
@@ -147,26 +150,37 @@ def _search_points(
         point = following
 
 
+def _is_finite(point: Point) -> bool:
+    return math.isfinite(point.value) and bool(np.isfinite((point.x, point.gradient)).all())
+
+
+def _is_corner(point: Point, previous: float) -> bool:
+    """Say whether a point that isn't finite lacks only its gradient, as the tip of a norm does."""
+    return -_NEAR_OVERFLOW < point.value < previous and bool(np.isfinite(point.x).all())
+
+
 def _follow(points: Iterator[Point], max_iter: int, tol: float) -> Result:
-    path: list[Array] = []
-    values: list[float] = []
+    last = next(points)
+    if not _is_finite(last):
+        raise ValueError(
+            "minimize: f and its gradient must be finite at x0, but they are "
+            f"{last.value} and {last.gradient}"
+        )
+    path, values = [last.x], [last.value]
     status: Status
     for point in points:
         if len(path) > max_iter:
             blown_up = values[-1] == max(values) > _BLOW_UP * max(abs(values[0]), 1)
             status = "diverged" if blown_up else "max_iter"
             break
-        if not (math.isfinite(point.value) and np.isfinite((point.x, point.gradient)).all()):
-            if not path:
-                raise ValueError(
-                    f"minimize: f and its gradient must be finite at x0, but they are "
-                    f"{point.value} and {point.gradient}"
-                )
-            status = "diverged"
+        is_finite = _is_finite(point)
+        if is_finite or _is_corner(point, last.value):
+            path.append(point.x)
+            values.append(point.value)
+            last = point
+        if not is_finite:
+            status = "stalled" if last is point else "diverged"
             break
-        path.append(point.x)
-        values.append(point.value)
-        last = point
     else:
         status = "converged" if _steepness(last) <= tol else "stalled"
     return Result(np.array(path), np.array(values), last.gradient, status)

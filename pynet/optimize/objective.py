@@ -30,12 +30,18 @@ def widened(values: TensorLike) -> Array:
     """Return data in a type that keeps the arithmetic in float64. Integers can still index."""
     array = np.asarray(values)
     is_float = dtypes.of_data(array.dtype) in dtypes.FLOATS
-    return array if array.dtype == bool else np.asarray(array, "float64" if is_float else "int64")
+    if is_float or (array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max):
+        return np.asarray(array, "float64")
+    return array if array.dtype == bool else np.asarray(array, "int64")
 
 
 def differentiate(f: Formula, x: Tensor, data: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Return the value of `f(x, *data)`, and its gradient by `x`."""
-    result = f(x, *data)
+    try:
+        result = f(x, *data)
+    except (TypeError, ValueError) as error:
+        error.add_note("f gets symbolic tensors: write it with pynet.ops, not with NumPy or math.")
+        raise
     if not isinstance(result, Tensor):
         raise TypeError(f"f must compute a tensor from its argument, but returned {result!r}")
     value = as_tensor(result)

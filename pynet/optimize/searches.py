@@ -15,6 +15,7 @@ _VALUE_NOISE = 1e-13  # relative: values that are closer than this may differ by
 _LEAST_CURVATURE = 1e-14  # relative to the largest: below this an eigenvalue is rounding
 _CLEAR_CURVATURE = 1e-6  # relative to the largest: beyond this an eigenvalue's sign is certain
 _FLAT_SLOPE = 1e-10  # relative to the slope at the start of a line
+_FEELERS = [side / 4**n for n in range(10) for side in (1, -1)]  # steps to try where f is flat
 
 
 class Surface(NamedTuple):
@@ -41,8 +42,8 @@ class Search:
         """Return the next point, or `start` itself if no lower one can be found."""
         raise NotImplementedError
 
-    def escape(self, surface: Surface, start: Point) -> Point:
-        """Return a point below one whose gradient vanishes, or `start` itself to settle there."""
+    def escape(self, surface: Surface, start: Point, tol: float) -> Point:
+        """Return a point below one that is level within `tol`, or `start` to settle there."""
         return start
 
 
@@ -72,7 +73,8 @@ class Newton(Search):
     """Newton's method, safeguarded so that every step goes downhill.
 
     It takes the Hessian's eigenvalues by their size, halves a step until the value falls, and
-    leaves a maximum or a saddle along the direction that curves down most.
+    leaves a maximum or a saddle along the direction that curves down most. Where the Hessian is
+    too flat to tell, it tries steps along the direction that curves least.
     """
 
     @override
@@ -84,11 +86,14 @@ class Newton(Search):
         return _backtrack(surface, start, move.reshape(start.x.shape), shrink=0.5, share=1e-4)
 
     @override
-    def escape(self, surface: Surface, start: Point) -> Point:
+    def escape(self, surface: Surface, start: Point, tol: float) -> Point:
         curvatures, axes = surface.curvatures(start.x)
-        if curvatures[0] >= -_CLEAR_CURVATURE * np.abs(curvatures).max():
+        clear = _CLEAR_CURVATURE * np.abs(curvatures).max()
+        if curvatures[0] > clear:
             return start
         move = axes[:, 0].reshape(start.x.shape)
+        if curvatures[0] >= -clear:
+            return _feel_for_a_drop(surface, start, move, tol)
         move = -move if _slope(start, move) > 0 else move
         end = _backtrack(surface, start, move, shrink=0.5, share=1e-4)
         return end if _rise(start, end) < 0 else start
@@ -133,6 +138,16 @@ def _backtrack(surface: Surface, start: Point, move: Array, shrink: float, share
         if _rise(start, end) <= share * _slope(start, step):
             return end
         tries += 1
+    return start
+
+
+def _feel_for_a_drop(surface: Surface, start: Point, axis: Array, tol: float) -> Point:
+    """Return a point along a unit axis that is further down than a level slope leads, if any."""
+    level = abs(_slope(start, axis)) + tol
+    for length in _FEELERS:
+        end = surface.at(start.x + length * axis)
+        if end.value < start.value - level * abs(length) - _VALUE_NOISE * abs(start.value):
+            return end
     return start
 
 

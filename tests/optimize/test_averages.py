@@ -46,3 +46,7 @@ def test_the_series_is_untouched_and_may_be_empty():
 def test_bad_arguments_are_named(average, arguments, message):
     with pytest.raises(ValueError, match=message):
         average(*arguments)
+
+
+def test_the_largest_unsigned_integers_do_not_wrap_around():
+    assert moving_average(np.array([2**63], np.uint64), 1) == 2.0**63

@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -219,3 +221,36 @@ def test_scipy_minimizes_with_the_gradients_and_passes_data(table):
     evaluate = optimize.value_and_grad(squared_error)
     result = scipy_optimize.minimize(evaluate, [0, 0], table, "L-BFGS-B", jac=True, tol=1e-14)
     np.testing.assert_allclose(result.x, np.linalg.lstsq(*table)[0])
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "lowest"),
+    [
+        (lambda x: 1e8 * x[0] ** 2 - x[1] ** 2 + x[1] ** 4, [1, 0], -1 / 4),
+        (lambda x: x**6 - x**4, 0, -4 / 27),
+        (lambda x: 2 - 3 * x**3 + x**4, 0, -6.54296875),
+        (lambda x: 2 + 3 * x**3 + x**4, 0, -6.54296875),
+        (lambda x: (x[0] * x[1] - 1) ** 2, [3, 2], 0),
+        (lambda x: x[0] ** 2 + ops.exp(-x[1]), [1, 0], 0),
+    ],
+    ids=["stiff saddle", "flat maximum", "terrace", "mirrored terrace", "valley", "asymptote"],
+)
+def test_newton_tells_a_minimum_where_the_hessian_cannot(f, start, lowest):
+    result = minimize(f, start, Newton())
+    assert result.converged
+    assert result.fun == pytest.approx(lowest, abs=1e-8)
+
+
+@each([optimizers.SGD(0.1), Newton()])
+@pytest.mark.parametrize(
+    "term", [math.exp, np.exp, np.linalg.norm, lambda x: x.numpy()], ids=lambda term: term.__name__
+)
+def test_numpy_and_math_in_f_are_refused_and_not_frozen_at_the_start(term, method):
+    with pytest.raises((TypeError, ValueError), match=r"write it with pynet\.ops"):
+        minimize(lambda x: x**2 + term(x), 1, method)
+
+
+@each([optimizers.SGD(1.0), *SEARCHES])
+def test_landing_where_there_is_no_gradient_is_not_divergence(method):
+    result = minimize(lambda x: ops.sqrt(x**2), 1, method)
+    assert (result.status, result.fun) == ("stalled", 0)
