@@ -154,10 +154,14 @@ class History(Callback):
     def __init__(self) -> None:
         self.history: dict[str, list[Any]] = {}
         self.epoch: list[int] = []
+        self.validation_epoch: list[int] = []
+        """The epochs that the `val_` names have values for, which `validation_freq` may thin."""
 
     @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self.epoch.append(epoch)
+        if "val_loss" in logs:
+            self.validation_epoch.append(epoch)
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
 

@@ -1,5 +1,7 @@
 """Reads class labels in the many forms that data sets and classifiers give them."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,11 @@ from pynet._typing import Array, TensorLike
 from pynet.data.arrays import is_whole
 
 
-def labels_of(y: TensorLike, rows: int, what: str) -> Array:
-    """Return a label for each row, given labels, one-hot rows or rows of scores."""
+def labels_of(y: TensorLike, rows: int, what: str, known: Array | None = None) -> Array:
+    """Return a label for each row, given labels, one-hot rows or rows of scores.
+
+    If there is a column for each of the sorted `known` labels, the columns stand for those.
+    """
     labels = np.asarray(y)
     if labels.ndim not in (1, 2) or len(labels) != rows:
         raise ValueError(f"{what} has shape {labels.shape}, but there are {rows} rows")
@@ -17,7 +22,10 @@ def labels_of(y: TensorLike, rows: int, what: str) -> Array:
         labels = np.array(labels.tolist())
     if labels.dtype.kind == "f" and np.isnan(labels).any():
         raise ValueError(f"{what} has NaN in row {np.argwhere(np.isnan(labels))[0, 0]}")
-    return labels.ravel() if labels.size == rows else np.asarray(labels.argmax(1))
+    if labels.size == rows:
+        return labels.ravel()
+    best: Array = labels.argmax(1)
+    return known[best] if known is not None and len(known) == labels.shape[1] else best
 
 
 def are_scores(answers: Array, known: Array) -> bool:

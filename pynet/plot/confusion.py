@@ -27,10 +27,10 @@ def confusion_matrix(
     """
     rows = len(y_true)
     true = labels_of(y_true, rows, "confusion_matrix: y_true")
-    predicted = labels_of(y_pred, rows, "confusion_matrix: y_pred")
+    known = np.unique(true)
+    predicted = labels_of(y_pred, rows, "confusion_matrix: y_pred", known)
     if not rows:
         raise ValueError("confusion_matrix: there are no rows")
-    known = np.unique(true)
     if are_scores(predicted, known):
         raise ValueError(
             "confusion_matrix: y_pred has one score a row, not a label. Use predict_classes."

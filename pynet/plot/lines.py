@@ -1,6 +1,6 @@
 """Line plots: training histories, other series, and activation functions."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pynet
 from pynet import graph, ops
 from pynet._typing import Array, TensorLike
 from pynet.callbacks import History
-from pynet.config import check_choice, check_count
+from pynet.config import check_choice
 from pynet.plot._style import add_legend, colour, count_along_x, dashes, label_axes, new_axes
 
 _Activation = str | Callable[[Any], Any]
@@ -27,6 +27,8 @@ def curves(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each named series of values against their positions, counted from `start`."""
+    if not hasattr(series, "items"):
+        raise TypeError(f"curves: give a dict of series by name, not a {type(series).__name__}")
     lines = {}
     for name, values in series.items():
         if np.ndim(values) != 1:
@@ -38,36 +40,32 @@ def curves(
 
 
 def history(
-    record: History | Mapping[str, Sequence[float]],
-    metric: str = "loss",
-    *,
-    validation_freq: int | Iterable[int] = 1,
-    ax: Axes | None = None,
+    record: History | Mapping[str, Sequence[float]], metric: str = "loss", *, ax: Axes | None = None
 ) -> Axes:
     """Draw a metric by epoch, on the training data and on any validation data.
 
-    `record` is what `fit` returned, or its `history` dict. If `fit` had a `validation_freq`, give
-    the same here. Epochs are numbered as `fit` prints them.
+    `record` is what `fit` returned, or its `history` dict. Epochs are numbered as `fit` prints
+    them.
     """
     logs = record.history if isinstance(record, History) else record
     metrics = [name for name in logs if not name.startswith("val_")]
     check_choice("history: metric", metric, *metrics)
-    epochs = np.array(record.epoch if isinstance(record, History) else range(len(logs[metric]))) + 1
-    if isinstance(validation_freq, Iterable):
-        validated = epochs[np.isin(epochs, list(validation_freq))]
+    if isinstance(record, History):
+        epochs, validated = record.epoch, record.validation_epoch
     else:
-        validated = epochs[epochs % check_count("history: validation_freq", validation_freq) == 0]
+        epochs = validated = list(range(len(logs[metric])))
 
     lines = {}
-    sides = ("training", metric, epochs), ("validation", f"val_{metric}", validated)
-    for label, name, when in sides:
+    for label, name in ("training", metric), ("validation", f"val_{metric}"):
         if name in logs:
-            if len(when) != len(logs[name]):
+            values = np.asarray(logs[name], float)
+            when = validated if len(values) == len(validated) else epochs
+            if len(when) != len(values):
                 raise ValueError(
-                    f"history: {name!r} has {len(logs[name])} values for {len(when)} epochs. "
-                    "Pass the validation_freq that fit had."
+                    f"history: {name!r} has {len(values)} values for {len(when)} epochs. Only the "
+                    "History that fit returned knows which epochs were validated."
                 )
-            lines[label] = when, np.asarray(logs[name], float)
+            lines[label] = np.add(when, 1), values
     return _draw_series(ax or new_axes(), lines, "epoch", metric)
 
 

@@ -34,6 +34,8 @@ def descent(
     one, `tangents` adds the slope at each iterate. The view fits the paths unless it is given.
     """
     named = results if isinstance(results, Mapping) else {"iterates": results}
+    if not all(isinstance(result, optimize.Result) for result in named.values()):
+        raise TypeError("descent: give a result of optimize.minimize, or a dict of them by name")
     shapes = sorted({result.path.shape[1:] for result in named.values()})
     if len(shapes) != 1 or (size := math.prod(shapes[0])) not in (1, 2):
         raise ValueError(f"descent: x must be one number or two throughout, not shapes {shapes}")

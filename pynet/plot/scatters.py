@@ -80,7 +80,7 @@ def _classify(classifier: Any, grid: Any, threshold: float | None, known: Array)
             return _cut(answers, threshold, known)
     elif threshold is not None:
         raise ValueError(f"decision_boundary: threshold cuts one score, not {answers.shape[1]}")
-    return respelt(answers if answers.ndim == 1 else answers.argmax(1), known)
+    return respelt(labels_of(answers, len(grid), "decision_boundary: the answer", known), known)
 
 
 def _cut(scores: Array, threshold: float | None, known: Array) -> Array:

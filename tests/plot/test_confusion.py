@@ -62,3 +62,8 @@ def test_class_numbers_meet_signs():
 def test_bad_input_is_named(true, predicted, names, message):
     with pytest.raises(ValueError, match=message):
         plot.confusion_matrix(true, predicted, class_names=names)
+
+
+def test_a_column_of_scores_for_each_label_stands_for_that_label():
+    ax = plot.confusion_matrix([1, 2, 2], [[0.9, 0.1], [0.2, 0.8], [0.6, 0.4]])
+    assert ax.images[0].get_array().tolist() == [[1, 0], [1, 1]]

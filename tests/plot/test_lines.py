@@ -30,10 +30,10 @@ def test_a_history_shows_both_sides_at_the_epochs_that_fit_prints(rng):
 @pytest.mark.parametrize(("frequency", "epochs"), [(3, [3, 6]), ([1, 5, 99], [1, 5])])
 def test_occasional_validation_is_placed_at_its_epochs_or_refused(rng, frequency, epochs):
     record = fit(rng, epochs=7, validation_freq=frequency)
-    ax = plot.history(record, validation_freq=frequency)
+    ax = plot.history(record)
     assert_array_equal(lines(ax)["validation"].T, [epochs, record.history["val_loss"]])
-    with pytest.raises(ValueError, match=r"2 values for 7 epochs.*validation_freq"):
-        plot.history(record)
+    with pytest.raises(ValueError, match=r"2 values for 7 epochs.*History"):
+        plot.history(record.history)
 
 
 def test_a_dict_serves_as_a_history():
@@ -91,3 +91,8 @@ def test_one_panel_takes_derivatives_too_or_goes_without():
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_a_series_without_a_name_is_refused():
+    with pytest.raises(TypeError, match="dict of series by name, not a list"):
+        plot.curves([3, 2, 1])

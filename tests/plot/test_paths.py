@@ -65,3 +65,8 @@ def test_too_many_dimensions_are_refused(size, message):
     result = optimize.minimize(bowl, np.ones(size), SGD(0.1), 1)
     with pytest.raises(ValueError, match=message):
         plot.descent(bowl, result, tangents=True)
+
+
+def test_results_without_names_are_refused():
+    with pytest.raises(TypeError, match="dict of them by name"):
+        plot.descent(abs, [optimize.minimize(abs, 1, optimize.Newton())])

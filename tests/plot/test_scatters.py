@@ -138,3 +138,8 @@ def test_many_classes_all_look_different():
 def test_bad_input_is_named(draw, message):
     with pytest.raises(ValueError, match=message):
         draw()
+
+
+def test_a_column_of_scores_for_each_label_adds_no_class():
+    ax = plot.decision_boundary(lambda points: points, [[1, 0], [0, 1]], [2, 7], resolution=20)
+    assert legend(ax) == ["2", "7"]
