@@ -62,12 +62,13 @@ def max_pool(image: TensorLike, size: int | Sequence[int] = 2) -> Array:
     if len(sizes) != 2 and np.ndim(size):
         raise ValueError(f"max_pool: size must be a number or a pair, not {size!r}")
     result: Array = _pooling(pixels.shape, pixels.dtype, sizes[0], sizes[-1])(pixels)
-    return result
+    return result.astype(pixels.dtype, copy=False)
 
 
 def relu(image: TensorLike) -> Array:
     """Return a copy with zeros for the negative pixels. NaN stays NaN."""
-    return np.asarray(ops.relu(np.asarray(image)))
+    pixels = np.asarray(image)
+    return np.asarray(ops.relu(pixels), pixels.dtype)
 
 
 def _check_rank(caller: str, shape: tuple[int, ...]) -> None:

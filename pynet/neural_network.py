@@ -89,6 +89,9 @@ class NeuralNetwork:
         return outputs
 
     def predict(self, X: TensorLike) -> Array:
-        """Return the number of the largest output for each row."""
-        classes: Array = self.decision_function(X).argmax(axis=-1)
+        """Return the number of the largest output for each row. A lone output is cut at 0.5."""
+        outputs = self.decision_function(X)
+        if outputs.shape[1] == 1:
+            return (outputs[:, 0] > 0.5).astype(np.intp)
+        classes: Array = outputs.argmax(axis=-1)
         return classes

@@ -133,3 +133,10 @@ def test_no_pixels_give_no_pixels(shape, pooled):
 def test_bad_arguments_are_named(operation, arguments, error, message):
     with pytest.raises(error, match=message):
         operation(*arguments)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "float16", "uint64"])
+@pytest.mark.parametrize("operation", [image.relu, image.max_pool])
+def test_types_that_are_computed_in_another_come_back_as_they_were(operation, dtype):
+    pixel = np.ones((1, 1), dtype)
+    np.testing.assert_array_equal(operation(pixel), pixel, strict=True)

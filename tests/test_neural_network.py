@@ -82,3 +82,12 @@ def test_bad_data_is_named(data):
     y[5, 1] = np.nan
     with pytest.raises(ValueError, match="row 5"):
         network.fit(x, y)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_lone_output_predicts_both_classes(activation):
+    utils.set_random_seed(0)
+    corners, both = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
+    network = NeuralNetwork([2, 1], activation)
+    network.fit(corners, both, num_iterations=1000)
+    assert_array_equal(network.predict(corners), both)
