@@ -11,7 +11,7 @@ x = np.random.default_rng(0).uniform(-3, 3, (100, 2))
 y = np.where(x[:, 1] >= x[:, 0], 1, -1)
 
 # The rule moves the weights only at a mistake, so an epoch that leaves them alone made none.
-perceptron = Perceptron()
+perceptron = Perceptron(eta0=2)  # the classical rule, w -= (sign(x·w) - y) x
 accuracies, before, after = [], None, ()
 while after != before:
     perceptron.partial_fit(x, y, classes=[-1, 1])

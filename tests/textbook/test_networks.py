@@ -10,6 +10,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from pynet import Input, Model, NeuralNetwork, Sequential, backend, graph, ops, utils
+from pynet.estimators import Perceptron
 from pynet.layers import Conv2D, Dense, Dropout, Flatten
 from pynet.optimizers import SGD, Adam
 
@@ -20,6 +21,26 @@ CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
 def moons():
     x, y = make_moons(1000, noise=0.1, random_state=1234)
     return train_test_split(x, y, test_size=0.3, random_state=1234)
+
+
+def test_the_perceptron_follows_its_rule_until_an_epoch_makes_no_mistake(half_planes):
+    x, y = half_planes
+    perceptron, w = Perceptron(eta0=2, shuffle=False), np.zeros(3)
+    for _ in range(1000):
+        before = w.copy()
+        for row, label in zip(np.c_[x, np.ones(100)], y, strict=True):
+            w -= (np.sign(row @ w) - label) * row
+        perceptron.partial_fit(x, y, classes=[-1, 1])
+        assert_allclose(np.r_[perceptron.coef_[0], perceptron.intercept_], w)
+        if (w == before).all():
+            break
+    assert (w == before).all() and perceptron.score(x, y) == 1
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_perceptron_separates_the_half_planes_in_any_order(shuffle, half_planes):
+    perceptron = Perceptron(shuffle=shuffle, tol=None, random_state=0).fit(*half_planes)
+    assert perceptron.score(*half_planes) == 1
 
 
 def test_a_softsign_unit_learns_a_half_plane_by_the_hinge_loss(half_planes):
