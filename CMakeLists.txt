@@ -7,18 +7,34 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # it could move wide instructions into common code
 
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
-
 include_directories(csrc)
 # Multiply-adds are fused only where the source says so, which keeps every tile's bits the same.
 add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fwrapv)
 
+option(PYNET_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+if(PYNET_SANITIZE)
+  add_compile_definitions(PYNET_SANITIZE _GLIBCXX_ASSERTIONS)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -O1 -g1)
+  # Checks written out in every unrolled tile would take minutes to compile.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
 
-pybind11_add_module(_core csrc/bindings.cpp ${runtime_sources})
+option(PYNET_ARM_SERVER "Build, in place of the module, the program that tests run in qemu" OFF)
+if(PYNET_ARM_SERVER)
+  add_executable(_core tests/robustness/arm_server.cpp ${runtime_sources})
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_core csrc/bindings.cpp ${runtime_sources})
+  install(TARGETS _core DESTINATION pynet)
+  include(cmake/cython.cmake)
+endif()
+
+find_package(OpenMP COMPONENTS CXX)
 if(OpenMP_CXX_FOUND)
   target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)
 endif()
@@ -40,6 +56,3 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 else()
   message(FATAL_ERROR "pynet runs on x86-64 and 64-bit Arm, not on ${CMAKE_SYSTEM_PROCESSOR}")
 endif()
-
-install(TARGETS _core DESTINATION pynet)
-include(cmake/cython.cmake)

@@ -2,6 +2,7 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include "kernels/opcodes.h"
 #include "runtime/hash.h"
@@ -179,15 +180,48 @@ std::byte* read_output(py::array array, const Port& port, Index rows) {
 struct Permutation {
   Permutation(Index size, std::uint64_t seed, std::uint64_t round) {
     require(size >= 0, "a permutation's size cannot be negative");
+    try {
+      rows.reserve(size);
+    } catch (const std::exception&) {
+      throw OutOfMemory(static_cast<double>(size) * sizeof(Index));
+    }
+    constexpr Index kRowsPerCtrlC = 1 << 20;
+    while (std::ssize(rows) < size) {
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      grow(std::min<Index>(size, std::ssize(rows) + kRowsPerCtrlC), split_mix(seed, round));
+    }
+  }
+
+  // Puts each new row in a random place, and the row that was there at the end.
+  void grow(Index size, std::uint64_t key) {
+    const Index begin = std::ssize(rows);
     rows.resize(size);
-    const std::uint64_t key = split_mix(seed, round);
-    for (Index i = 0; i < size; ++i) {
+    for (Index i = begin; i < size; ++i) {
       const auto other = static_cast<Index>((__uint128_t{split_mix(key, i)} * (i + 1)) >> 64);
       rows[i] = rows[other];
       rows[other] = i;
     }
   }
+
   std::vector<Index> rows;
+};
+
+// Lets other Python threads run while it lives.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      // Python is exiting, and ends a daemon thread by unwinding it. That would abort the process
+      // here, or free Python objects without the GIL further up. So the thread waits for the end.
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
 };
 
 py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple& outputs,
@@ -214,7 +248,7 @@ py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple&
                     ? nullptr
                     : reinterpret_cast<double*>(read_output(as_array(timings), table, 0));
   const Outcome outcome = [&] {
-    const py::gil_scoped_release release;
+    const WithoutGil unlocked;
     return program.run({sources.data(), targets.data(), rows ? rows->data() : nullptr, start, stop,
                         batch_size, threads, seconds, times});
   }();

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string>
 
+#include "runtime/fence.h"
 #include "runtime/threads.h"
 
 namespace pynet {
@@ -47,8 +48,10 @@ Memory::Memory(Index bytes) : bytes_(bytes) {
   const auto padded = (static_cast<std::size_t>(bytes) + kSlack + alignment - 1) & -alignment;
   if (bytes >= 0) block_.reset(std::calloc(padded + alignment, 1));
   if (!block_) throw OutOfMemory(static_cast<double>(bytes));
-  data_ = static_cast<std::byte*>(block_.get());
-  data_ += -reinterpret_cast<std::uintptr_t>(data_) & (alignment - 1);
+  auto* const start = static_cast<std::byte*>(block_.get());
+  data_ = start + (-reinterpret_cast<std::uintptr_t>(start) & (alignment - 1));
+  fence(start, data_);
+  fence(data_ + bytes + kSlack, start + padded + alignment);
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(data_, padded, MADV_HUGEPAGE);
 #endif

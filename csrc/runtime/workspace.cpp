@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/fence.h"
+
 namespace pynet {
 namespace {
 
@@ -13,13 +15,18 @@ class Layout {
     const double wanted = static_cast<double>(bytes) * copies + end_;
     if (wanted > kLimit) throw OutOfMemory(wanted);
     const Index offset = end_;
-    end_ += (bytes * copies + 2 * kSlack - 1) / kSlack * kSlack;
+    end_ += (bytes * copies + 2 * kSlack - 1) / kSlack * kSlack + kFenceBytes;
+    if (kFenceBytes > 0) gaps_.push_back({offset + bytes * copies + kSlack, end_});
     return offset;
   }
   Index end() const { return end_; }
+  void fence_gaps(std::byte* start) const {
+    for (const auto& [begin, end] : gaps_) fence(start + begin, start + end);
+  }
 
  private:
   Index end_ = 0;
+  std::vector<std::pair<Index, Index>> gaps_;
 };
 
 }  // namespace
@@ -52,6 +59,7 @@ Workspace::Workspace(const Program& program, Index rows, int threads)
   const Index scratch_offset = own.reserve(scratch_bytes);
   const Index own_offset = common.reserve(own.end(), views_.size());
   memory_ = Memory(common.end());
+  common.fence_gaps(memory_.data());
 
   std::byte* own_start = memory_.data() + own_offset;
   for (View& view : views_) {
@@ -64,6 +72,7 @@ Workspace::Workspace(const Program& program, Index rows, int threads)
     }
     view.operands = reinterpret_cast<std::byte**>(own_start + operands_offset);
     view.scratch = own_start + scratch_offset;
+    own.fence_gaps(own_start);
     own_start += own.end();
   }
 }
