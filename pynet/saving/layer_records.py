@@ -73,6 +73,8 @@ def restore(root: Layer, records: list[Record], decoder: Decoder) -> None:
         raise ValueError(f"it has {len(records)} layers, but their configs make {len(layers)}")
     for layer, saved in zip(layers, records, strict=True):
         attributes.restore(layer, decoder.decode(saved.get("attributes", {})))
+        for index, changes in saved.get("weight_attributes", {}).items():
+            attributes.restore(layer._own_weights()[int(index)], decoder.decode(changes))
         for index, names in saved.get("columns", []):
             for keeper in own_keepers(layer, index):
                 keeper.keep(list(decoder.decode(names)))

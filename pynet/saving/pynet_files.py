@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from pynet import _restoring, backend, config
 from pynet._typing import Array
@@ -20,6 +20,15 @@ from pynet.saving.values import Decoder, Encoder
 Description = dict[str, Any]
 
 
+class _Change(NamedTuple):
+    """A setting that the configs don't bring back, and where in the description it belongs."""
+
+    label: str
+    value: Any
+    entry: dict[str, Any]
+    keys: tuple[str, ...]
+
+
 def save(model: Model, path: str, include_optimizer: bool = True) -> None:
     """Write a whole model."""
     container.write(path, *_contents(model, include_optimizer))
@@ -28,6 +37,11 @@ def save(model: Model, path: str, include_optimizer: bool = True) -> None:
 def check_saveable(model: Model) -> None:
     """Raise if `save` would refuse this model."""
     _contents(model, include_optimizer=True)
+
+
+def settings_beyond_configs(model: Model, include_optimizer: bool) -> list[str]:
+    """Name the settings that a model would lose if it were made again from its configs alone."""
+    return [change.label for change in _rehearse(model, Encoder(), include_optimizer)[1]]
 
 
 def load(path: str, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Model:
@@ -82,7 +96,21 @@ def _explaining(prefix: str) -> Iterator[None]:
 
 def _contents(model: Model, include_optimizer: bool) -> tuple[str, dict[str, Array]]:
     """Return the description and the arrays of a file, having made sure that it would load."""
-    encoder, prefix = Encoder(), f'cannot save model "{model.name}"'
+    encoder = Encoder()
+    description, changes = _rehearse(model, encoder, include_optimizer)
+    for label, value, entry, keys in changes:
+        for key in keys[:-1]:
+            entry = entry.setdefault(key, {})
+        with _explaining(f'cannot save {label} in model "{model.name}"'):
+            entry[keys[-1]] = encoder.encode(value)
+    return container.to_text(description), encoder.arrays
+
+
+def _rehearse(
+    model: Model, encoder: Encoder, include_optimizer: bool
+) -> tuple[Description, list[_Change]]:
+    """Describe a model, make a twin from the description, and find where the two differ."""
+    prefix = f'cannot save model "{model.name}"'
     with _explaining(prefix):
         description = _describe(model, encoder)
     if include_optimizer and model._trainer is not None:
@@ -91,15 +119,24 @@ def _contents(model: Model, include_optimizer: bool) -> tuple[str, dict[str, Arr
     known = _functions_held_by(encoder.objects) | encoder.custom_objects
     with _explaining(f"{prefix}, which would not load again"), config.custom_object_scope(known):
         twin, decoder = _rebuild(container.to_text(description), encoder.arrays, compile=True)
-        pairs: list[tuple[Any, Any, dict[str, Any]]]
-        pairs = [*zip(layers_of(model), layers_of(twin), description["layers"], strict=True)]
-        for number, thing in decoder.objects.items():
+        changes: list[_Change] = []
+        triples = zip(layers_of(model), layers_of(twin), description["layers"], strict=True)
+        for layer, rebuilt, record in triples:
+            changes += _changes(layer, rebuilt, record, "attributes")
+            for i, pair in enumerate(
+                zip(layer._own_weights(), rebuilt._own_weights(), strict=True)
+            ):
+                changes += _changes(*pair, record, "weight_attributes", str(i))
+        for i, thing in decoder.objects.items():
             if not isinstance(thing, Layer):
-                pairs.append((encoder.objects[number], thing, encoder.entries[number]))
-        for original, rebuilt, entry in pairs:
-            if changes := attributes.differences(original, rebuilt):
-                entry["attributes"] = encoder.encode(changes)
-    return container.to_text(description), encoder.arrays
+                changes += _changes(encoder.objects[i], thing, encoder.entries[i], "attributes")
+    return description, changes
+
+
+def _changes(original: Any, rebuilt: Any, entry: dict[str, Any], *keys: str) -> Iterator[_Change]:
+    owner = getattr(original, "name", type(original).__name__)
+    for name, value in attributes.differences(original, rebuilt).items():
+        yield _Change(f"{name!r} of {owner!r}", value, entry, (*keys, name))
 
 
 def _functions_held_by(objects: list[config.Configurable]) -> dict[str, Any]:

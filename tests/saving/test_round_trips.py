@@ -104,6 +104,42 @@ def test_changes_since_the_constructors_ran_are_kept(reloaded):
     assert_trains_alike(reloaded(model, models.Residual), model, x, y)
 
 
+class Projection(layers.Layer):
+    def build(self, input_shape):
+        self._matrix = np.random.default_rng().normal(size=(5, 5))
+        self.inner, self.squash, self.twice = layers.Dense(5), ops.tanh, lambda x: 2 * x
+
+    def call(self, inputs):
+        return self.twice(self.squash(self.inner(inputs @ self._matrix)))
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "value"),
+    [
+        (lambda m: m.layers[0], "squash", models.doubled),
+        (lambda m: m.layers[0], "squash", ops.sigmoid),
+        (lambda m: m.layers[0].inner, "activation", pynet.activations.relu),
+        (lambda m: m.layers[0].inner, "kernel_regularizer", pynet.regularizers.L2(0.5)),
+        (lambda m: m.layers[1].kernel, "constraint", pynet.constraints.NonNeg()),
+        (lambda m: m.layers[1].kernel, "regularizer", pynet.regularizers.L1(0.5)),
+        (lambda m: m.layers[1].kernel, "regularizer", None),
+    ],
+)
+def test_private_data_and_replaced_functions_and_rules_are_kept(owner, name, value, reloaded):
+    top = layers.Dense(2, kernel_regularizer=pynet.regularizers.L1(0.1))
+    model = pynet.Sequential([pynet.Input((5,)), Projection(), top])
+    model.compile("adam", "mse")
+    setattr(owner(model), name, value)
+    assert_trains_alike(reloaded(model, Projection, models.doubled), model, X, VALUES)
+
+
+def test_a_nameless_rule_on_a_weight_is_refused(path):
+    model = pynet.Sequential([pynet.Input((5,)), layers.Dense(2, name="top")])
+    model.weights[0].constraint = lambda weight: weight
+    with pytest.raises(ValueError, match=r"'constraint' of 'top/kernel'.*a lambda has no name"):
+        model.save(path)
+
+
 def test_the_defaults_at_the_time_of_saving_apply_only_while_loading(path):
     try:
         pynet.backend.set_floatx("float64")
