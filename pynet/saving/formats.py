@@ -46,10 +46,7 @@ def save(model: Model, path: Path, overwrite: bool, include_optimizer: bool) -> 
     """See `Model.save`."""
     module = writer("save", path)
     _check_free(path, overwrite)
-    if not include_optimizer and module.__name__ == _KERAS:
-        raise ValueError("save: include_optimizer=False is supported for .pynet files only")
-    options = {} if include_optimizer else {"include_optimizer": False}
-    module.save(model, os.fspath(path), **options)
+    module.save(model, os.fspath(path), include_optimizer)
 
 
 def load_model(

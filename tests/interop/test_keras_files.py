@@ -17,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pynet
 from pynet import _tree, layers, ops
 from pynet.interop import keras_files
-from tests.interop.common import ARCHITECTURES, inputs_for, randomize, stacked
+from tests.interop.common import ARCHITECTURES, inputs_for, randomize, stacked, with_operators
 
 seeded = settings(
     derandomize=True,
@@ -140,6 +140,84 @@ def test_weights_of_another_model_change_nothing(units, cause, tmp_path):
     with pytest.raises(ValueError, match=f"other.weights.h5: .*{cause}"):
         keras_files.load_weights(model, path)
     assert_array_equal(model.get_weights()[0], before[0])
+
+
+def test_layers_that_could_be_swapped_are_placed_by_name_or_refused(tmp_path):
+    model, other = randomize(with_operators(pynet)[0]), with_operators(pynet)[0]
+    model.save_weights(path := tmp_path / "model.weights.h5")
+    other.load_weights(path)
+    assert_same_weights(other, model)
+    other.layers[1].name = "renamed"
+    with pytest.raises(ValueError, match=r"doesn't tell the layers .* apart"):
+        other.load_weights(path)
+
+
+class Gain(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.factor, self.inner = 1.0, layers.Dense(2)
+
+    def call(self, inputs):
+        return self.inner(inputs) * self.factor
+
+
+def with_gain():
+    model = pynet.Sequential([pynet.Input((3,)), Gain(), layers.Dense(2, name="top")])
+    model.compile(pynet.optimizers.AdamW(0.1, 0.5), "mse")
+    return model
+
+
+class OwnAdam(pynet.optimizers.Adam):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda m: setattr(m.layers[0], "factor", 2.0), "'factor' of 'gain"),
+        (lambda m: setattr(m.layers[0].inner, "activation", ops.tanh), "'activation' of 'dense"),
+        (lambda m: setattr(m.layers[1].bias, "constraint", ops.relu), "'constraint' of 'top/bias'"),
+        (lambda m: m.layers[0].add_state(0.0, "count"), "state 'gain.*/count'"),
+        (lambda m: m.compile(OwnAdam(), "mse"), "your own OwnAdam"),
+    ],
+)
+def test_what_the_file_would_lose_is_refused(change, cause, path):
+    change(model := with_gain())
+    for attempt in keras_files.check_saveable, lambda model: model.save(path):
+        with pytest.raises(ValueError, match=cause):
+            attempt(model)
+
+
+def test_the_optimizer_can_be_left_out(path):
+    (model := with_gain()).compile(OwnAdam(), "mse")
+    model.save(path, include_optimizer=False)
+    loaded = keras_files.load(path, {"Gain": Gain})
+    assert not hasattr(loaded, "optimizer")
+    assert_same_weights(loaded, model)
+
+
+def test_frozen_and_undecayed_weights_stay_so(path):
+    model = with_gain()
+    x, y = inputs_for(model), np.ones((6, 2))
+    model.layers[0].inner.trainable = model.layers[1].bias.trainable = False
+    model.optimizer.exclude_from_weight_decay([model.layers[1].kernel])
+    model.fit(x, y, verbose=0)
+    model.save(path)
+    loaded = keras_files.load(path, {"Gain": Gain})
+    for one in model, loaded:
+        one.fit(x, y, epochs=2, shuffle=False, verbose=0)
+    assert_same_weights(loaded, model)
+
+
+def test_an_optimizers_state_that_does_not_fit_is_refused(path):
+    model = with_gain()
+    model.fit(inputs_for(model), np.ones((6, 2)), verbose=0)
+    model.save(path)
+    repack(path, "config.json", lambda text: text.replace(b'"AdamW"', b'"Adam"'))
+    repack(path, "config.json", lambda text: text.replace(b'"amsgrad": false', b'"amsgrad": true'))
+    with pytest.raises(ValueError, match=r"saved state of Adam doesn't suit.*compile=False"):
+        keras_files.load(path, {"Gain": Gain})
+    assert_same_weights(keras_files.load(path, {"Gain": Gain}, compile=False), model)
 
 
 # Damage.

@@ -1,5 +1,7 @@
 """Files go from real Keras to pynet and back."""
 
+import warnings
+
 import keras
 import numpy as np
 import pytest
@@ -91,8 +93,44 @@ def test_architecture(build, source, target, path):
 
 
 WEIGHT_TRIPS = [(build, keras, pynet) for build in ARCHITECTURES]
-# Keras places weights by position alone, which composite operations shift: see docs/interop.md.
+# Keras refuses those of `with_operators`, like some in the next test.
 WEIGHT_TRIPS += [(build, pynet, keras) for build in ARCHITECTURES if build is not with_operators]
+
+
+STEPS = [
+    lambda library, x: library.layers.Dense(3, "tanh")(x),
+    lambda library, x: -x,
+    lambda library, x: x**3,
+    lambda library, x: library.ops.mean(x, 0, keepdims=True) + x,
+    lambda library, x: library.ops.mean(x[:, None, :], 1),
+]
+
+
+def branches(library, plans):
+    x = library.Input((3,))
+    ends = [library.layers.Dense(3, "tanh")(x) for _ in plans]
+    for i, plan in enumerate(plans):
+        for step in plan:
+            ends[i] = STEPS[step](library, ends[i])
+    return library.Model(x, library.layers.Concatenate()(ends))
+
+
+@both_ways
+def test_weights_on_parallel_branches_are_never_swapped(source, target, tmp_path):
+    warnings.filterwarnings("ignore", "Skipping nested")  # which comes before Keras's error
+    rng, path, refusals = np.random.default_rng(0), tmp_path / "model.weights.h5", []
+    for _ in range(trials := 25):
+        plans = [rng.integers(len(STEPS), size=rng.integers(4)) for _ in range(2)]
+        model, other = randomize(branches(source, plans)), branches(target, plans)
+        model.save_weights(path)
+        try:
+            other.load_weights(path)
+        except ValueError as error:
+            refusals.append(str(error))
+        else:
+            assert_same(outputs(other, data()[0]), outputs(model, data()[0]))
+    assert all("expected 2 variables, but received 3" in text for text in refusals)
+    assert 0 < len(refusals) < trials if target is keras else not refusals
 
 
 @pytest.mark.parametrize("name", ["model.weights.h5", "model.keras"])

@@ -6,12 +6,11 @@ import contextlib
 import functools
 import io
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from pynet import config
-from pynet.interop.keras_files import archive, hdf5, optimizer_state, weights
+from pynet.interop.keras_files import archive, hdf5, optimizer_state, unconfigured, weights
 from pynet.interop.keras_files.reading import Reader
 from pynet.interop.keras_files.writing import Writer
 from pynet.models import Model
@@ -23,14 +22,27 @@ Path = str | os.PathLike[str]
 def check_saveable(model: Model) -> None:
     """Raise what `save` would raise for this model, without writing anything."""
     hdf5.import_h5py()
-    Writer().describe_model(model)
+    _describe(model, weights.Layout(model), include_optimizer=True)
 
 
-def save(model: Model, path: Path) -> None:
+def _describe(model: Model, layout: weights.Layout, include_optimizer: bool) -> dict[str, Any]:
+    description = Writer().describe_model(model, include_optimizer)
+    unconfigured.refuse_own_state(model)
+    unconfigured.refuse_changes(model, include_optimizer)
+    description["pynet_frozen"] = unconfigured.frozen(layout)
+    if "compile_config" in description:
+        optimizer_state.refuse_own(model.optimizer)
+        description["pynet_undecayed"] = unconfigured.undecayed(model)
+    return description
+
+
+def save(model: Model, path: Path, include_optimizer: bool = True) -> None:
     """Write a `.keras` file: the architecture, the weights, and what `compile` and `fit` left."""
-    description = Writer().describe_model(model)
     layout, content = weights.Layout(model), io.BytesIO()
-    hdf5.write(content, layout.groups() | optimizer_state.groups(model, layout.trainable()))
+    description, groups = _describe(model, layout, include_optimizer), layout.groups()
+    if "compile_config" in description:
+        groups |= optimizer_state.groups(model, layout.trainable())
+    hdf5.write(content, groups)
     with replacing(path) as file:
         archive.write(file, description, content.getbuffer())
 
@@ -46,18 +58,21 @@ def load(
             model = reader.model(description, store.elements)
             layout = weights.Layout(model, lambda inner, _: reader.orders.get(inner))
             layout.fill(store)
+            if "pynet_frozen" in description:
+                unconfigured.freeze(layout, description["pynet_frozen"])
             if compile and description.get("compile_config"):
                 reader.compile(model, description["compile_config"])
-                if not optimizer_state.restore(model, layout.trainable(), store):
-                    message = "doesn't suit the trainable weights, so the optimizer starts afresh"
-                    warnings.warn(f"{os.fspath(path)}: the saved state {message}", stacklevel=3)
+                optimizer_state.restore(model, layout.trainable(), store)
+                if "pynet_undecayed" in description:
+                    unconfigured.spare(model, description["pynet_undecayed"])
     return model
 
 
 def save_weights(model: Model, path: Path) -> None:
     """Write a `.weights.h5` file."""
+    unconfigured.refuse_own_state(model)
     content = io.BytesIO()  # HDF5 doesn't recover from a write that fails
-    hdf5.write(content, weights.Layout(model).groups())
+    hdf5.write(content, weights.Layout(model).groups(guarded=True))
     with replacing(path) as file:
         file.write(content.getbuffer())
 

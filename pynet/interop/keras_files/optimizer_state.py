@@ -38,20 +38,27 @@ def _rounds(optimizer: optimizers.Optimizer) -> list[list[str]] | None:
     return None
 
 
+def refuse_own(optimizer: optimizers.Optimizer) -> None:
+    """Raise for a user's optimizer, whose slots have no order that Keras would know."""
+    if _rounds(optimizer) is None:
+        raise ValueError(
+            f"a .keras file cannot hold the state of your own {type(optimizer).__name__}. Use a "
+            ".pynet file, or include_optimizer=False."
+        )
+
+
 def _slots(rounds: list[list[str]], weights: Sequence[Variable]) -> list[tuple[Variable, str]]:
     return [(weight, name) for names in rounds for weight in weights for name in names]
 
 
 def groups(model: Model, weights: Sequence[Variable]) -> dict[str, Group]:
     """Return the state of a model's optimizer for its trainable weights, to be written."""
-    if model._trainer is None or (rounds := _rounds(model.optimizer)) is None:
-        return {}
-    optimizer, state = model.optimizer, model._trainer.state
+    optimizer, state = model.optimizer, model._compiled().state
     arrays = [state.iterations.numpy()]
     if not callable(optimizer._rate):
         arrays.append(state.rate.numpy())
     initial = getattr(optimizer, "initial_accumulator_value", 0)
-    for weight, name in _slots(rounds, weights):
+    for weight, name in _slots(_rounds(optimizer) or [], weights):
         slot = state.slots.get((weight, name))
         arrays.append(np.full_like(weight.array, initial) if slot is None else slot.array)
     if isinstance(optimizer, optimizers.Nadam):
@@ -60,20 +67,21 @@ def groups(model: Model, weights: Sequence[Variable]) -> dict[str, Group]:
     return {OPTIMIZER: Group(optimizer.name, arrays)}
 
 
-def restore(model: Model, weights: Sequence[Variable], store: Store) -> bool:
-    """Give the optimizer the saved state, if there is any. Say whether that could be done."""
+def restore(model: Model, weights: Sequence[Variable], store: Store) -> None:
+    """Give the optimizer the saved state, if there is any."""
     optimizer, saved = model.optimizer, store.datasets.get(OPTIMIZER)
     if not saved or not saved[0][()]:
-        return True
-    if (rounds := _rounds(optimizer)) is None:
-        return False
-    slots, arrays = _slots(rounds, weights), saved[1 if callable(optimizer._rate) else 2 :]
+        return
+    rounds = _rounds(optimizer)
+    slots, arrays = _slots(rounds or [], weights), saved[1 if callable(optimizer._rate) else 2 :]
     scalars = [()] if isinstance(optimizer, optimizers.Nadam) else []
-    if [x.shape for x in arrays] != [weight.shape for weight, _ in slots] + scalars:
-        return False
+    if rounds is None or [x.shape for x in arrays] != [x.shape for x, _ in slots] + scalars:
+        raise ValueError(
+            f"the saved state of {type(optimizer).__name__} doesn't suit this optimizer and the "
+            "trainable weights (compile=False loads the model without it)"
+        )
     optimizer.iterations.assign(saved[0][()])
     for (weight, name), array in zip(slots, arrays, strict=False):
         optimizer.slot(weight, name).assign(array[()])
     for weight in weights if scalars else ():
         optimizer.slot(weight, _PRODUCT, shape=()).assign(arrays[-1][()])
-    return True

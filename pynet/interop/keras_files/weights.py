@@ -11,9 +11,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from pynet import _tree, config
-from pynet._typing import Array
+from pynet._typing import Array, override
 from pynet.graph import Variable
+from pynet.graph.tensor import Tensor, in_order
 from pynet.interop.keras_files.hdf5 import Group, Store
 from pynet.interop.keras_files.names import is_functional
 from pynet.interop.keras_files.operations import SavedNetwork
@@ -23,6 +26,8 @@ from pynet.models import Model
 from pynet.models.network import Network, call_behind
 
 OPTIMIZER = "/optimizer"
+_GUARD = np.zeros(0, bool)
+"""One array too many, which makes Keras refuse a layer that it might confuse with another."""
 Ordering = Callable[[Model, str], list[Layer] | None]
 """Given a model and its path, returns its layers in the file's order, or None for its own."""
 
@@ -53,7 +58,7 @@ class Layout:
     def __init__(self, model: Model, ordering: Ordering = lambda model, path: None) -> None:
         self._model, self._ordering = model, ordering
         self._paths: dict[Layer | Metric, str] = {}
-        self._orders: dict[Layer, list[Layer]] = {}
+        self._orders: dict[Model, list[Layer]] = {}
         self._visit(model, "")
 
     def _visit(self, item: Any, path: str) -> None:
@@ -77,15 +82,24 @@ class Layout:
         """Return the trainable weights in the order in which Keras's optimizers take them."""
 
         def gather(layer: Layer) -> list[Any]:
-            inner = self._orders.get(layer) or layer._members(Layer)
+            inner = self._orders[layer] if isinstance(layer, Model) else layer._members(Layer)
             return [layer._own_weights(), *map(gather, inner)]
 
         return [x for x in dict.fromkeys(_tree.flatten(gather(self._model))) if x.trainable]
 
-    def groups(self) -> dict[str, Group]:
-        """Return the weights, to be written."""
+    def layers(self) -> dict[Layer, str]:
+        """Return the path of each layer."""
+        return {part: path for part, path in self._paths.items() if isinstance(part, Layer)}
+
+    def groups(self, guarded: bool = False) -> dict[str, Group]:
+        """Return the weights, to be written. Guard them if no architecture goes with them."""
+        doubtful = {x for model in self._orders if guarded for x in _swappable(model)}
+        # Keras counts the arrays only of a layer that has some.
+        guards = {next(x for x in layer.walk() if x._own_weights()) for layer in doubtful}
         return {
-            path: Group(part.name, [x.numpy() for x in _own_variables(part)])
+            path: Group(
+                part.name, [x.numpy() for x in _own_variables(part)] + [_GUARD] * (part in guards)
+            )
             for part, path in self._paths.items()
         }
 
@@ -97,11 +111,11 @@ class Layout:
                 advice = "" if self._model.built else ", and it is not built yet"
                 raise ValueError(f"the model has no layer for the weights at {path}{advice}")
         values: dict[Variable, Array] = {}
-        for part, path in self._paths.items():
-            if isinstance(part, Layer):
-                own, saved = part._own_weights(), store.datasets.get(path, [])
-                _check_shapes(part, own, saved)
-                values |= {x: dataset[()] for x, dataset in zip(own, saved, strict=True)}
+        for layer, path in self.layers().items():
+            own, saved = layer._own_weights(), store.datasets.get(path, [])
+            saved = [x for x in saved if (x.shape, x.dtype) != (_GUARD.shape, _GUARD.dtype)]
+            _check_shapes(layer, own, saved)
+            values |= {x: dataset[()] for x, dataset in zip(own, saved, strict=True)}
         for variable, value in values.items():
             variable.assign(value)
 
@@ -121,9 +135,54 @@ def _layers_of(model: Model) -> list[Layer]:
     return SavedNetwork(network).layers if network and is_functional(model) else model.layers
 
 
+def _is_operation(node: Tensor) -> bool:
+    return bool(node.inputs) and not call_behind(node)
+
+
 def _chains_operations(network: Network) -> bool:
-    operations = {node for node in network.nodes if node.inputs and not call_behind(node)}
+    operations = set(filter(_is_operation, network.nodes))
     return any(not operations.isdisjoint(node.inputs) for node in operations)
+
+
+class _Shortened(SavedNetwork):
+    """A network in which each chain of operations that follows a certain layer is one step."""
+
+    def __init__(self, network: Network, layer: Layer) -> None:
+        after: set[Tensor] = set()
+        for node in network.nodes:
+            call = call_behind(node)
+            if (call and call.layer is layer) or not after.isdisjoint(network.sources(node)):
+                after.add(node)
+        self._merged = set(filter(_is_operation, after))
+        super().__init__(network)
+
+    @override
+    def sources(self, node: Tensor) -> Sequence[Tensor]:
+        direct, merged = super().sources, self._merged
+        if node not in merged:
+            return direct(node)
+        reached = in_order([node], lambda x: direct(x) if x in merged else ())
+        return [x for x in reached if x not in merged]
+
+
+def _swappable(model: Model) -> list[Layer]:
+    """Return the layers of one class and shape that Keras may list in another order.
+
+    One operation of Keras may be a chain of them in pynet, which changes the layers' distances.
+    """
+    network = model._wiring
+    if network is None or not is_functional(model) or not _chains_operations(network):
+        return []
+    alike: dict[Any, list[Layer]] = {}
+    for layer in _layers_of(model):
+        if shapes := tuple(x.shape for x in layer.weights):
+            alike.setdefault((class_name(layer), shapes), []).append(layer)
+    found: list[Layer] = []
+    for group in alike.values():
+        for first in group[:-1]:
+            other = [x for x in _Shortened(network, first).layers if x in group]
+            found += [x for x, y in zip(group, other, strict=True) if x is not y]
+    return list(dict.fromkeys(found))
 
 
 def _renumbered(names: Sequence[str]) -> list[tuple[str, int]]:
@@ -134,16 +193,18 @@ def _renumbered(names: Sequence[str]) -> list[tuple[str, int]]:
 
 
 def order_by_names(store: Store, model: Model, path: str) -> list[Layer] | None:
-    """Go by the layers' names where positions cannot be trusted, if the file has the same names.
-
-    One operation of Keras may be a chain of them in pynet, which changes the layers' distances.
-    """
+    """Go by the layers' names where positions cannot be trusted, if the file has the same names."""
     if model._wiring is None or not _chains_operations(model._wiring):
         return None
     places = {key: layer for key, layer in _keys(_layers_of(model)) if layer.weights}
     saved = _renumbered([store.name_at(f"{path}/layers/{key}") or "" for key in places])
     own = _renumbered([layer.name for layer in places.values()])
     if sorted(saved) != sorted(own):
+        if doubtful := [layer.name for layer in _swappable(model)]:
+            raise ValueError(
+                f"it doesn't tell the layers {doubtful} apart. Name all layers as they were when "
+                "it was saved, or use load_model."
+            )
         return None
     by_name = dict(zip(own, places.values(), strict=True))
     replacements = dict(zip(places.values(), map(by_name.__getitem__, saved), strict=True))

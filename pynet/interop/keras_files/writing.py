@@ -40,10 +40,10 @@ class Writer:
     def __init__(self) -> None:
         self._numbers: dict[Layer, int] = {}
 
-    def describe_model(self, model: Model) -> Entry:
+    def describe_model(self, model: Model, include_optimizer: bool) -> Entry:
         """Return the description of the outermost model, with the arguments of its `compile`."""
         entry = self._layer(model)
-        if model._trainer is not None:
+        if include_optimizer and model._trainer is not None:
             settings = {"optimizer": model.optimizer} | model._trainer.objective.arguments()
             settings["loss"] = _tree.map_leaves(_as_given, settings["loss"])
             entry["compile_config"] = self._value(settings)
