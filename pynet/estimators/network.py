@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,6 @@ from pynet.models import Sequential
 
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
 _AUTO_BATCH = 200
-_seeding = threading.Lock()
 
 
 class Head(NamedTuple):
@@ -199,7 +197,8 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
                 dtype=dtype,
             )
 
-        model = _seeded_model(seed)
+        with random.seeded(seed):  # of its shuffling and dropout
+            model = Sequential()
         model.add(layers.Input(sizes[:1], dtype=dtype))
         for units in sizes[1:-1]:
             model.add(dense(units, _ACTIVATIONS[self.activation]))
@@ -253,17 +252,6 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         self.best_loss_ = None if self.early_stopping else min(monitor.losses)
         self.validation_scores_ = list(monitor.scores) or None
         self.best_validation_score_ = max(monitor.scores, default=None)
-
-
-def _seeded_model(seed: int) -> Sequential:
-    """Return an empty model whose shuffling and dropout follow from the seed alone."""
-    with _seeding:
-        outer = list(random._seeds)
-        random.reseed(seed)
-        try:
-            return Sequential()
-        finally:
-            random._seeds[:] = outer
 
 
 def _read_only(arrays: list[Array]) -> list[Array]:
