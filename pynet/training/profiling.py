@@ -10,9 +10,10 @@ import numpy as np
 
 from pynet import runtime
 from pynet.data.sources import Stretch
+from pynet.layers.base import Layer
 from pynet.training.examples import Examples
-from pynet.training.guard import Guard
-from pynet.training.steps import Step
+from pynet.training.guard import Guard, explain_divergence
+from pynet.training.steps import NotFiniteError, Step
 from pynet.training.trainer import Trainer
 
 _SECONDS = 0.3
@@ -23,7 +24,9 @@ _WAITING = "(waiting)"
 class Profile(Mapping[str, dict[str, float]]):
     """For each layer, the seconds of one step in its "forward", "backward" and "update" passes.
 
-    Names in brackets are work outside the layers. Printing it gives a table.
+    Printing it gives a table. Layers of one name share an entry, and names in brackets are work
+    outside the layers. "(waiting)" is the time between kernels. It includes the call from Python,
+    so give `profile` many batches.
     """
 
     def __init__(
@@ -59,7 +62,9 @@ class Profile(Mapping[str, dict[str, float]]):
         return "\n".join(lines)
 
 
-def _time_steps(step: Step, stretch: Stretch[Examples], guard: Guard) -> tuple[int, float]:
+def _time_steps(
+    model: Layer, step: Step, stretch: Stretch[Examples], guard: Guard
+) -> tuple[int, float]:
     """Run for a moment, each pass from the same weights. Return the steps and their seconds."""
     sums, steps, seconds = step.new_sums(), 0, 0.0
     deadline = time.perf_counter() + _SECONDS / 2
@@ -67,6 +72,8 @@ def _time_steps(step: Step, stretch: Stretch[Examples], guard: Guard) -> tuple[i
         try:
             steps += step.run(stretch, 0, stretch.stop, sums) // stretch.batch_size
             seconds += time.perf_counter() - started
+        except NotFiniteError as failure:
+            raise explain_divergence(model, failure, "profile") from None
         finally:
             guard.undo()
     return steps, seconds
@@ -80,10 +87,10 @@ def profile(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     guard.watch(step.computation.variables)
     program = step.program(examples.feeds, size, size)
     scopes = [call.scope for call in program.plan.instructions()]
-    steps, seconds = _time_steps(step, stretch, guard)
+    steps, seconds = _time_steps(trainer.model, step, stretch, guard)
     program.timings = timings = np.zeros((runtime.get_num_threads(), len(scopes)))
     try:
-        _, timed_seconds = _time_steps(step, stretch, guard)
+        _, timed_seconds = _time_steps(trainer.model, step, stretch, guard)
     finally:
         program.timings = None
 

@@ -38,3 +38,13 @@ def test_training_afterwards_is_as_if_it_had_not_run(rng):
         model.fit(x, y, verbose=0)
     for a, b in zip(profiled.get_weights(), plain.get_weights(), strict=True):
         np.testing.assert_array_equal(a, b)
+
+
+def test_divergence_is_explained_and_undone(rng):
+    model = pynet.Sequential([pynet.Input((5,)), layers.Dense(8), layers.Dense(1)])
+    model.compile(pynet.optimizers.SGD(1.0), "mse")
+    before = model.get_weights()
+    with pytest.raises(FloatingPointError, match="training diverged in profile"):
+        model.profile(1000 * rng.random((3200, 5)), rng.random(3200))
+    for a, b in zip(before, model.get_weights(), strict=True):
+        np.testing.assert_array_equal(a, b)
