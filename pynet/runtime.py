@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,19 +21,37 @@ def _choose_isa() -> str:
     return wanted
 
 
-def _container_cores(root: str = "/sys/fs/cgroup") -> int:
-    """Return the cores that the control group's quota pays for, which OpenMP overlooks."""
-    for names in ["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]:
-        try:
-            words = []
-            for name in names:
-                with open(f"{root}/{name}") as file:
-                    words += file.read().split()
-        except OSError:
-            continue
-        if words[0] not in ("max", "-1"):
-            return math.ceil(int(words[0]) / int(words[1]))
-    return _MAX_THREADS
+def _words(path: str) -> list[str]:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read().split()
+    except OSError:
+        return []
+
+
+def _control_groups(root: str) -> Iterator[str]:
+    """Yield the folder of each control group that may limit this process: its own, and above."""
+    for line in _words(f"{root}/proc/self/cgroup"):
+        match line.split(":", 2):
+            case [_, "", path]:
+                mount = f"{root}/sys/fs/cgroup"
+            case [_, controllers, path] if "cpu" in controllers.split(","):
+                mount = f"{root}/sys/fs/cgroup/cpu"
+            case _:
+                continue
+        names = path.rstrip("/").split("/")
+        yield from (mount + "/".join(names[: depth + 1]) for depth in range(len(names)))
+
+
+def _container_cores(root: str = "") -> int:
+    """Return the cores that the tightest quota pays for, which OpenMP overlooks."""
+    cores = _MAX_THREADS
+    for folder in _control_groups(root):
+        files = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"  # version 2, then version 1
+        match [word for name in files for word in _words(f"{folder}/{name}")]:
+            case [quota, period] if quota.isdigit():
+                cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
 
 
 isa = _choose_isa()

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <chrono>
 #include <thread>
 
@@ -50,7 +51,7 @@ void relax() {
 }  // namespace
 
 #ifdef _OPENMP
-int openmp_threads() { return omp_get_max_threads(); }
+int openmp_threads() { return std::min(omp_get_max_threads(), omp_get_thread_limit()); }
 bool has_openmp() { return true; }
 #else
 int openmp_threads() { return 1; }

@@ -7,7 +7,7 @@
 
 namespace pynet {
 
-// What OpenMP allows the calling thread, after OMP_NUM_THREADS and affinity; 1 without OpenMP.
+// What OpenMP allows the calling thread, after its variables and affinity; 1 without OpenMP.
 int openmp_threads();
 bool has_openmp();
 
