@@ -9,10 +9,11 @@ PYTEST := $(BIN)/python -m pytest
 # Folders are listed too, so that removing a file also causes a build.
 NATIVE := CMakeLists.txt $(shell find cmake csrc) pynet/estimators/_loop.py \
   pynet/estimators/_intrinsics.pxd
+OTHER_BUILD := PATH="$(abspath $(BIN)):$$PATH" tests/robustness/builds.sh
 BUILD_REQUIREMENTS := import tomllib; \
   print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: demo gallery test test-keras lint bench bench-save bench-compare clean
+.PHONY: demo gallery test test-keras sanitize portability lint bench bench-save bench-compare clean
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo
@@ -27,6 +28,17 @@ test: $(VENV)/has-test
 
 test-keras: $(VENV)/has-test $(VENV)/has-oracles
 	KERAS_BACKEND=jax $(PYTEST) tests/keras tests/interop/test_onnx.py $(ARGS)
+
+# The kernels' tests under AddressSanitizer and UBSan. For a quick round: ARGS=--every=7
+sanitize: $(VENV)/has-test
+	$(OTHER_BUILD) sanitize $(ARGS)
+
+# Needs Debian's clang, g++-aarch64-linux-gnu and qemu-user, or their like.
+portability: $(VENV)/has-test
+	$(OTHER_BUILD) symbols
+	$(OTHER_BUILD) old_processors
+	$(OTHER_BUILD) clang_without_openmp $(ARGS)
+	$(OTHER_BUILD) arm $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check

@@ -1,0 +1,116 @@
+// Runs the programs that on_arm.py writes to its input, so that testing needs no Python for Arm.
+#include <cstdio>
+#include <limits>
+
+#include "runtime/isa.h"
+#include "runtime/program.h"
+
+namespace pynet {
+namespace {
+
+void receive(void* to, std::size_t bytes) {
+  if (std::fread(to, 1, bytes, stdin) != bytes) std::exit(0);  // the tests are over
+}
+
+template <class T = Index>
+T number() {
+  T value;
+  receive(&value, sizeof value);
+  return value;
+}
+
+template <class Read>
+auto list(Read read) {
+  std::vector<decltype(read())> items;
+  for (Index left = number(); left > 0; --left) items.push_back(read());
+  return items;
+}
+
+using Block = std::shared_ptr<Storage>;
+
+Block block() {
+  auto storage = std::make_shared<Storage>(number());
+  receive(storage->data(), storage->bytes());
+  return storage;
+}
+
+std::string text() {
+  const Block letters = block();
+  return reinterpret_cast<const char*>(letters->data());  // its slack is zeros
+}
+
+std::vector<Index> integers() { return list(number<>); }
+
+Buffer buffer() {
+  const auto place = static_cast<Place>(number());
+  return {place, number(), place == Place::storage ? block() : nullptr, number() != 0};
+}
+
+Instruction instruction() {
+  auto parameters = std::make_unique<Parameters>();
+  for (auto& entry : list([] { return std::pair{text(), integers()}; })) {
+    parameters->values.insert(entry);
+  }
+  const std::string name = text();
+  const auto type = static_cast<Type>(number());
+  std::unique_ptr<Kernel> kernel(
+      find_instruction_set("neon").make_kernel(name.c_str(), type, *parameters));
+  return {std::move(parameters), std::move(kernel),
+          list([] { return Operand{static_cast<int>(number()), number(), number()}; })};
+}
+
+Loop loop() {
+  const auto extent = number() ? std::optional(number()) : std::nullopt;
+  return {extent, number(), number() != 0, number<double>(), number<double>(), list(instruction)};
+}
+
+Phase phase() { return list(loop); }
+
+// Feeds arrive contiguous, so each row has one dimension.
+Feed feed(std::vector<Block>& kept) {
+  const auto array = [&] { return kept.emplace_back(block())->data(); };
+  const auto kind = static_cast<char>(number());
+  const auto item_bytes = static_cast<int>(number());
+  const Index size = number(), row_step = number();
+  Feed result{array(), kind, item_bytes, row_step, 1, {size}, {item_bytes}};
+  if ((result.index_bytes = static_cast<int>(number()))) {
+    result.starts = array();
+    result.columns = array();
+    result.stored = number();
+  }
+  return result;
+}
+
+void send(const void* from, std::size_t bytes) { std::fwrite(from, 1, bytes, stdout); }
+
+void serve_one_run() {
+  Program program;
+  program.buffers = list(buffer);
+  program.prologue = list(phase);
+  program.step = list(phase);
+  program.prologue_counts_rows = number();
+  std::vector<Block> kept, results;
+  const auto feeds = list([&] { return feed(kept); });
+  const auto outputs = list([&] { return results.emplace_back(block())->data(); });
+  const auto order = integers();
+  const auto [position, threads, found] = program.run(
+      {feeds.data(), outputs.data(), order.empty() ? nullptr : order.data(), number(), number(),
+       number(), static_cast<int>(number()), std::numeric_limits<double>::infinity(), nullptr});
+
+  const Index outcome[] = {position, threads, found.has_value()};
+  const Fault fault = found.value_or(Fault{});
+  send(outcome, sizeof outcome);
+  send(&fault, sizeof fault);
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.written) results.push_back(buffer.storage);
+  }
+  for (const Block& result : results) send(result->data(), result->bytes());
+  std::fflush(stdout);
+}
+
+}  // namespace
+}  // namespace pynet
+
+int main() {
+  while (true) pynet::serve_one_run();
+}

@@ -1,0 +1,102 @@
+"""Ctrl-C ends every long call, and a process can exit in the middle of one."""
+
+import os
+import signal
+import threading
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+
+import pynet
+from pynet import _core, ops
+from tests.robustness.common import X, Y, classifier, run_apart, train
+
+FOR_EVER = 10**9
+ENDLESS_X, ENDLESS_Y = np.broadcast_to(X[0], (FOR_EVER, 128)), np.broadcast_to(Y[0], FOR_EVER)
+
+
+def fit_with(model, **options):
+    return model.fit(ENDLESS_X, ENDLESS_Y, shuffle=False, verbose=0, **options)
+
+
+def fit_an_estimator(name, model):
+    estimator = getattr(pynet.estimators, name)(max_iter=FOR_EVER, n_iter_no_change=FOR_EVER)
+    return partial(estimator.fit, X, Y)
+
+
+def predict_much(model):
+    heavy = pynet.Sequential([pynet.Input((128,)), *map(pynet.layers.Dense, [2048, 2048, 1])])
+    return partial(heavy.predict, ENDLESS_X[: 10**8], verbose=0)
+
+
+def minimize_without_end(model):
+    step = pynet.optimizers.SGD(1e-9)
+    return partial(pynet.optimize.minimize, ops.sin, 1.0, step, max_iter=FOR_EVER, tol=0)
+
+
+# Each takes a classifier, and returns a call that would last for many minutes.
+LONG_CALLS = {
+    "one epoch": lambda model: partial(fit_with, model),
+    "many epochs": lambda model: partial(train, model, FOR_EVER),
+    "evaluate": lambda model: partial(model.evaluate, ENDLESS_X, ENDLESS_Y, verbose=0),
+    "predict": predict_much,
+    "Hogwild": lambda model: partial(fit_with, model, strategy=pynet.parallel.Hogwild(2)),
+    "NeuralNetwork": lambda model: partial(pynet.NeuralNetwork([128, 128]).fit, X, X, FOR_EVER),
+    "minimize": minimize_without_end,
+    "MLPClassifier": partial(fit_an_estimator, "MLPClassifier"),
+    "SGDClassifier": partial(fit_an_estimator, "SGDClassifier"),
+}
+
+
+def press_ctrl_c_after(seconds):
+    """Have the system interrupt this process, which needs no turn at Python's lock."""
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def interrupt_each_call():
+    model = classifier()
+    for name, prepare in LONG_CALLS.items():
+        call = prepare(model)
+        press_ctrl_c_after(0.3)
+        started = time.perf_counter()
+        with pytest.raises(KeyboardInterrupt):
+            call()
+        print(f"{name}: ended {time.perf_counter() - started - 0.3:.3f} s after Ctrl-C")
+        assert np.isfinite(np.frombuffer(train(model), "float32")).all()
+
+
+def test_ctrl_c_ends_each_long_call_and_leaves_a_usable_model():
+    assert run_apart(interrupt_each_call).count("after Ctrl-C") == len(LONG_CALLS)
+
+
+def interrupt_a_shuffle():
+    orders = []
+    press_ctrl_c_after(0.01)
+    with pytest.raises(KeyboardInterrupt):
+        orders.extend(map(_core.Permutation, [10**8], [0], [0]))  # no Python runs in between
+    assert not orders
+
+
+def test_ctrl_c_ends_the_shuffling_of_many_rows():
+    run_apart(interrupt_a_shuffle)
+
+
+class SlowToGo:
+    """Keeps the interpreter half torn down until the native call has returned into it."""
+
+    def __del__(self, sleep=time.sleep):
+        sleep(0.3)
+
+
+def exit_during(name):
+    os.slow_to_go = SlowToGo()
+    threading.Thread(target=LONG_CALLS[name](classifier()), daemon=True).start()
+    time.sleep(0.3)
+
+
+@pytest.mark.parametrize("name", ["one epoch", "predict", "Hogwild", "SGDClassifier"])
+def test_a_process_exits_cleanly_while_a_daemon_thread_is_in_a_call(name):
+    run_apart(exit_during, name)
