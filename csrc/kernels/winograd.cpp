@@ -54,27 +54,48 @@ struct Winograd : Tiled {
     });
   }
 
-  // Says whether the centre of any of a tile's patches equals a pixel beside, above or below it.
-  // That is so wherever a patch is all zeros, or equal to a neighbouring patch.
+  // Says whether the centre of any of a tile's patches equals a pixel beside, above or below it,
+  // the padding included. That is so wherever a patch is all zeros, or equal to a neighbouring
+  // patch. For a centre in the padding, the nearest pixel stands in.
   bool is_flat(const Call& call, const Strip& tile) const {
+    const auto misses_image = [](const TiledAxis& axis, Index number) {
+      const Index first = number * axis.outputs - axis.padding;
+      const Index count = min(axis.outputs, axis.out_length - number * axis.outputs);
+      return first + axis.taps <= 0 || first + count > axis.length;
+    };
+    if (misses_image(down, tile.row) || misses_image(across, tile.column)) return true;
+
     const auto centres = [](const TiledAxis& axis, Index number) {
       const Index first = number * axis.outputs - axis.padding + (axis.taps - 1) / 2;
-      return Range{max(first, 0), min(first + axis.outputs, axis.length)};
+      return Range{min(max(first, 0), axis.length - 1),
+                   max(min(first + axis.outputs, axis.length), 1)};
     };
     const Range ys = centres(down, tile.row), xs = centres(across, tile.column);
     const Index line_size = across.length * channels;
     const float* image = operand<float>(call, 0) + tile.image * down.length * line_size;
-    const auto any_equal = [&](Range rows, Range columns, Index distance) {
+    const auto any = [&](Range rows, Range columns, auto holds) {
       for (Index y = rows.begin; y < rows.end; ++y) {
         for (Index x = columns.begin; x < columns.end; ++x) {
-          const float* pixel = image + y * line_size + x * channels;
-          if (are_equal(pixel, pixel + distance, channels)) return true;
+          if (holds(image + y * line_size + x * channels)) return true;
         }
       }
       return false;
     };
-    return any_equal(ys, {max(xs.begin - 1, 0), min(xs.end, across.length - 1)}, channels) ||
-           any_equal({max(ys.begin - 1, 0), min(ys.end, down.length - 1)}, xs, line_size);
+    const auto equals_pixel_at = [&](Index distance) {
+      return [&, distance](const float* pixel) {
+        return are_equal(pixel, pixel + distance, channels);
+      };
+    };
+    const auto is_zero = [&](const float* pixel) {
+      return pixel[0] == 0 && are_equal(pixel, pixel + 1, channels - 1);
+    };
+    const bool at_edge =
+        ys.begin == 0 || xs.begin == 0 || ys.end == down.length || xs.end == across.length;
+    return any(ys, {max(xs.begin - 1, 0), min(xs.end, across.length - 1)},
+               equals_pixel_at(channels)) ||
+           any({max(ys.begin - 1, 0), min(ys.end, down.length - 1)}, xs,
+               equals_pixel_at(line_size)) ||
+           (at_edge && any(ys, xs, is_zero));
   }
 
   void convolve_directly(const Call& call, const Strip& tile) const {

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from pynet import ops
+from pynet import graph, ops
 from tests import oracles
-from tests.kernels.checks import check, normal
+from tests.kernels.checks import check, normal, with_rows
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -91,6 +91,24 @@ def test_block_keeps_the_zeros_and_ties_of_a_flat_background(size, channels, pad
     gaps = np.concatenate([cells.max(0) - cells, abs(cells)])
     trusted = ((gaps == 0) | (gaps > 1e-4 * abs(sums).max())).all(0)
     check(*block(padding), [x], [kernel, bias], dtype, trusted)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 1), (7, 1), (7, 2)])
+def test_transposed_convolution_keeps_the_zeros_of_a_blank_margin(size, stride, rng):
+    x = np.zeros((16, 14, 14, 8))
+    x[:, 1:-1, 1:-1] = normal(rng, 16, 12, 12, 8)
+    kernel = normal(rng, size, size, 64, 8)
+    expected = oracles.conv_transpose(x, kernel, stride, "valid")[0]
+    trusted = (expected == 0) | (abs(expected) > 1e-4 * abs(expected).max())
+    images, seed = with_rows(x, "float32"), with_rows(expected, "float32")
+    bias = graph.Variable(np.zeros(64), "float32")
+    sums = ops.conv_transpose(images, graph.Variable(kernel, "float32"), stride, "valid") + bias
+    count_active = graph.function(
+        [images, seed], graph.grad(ops.sum(ops.relu(sums) * seed), [bias])
+    )
+    np.testing.assert_array_equal(
+        count_active(x, trusted)[0], (trusted & (expected > 0)).sum((0, 1, 2))
+    )
 
 
 @pytest.mark.parametrize(("channels", "padding"), [(5, "valid"), (16, "same"), (32, "same")])
