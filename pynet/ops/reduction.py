@@ -99,7 +99,9 @@ def norm(
         raise ValueError(f"norm: ord can be 1 or 2 along one axis, but got {ord} along {axis}")
     if ord == 1:
         return sum(ops.abs(x), axis, keepdims)
-    return ops.sqrt(sum(ops.square(*unify(x, at_least="float")), axis, keepdims))
+    squares = sum(ops.square(*unify(x, at_least="float")), axis, keepdims)
+    is_zero = ops.equal(squares, 0)  # there the root's slope is infinite, and the norm's is 0
+    return ops.where(is_zero, 0, ops.sqrt(ops.where(is_zero, 1, squares)))
 
 
 @eager()

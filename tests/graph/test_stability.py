@@ -42,3 +42,9 @@ def test_logistic_regression_at_a_margin_of_1000():
     function = graph.function([x, y], [loss, *graph.grad(loss, [w, b])])
     assert function([[1], [1], [-1], [-1]], [1, 0, 1, 0]) == [500, [0.5], 0]
     assert function([[1]], [0]) == [1000, [1], 1]
+
+
+def test_norm_has_a_slope_of_zero_at_the_origin():
+    x = graph.placeholder((None, 2), "float64")
+    function = graph.function([x], graph.grad(ops.norm(x, axis=1).sum(), [x])[0])
+    np.testing.assert_allclose(function([[0, 0], [3, -4]]), [[0, 0], [0.6, -0.8]])
