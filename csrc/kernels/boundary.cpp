@@ -50,13 +50,24 @@ struct Gather : ConfiguredKernel {
       const Index *order = batch.order, row_step = feed.row_step, stop = batch.stop;
       const bool dense = feed.dimensions == 1 && feed.steps[0] == sizeof(Source);
       const Index early_bytes = dense ? min(count * sizeof(Source), 4096) : 1;
-      for (Index row = rows.begin, position = start + row; row < rows.end; ++row, ++position) {
-        if (order && position + rows_ahead < stop) {
-          const std::byte* later = feed.data + order[position + rows_ahead] * row_step;
-          for (Index i = 0; i < early_bytes; i += 64) __builtin_prefetch(later + i);
+      const std::byte* const data = feed.data;
+      const Index ahead = rows_ahead;
+      const auto for_rows = [&](auto convert) {
+        for (Index row = rows.begin, position = start + row; row < rows.end; ++row, ++position) {
+          if (order && position + ahead < stop) {
+            const std::byte* later = data + order[position + ahead] * row_step;
+            for (Index i = 0; i < early_bytes; i += 64) __builtin_prefetch(later + i);
+            __builtin_prefetch(later + early_bytes - 1);  // rows don't start on cache lines
+          }
+          convert(result + row * count, data + (order ? order[position] : position) * row_step);
         }
-        const std::byte* from = feed.data + (order ? order[position] : position) * row_step;
-        convert_range<Source>(result + row * count, feed, from, 0, count);
+      };
+      if (dense && count == 1) {
+        for_rows([](T* to, auto* from) { convert_run<Source>(to, from, sizeof(Source), 1); });
+      } else if (dense) {
+        for_rows([=](T* to, auto* from) { convert_run<Source>(to, from, sizeof(Source), count); });
+      } else {
+        for_rows([&](T* to, auto* from) { convert_range<Source>(to, feed, from, 0, count); });
       }
       done = {rows.begin * count, rows.end * count};
     }
