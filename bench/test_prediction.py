@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import pynet
-from bench.test_training import WORKLOADS
 from bench.torch_peer import Torch
+from bench.workloads import WORKLOADS
 
 ROWS = ["1", "16", "256", "4096"]
 

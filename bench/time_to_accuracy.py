@@ -56,9 +56,8 @@ def main():
         with torch.inference_mode():
             theirs = (network(scaled(torch.tensor(images))).argmax(1).numpy() == labels).mean()
         ours = model.evaluate(images, labels, verbose=0)[1]
-        print(
-            f"pynet: {middle - start:.1f} s, {ours:.1%}. PyTorch: {end - middle:.1f} s, {theirs:.1%}."
-        )
+        print(f"pynet: {middle - start:.1f} s, {ours:.1%}.", end=" ")
+        print(f"PyTorch: {end - middle:.1f} s, {theirs:.1%}.")
 
 
 if __name__ == "__main__":
