@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,10 @@ Logs = dict[str, Any]
 # Metric objects are shared by training, by validation and by threads that evaluate. Each run keeps
 # sums of its own, and copies them into the metrics only for a moment, under this lock.
 _lock = threading.RLock()
+# A child must not inherit it from a thread that it doesn't have.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 class Tally:
