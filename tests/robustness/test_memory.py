@@ -65,7 +65,7 @@ def drop_models(count):
     def memory_after(numbers):
         for number in numbers:
             x = X[:8, : 1 + number % 127]
-            model = pynet.Sequential([layers.Dense(64 + number // 127, "relu"), layers.Dense(1)])
+            model = pynet.Sequential([layers.Dense(64 + number % 79, "relu"), layers.Dense(1)])
             model.compile("adam", "mse")
             model.fit(x, Y[:8], verbose=0)
             model.predict(x, verbose=0)
