@@ -1,5 +1,6 @@
 """Ctrl-C ends every long call, and a process can exit in the middle of one."""
 
+import atexit
 import os
 import signal
 import threading
@@ -93,6 +94,7 @@ class SlowToGo:
 
 def exit_during(name):
     os.slow_to_go = SlowToGo()
+    atexit.register(time.sleep, 0.2)  # by then, thread pools refuse work
     threading.Thread(target=LONG_CALLS[name](classifier()), daemon=True).start()
     time.sleep(0.3)
 
