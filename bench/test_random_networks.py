@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench.jobs import Job
-from bench.workloads import CONTENDERS
+from bench.test_training import CONTENDERS
 from pynet import layers
 
 SEED = int(os.environ.get("BENCH_SEED", 0))
