@@ -95,9 +95,14 @@ class _Crew:
             int(_CLAIM_SECONDS / step_seconds), batches // (_CLAIMS_PER_WORKER * self._count)
         )
         work = _Round(stretch, start, stop, max(claim, 1)).work
-        futures = [
-            self._pool.submit(work, worker, self._turn) for worker in self._workers[1:batches]
-        ]
+        futures = []
+        try:
+            for worker in self._workers[1:batches]:
+                futures.append(self._pool.submit(work, worker, self._turn))
+        except RuntimeError as error:
+            # Pools refuse work once the main thread has ended. This thread then claims it all.
+            if "shutdown" not in str(error):
+                raise
         try:
             results = [work(self._workers[0], self._turn)]
         finally:
