@@ -19,9 +19,10 @@ BUILD_REQUIREMENTS := import tomllib; \
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
 
-# Redraws the pictures of docs/gallery.md. It needs Graphviz's dot.
+# Redraws the pictures of the docs. It needs Graphviz's dot.
 gallery: $(VENV)/has-test
 	$(BIN)/python docs/images/redraw.py $(ARGS)
+	$(BIN)/python docs/images/speed.py
 
 test: $(VENV)/has-test
 	$(PYTEST) --ignore=tests/keras --ignore=tests/interop/test_onnx.py $(ARGS)
