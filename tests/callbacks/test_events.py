@@ -87,3 +87,11 @@ def test_csv_logger_appends_and_marks_skipped_validation(tmp_path):
         ["1", str(first["loss"][1]), str(first["val_loss"][0])],
         ["2", str(model.history.history["loss"][0]), "NA"],
     ]
+
+
+def test_csv_logger_keeps_a_name_from_being_a_formula(tmp_path):
+    notes = {"=1+1": "@note", 'a,"b': -1.5}
+    annotate = LambdaCallback(on_epoch_end=lambda epoch, logs: logs.update(notes))
+    regressor().fit(X, Y, verbose=0, callbacks=[annotate, CSVLogger(tmp_path / "log.csv")])
+    (row,) = csv.DictReader((tmp_path / "log.csv").read_text().splitlines())
+    assert (row["'=1+1"], row['a,"b']) == ("'@note", "-1.5")

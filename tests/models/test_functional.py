@@ -183,3 +183,11 @@ def test_summary_shows_shapes_counts_and_connections(capsys):
 def test_mismatches_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(towers())
+
+
+def test_summary_keeps_names_as_text(capsys):
+    dense = layers.Dense(1, name="<b>\x1b[2J\n")
+    pynet.Sequential([pynet.Input((1,)), dense], name="\x1b[0m").summary()
+    printed = capsys.readouterr().out
+    assert "\x1b" not in printed
+    assert r"<b>\x1b[2J\n (Dense)" in printed
