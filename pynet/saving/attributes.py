@@ -7,6 +7,7 @@ import datetime
 import functools
 import inspect
 from collections.abc import Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,20 @@ def _names_in_own_code(cls: type) -> set[str]:
     """Return the names that the user's methods mention."""
     members = (x for base in cls.__mro__ if not is_built_in(base) for x in vars(base).values())
     methods = map(inspect.unwrap, filter(inspect.isfunction, members))
-    return {name for method in methods for name in method.__code__.co_names}
+    return {name for method in methods for name in _names_in(method.__code__)}
+
+
+def _names_in(code: CodeType) -> set[str]:
+    quoted = (x for x in code.co_consts if isinstance(x, str) and x.isidentifier())  # for getattr
+    inner = (_names_in(x) for x in code.co_consts if isinstance(x, CodeType))
+    return set(code.co_names).union(quoted, *inner)
+
+
+def _unset(thing: Configurable | Variable) -> set[str]:
+    """Return the names that the user's methods may read, but that hold at most a class's data."""
+    cls = type(thing)
+    names = _names_in_own_code(cls) - getattr(thing, "__dict__", {}).keys()
+    return {name for name in names if all(map(_is_plain, _tree.flatten(getattr(cls, name, None))))}
 
 
 def _is_plain(value: Any) -> bool:
@@ -85,15 +99,18 @@ def _traits(function: Any) -> list[Any]:
 
 
 def differences(original: Any, rebuilt: Any) -> dict[str, Any]:
-    """Return the settings that two objects or weights have, where the original's is another."""
-    fresh = _settings(rebuilt)
-    shared = ((name, value) for name, value in _settings(original).items() if name in fresh)
-    return {name: value for name, value in shared if not _are_alike(value, fresh[name])}
+    """Return the settings of an object or weight that its rebuilt copy lacks or has otherwise."""
+    fresh, unset = _settings(rebuilt), _unset(rebuilt)
+    return {
+        name: value
+        for name, value in _settings(original).items()
+        if name in unset or (name in fresh and not _are_alike(value, fresh[name]))
+    }
 
 
 def restore(thing: Configurable | Variable, changes: Mapping[str, Any]) -> None:
     """Give an object the result of `differences`. A file can set no other kind of attribute."""
-    if changes and (unknown := changes.keys() - _settings(thing).keys()):
+    if changes and (unknown := changes.keys() - _settings(thing).keys() - _unset(thing)):
         raise ValueError(f"{type(thing).__name__} has no attributes {sorted(unknown)} to restore")
     for name, value in changes.items():
         setattr(thing, name, value)

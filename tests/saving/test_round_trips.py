@@ -344,3 +344,18 @@ def test_wrong_names_and_uses_are_explained(path):
         load_model(path)
     with pytest.raises(FileExistsError):
         model.save(path, overwrite=False)
+
+
+class Tunable(pynet.Layer):
+    factor = 1.0
+
+    def call(self, inputs):
+        return inputs * self.factor + sum(getattr(self, "offset", 0.0) for _ in range(2))
+
+
+def test_an_attribute_that_is_first_set_after_building_is_saved(tmp_path):
+    model = pynet.Sequential([pynet.Input((1,)), layer := Tunable()])
+    layer.factor, layer.offset = 3.0, 0.25
+    model.save(tmp_path / "m.pynet")
+    loaded = pynet.models.load_model(tmp_path / "m.pynet", custom_objects={"Tunable": Tunable})
+    assert loaded.predict([[2.0]]) == 6.5
