@@ -22,7 +22,7 @@ def half_squared_error(targets: Tensor, outputs: Tensor) -> Tensor:
 
 def error_norm(targets: Tensor, outputs: Tensor) -> Tensor:
     """Return the Euclidean norm of each row's error."""
-    return ops.sqrt(ops.sum((outputs - targets) ** 2, axis=-1))
+    return ops.norm(outputs - targets, axis=-1)
 
 
 class NeuralNetwork:
