@@ -113,20 +113,12 @@ def test_a_model(kind, method, data):
     np.testing.assert_equal(run(*arrays), run(*(array.astype(float, "C") for array in arrays)))
 
 
-def trained(estimator):
-    def run(x, y):
-        return estimator(max_iter=2, random_state=0).fit(x, y).predict(x)
-
-    return run
-
-
-LEARNERS = {name: trained(getattr(estimators, name)) for name in estimators.__all__}
-
-
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", LEARNERS)
+@pytest.mark.parametrize("name", estimators.__all__)
 @SEEDED
 @given(x=odd_arrays((5, 3)), y=odd_arrays((5,)))
 def test_an_estimator(name, x, y):
-    run = LEARNERS[name]
+    def run(x, y):
+        return getattr(estimators, name)(max_iter=2, random_state=0).fit(x, y).predict(x)
+
     np.testing.assert_equal(outcome(run, x, y), outcome(run, clean(x), clean(y)))
