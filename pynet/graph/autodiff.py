@@ -4,7 +4,10 @@ from collections.abc import Container, Sequence
 
 from pynet import ops
 from pynet.graph import dtypes
+from pynet.graph.leaves import Constant
+from pynet.graph.readings import refuse_readings
 from pynet.graph.tensor import Tensor, in_order, scoped
+from pynet.ops.shaping import StopGradient
 
 
 def backpropagate(
@@ -16,6 +19,8 @@ def backpropagate(
     """
     affected = set(xs)
     order = [node for node in in_order([y]) if node not in leaves]
+    if any(isinstance(node.op, Constant) and node.op.origin for node in order):
+        refuse_readings(_differentiable(y, leaves), xs, "no gradient passes")
     for node in order:
         if node.dtype in dtypes.FLOATS and not affected.isdisjoint(node.inputs):
             affected.add(node)
@@ -31,6 +36,16 @@ def backpropagate(
                 if term is not None:
                     gradients[source] = gradients[source] + term if source in gradients else term
     return [gradients.get(x) for x in xs]
+
+
+def _differentiable(y: Tensor, leaves: Container[Tensor]) -> list[Tensor]:
+    """Return the nodes that y's gradient could reach."""
+
+    def inputs_of(node: Tensor) -> Sequence[Tensor]:
+        stops = node in leaves or node.dtype not in dtypes.FLOATS
+        return () if stops or isinstance(node.op, StopGradient) else node.inputs
+
+    return in_order([y], inputs_of)
 
 
 def check_differentiable(caller: str, tensors: Sequence[Tensor]) -> None:

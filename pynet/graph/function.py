@@ -12,6 +12,7 @@ from pynet.compiler.executable import feedable
 from pynet.graph import dtypes
 from pynet.graph.jacobians import Sweep
 from pynet.graph.leaves import Variable, as_tensor
+from pynet.graph.readings import refuse_readings
 from pynet.graph.tensor import Tensor, in_order
 from pynet.ops.sampling import Random
 from pynet.ops.shaping import merge_shapes
@@ -43,6 +44,7 @@ class Function:
 def _compile(inputs: list[Tensor], outputs: list[Tensor], updates: Updates) -> _Runner:
     """Return the program for a graph. Any Jacobians are computed first, and fed to the rest."""
     nodes = _computed(inputs, [*outputs, *updates.values()])
+    refuse_readings(nodes, updates, "its updates would not change")
     sweeps = [node for node in nodes if isinstance(node.op, Sweep)]
     if not sweeps:
         return Computation(inputs, outputs, updates)

@@ -13,9 +13,11 @@ import pynet
 from pynet import _core
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.graph import dtypes, tracing
+from pynet.graph.readings import Origin, Reading
 from pynet.graph.tensor import Leaf, Placeholder, Tensor
 
 _MAX_BYTES = 1 << 60
+_NODES = Tensor, Reading  # as a mere array, a reading would lose its origin
 
 
 def allocate(shape: tuple[int, ...], dtype: str) -> tuple[_core.Storage, Array]:
@@ -49,6 +51,8 @@ class Constant(Leaf):
 
     value: Array
     weak: bool = False
+    origin: Origin | None = None
+    """The variables from which NumPy computed it."""
 
     @override
     def key(self) -> Hashable:
@@ -64,7 +68,9 @@ def constant(value: TensorLike, dtype: Any = None, name: str = "") -> Tensor:
     array = np.asarray(value)
     natural = dtypes.of_data(array.dtype)
     chosen = natural if dtype is None else dtypes.standardize(dtype)
-    return Tensor(Constant(array.astype(chosen), dtype is None), (), array.shape, chosen, name)
+    origin = value.origin if isinstance(value, Reading) else None
+    op = Constant(array.astype(chosen), dtype is None, origin)
+    return Tensor(op, (), array.shape, chosen, name)
 
 
 def scalar_value(x: Tensor) -> Any:
@@ -87,7 +93,7 @@ def as_tensor(value: TensorLike) -> Tensor:
 def is_symbolic(values: Iterable[Any]) -> bool:
     """Say whether there is a tensor among the values, or within their lists and tuples."""
     for value in values:
-        if isinstance(value, Tensor) or (isinstance(value, list | tuple) and is_symbolic(value)):
+        if isinstance(value, _NODES) or (isinstance(value, list | tuple) and is_symbolic(value)):
             return True
     return False
 

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, ClassVar, NoReturn, dataclass_transform
+from typing import Any, NoReturn, dataclass_transform
 
 import numpy as np
 
@@ -106,7 +106,7 @@ class Tensor:
     """
 
     __slots__ = ("dtype", "inputs", "name", "op", "scope", "shape")
-    __array_ufunc__: ClassVar[None] = None  # makes `array + tensor` defer to the tensor
+    __array_priority__ = 100  # makes masked arrays and the like leave operators to the tensor
 
     def __init__(
         self, op: Primitive, inputs: tuple[Tensor, ...], shape: Shape, dtype: str, name: str = ""
@@ -173,10 +173,13 @@ class Tensor:
         return self.eval()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        if pynet.graph.tracing.current() is not None:
-            # The value would be frozen into the program, and cut off from its gradient.
-            raise TypeError(f"{self!r} is symbolic: use pynet.ops on it, not NumPy or float()")
-        return np.asarray(self.numpy(), dtype)
+        return pynet.graph.readings.read(self, dtype=dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return pynet.graph.readings.apply_ufunc(ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return pynet.graph.readings.apply_function(function, function.__name__, args, kwargs)
 
     def __float__(self) -> float:
         return float(self.__array__().item())

@@ -12,7 +12,7 @@ from pynet import ops
 from pynet._typing import Shape, TensorLike, override
 from pynet.graph import dtypes
 from pynet.graph.eager import eager
-from pynet.graph.leaves import Constant, as_tensor, constant, scalar_value
+from pynet.graph.leaves import Constant, as_tensor, scalar_value
 from pynet.graph.tensor import Primitive, Tensor
 from pynet.ops import stable
 from pynet.ops.shaping import broadcast_shapes, sum_to
@@ -71,7 +71,8 @@ def cast(x: TensorLike, dtype: Any) -> Tensor:
     tensor, target = as_tensor(x), dtypes.standardize(dtype)
     if isinstance(tensor.op, Constant) and (tensor.op.weak or tensor.dtype != target):
         with np.errstate(over="ignore"):
-            return constant(tensor.op.value, target)
+            op = Constant(tensor.op.value.astype(target), origin=tensor.op.origin)
+        return Tensor(op, (), tensor.shape, target)
     if tensor.dtype == target:
         return tensor
     return not_equal(tensor, 0) if target == "bool" else Cast(target)(tensor)

@@ -115,7 +115,7 @@ def _optimizer_points(
     f: Formula, start: Array, optimizer: Optimizer, batches: Batches, tol: float
 ) -> Iterator[Point]:
     """Yield the iterates until one is level. One program measures a point and steps from it."""
-    # NumPy and math would take a variable for the constant that it holds. A placeholder stops them.
+    # `math` would take a variable for the constant that it holds. A placeholder stops it.
     differentiate(f, graph.placeholder(start.shape, "float64", "x"), batches.whole)
     x = graph.Variable(start, name="x")
     value, gradient = differentiate(f, x, batches.whole)
