@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import pynet
-from pynet.graph import dtypes, tracing
+from pynet.graph import dtypes, steps, tracing
 from pynet.graph.leaves import is_symbolic, placeholder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -23,7 +23,7 @@ def eager(count: int = 1, sequence: bool = False) -> Callable[[_F], _F]:
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_symbolic(args) or is_symbolic(kwargs.values()):
-                return build(*args, **kwargs)
+                return steps.take(build, args, kwargs)
             if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
                 return build(*args, **kwargs)  # for Python's own error
             return _run(

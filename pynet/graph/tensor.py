@@ -105,7 +105,7 @@ class Tensor:
     dimension that is known only at run time.
     """
 
-    __slots__ = ("dtype", "inputs", "name", "op", "scope", "shape")
+    __slots__ = ("dtype", "inputs", "name", "op", "scope", "shape", "step")
     __array_priority__ = 100  # makes masked arrays and the like leave operators to the tensor
 
     def __init__(
@@ -119,6 +119,8 @@ class Tensor:
         self.dtype = dtype
         self.name = name
         self.scope = _scope.get()
+        self.step: tuple[Tensor, ...] | None = None
+        """Among a model's connections, the tensors given to the operation that returned this."""
 
     @property
     def ndim(self) -> int:
@@ -205,7 +207,8 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Tensor:
-        return pynet.ops.slicing.get_item(self, key)
+        item: Tensor = pynet.graph.steps.take(pynet.ops.slicing.get_item, (self, key), {})
+        return item
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""

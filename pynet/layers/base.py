@@ -274,14 +274,14 @@ class Layer(config.Configurable):
         values = (value for name, value in vars(self).items() if name != "_arguments")
         return list(dict.fromkeys(x for x in _tree.flatten(list(values)) if isinstance(x, kind)))
 
-    def walk(self) -> Iterator[Layer]:
-        """Yield this layer and, depth first, each layer inside it once."""
+    def walk(self, inner: Callable[[Layer], list[Layer]] | None = None) -> Iterator[Layer]:
+        """Yield this layer and, depth first, each layer inside it once, as `inner` lists them."""
         seen, pending = set(), [self]
         while pending:
             if (layer := pending.pop()) not in seen:
                 seen.add(layer)
                 yield layer
-                pending += layer._members(Layer)[::-1]
+                pending += (inner(layer) if inner else layer._members(Layer))[::-1]
 
     def _own_weights(self) -> list[Variable]:
         state = set(self._state)

@@ -11,6 +11,7 @@ from pynet import _tree, graph
 from pynet._typing import Array, Nested, Shape, override
 from pynet.compiler.executable import feedable
 from pynet.graph import dtypes, tracing
+from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Alias, Tensor, in_order
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class Call:
         self.sources = [x for x in _tree.flatten((args, kwargs)) if isinstance(x, Tensor)]
         marked = [LayerOutput(self, index)(x) for index, x in enumerate(_tree.flatten(results))]
         for x in marked:
-            x.name = layer.name
+            x.name, x.step = layer.name, ()
         self.outputs = _tree.unflatten(results, marked)
 
     def __getstate__(self) -> tuple[dict[str, Any], bool]:
@@ -58,13 +59,21 @@ class LayerOutput(Alias):
         return id(self)
 
 
+def call_behind(x: Tensor) -> Call | None:
+    """Return the layer's call that made a tensor, or None if a plain operation did."""
+    return x.op.call if isinstance(x.op, LayerOutput) else None
+
+
+def made_from(x: Tensor) -> Sequence[Tensor]:
+    """Return the tensors that x was made from, taking a layer as one operation."""
+    if isinstance(x.op, StandIn):
+        return [x.op.written]
+    return call.sources if (call := call_behind(x)) else x.inputs
+
+
 def ancestry(tensors: Iterable[Tensor]) -> list[Tensor]:
     """Return these tensors and all that they or their calls refer to, each after its sources."""
-
-    def sources(x: Tensor) -> Sequence[Tensor]:
-        return (*x.op.call.sources, *x.inputs) if isinstance(x.op, LayerOutput) else x.inputs
-
-    return in_order(tensors, sources)
+    return in_order(tensors, lambda x: (*(x.step or ()), *made_from(x), *x.inputs))
 
 
 def shapes_of(tensors: Nested) -> Nested:

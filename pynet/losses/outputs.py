@@ -1,6 +1,7 @@
 """What the graph behind some predictions says about their range."""
 
 from pynet.graph.leaves import Variable, scalar_value
+from pynet.graph.steps import source
 from pynet.graph.tensor import Placeholder, Tensor, in_order
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.elementwise import Cast
@@ -11,7 +12,6 @@ from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random
 from pynet.ops.shaping import Broadcast, Reshape, Size, Transpose
 from pynet.ops.slicing import Concatenate, Slice, Unslice
-from pynet.ops.stable import source
 
 SQUASHES = "softmax", "sigmoid"
 
@@ -81,7 +81,7 @@ class _Ranges:
             return "unbounded" if weighs and common != "softmax" else None  # else a mixture
         if isinstance(op, Reshape | Transpose | Slice | Unslice | Concatenate | Broadcast | Cast):
             return common
-        if isinstance(op, Pool) or op.label in ("max", "LayerOutput"):
+        if isinstance(op, Pool) or op.label in ("max", "LayerOutput", "StandIn"):
             return common
         if (clean := self._before_noise_or_mean(node, data)) is not None:
             return self.ranges.get(clean)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ import numpy as np
 from pynet import _tree, config
 from pynet._typing import Nested
 from pynet.graph.leaves import Constant, Variable, constant
+from pynet.graph.steps import StandIn, verbatim
 from pynet.graph.tensor import Tensor
+from pynet.layers.calls import call_behind
 from pynet.layers.core import Input
 from pynet.models import operations
-from pynet.models.network import Network, call_behind
+from pynet.models.network import Network
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -33,6 +36,9 @@ def describe(network: Network) -> dict[str, Any]:
     count = itertools.count(len(numbers))
     for node in network.nodes:
         if node in numbers:
+            continue
+        if isinstance(node.op, StandIn):
+            numbers[node] = numbers[node.op.written]
             continue
         made = [node]
         if call := call_behind(node):
@@ -56,6 +62,8 @@ def describe(network: Network) -> dict[str, Any]:
         "inputs": refer(network.inputs.structure),
         "outputs": refer(network.outputs.structure),
     }
+    if network.layers != network.stored_layers:
+        ends["order"] = list(map(network.stored_layers.index, network.layers))
     return dict(config.serialize({"steps": steps, **ends}))
 
 
@@ -83,6 +91,15 @@ def rebuild(description: dict[str, Any]) -> tuple[Nested, Nested]:
     return look_up(description["inputs"]), look_up(description["outputs"])
 
 
+def restore_order(network: Network, description: Mapping[str, Any]) -> None:
+    """Give a rebuilt network's layers the order that those of the described one had."""
+    positions = list(range(len(network.layers)))
+    order = description.get("order", positions)
+    if sorted(order) != positions:
+        raise ValueError(f"{order} is no order of {len(positions)} layers")
+    network.layers[:] = [network.stored_layers[position] for position in order]
+
+
 def _carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Nested:
     if "layer" in step:
         if not any(isinstance(x, Tensor) for x in _tree.flatten(args[0])):
@@ -97,4 +114,7 @@ def _carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Neste
         return Variable(step["variable"], step["dtype"], trainable=False)
     if "constant" in step:
         return constant(np.reshape(step["constant"], step["shape"]), step["dtype"])
-    return operations.apply(step["op"], args, kwargs)
+    with verbatim():
+        result = operations.apply(step["op"], args, kwargs)
+    result.step = result.step or ()
+    return result

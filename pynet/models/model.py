@@ -178,6 +178,8 @@ class Model(Layer):
             if "steps" not in settings or cls.__init__ is not Model.__init__:
                 return super().from_config(settings)
             model = cls(*description.rebuild(dict(settings)), name=settings["name"])
+            assert model._wiring is not None
+            description.restore_order(model._wiring, settings)
             model._trainable = settings["trainable"]  # each layer has brought its own
             return model
 

@@ -3,26 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from pynet import _tree, ops
 from pynet._typing import Nested
+from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Placeholder, Tensor, in_order
 from pynet.layers.base import Layer
-from pynet.layers.calls import Call, LayerOutput
-from pynet.layers.core import InputLayer
+from pynet.layers.calls import Call, LayerOutput, made_from
+from pynet.models.order import input_layer_of, layers_by_depth
+from pynet.ops import stable
 from pynet.training.ports import Ports, adjust_last_axis, fits
-
-
-def call_behind(x: Tensor) -> Call | None:
-    """Return the layer's call that made a tensor, or None if a plain operation did."""
-    return x.op.call if isinstance(x.op, LayerOutput) else None
-
-
-def input_layer_of(x: Tensor) -> InputLayer | None:
-    """Return the layer behind a tensor that `Input` made, or None for any other."""
-    call = call_behind(x)
-    return call.layer if call and isinstance(call.layer, InputLayer) else None
 
 
 def _ports(structure: Nested, role: str) -> Ports:
@@ -49,45 +40,28 @@ class Network:
                 raise ValueError(
                     f"Model: the outputs depend on {node!r}, which is not among the inputs"
                 )
-        self.layers = self._layers_by_depth()
+        self.stored_layers = layers_by_depth(
+            self.inputs.tensors, self.outputs.tensors, self.sources
+        )
+        """The layers in the order of `.pynet` files, which counts primitives and not steps."""
+        self.layers = self._as_in_keras()
         for name, count in Counter(layer.name for layer in self.layers).items():
             if count > 1:
                 raise ValueError(f"Model: layers need distinct names, but {count} are {name!r}")
 
     def sources(self, node: Tensor) -> Sequence[Tensor]:
         """Return the tensors that a node was made from, taking a layer as one operation."""
-        call = call_behind(node)
-        return () if node in self._given else node.inputs if call is None else call.sources
+        return () if node in self._given else made_from(node)
 
-    def _layers_by_depth(self) -> list[Layer]:
-        """List the layers as Keras does, so that both agree on the order of the weights.
+    def _as_in_keras(self) -> list[Layer]:
+        """List the layers as Keras would for the same script, in which an operation is one step."""
 
-        The farthest from an output come first. Ties go by a depth-first walk from the outputs.
-        """
-        depths: dict[Tensor | Layer, int] = dict.fromkeys(self.outputs.tensors, 0)
-        for node in reversed(self.nodes):
-            depth = depths[node]
-            if call := call_behind(node):
-                depth = depths[call.layer] = max(depth, depths.get(call.layer, 0))
-            for source in self.sources(node):
-                depths[source] = max(depth + 1, depths.get(source, 0))
-        met: dict[Layer, int] = {}
-        for node in self._from_outputs():
-            if node in self._given:
-                if layer := input_layer_of(node):
-                    met.setdefault(layer, depths.get(node, 0))
-            elif call := call_behind(node):
-                met.setdefault(call.layer, depths[call.layer])
-        return sorted(met, key=lambda layer: -met[layer])
+        def sources(node: Tensor) -> Sequence[Tensor]:
+            return node.step if node.step and node not in self._given else self.sources(node)
 
-    def _from_outputs(self) -> Iterator[Tensor]:
-        """Yield each node before its sources, depth first, and then any unused inputs."""
-        seen, pending = set(), [*self.outputs.tensors, *self.inputs.tensors][::-1]
-        while pending:
-            if (node := pending.pop()) not in seen:
-                seen.add(node)
-                yield node
-                pending += self.sources(node)[::-1]
+        found = layers_by_depth(self.inputs.tensors, self.outputs.tensors, sources, lambda _: 1)
+        own = set(self.stored_layers)
+        return list(dict.fromkeys(layer for layer in found + self.stored_layers if layer in own))
 
     def run(self, inputs: Nested) -> Nested:
         """Call the same layers and operations on other tensors."""
@@ -109,8 +83,12 @@ class Network:
                     outputs = call.layer(*replaced(call.args), **replaced(call.kwargs))
                     results[call] = _tree.flatten(outputs)
                 values[node] = results[call][node.op.index]
-            else:
-                values[node] = node.op(*replaced(node.inputs)) if node.inputs else node
+            elif isinstance(node.op, StandIn):
+                values[node] = values[node.op.written]
+            else:  # with no marks between the layers, a stable formula can now span them
+                values[node] = (
+                    stable.rewrite(node.op(*replaced(node.inputs))) if node.inputs else node
+                )
         return replaced(self.outputs.structure)
 
 

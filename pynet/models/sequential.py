@@ -14,7 +14,8 @@ from pynet.layers.calls import is_shape
 from pynet.layers.core import Input, InputLayer
 from pynet.models.description import describe_input
 from pynet.models.model import Model
-from pynet.models.network import Network, input_layer_of
+from pynet.models.network import Network
+from pynet.models.order import input_layer_of
 
 
 class Sequential(Model):

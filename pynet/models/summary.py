@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, cast
 from pynet import _tree
 from pynet.graph.tensor import Tensor, in_order
 from pynet.layers.base import Layer
-from pynet.models.network import Network, call_behind
+from pynet.layers.calls import call_behind
+from pynet.models.network import Network
 
 if TYPE_CHECKING:
     from pynet.models.model import Model

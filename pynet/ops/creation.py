@@ -7,7 +7,7 @@ import numpy as np
 
 from pynet import ops
 from pynet._typing import Array, Shape, TensorLike, override
-from pynet.graph import dtypes
+from pynet.graph import dtypes, steps
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
@@ -82,8 +82,8 @@ def linspace(
     """Return `num` evenly spaced numbers from `start` to `stop`."""
     if not is_symbolic([start, stop, num]):
         return np.linspace(start, stop, num, endpoint, dtype=dtypes.standardize(dtype))
-    steps = num - 1 if endpoint else num
-    shares = as_tensor(arange(num) / ops.maximum(as_tensor(steps), 1))
+    gaps = num - 1 if endpoint else num
+    shares = as_tensor(arange(num) / ops.maximum(as_tensor(gaps), 1))
     span = as_tensor(stop - start)
     dtype = dtype or (span.dtype if span.dtype in dtypes.FLOATS else None)
     return ops.cast(start + span * ops.expand_dims(shares, range(1, span.ndim + 1)), dtype)
@@ -103,7 +103,7 @@ def diagonal_numbers(rows: int | Tensor, columns: int | Tensor) -> Any:
 def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:
     """Return a tensor as a tensor and anything else as an array, of the given type."""
     if is_symbolic([x]):
-        return as_tensor(x) if dtype is None else ops.cast(x, dtype)
+        return steps.take(as_tensor, (x,), {}) if dtype is None else ops.cast(x, dtype)
     return np.asarray(x, dtype)
 
 

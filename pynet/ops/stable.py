@@ -7,14 +7,8 @@ from collections.abc import Callable
 
 from pynet import ops
 from pynet.graph.leaves import scalar_value
+from pynet.graph.steps import is_verbatim, source
 from pynet.graph.tensor import Tensor
-
-
-def source(x: Tensor) -> Tensor:
-    """Return the tensor that computes x, looking through the marks that layers leave."""
-    while x.op.label == "LayerOutput":
-        x = x.inputs[0]
-    return x
 
 
 def argument_of(label: str, x: Tensor) -> Tensor | None:
@@ -41,7 +35,26 @@ def _is_same(a: Tensor, b: Tensor) -> bool:
     return a is b or (a.op.key(), *map(id, a.inputs)) == (b.op.key(), *map(id, b.inputs))
 
 
+def _is_shifted(z: Tensor) -> bool:
+    """Say whether `logsumexp` has already taken the peak from z."""
+    peak = z.inputs[1] if z.op.label == "subtract" else z
+    return peak.op.label == "where" and peak.inputs[1].op.label == "StopGradient"
+
+
+def _sum_of_exp(x: Tensor) -> tuple[Tensor, tuple[int, ...], bool] | None:
+    """Return the arguments if x is `sum(exp(z), axes, keepdims)`."""
+    total = x.inputs[0] if x.op.label == "Reshape" else x
+    z = argument_of("exp", total.inputs[0]) if total.op.label == "sum" else None
+    if z is None or 0 in z.shape or _is_shifted(z):
+        return None
+    axes: tuple[int, ...] = vars(total.op)["axes"]
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(z.shape))
+    return (z, axes, x is not total) if x is total or x.shape == kept else None
+
+
 def _log(x: Tensor) -> Tensor | None:
+    if (summed := _sum_of_exp(x)) is not None:
+        return ops.logsumexp(*summed)
     if (z := _exponent_in_one_plus_exp(x)) is not None:
         return ops.softplus(z)
     if (z := argument_of("sigmoid", x)) is not None:
@@ -57,9 +70,15 @@ def _log1p(x: Tensor) -> Tensor | None:
 
 
 def _divide(top: Tensor, bottom: Tensor) -> Tensor | None:
+    exponent = argument_of("exp", top)
+    if exponent is not None and (summed := _sum_of_exp(bottom)) is not None:
+        scores, axes, keepdims = summed
+        meets = keepdims or axes == (0,)  # else the sums would broadcast along other axes
+        is_softmax = meets and len(axes) == 1 and _is_same(exponent, scores)
+        return ops.softmax(scores, axes[0]) if is_softmax else None
     if (z := _exponent_in_one_plus_exp(bottom)) is None:
         return None
-    if (exponent := argument_of("exp", top)) is not None and _is_same(exponent, z):
+    if exponent is not None and _is_same(exponent, z):
         return ops.sigmoid(z)
     share = ops.sigmoid(_negated(z))
     return share if scalar_value(top) == 1 else top * share
@@ -81,5 +100,5 @@ _RULES: dict[str, Callable[..., Tensor | None]] = {
 def rewrite(node: Tensor) -> Tensor:
     """Return a stable equivalent of a new node, or the node itself."""
     rule = _RULES.get(node.op.label)
-    better = None if rule is None else rule(*node.inputs)
+    better = None if rule is None or is_verbatim() else rule(*node.inputs)
     return node if better is None else better

@@ -6,8 +6,9 @@ from pynet import backend
 from pynet._typing import Array
 from pynet.graph.tensor import Tensor, in_order
 from pynet.layers import Layer
+from pynet.layers.calls import call_behind
 from pynet.models import Model
-from pynet.models.network import Network, call_behind
+from pynet.models.network import Network
 
 Place = Layer | str | int | Tensor
 """A layer, its name or its position in `model.layers`, or any tensor made from the inputs."""

@@ -12,10 +12,11 @@ from pynet._extras import require
 from pynet._typing import Nested
 from pynet.graph import Tensor, Variable
 from pynet.graph.leaves import scalar_value
+from pynet.graph.steps import StandIn, as_written
 from pynet.graph.tensor import Leaf, Placeholder, in_order
-from pynet.layers.calls import Call, shapes_of
+from pynet.layers.calls import Call, call_behind, made_from, shapes_of
 from pynet.models import Model
-from pynet.models.network import call_behind, input_layer_of
+from pynet.models.order import input_layer_of
 from pynet.models.summary import _printable
 from pynet.plot._probe import network_of
 from pynet.plot._style import new_axes
@@ -62,7 +63,7 @@ def digraph(subject: Model | Nested, *, horizontal: bool = False) -> Any:
         # Graphviz reads backslashes and entities in any label, and HTML in one that starts with <.
         lines = [graphviz.escape(_printable(line).replace("&", "&amp;")) for line in box.lines]
         drawing.node(names[box.key], graphviz.nohtml(r"\n".join(lines)), **_LOOKS[box.look])
-        for source in box.sources:
+        for source in (x if x in names else as_written(x) for x in box.sources):
             drawing.edge(names.get(source) or names[call_behind(source)], names[box.key])
     return drawing
 
@@ -101,14 +102,15 @@ def _boxes(subject: Model | Nested) -> Iterator[_Box]:
         return tensor in inputs or input_layer_of(tensor) is not None
 
     def sources(tensor: Tensor) -> Sequence[Tensor]:
-        call = call_behind(tensor)
-        return () if is_input(tensor) else tensor.inputs if call is None else call.sources
+        return () if is_input(tensor) else made_from(tensor)
 
     drawn = set()
     for tensor in in_order([*given, *roots], sources):
         call = call_behind(tensor)
         if is_input(tensor):
             yield _Box(tensor, (), "input", [tensor.name or "input", str(tensor.shape)])
+        elif isinstance(tensor.op, StandIn):
+            continue
         elif call is None:
             yield _tensor_box(tensor)
         elif call not in drawn:

@@ -21,7 +21,17 @@ Record = dict[str, Any]
 
 def layers_of(model: Layer) -> Iterator[Layer]:
     """Yield the layers that have records. One may be built before those inside it are found."""
-    return (layer for layer in model.walk() if not isinstance(layer, InputLayer))
+    return (layer for layer in model.walk(_as_stored) if not isinstance(layer, InputLayer))
+
+
+def _as_stored(layer: Layer) -> list[Layer]:
+    """Return the layers directly inside one, in the order of their records."""
+    members = layer._members(Layer)
+    network = layer._wiring if isinstance(layer, Model) else None
+    if network is None or network.layers == network.stored_layers:
+        return members
+    places = dict(zip(network.layers, network.stored_layers, strict=True))
+    return [places.get(member, member) for member in members]
 
 
 def state_of(layer: Layer) -> dict[str, Variable]:

@@ -142,14 +142,16 @@ def test_weights_of_another_model_change_nothing(units, cause, tmp_path):
     assert_array_equal(model.get_weights()[0], before[0])
 
 
-def test_layers_that_could_be_swapped_are_placed_by_name_or_refused(tmp_path):
+@pytest.mark.parametrize("name", ["model.weights.h5", "model.keras", "model.pynet"])
+def test_the_order_of_branches_survives_renaming_and_every_format(name, tmp_path):
     model, other = randomize(with_operators(pynet)[0]), with_operators(pynet)[0]
-    model.save_weights(path := tmp_path / "model.weights.h5")
-    other.load_weights(path)
-    assert_same_weights(other, model)
+    model.save(tmp_path / "first.pynet")
+    loaded = pynet.models.load_model(tmp_path / "first.pynet")
+    assert_same_weights(loaded, model)
+    (loaded.save if name == "model.keras" else loaded.save_weights)(tmp_path / name)
     other.layers[1].name = "renamed"
-    with pytest.raises(ValueError, match=r"doesn't tell the layers .* apart"):
-        other.load_weights(path)
+    other.load_weights(tmp_path / name)
+    assert_same_weights(other, model)
 
 
 class Gain(layers.Layer):

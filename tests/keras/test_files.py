@@ -1,7 +1,5 @@
 """Files go from real Keras to pynet and back."""
 
-import warnings
-
 import keras
 import numpy as np
 import pytest
@@ -16,7 +14,6 @@ from tests.interop.common import (
     inputs_for,
     randomize,
     stacked,
-    with_operators,
 )
 from tests.layers.cases import unwrap
 
@@ -92,49 +89,9 @@ def test_architecture(build, source, target, path):
     assert_same(outputs(loaded, x), outputs(model, x))
 
 
-WEIGHT_TRIPS = [(build, keras, pynet) for build in ARCHITECTURES]
-# Keras refuses those of `with_operators`, like some in the next test.
-WEIGHT_TRIPS += [(build, pynet, keras) for build in ARCHITECTURES if build is not with_operators]
-
-
-STEPS = [
-    lambda library, x: library.layers.Dense(3, "tanh")(x),
-    lambda library, x: -x,
-    lambda library, x: x**3,
-    lambda library, x: library.ops.mean(x, 0, keepdims=True) + x,
-    lambda library, x: library.ops.mean(x[:, None, :], 1),
-]
-
-
-def branches(library, plans):
-    x = library.Input((3,))
-    ends = [library.layers.Dense(3, "tanh")(x) for _ in plans]
-    for i, plan in enumerate(plans):
-        for step in plan:
-            ends[i] = STEPS[step](library, ends[i])
-    return library.Model(x, library.layers.Concatenate()(ends))
-
-
 @both_ways
-def test_weights_on_parallel_branches_are_never_swapped(source, target, tmp_path):
-    warnings.filterwarnings("ignore", "Skipping nested")  # which comes before Keras's error
-    rng, path, refusals = np.random.default_rng(0), tmp_path / "model.weights.h5", []
-    for _ in range(trials := 25):
-        plans = [rng.integers(len(STEPS), size=rng.integers(4)) for _ in range(2)]
-        model, other = randomize(branches(source, plans)), branches(target, plans)
-        model.save_weights(path)
-        try:
-            other.load_weights(path)
-        except ValueError as error:
-            refusals.append(str(error))
-        else:
-            assert_same(outputs(other, data()[0]), outputs(model, data()[0]))
-    assert all("expected 2 variables, but received 3" in text for text in refusals)
-    assert 0 < len(refusals) < trials if target is keras else not refusals
-
-
 @pytest.mark.parametrize("name", ["model.weights.h5", "model.keras"])
-@pytest.mark.parametrize(("build", "source", "target"), WEIGHT_TRIPS)
+@pytest.mark.parametrize("build", ARCHITECTURES)
 def test_weights(build, name, source, target, tmp_path):
     model, other = randomize(build(source)[0]), build(target)[0]
     (model.save if name == "model.keras" else model.save_weights)(tmp_path / name)

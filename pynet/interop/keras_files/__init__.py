@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import io
 import os
 from collections.abc import Iterator, Mapping
@@ -56,7 +55,7 @@ def load(
         with hdf5.Store(io.BytesIO(content)) as store:
             reader = Reader(minor_version)
             model = reader.model(description, store.elements)
-            layout = weights.Layout(model, lambda inner, _: reader.orders.get(inner))
+            layout = weights.Layout(model, reader.orders)
             layout.fill(store)
             if "pynet_frozen" in description:
                 unconfigured.freeze(layout, description["pynet_frozen"])
@@ -72,7 +71,7 @@ def save_weights(model: Model, path: Path) -> None:
     """Write a `.weights.h5` file."""
     unconfigured.refuse_own_state(model)
     content = io.BytesIO()  # HDF5 doesn't recover from a write that fails
-    hdf5.write(content, weights.Layout(model).groups(guarded=True))
+    hdf5.write(content, weights.Layout(model).groups())
     with replacing(path) as file:
         file.write(content.getbuffer())
 
@@ -82,7 +81,7 @@ def load_weights(model: Model, path: Path) -> None:
     with _reading(path) as file:
         is_archive = os.fspath(path).endswith(".keras")
         with hdf5.Store(io.BytesIO(archive.read(file).weights) if is_archive else file) as store:
-            weights.Layout(model, functools.partial(weights.order_by_names, store)).fill(store)
+            weights.Layout(model).fill(store)
 
 
 @contextlib.contextmanager

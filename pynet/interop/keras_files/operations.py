@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pynet._typing import override
 from pynet.graph.tensor import Tensor
+from pynet.layers.calls import call_behind
 from pynet.models.network import Network
+from pynet.models.order import layers_by_depth
 from pynet.ops.elementwise import Cast, Map
 from pynet.ops.linear import BatchedMatmul, Dense
 from pynet.ops.probability import Softmax
@@ -40,11 +44,35 @@ class SavedNetwork(Network):
 
     def __init__(self, network: Network) -> None:
         super().__init__(network.inputs.structure, network.outputs.structure)
+        own = set(self.layers)
+        self.layers = [layer for layer in network.layers if layer in own]
 
     @override
     def sources(self, node: Tensor) -> Sequence[Tensor]:
         sources = super().sources(node)
         return sources[:1] if isinstance(node.op, Reshape) else sources
+
+    def delays(self) -> Counter[Tensor]:
+        """Return how many idle steps must follow each tensor for Keras to keep the layers' order.
+
+        Keras places weights by each layer's distance from the outputs, and one operation of the
+        script may be several in the file.
+        """
+        wanted = [layer for layer in self.layers if layer.weights]
+        firsts = {call.layer: x for x in reversed(self.nodes) if (call := call_behind(x))}
+        delays: Counter[Tensor] = Counter()
+        for _ in range(len(self.nodes) * len(wanted) + 1):
+            ends = self.inputs.tensors, self.outputs.tensors
+            found = layers_by_depth(*ends, self.sources, delays=delays)
+            places = {layer: place for place, layer in enumerate(found)}
+            late = [a for a, b in itertools.pairwise(wanted) if places[a] > places[b]]
+            if not late:
+                return delays
+            delays[firsts[late[-1]]] += 1
+        raise ValueError(
+            f'a .keras file cannot keep layer "{late[-1].name}" in its place among the weights. '
+            "Put the operations after it in a layer of your own."
+        )
 
 
 def operation_for(node: Tensor) -> Operation:

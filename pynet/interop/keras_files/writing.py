@@ -11,17 +11,21 @@ import numpy as np
 from pynet import _tree, config, layers
 from pynet._typing import Nested
 from pynet.graph.leaves import Constant
+from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Tensor
 from pynet.interop.keras_files import names
-from pynet.interop.keras_files.operations import SavedNetwork, operation_for
+from pynet.interop.keras_files.operations import Operation, SavedNetwork, operation_for
 from pynet.interop.keras_files.weights import class_name
 from pynet.layers import InputLayer, Layer
+from pynet.layers.calls import call_behind
 from pynet.losses.base import FunctionLoss
 from pynet.models import Model, Sequential
-from pynet.models.network import Network, call_behind, input_layer_of
+from pynet.models.order import input_layer_of
 from pynet.training.ports import Ports
 
 Entry = dict[str, Any]
+_Source = tuple[str, int, int]
+"""The name of a step, the number of its call, and that of the output."""
 
 _LAST = {"data_format": "channels_last"}
 _LACKED: dict[str, Mapping[str, Any]] = {
@@ -103,11 +107,13 @@ class Writer:
 class _Graph:
     """The layers and operations of a functional model, each with a record of its calls."""
 
-    def __init__(self, writer: Writer, network: Network) -> None:
+    def __init__(self, writer: Writer, network: SavedNetwork) -> None:
         self._writer, self._network = writer, network
         self._entries = {layer.name: writer._layer(layer) for layer in network.layers}
         self._calls: dict[str, list[Entry]] = {name: [] for name in self._entries}
-        self._sources: dict[Tensor, tuple[str, int, int]] = {}
+        self._sources: dict[Tensor, _Source] = {}
+        self._named_outputs: dict[Tensor, _Source] = {}
+        """The outputs as they are before the idle steps that only their other users take."""
 
     def describe(self) -> Entry:
         network = self._network
@@ -115,9 +121,14 @@ class _Graph:
             layer = input_layer_of(x)  # none, if the model starts in the middle of another
             self._sources[x] = layer.name if layer else self._add(name, _input_layer(x)), 0, 0
         output_names = dict(zip(network.outputs.tensors, network.outputs.names, strict=True))
+        delays, used = network.delays(), {x for y in network.nodes for x in network.sources(y)}
         for node in network.nodes:
             if node not in self._sources and not isinstance(node.op, Constant):
                 self._add_node(node, output_names.get(node))
+            if delays[node] and node in used:
+                self._named_outputs[node] = self._sources[node]
+            for _ in range(delays[node]):
+                self._add_operation(node, Operation("Cast", {"dtype": node.dtype}, [node]))
         steps = [
             entry | {"name": name, "inbound_nodes": self._calls[name]}
             for name, entry in self._entries.items()
@@ -135,18 +146,25 @@ class _Graph:
         return name
 
     def _add_node(self, node: Tensor, output_name: str | None) -> None:
-        if call := call_behind(node):
-            name, args, kwargs, outputs = call.layer.name, call.args, call.kwargs, call.outputs
+        if isinstance(node.op, StandIn):
+            self._sources[node] = self._sources[node.op.written]
+        elif call := call_behind(node):
+            number = self._add_call(call.layer.name, call.args, call.kwargs)
+            for index, x in enumerate(Ports(call.outputs, "output").tensors):
+                self._sources.setdefault(x, (call.layer.name, number, index))
         else:
-            operation = operation_for(node)
-            settings = self._writer._value(operation.settings)
-            entry = _entry(operation.module, operation.name, settings, operation.name)
-            name = self._add(output_name or config.snake_case(operation.name), entry)
-            args, kwargs, outputs = operation.args, {}, node
-        arguments = _tree.map_leaves(self._argument, {"args": args, "kwargs": kwargs})
-        for index, x in enumerate(Ports(outputs, "output").tensors):
-            self._sources.setdefault(x, (name, len(self._calls[name]), index))
-        self._calls[name].append(arguments)
+            self._add_operation(node, operation_for(node), output_name)
+
+    def _add_operation(self, node: Tensor, operation: Operation, name: str | None = None) -> None:
+        settings = self._writer._value(operation.settings)
+        entry = _entry(operation.module, operation.name, settings, operation.name)
+        name = self._add(name or config.snake_case(operation.name), entry)
+        self._sources[node] = name, self._add_call(name, operation.args, {}), 0
+
+    def _add_call(self, name: str, args: Nested, kwargs: Entry) -> int:
+        """Record a step's next call, and return its number."""
+        self._calls[name].append(_tree.map_leaves(self._argument, {"args": args, "kwargs": kwargs}))
+        return len(self._calls[name]) - 1
 
     def _argument(self, x: Any) -> Any:
         if not isinstance(x, Tensor):
@@ -164,7 +182,7 @@ class _Graph:
         def refer(x: Tensor) -> list[Any]:
             if x not in self._sources:
                 raise ValueError(f"a .keras file cannot hold the constant {x!r} as an output")
-            name, call, index = self._sources[x]
+            name, call, index = self._named_outputs.get(x) or self._sources[x]
             return [name, call + (name in inner), index]
 
         return _tree.map_leaves(refer, ports.structure)
