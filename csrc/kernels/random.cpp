@@ -1,5 +1,5 @@
 // Random float32 numbers that depend only on (seed, step), a stream and their position in the
-// batch.
+// batch. If `shifted`, the state has a third entry: the position of the first number.
 #include "kernels/common.h"
 #include "runtime/hash.h"
 #include "simd/math.h"
@@ -37,13 +37,15 @@ struct Random : ConfiguredKernel {
   const Size elements = size(parameters, "elements");
   const Index stream = integer(parameters, "stream");
   const bool is_normal = integer(parameters, "normal");
+  const bool is_shifted = integer(parameters, "shifted");
 
   void run(const Call& call) const override {
     const Index* state = operand<Index>(call, 0);
     const std::uint64_t key = split_mix(split_mix(split_mix(state[0], 0), state[1]), stream);
+    const Index first = call.first * elements.factor + (is_shifted ? state[2] : 0);
     const auto [begin, end] = share_of(resolve(elements, call), call.share);
     for (Index i = begin; i < end; i += kLanes<float>) {
-      const auto position = static_cast<std::uint32_t>(call.first * elements.factor + i);
+      const auto position = static_cast<std::uint32_t>(first + i);
       const Bits positions = lane_numbers<std::uint32_t>() + position;
       store(operand<float>(call, 1) + i,
             is_normal ? normal(key, positions) : uniform(key, positions), end - i);

@@ -67,6 +67,7 @@ def _row_count(op: RowCount, node: Tensor, context: Context) -> list[Task]:
 @lowers(Random)
 def _random(op: Random, node: Tensor, context: Context) -> list[Task]:
     parameters = {"elements": count(node.shape), "stream": op.stream, "normal": op.normal}
+    parameters["shifted"] = node.inputs[0].shape == (3,)
     return [
         by_rows("random", node, parameters, known_size(node.shape) * (0.8 if op.normal else 0.2))
     ]
