@@ -20,6 +20,8 @@ class Callback:
 
     model: Model
     params: dict[str, Any]
+    leads = True
+    """False on all MPI ranks but the first, which alone should print and write files."""
     _fit_validates = False
 
     def set_model(self, model: Model) -> None:
@@ -29,6 +31,10 @@ class Callback:
     def set_params(self, params: dict[str, Any]) -> None:
         """Note the run's `epochs`, `steps` and `verbose`."""
         self.params = params
+
+    def _say(self, text: str) -> None:
+        if self.leads:
+            print(text)
 
     def _validation_was_skipped(self, logs: Logs) -> bool:
         """Say whether `validation_freq` left out this epoch's validation."""
@@ -122,16 +128,17 @@ class CallbackList:
         model: Model,
         params: dict[str, Any],
         validates: bool | None = None,
+        leads: bool = True,
     ) -> None:
-        """`validates` says whether a `fit` has validation data. Other calls leave it out."""
+        """Only `fit` says whether it `validates`, and whether this process `leads`."""
         self.params = params
         self.ends_on_nan = any(isinstance(x, TerminateOnNaN) for x in callbacks)
         hooks: dict[str, Hooks] = {}
         for callback in callbacks:
+            if validates is not None:
+                callback._fit_validates, callback.leads = validates, leads
             callback.set_model(model)
             callback.set_params(params)
-            if validates is not None:
-                callback._fit_validates = validates
             for event in _defined_events(callback):
                 hooks.setdefault(event, []).append(getattr(callback, event))
         self._hooks = hooks

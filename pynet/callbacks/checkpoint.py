@@ -58,6 +58,8 @@ class ModelCheckpoint(Monitor):
             raise ValueError(
                 f'ModelCheckpoint: {min(missing)!r} needs validation data, and save_freq="epoch"'
             )
+        if not self.leads:
+            return
         folder = os.path.dirname(self.filepath.partition("{")[0])
         os.makedirs(folder or ".", exist_ok=True)
         atomic.check_replaceable(os.path.join(folder, "checkpoint") if fields else self.filepath)
@@ -82,12 +84,13 @@ class ModelCheckpoint(Monitor):
             return
         if (path := self._path(logs, position)) is None:
             return
-        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        if self.leads:
+            os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+            (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = self.best if value is None else value
         if self.verbose:
             reason = "" if value is None else f", with the best {self.monitor} so far, {value:.5g}"
-            print(f"Saved {path} in epoch {position['epoch']}{reason}.")
+            self._say(f"Saved {path} in epoch {position['epoch']}{reason}.")
 
     def _path(self, logs: Logs, position: dict[str, int]) -> str | None:
         """Return the file's name, or None if it needs a validation that this epoch left out."""

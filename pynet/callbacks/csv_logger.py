@@ -22,6 +22,8 @@ class CSVLogger(Callback):
 
     @override
     def on_train_begin(self, logs: Logs = None) -> None:
+        if not self.leads:
+            return
         mode = "a+" if self.append else "w+"
         with open(self.filename, mode, newline="", encoding="utf-8") as file:
             file.seek(0)
@@ -29,6 +31,8 @@ class CSVLogger(Callback):
 
     @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if not self.leads:
+            return
         row = {"epoch": epoch} | {_as_text(name): logs[name] for name in sorted(logs)}
         lines = []
         if not self._header:

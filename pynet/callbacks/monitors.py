@@ -135,7 +135,7 @@ class EarlyStopping(Monitor):
     def on_train_end(self, logs: Logs = None) -> None:
         if self.verbose and self.stopped_epoch:
             last, best = self.stopped_epoch + 1, self.best_epoch + 1
-            print(f"Stopped early after epoch {last}; the best was {best}.")
+            self._say(f"Stopped early after epoch {last}; the best was {best}.")
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
             for variable, value in self._best_state.items():
@@ -184,4 +184,4 @@ class ReduceLROnPlateau(Monitor):
         self.model.optimizer.adjust_learning_rate(rate)
         self._resting, self.wait = self.cooldown, 0
         if self.verbose:
-            print(f"Lowered the learning rate to {rate:g} after epoch {epoch + 1}.")
+            self._say(f"Lowered the learning rate to {rate:g} after epoch {epoch + 1}.")

@@ -25,7 +25,7 @@ class LearningRateScheduler(Callback):
         rate = self.schedule(*arguments)
         optimizer.adjust_learning_rate(rate)
         if self.verbose:
-            print(f"The learning rate of epoch {epoch + 1} is {float(rate):g}.")
+            self._say(f"The learning rate of epoch {epoch + 1} is {float(rate):g}.")
 
     @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:

@@ -11,7 +11,7 @@ from pynet._typing import Array, Shape, TensorLike, override
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array
 from pynet.data.fields import is_table, match_columns
 from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Tensor
+from pynet.graph.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.core import describe_weight, known_axis, make_weight
 from pynet.ops.normalization import moments, standardize
@@ -47,6 +47,10 @@ class _Affine(Layer):
     def _build_affine(self, shape: Sequence[int]) -> None:
         self.gamma = make_weight(self, "gamma", shape) if self.scale else None
         self.beta = make_weight(self, "beta", shape) if self.center else None
+
+
+class Pooled(Alias):
+    """Its first input if one process has the whole batch, and its second if ranks divide it."""
 
 
 class BatchNormalization(_Affine):
@@ -104,14 +108,22 @@ class BatchNormalization(_Affine):
         if training and self.trainable:
             axes = tuple(range(x.ndim - 1))
             enough = as_tensor(ops.size(x, axes) > 1)
-            mean, variance = moments(x, axes)
-            mean = ops.where(enough, mean, self.moving_mean)
-            variance = ops.where(enough, variance, self.moving_variance)
+            own_mean, own_variance = moments(x, axes)
+            mean = ops.where(enough, own_mean, self.moving_mean)
+            variance = ops.where(enough, own_variance, self.moving_variance)
             y = standardize(x, axes, (mean, variance), self.epsilon, gamma, enough)
-            self._update_averages(mean, variance, enough)
+            between = ops.where(enough, self._variance_between_ranks(x, own_mean), 0)
+            self._update_averages(mean, Pooled()(variance, variance + between), enough)
         else:
             y = (x - self.moving_mean) * (gamma * ops.rsqrt(self.moving_variance + self.epsilon))
         return ops.moveaxis(y if self.beta is None else y + self.beta, -1, self.axis)
+
+    def _variance_between_ranks(self, x: Tensor, own_mean: Tensor) -> Tensor:
+        """Return what the ranks' own variances lack of the batch's: that of their means."""
+        # Measured from the running mean, so that a large mean loses little precision.
+        rows, *_, channels = ops.shape(x)
+        shifts = ops.broadcast_to(own_mean, (rows, channels)) - self.moving_mean
+        return ops.relu(ops.mean(ops.square(shifts), 0) - ops.square(ops.mean(shifts, 0)))
 
     def _update_averages(self, mean: Tensor, variance: Tensor, enough: Tensor) -> None:
         # The evidence is the share of the averages that stems from data: 1 - momentum ** steps.

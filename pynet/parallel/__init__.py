@@ -1,5 +1,6 @@
-"""Strategies for `fit` that divide an epoch's batches among several workers."""
+"""Strategies for `fit` that divide its work among threads or machines."""
 
 from pynet.parallel.hogwild import Hogwild
+from pynet.parallel.mpi import MPI
 
-__all__ = ["Hogwild"]
+__all__ = ["MPI", "Hogwild"]

@@ -14,6 +14,7 @@ from pynet._typing import Array, override
 from pynet.data.sources import Stretch
 from pynet.training.examples import Examples
 from pynet.training.steps import SLICE_SECONDS, Runner, Step, Strategy
+from pynet.training.trainer import Trainer
 
 _CLAIM_SECONDS = (
     0.004  # by the compiler's estimate: long beside a call from Python, short beside a slice
@@ -30,20 +31,22 @@ class Hogwild(Strategy):
     they take turns instead, which shows what the races cost and what they gain.
     """
 
+    takes_streams = False
+
     def __init__(self, workers: int | None = None, lock: bool = False) -> None:
         self.lock = lock
         self.workers = None if workers is None else config.check_count("Hogwild: workers", workers)
 
     @override
     @contextlib.contextmanager
-    def start(self) -> Iterator[Runner]:
+    def start(self, trainer: Trainer) -> Iterator[Runner]:
         workers = self.workers or runtime.get_num_threads()
         with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild") as pool:
-            yield _Crew(pool, workers, self.lock).run
+            yield _Crew(pool, workers, self.lock)
 
 
 class _Round:
-    """The batches of one call of `_Crew.run`, which workers claim a few at a time."""
+    """The batches of one call of `_Crew.train`, which workers claim a few at a time."""
 
     def __init__(self, stretch: Stretch[Examples], start: int, stop: int, claim: int) -> None:
         self._stretch, self._start, self._stop, self._claim = stretch, start, stop, claim
@@ -73,7 +76,7 @@ class _Round:
         return done, sums
 
 
-class _Crew:
+class _Crew(Runner):
     """The workers of one `fit`. The calling thread is the first of them."""
 
     def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool) -> None:
@@ -82,10 +85,10 @@ class _Crew:
         self._step: Step | None = None
         self._workers: list[Step] = []
 
-    def run(
+    @override
+    def train(
         self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
     ) -> int:
-        """Do as `Step.run` does, with the batches divided among the workers."""
         if step is not self._step:
             self._step, self._workers = step, [step.for_worker() for _ in range(self._count)]
         size = stretch.batch_size

@@ -22,7 +22,7 @@ from pynet.training.classes import validation_cut, weigh_classes
 from pynet.training.examples import Examples
 from pynet.training.guard import unguarded
 from pynet.training.progress import Progress
-from pynet.training.steps import Strategy
+from pynet.training.steps import ALONE, Runner, Strategy
 from pynet.training.tally import Logs
 from pynet.training.trainer import Data, Trainer
 
@@ -51,12 +51,21 @@ def fit(
 ) -> History:
     """See `Model.fit`."""
     model, checkpoints = trainer.model, _epochs_to_validate(holdout.frequency, epochs)
-    with trainer.training():
+    strategy = _checked(strategy, data)
+    with trainer.training(), strategy.start(trainer) as runner:
         trainer.guard = None
-        source, held = _sources(trainer, data, batching, holdout, class_weight)
+        runner.check_agreed(
+            x="batches" if is_stream(data.x, data.y) else "arrays",
+            initial_epoch=epochs.start,
+            epochs=epochs.stop,
+            validation_data=holdout.data is not None,
+            validation_split=holdout.split or 0,
+            validation_freq=checkpoints,
+        )
+        source, held = _sources(trainer, runner, data, batching, holdout, class_weight)
         _check_repeatable(source, len(epochs), "steps_per_epoch")
-        _check_strategy(strategy, source)
-        _check_beforehand(trainer, source)
+        if runner.updates_by_line:
+            _check_beforehand(trainer, source)
         validation = None
         if held is not None:
             passes = itertools.islice((n for n in epochs if n + 1 in checkpoints), 2)
@@ -65,9 +74,9 @@ def fit(
             validation = loop.Validation(held, checkpoints)
         history = model.history = History()
         params = {"epochs": epochs.stop, "steps": source.steps, "verbose": verbose}
-        hooks = CallbackList([*as_list(callbacks), history], model, params, held is not None)
-        with (strategy or Strategy()).start() as run:
-            loop.fit(trainer, source, validation, epochs, hooks, verbose, run)
+        listed = [*as_list(callbacks), history]
+        hooks = CallbackList(listed, model, params, held is not None, runner.leads)
+        loop.fit(trainer, source, validation, epochs, hooks, verbose, runner)
     return history
 
 
@@ -75,7 +84,7 @@ def evaluate(
     trainer: Trainer, data: Data, batching: Batching, callbacks: Callbacks, verbose: Any
 ) -> Logs:
     """See `Model.evaluate`."""
-    source = _evaluation_source(trainer, "evaluate", data, batching)
+    source = _evaluation_source(trainer, ALONE, "evaluate", data, batching)
     params = {"epochs": 1, "steps": source.steps, "verbose": verbose}
     hooks = CallbackList(as_list(callbacks), trainer.model, params)
     with Progress(verbose, source.steps) as progress:
@@ -85,43 +94,57 @@ def evaluate(
 
 
 def _sources(
-    trainer: Trainer, data: Data, batching: Batching, holdout: Holdout, class_weight: ClassWeight
+    trainer: Trainer,
+    runner: Runner,
+    data: Data,
+    batching: Batching,
+    holdout: Holdout,
+    class_weight: ClassWeight,
 ) -> tuple[Source[Examples], Source[Examples] | None]:
     """Return the batches to train on, and any to validate on."""
     fraction = config.check_range("fit: validation_split", holdout.split or 0, 0, 1, below=True)
-    splits = fraction and holdout.data is None
+    fraction = fraction if holdout.data is None else 0
     source: Source[Examples]
     held: Source[Examples] | None = None
     if is_stream(data.x, data.y):
-        if splits:
+        if fraction:
             raise ValueError(
                 "fit: validation_split needs arrays; for batches, pass validation_data"
             )
-        source = _stream(trainer, "fit", data, batching, True, class_weight)
+        source = runner.stream(_stream(trainer, "fit", data, batching, True, class_weight))
     else:
-        examples = trainer.examples("fit", data, training=True)
-        cut = validation_cut(examples, fraction) if splits else examples.rows
-        if splits:
-            held = ArraySource(examples.part(cut, examples.rows), holdout.batching)
-        if class_weight is not None:  # they weight training only
-            examples = weigh_classes(examples, class_weight, "fit")
-        source = ArraySource(examples.part(0, cut), batching)
+        examples, *rest = runner.read(lambda: _split(trainer, data, fraction, class_weight))
+        source = runner.arrays(examples, batching)
+        held = runner.arrays(rest[0], holdout.batching) if rest else None
     if (given := holdout.data) is not None:
         caller = "fit: validation_data"
         if is_stream(given, None):
-            held = _stream(trainer, caller, Data(given), holdout.batching, training=False)
+            held = runner.stream(_stream(trainer, caller, Data(given), holdout.batching, False))
         else:
             parts = unpack(tuple(given) if isinstance(given, list) else given)
-            held = _evaluation_source(trainer, caller, Data(*parts), holdout.batching)
+            held = _evaluation_source(trainer, runner, caller, Data(*parts), holdout.batching)
     return source, held
 
 
+def _split(
+    trainer: Trainer, data: Data, fraction: float, class_weight: ClassWeight
+) -> list[Examples]:
+    """Return the examples to train on and, if a fraction is held out, those to validate on."""
+    examples = trainer.examples("fit", data, training=True)
+    cut = validation_cut(examples, fraction) if fraction else examples.rows
+    held = [examples.part(cut, examples.rows)] if fraction else []
+    if class_weight is not None:  # they weight training only
+        examples = weigh_classes(examples, class_weight, "fit")
+    return [examples.part(0, cut), *held]
+
+
 def _evaluation_source(
-    trainer: Trainer, caller: str, data: Data, batching: Batching
+    trainer: Trainer, runner: Runner, caller: str, data: Data, batching: Batching
 ) -> Source[Examples]:
     if is_stream(data.x, data.y):
-        return _stream(trainer, caller, data, batching, training=False)
-    return ArraySource(trainer.examples(caller, data, training=False), batching)
+        return runner.stream(_stream(trainer, caller, data, batching, training=False))
+    (examples,) = runner.read(lambda: [trainer.examples(caller, data, training=False)])
+    return runner.arrays(examples, batching)
 
 
 def _stream(
@@ -171,13 +194,16 @@ def _check_finite(trainer: Trainer, held: Source[Examples]) -> None:
             fields[number].check_finite()
 
 
-def _check_strategy(strategy: Strategy | None, source: Source[Examples]) -> None:
+def _checked(strategy: Strategy | None, data: Data) -> Strategy:
     if not isinstance(strategy, Strategy | None):
         raise TypeError(f"fit: strategy must be one of pynet.parallel's, not {strategy!r}")
-    if strategy is not None and not isinstance(source, ArraySource):
+    strategy = strategy or Strategy()
+    if not strategy.takes_streams and is_stream(data.x, data.y):
         raise ValueError(
-            "fit: a strategy divides the rows of arrays, but x yields batches. Use a memory map."
+            f"fit: {type(strategy).__name__} divides the rows of arrays, but x yields batches. "
+            "Use a memory map."
         )
+    return strategy
 
 
 def _check_beforehand(trainer: Trainer, source: Source[Examples]) -> None:

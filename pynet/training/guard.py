@@ -12,7 +12,7 @@ from pynet.data.sources import Stretch
 from pynet.graph import Variable, dtypes
 from pynet.layers.base import Layer
 from pynet.training.examples import Examples
-from pynet.training.steps import NotFiniteError, Step
+from pynet.training.steps import ALONE, NotFiniteError, Runner, Step
 
 _COPY_SHARE = 1 / 200  # of the running time, at most
 _LEAST_INTERVAL = 0.05  # seconds
@@ -47,8 +47,10 @@ class Guard:
     the copies from one guard to the next.
     """
 
-    def __init__(self, model: Layer, spare: Copies, state: Iterable[Variable] = ()) -> None:
-        self._model, self._spare = model, spare
+    def __init__(
+        self, model: Layer, spare: Copies, state: Iterable[Variable] = (), runner: Runner = ALONE
+    ) -> None:
+        self._model, self._spare, self._runner = model, spare, runner
         self._threads = runtime.get_num_threads()
         self._step: Step | None = None
         self._weights: set[Variable] = set()
@@ -61,10 +63,10 @@ class Guard:
         """Before a step runs, copy what it changes: if that is new, or the cost is negligible."""
         if step is not self._step:
             self._step = step
-            spared = unguarded(step, stretch)
+            spared = unguarded(step, stretch) if self._runner.updates_by_line else set()
             self.watch(x for x in step.computation.variables if x not in spared)
             self._weights |= step.changed_weights - spared
-        if (started := time.perf_counter()) >= self._due:
+        if self._runner.anyone((started := time.perf_counter()) >= self._due):
             self.check()
             for variable, copy in self._recent.items():
                 if self._first and self._first[variable] is copy:
@@ -94,7 +96,7 @@ class Guard:
 
     def check(self) -> None:
         """Raise NotFiniteError if a weight is NaN or infinite."""
-        if not self.is_sound():
+        if self._runner.anyone(not self.is_sound()):
             raise NotFiniteError
 
     def is_sound(self) -> bool:

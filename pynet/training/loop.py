@@ -10,7 +10,7 @@ from pynet.data.sources import ArraySource, Source, Stretch, note_batch
 from pynet.training.examples import Examples
 from pynet.training.guard import Guard, explain_divergence
 from pynet.training.progress import Progress
-from pynet.training.steps import BadDataError, NotFiniteError, Runner, Step
+from pynet.training.steps import ALONE, BadDataError, NotFiniteError, Runner, Step
 from pynet.training.tally import Logs, Tally
 from pynet.training.trainer import Trainer
 
@@ -28,13 +28,14 @@ def run_epoch(
     callbacks: CallbackList,
     progress: Progress | None = None,
     guard: Guard | None = None,
-    run: Runner = Step.run,
+    runner: Runner = ALONE,
     began_frozen: bool = False,
 ) -> Logs:
     """Take an epoch of batches through training, if there is a guard, or else evaluation."""
     model, tally, batch = trainer.model, Tally(), 0
     training = guard is not None
     begin, end = callbacks.train_batch if training else callbacks.test_batch
+    run = runner.train if training else runner.evaluate
     for stretch in source.epoch():
         position, size = stretch.start, stretch.batch_size
         while position < stretch.stop:
@@ -61,7 +62,8 @@ def run_epoch(
                     hook(batch - 1, logs)
             if progress is not None:
                 progress.advance(done, tally.logs)
-            if training and model.stop_training:
+            if training and runner.anyone(model.stop_training):
+                model.stop_training = True
                 return tally.logs()
     return tally.logs()
 
@@ -80,10 +82,11 @@ def evaluate(
     source: Source[Examples],
     callbacks: CallbackList,
     progress: Progress | None = None,
+    runner: Runner = ALONE,
 ) -> Logs:
     """Return the loss and the metrics over a source."""
     callbacks.call("on_test_begin", {})
-    logs = run_epoch(trainer, source, callbacks, progress)
+    logs = run_epoch(trainer, source, callbacks, progress, None, runner)
     if progress is not None:
         progress.clear()
     callbacks.call("on_test_end", logs)
@@ -97,38 +100,42 @@ def fit(
     epochs: range,
     callbacks: CallbackList,
     verbose: Any,
-    run: Runner,
+    runner: Runner,
 ) -> None:
     """Train for these epochs. On bad data or divergence, leave the model with usable weights."""
     model, logs = trainer.model, {}
     model.stop_training = False
     # Kernels check arrays as they read them, which costs nothing. Undoing the first epoch gives
     # that the effect of a check beforehand.
-    guard = Guard(model, trainer.spare_copies, [trainer.shuffles])
+    guard = Guard(model, trainer.spare_copies, [trainer.shuffles], runner)
     if not isinstance(source, ArraySource):
         guard.commit()
     # A callback may still thaw the model before its first batch, or freeze it at any time.
     frozen = trainer.tracer.traces.get("frozen", lambda: not model.trainable_weights)
-    with Progress(verbose, source.steps) as progress:
+    with Progress(verbose if runner.leads else 0, source.steps) as progress:
         callbacks.call("on_train_begin", {})
         for epoch in epochs:
             progress.start((epoch + 1, epochs.stop))
             callbacks.call("on_epoch_begin", epoch, {})
+            runner.align()
             try:
-                logs = run_epoch(trainer, source, callbacks, progress, guard, run, frozen)
+                logs = run_epoch(trainer, source, callbacks, progress, guard, runner, frozen)
                 frozen = False
                 guard.check()
                 progress.clear()
                 if validation is not None and epoch + 1 in validation.epochs:
-                    for name, value in evaluate(trainer, validation.source, callbacks).items():
+                    held = evaluate(trainer, validation.source, callbacks, None, runner)
+                    for name, value in held.items():
                         logs[f"val_{name}"] = value
             except NotFiniteError as failure:
                 error = explain_divergence(model, failure, f"epoch {epoch + 1}")
                 guard.restore()
-                if not callbacks.ends_on_nan:
-                    raise error from None
+                if not runner.anyone(callbacks.ends_on_nan):
+                    runner.align()
+                    raise runner.shared(error) from None
                 progress.clear()
-                print(error)
+                if runner.leads:
+                    print(error)
                 break
             except BadDataError:
                 guard.undo()
@@ -136,9 +143,11 @@ def fit(
             guard.commit()
             callbacks.call("on_epoch_end", epoch, logs)
             progress.line(logs)
-            if model.stop_training:
+            if runner.anyone(model.stop_training):
+                model.stop_training = True
                 break
     callbacks.call("on_train_end", logs)
+    runner.align()
 
 
 def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:

@@ -7,6 +7,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from pynet.compiler import BadValueError, Computation, Executable
 from pynet.compiler.boundary import CheckFinite, Feed
 from pynet.compiler.sparse import SparseFeed
 from pynet.data.fields import Field
-from pynet.data.sources import Stretch
+from pynet.data.sources import ArraySource, Batching, StreamSource, Stretch
 from pynet.graph.autodiff import backpropagate
 from pynet.graph.leaves import Total, Variable, as_tensor
 from pynet.graph.tensor import NO_SCOPE, Tensor, in_order, scoped
@@ -26,6 +27,9 @@ from pynet.optimizers import Optimizer
 from pynet.training.examples import Examples, Form
 from pynet.training.objective import Head, Objective, naming
 from pynet.training.tracer import Forward, Tracer, placeholder_for
+
+if TYPE_CHECKING:
+    from pynet.training.trainer import Trainer
 
 SLICE_SECONDS = 0.1
 """How long native code runs before Python gets a turn, for Ctrl-C and the progress bar."""
@@ -99,6 +103,20 @@ def _is_frozen(model: Layer, updates: dict[Variable, Tensor]) -> bool:
     return updates.keys().isdisjoint(weights) and not all(x.never_trains for x in weights)
 
 
+def typical_rows(size: int) -> int:
+    """Return the rows to tune a program for, so that similar batch sizes share one."""
+    return 1 << (size - 1).bit_length()
+
+
+class Graph(NamedTuple):
+    """What a step is fed, changes, adds to the metrics' totals, and needs to be finite."""
+
+    feeds: list[Tensor]
+    updates: dict[Variable, Tensor]
+    increments: list[Tensor]
+    finite: list[Tensor]
+
+
 class Step:
     """Forward pass, losses and metrics; with an optimizer, the backward pass and the update too."""
 
@@ -106,7 +124,7 @@ class Step:
         self, tracer: Tracer, form: Form, objective: Objective, optimizer: Optimizer | None
     ) -> None:
         self._trains = optimizer is not None
-        self._forward = forward = tracer.forward(form.outline, form.x, self._trains)
+        self.forward = forward = tracer.forward(form.outline, form.x, self._trains)
         targets = [placeholder_for(field) if field else None for field in form.y]
         weights = [placeholder_for(field) if field else None for field in form.weights]
         feeds = [x for x in [*forward.inputs, *targets, *weights] if x is not None]
@@ -131,6 +149,7 @@ class Step:
         _assign_update_scopes(tracer, updates)
         self.is_frozen = _is_frozen(tracer.model, updates)
         increments = list(trace.increments.values())
+        self.graph = Graph(feeds, updates, increments, self._finite)
         self.computation = Computation(feeds, (), updates, increments, self._finite)
         self.changed_weights = updates.keys() & tracer.model.weights
         self.metrics = named_metrics(tracer, objective)
@@ -202,7 +221,7 @@ class Step:
         return terms
 
     def _track(self, tracker: metrics.Mean, mean: Tensor) -> None:
-        rows = ops.shape(self._forward.inputs[0])[0]
+        rows = ops.shape(self.forward.inputs[0])[0]
         tracker.total.assign_add(mean * rows)
         tracker.count.assign_add(rows)
 
@@ -222,43 +241,103 @@ class Step:
                 None if self._stand_ins is None else 1,
             )
         except BadValueError as error:
-            raise self._explain(error, stretch) from None
-        if self._trains and not math.isfinite(sums[self._loss_index]):
+            raise self.explain(error, stretch) from None
+        if self.has_diverged(sums):
             raise NotFiniteError
         return position
+
+    def has_diverged(self, sums: Array) -> bool:
+        """Say whether this step trains, and has added NaN or infinity to the sum of the loss."""
+        return self._trains and not math.isfinite(sums[self._loss_index])
 
     def program(self, feeds: tuple[Array, ...], size: int, rows_left: int) -> Executable:
         """Return the program for the next batch."""
         latest = self._latest
         if latest is not None and latest[0] == size and latest[1] == runtime.isa:
             return latest[2]
-        typical_rows = 1 << (size - 1).bit_length()  # so that similar sizes share a plan
-        program = self.computation.executable(feeds, min(size, rows_left), typical_rows)
+        program = self.computation.executable(feeds, min(size, rows_left), typical_rows(size))
         if self._stand_ins is not None:
             program = program.with_variables(self._stand_ins)
         if not program.fixed_rows:
             self._latest = size, runtime.isa, program
         return program
 
-    def _explain(self, error: BadValueError, stretch: Stretch[Examples]) -> Exception:
+    def explain(self, error: BadValueError, stretch: Stretch[Examples]) -> Exception:
+        """Return the NotFiniteError or BadDataError for a value that a kernel refused."""
         if not isinstance(error.node.op, CheckFinite):
             row = stretch.rows_at(error.position, error.position + 1)[0]
             explained, op = explain_bad_data(error, stretch.data.fields, row), error.node.op
             cure = self._cures.get(op.number, "") if isinstance(op, Feed) else ""
             return BadDataError(f"{explained}{cure}")
         start = error.position - (error.position - stretch.start) % stretch.batch_size
-        rows = stretch.rows_at(start, min(start + stretch.batch_size, stretch.stop))
-        inputs = stretch.data.feeds[: len(self._forward.inputs)]
-        return NotFiniteError(self._forward, [feed[rows] for feed in inputs])
+        return self.divergence(stretch, start, min(start + stretch.batch_size, stretch.stop))
+
+    def divergence(self, stretch: Stretch[Examples], start: int, stop: int) -> NotFiniteError:
+        """Return the error for a batch whose loss is not finite."""
+        rows = stretch.rows_at(start, stop)
+        inputs = stretch.data.feeds[: len(self.forward.inputs)]
+        return NotFiniteError(self.forward, [feed[rows] for feed in inputs])
 
 
-Runner = Callable[[Step, Stretch[Examples], int, int, Array], int]
-"""Does as `Step.run` does."""
+class Runner:
+    """How one `fit` or evaluation runs its batches. This one takes them in order, in one process.
+
+    Where there are several processes, each runs the same loop and makes the same calls.
+    """
+
+    leads = True
+    """Whether this process is the one that prints and writes files."""
+    updates_by_line = True
+    """Whether a step that could change only some lines of a table does so."""
+
+    def train(
+        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+    ) -> int:
+        """Do as `Step.run` does."""
+        return step.run(stretch, start, stop, sums)
+
+    def evaluate(
+        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+    ) -> int:
+        """Do as `Step.run` does, for a step that doesn't train."""
+        return step.run(stretch, start, stop, sums)
+
+    def read(self, reader: Callable[[], list[Examples]]) -> list[Examples]:
+        """Return the examples that `reader` makes of this process's arrays."""
+        return reader()
+
+    def arrays(self, examples: Examples, batching: Batching) -> ArraySource[Examples]:
+        """Return the source of the batches of some examples."""
+        return ArraySource(examples, batching)
+
+    def stream(self, source: StreamSource[Examples]) -> StreamSource[Examples]:
+        """Return the source to use for batches that the caller yields."""
+        return source
+
+    def check_agreed(self, **settings: object) -> None:
+        """Raise unless all processes have these settings."""
+
+    def anyone(self, condition: bool) -> bool:
+        """Say whether a condition holds in any process."""
+        return condition
+
+    def align(self) -> None:
+        """Give every process the leader's model."""
+
+    def shared(self, error: Exception) -> Exception:
+        """Return an error, noting that every process is about to raise it."""
+        return error
+
+
+ALONE = Runner()
 
 
 class Strategy:
     """How `fit` runs batches. This one takes them in order, and gives each all the threads."""
 
-    def start(self) -> contextlib.AbstractContextManager[Runner]:
-        """Return a context, for the length of one `fit`, that holds the function to run them."""
-        return contextlib.nullcontext(Step.run)
+    takes_streams = True
+    """Whether it can train on batches that the caller yields."""
+
+    def start(self, trainer: Trainer) -> contextlib.AbstractContextManager[Runner]:
+        """Return a context, for the length of one `fit`, that holds its runner."""
+        return contextlib.nullcontext(ALONE)

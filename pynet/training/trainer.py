@@ -160,6 +160,13 @@ class Trainer:
             self._remember_columns(inputs, examples.form.y)
         return examples
 
+    def adopt(self, examples: Examples) -> None:
+        """Get ready for examples that another process has read, as reading them here would."""
+        inputs, targets, _ = examples.unpack()
+        outputs = self.tracer.inference(inputs).outputs
+        self.objective.bind(outputs, [field and field.array for field in targets])
+        self._remember_columns(inputs, targets)
+
     def _remember_columns(self, inputs: Inputs, targets: list[Field | None]) -> None:
         """Give the columns of the tables of training to each keeper that knows none yet."""
         fields = [*inputs.fields, *targets]

@@ -1,0 +1,93 @@
+"""Finds how each tensor of a graph depends on the number of rows, and what needs them all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from pynet.compiler.specialize import specialize
+from pynet.graph.leaves import placeholder
+from pynet.graph.tensor import Tensor, known_size
+from pynet.ops.convolution import ConvKernelGradient
+from pynet.ops.creation import Range
+from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
+from pynet.ops.lookup import ScatterAdd, Take
+from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
+from pynet.ops.reduction import Reduce
+from pynet.ops.shaping import Size, SumTo
+from pynet.ops.slicing import WHOLE, Concatenate, Slice
+
+_SUMS = BatchedMatmul, ConvKernelGradient, Dense, OuterSum, ScatterAdd, SumTo
+"""Where one of these takes rows and gives none, it adds up a term for each."""
+
+
+def _indivisible(cause: str) -> ValueError:
+    return ValueError(
+        f"fit: MPI divides each batch among the ranks, but {cause}. Rows may meet only in sums, "
+        "means, maxima and minima over the batch."
+    )
+
+
+def _shapes(nodes: Sequence[Tensor], feeds: Sequence[Tensor], rows: int) -> list[tuple[int, ...]]:
+    fixed = {x: placeholder((rows, *x.shape[1:]), x.dtype) for x in feeds}
+    try:
+        return [tuple(size or 0 for size in x.shape) for x in specialize(nodes, fixed)]
+    except ValueError as error:
+        raise _indivisible(f"the model cannot take any number of rows ({error})") from None
+
+
+class Rows:
+    """The nodes' shapes for two rows and for three, which show what grows with the batch.
+
+    It refuses a graph in which a row needs another, except through a sum or a maximum over all.
+    """
+
+    def __init__(self, nodes: Sequence[Tensor], feeds: Sequence[Tensor]) -> None:
+        self._two = dict(zip(nodes, _shapes(nodes, feeds, 2), strict=True))
+        self._three = dict(zip(nodes, _shapes(nodes, feeds, 3), strict=True))
+        for node in nodes:
+            if not self._is_divisible(node):
+                owner = f' in "{node.scope[0]}"' if node.scope[0] else ""
+                raise _indivisible(f"{node.op.label}{owner} relates the rows to one another")
+
+    def are_in(self, node: Tensor) -> bool:
+        """Say whether a tensor grows with the batch, so that each rank has a part of it."""
+        return self._two[node] != self._three[node]
+
+    def fixed_shape(self, node: Tensor) -> tuple[int, ...]:
+        """Return the shape of a tensor that doesn't grow."""
+        return self._two[node]
+
+    def growth(self, node: Tensor, axis: int | None = None) -> int:
+        """Return what each row adds to the length of an axis, or to the number of elements."""
+        two, three = self._two[node], self._three[node]
+        return math.prod(three) - math.prod(two) if axis is None else three[axis] - two[axis]
+
+    def reduction(self, node: Tensor) -> str | None:
+        """Return "sum" or "max" if a tensor is that of its values for the parts of a batch."""
+        if self.are_in(node) or not any(map(self.are_in, node.inputs)):
+            return None
+        if isinstance(node.op, Reduce) and node.op.kind != "argmax":
+            return node.op.kind
+        return "sum" if isinstance(node.op, _SUMS) else None
+
+    def _is_divisible(self, node: Tensor) -> bool:
+        if self.are_in(node):
+            proportional = known_size(self._two[node]) == 2 * self.growth(node)
+            return proportional and not self._works_along_rows(node)
+        takes_rows = any(map(self.are_in, node.inputs)) and not isinstance(node.op, Size)
+        return not takes_rows or self.reduction(node) is not None
+
+    def _works_along_rows(self, node: Tensor) -> bool:
+        match node.op:
+            case Range():
+                return True
+            case Slice(cuts):
+                return any(self.growth(node, axis) for axis, cut in enumerate(cuts) if cut != WHOLE)
+            case Concatenate(axis):
+                return self.growth(node, axis) != 0
+            case Softmax() | SoftmaxCrossEntropy():
+                return self.growth(node.inputs[0], -1) != 0
+            case Take():
+                return self.growth(node.inputs[0], 0) != 0
+        return False

@@ -1,0 +1,104 @@
+"""Which rows of a batch each rank takes, and sources of batches that keep the ranks in step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pynet._typing import Array, override
+from pynet.compiler.sparse import SparseRows
+from pynet.data.sources import NoRowsError, StreamSource, Stretch
+from pynet.training.examples import Examples
+
+_SAMPLED_ROWS = 32
+_TOLERANCE = 1e-4  # hosts with different processors may round their preprocessing differently
+
+
+class Part(NamedTuple):
+    """A rank's share of a batch: positions in its own order of rows, and where they stand."""
+
+    start: int
+    stop: int
+    rows_before: int
+    batch_rows: int
+
+
+def part_of_copy(rank: int, ranks: int, start: int, stop: int) -> Part:
+    """Return a rank's share of positions `start:stop` of data that every rank has."""
+    rows = stop - start
+    first, end = rows * rank // ranks, rows * (rank + 1) // ranks
+    return Part(start + first, start + end, first, rows)
+
+
+def part_of_shard(rank: int, sizes: Sequence[int], start: int, stop: int) -> Part:
+    """Return a rank's share of positions `start:stop` of a pass over shards of these sizes.
+
+    Each shard is spread evenly over the pass, and every batch has its exact size: the first rank
+    takes its proportion of the positions, the second its proportion of those left, and so on.
+    """
+    batch_rows, left = stop - start, sum(sizes)
+    for size in filter(None, sizes[:rank]):
+        start -= start * size // left
+        stop -= stop * size // left
+        left -= size
+    first, end = (position * sizes[rank] // max(left, 1) for position in (start, stop))
+    return Part(first, end, batch_rows - (stop - start), batch_rows)
+
+
+def _digest(row: Array | SparseRows) -> float:
+    """Return a figure that depends on the values of a row, and on their columns."""
+    if isinstance(row, SparseRows):
+        stored = row.copy()
+        return float(np.abs(stored.values, dtype=float) @ (stored.columns + 1.0))
+    return float(np.abs(row, dtype=float).ravel() @ np.arange(1.0, row.size + 1))
+
+
+class Fingerprint:
+    """Equal for copies of the same examples. It reads a few rows, since they may be on disk."""
+
+    def __init__(self, examples: Examples) -> None:
+        rows = range(0, examples.rows, -(-examples.rows // _SAMPLED_ROWS))
+        self._rows = examples.rows
+        self._digests = [_digest(feed[row : row + 1]) for feed in examples.feeds for row in rows]
+
+    @override
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Fingerprint)
+            and (self._rows, len(self._digests)) == (other._rows, len(other._digests))
+            and np.allclose(self._digests, other._digests, _TOLERANCE, 0, equal_nan=True)
+        )
+
+    @override
+    def __repr__(self) -> str:
+        return f"{self._rows} rows with the checksum {np.nansum(self._digests):.6g}"
+
+
+class Lockstep(StreamSource[Examples]):
+    """A stream whose epoch goes on for as long as any rank has batches.
+
+    `meet` takes this rank's next batch, or None, and returns the batch of all ranks, or None.
+    """
+
+    def __init__(
+        self, own: StreamSource[Examples], meet: Callable[[Examples | None], Examples | None]
+    ) -> None:
+        self.steps, self.runs_once = own.steps, own.runs_once
+        self._own, self._meet = own, meet
+
+    def _own_batches(self) -> Iterator[Examples]:
+        try:
+            yield from (stretch.data for stretch in self._own.epoch())
+        except NoRowsError:
+            return
+
+    @override
+    def epoch(self) -> Iterator[Stretch[Examples]]:
+        batches, empty = self._own_batches(), True
+        while (batch := self._meet(next(batches, None))) is not None:
+            empty = False
+            yield Stretch(batch, 0, batch.rows, batch.rows)
+        if empty:
+            raise NoRowsError("no rank's batches hold rows. Has a generator been used up?")

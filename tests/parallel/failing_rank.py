@@ -1,0 +1,39 @@
+"""A job in which the last rank fails, in the way that the first argument names."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from pynet.callbacks import LambdaCallback
+from pynet.parallel import MPI
+from tests.training.common import regression, regressor
+
+way, folder = sys.argv[1:]
+strategy, (x, y) = MPI(sharded=True), regression()
+fails = strategy.rank == strategy.size - 1
+Path(folder, f"{os.getpid()}.pid").touch()
+
+
+def fail(*_):
+    Path(folder, "time").write_text(str(time.time()))
+    if way == "bad data":
+        x[3, 1] = np.nan
+    elif way.startswith("exits"):
+        sys.exit(0)
+    elif way.startswith("SIG"):
+        os.kill(os.getpid(), getattr(signal, way))
+    else:
+        raise KeyError("this rank's own error")
+
+
+if fails and way.endswith("before fit"):
+    fail()
+hooks = [LambdaCallback(on_epoch_end=fail)] if fails else []
+try:
+    regressor().fit(x, y, epochs=10**9, verbose=0, callbacks=hooks, strategy=strategy)
+except KeyError:  # which must not leave the others waiting
+    time.sleep(1000)
