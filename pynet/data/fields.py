@@ -67,6 +67,9 @@ def match_columns(table: Any, known: list[Any] | None, what: str) -> Any:
     columns = list(table.columns)
     if known is None or columns == known:
         return table
+    # A file keeps a name of an unusual type as text.
+    own = {str(name): name for name in columns} | {name: name for name in columns}
+    known = [own.get(name, name) for name in known]
     _check_same_columns(columns, known, what)
     return table[known]
 
@@ -84,9 +87,10 @@ def read_field(value: Any, what: str, dtype: str, known: list[Any] | None = None
 
 
 def _check_same_columns(columns: list[Any], known: list[Any], what: str) -> None:
-    missing = [name for name in known if name not in columns]
-    extra = [name for name in columns if name not in known]
-    if missing or extra or not len(set(columns)) == len(columns) == len(known):
+    given, wanted = set(columns), set(known)
+    missing = [name for name in known if name not in given]
+    extra = [name for name in columns if name not in wanted]
+    if missing or extra or not len(given) == len(columns) == len(known):
         problem = f"lacks {missing} and adds {extra}" if missing or extra else "repeats a name"
         raise ValueError(
             f"{what} has other columns than were trained on or adapted to: it {problem}. "

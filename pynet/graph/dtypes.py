@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pynet._typing import Array
+
 FLOATS = ("float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
 STORED_AS = {"bool": "float32", **dict.fromkeys(INTEGERS, "int64"), **{f: f for f in FLOATS}}
@@ -31,6 +33,24 @@ def of_data(dtype: np.dtype[Any]) -> str:
         raise TypeError(f"expected numbers or booleans, but got values of type {dtype}")
     stand_ins = {"float16": "float32", "float128": "float64", "uint64": "int64"}
     return stand_ins.get(dtype.name, dtype.name)
+
+
+def converted(array: Array, dtype: str, owner: object) -> Array:
+    """Return an array in another type. Values are rounded or truncated, but must be in range."""
+    if array.dtype == dtype:
+        return array
+    of_data(array.dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        result = array.astype(dtype)
+    if dtype == "bool" or np.can_cast(array.dtype, dtype):
+        return result
+    if dtype in FLOATS:
+        lost = np.isinf(result) & np.isfinite(array)
+    else:
+        lost = result != (np.trunc(array) if array.dtype.kind == "f" else array)
+    if lost.any():
+        raise ValueError(f"{owner}: the value {array[lost][0]} is outside the range of {dtype}")
+    return result
 
 
 def promote(first: str, second: str) -> str:

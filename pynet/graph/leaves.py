@@ -69,6 +69,8 @@ def constant(value: TensorLike, dtype: Any = None, name: str = "") -> Tensor:
     natural = dtypes.of_data(array.dtype)
     chosen = natural if dtype is None else dtypes.standardize(dtype)
     origin = value.origin if isinstance(value, Reading) else None
+    if array.dtype == np.uint64 and dtype is None:
+        array = dtypes.converted(array, chosen, "constant")
     op = Constant(array.astype(chosen), dtype is None, origin)
     return Tensor(op, (), array.shape, chosen, name)
 
@@ -120,7 +122,7 @@ class Variable(Tensor):
             dtype = natural
         super().__init__(Stored(), (), initial.shape, dtypes.standardize(dtype), name)
         self.storage, self.array = allocate(initial.shape, self.dtype)
-        self.array[...] = initial.astype(self.dtype, copy=False)
+        self.array[...] = self.converted(initial)
         self._trainable = trainable and self.dtype in dtypes.FLOATS
         self.never_trains = not self.trainable
         """Whether it stays untrained even when its layer is unfrozen."""
@@ -160,21 +162,29 @@ class Variable(Tensor):
         if (trace := tracing.current()) is not None:
             trace.updates[self] = self.checked_update(value)
             return
-        array = np.asarray(value)
-        dtypes.of_data(array.dtype)
-        self._check_shape(array.shape)
-        self.array[...] = array.astype(self.dtype, copy=False)
+        self.array[...] = self.converted(value)
         self.storage.touch()
+
+    def converted(self, value: TensorLike) -> Array:
+        """Return `value` as an array that can replace this variable's value."""
+        array = np.asarray(value)
+        self._check_shape(array.shape)
+        return dtypes.converted(array, self.dtype, self)
 
     def assign_add(self, value: TensorLike) -> None:
         """Add to the value."""
-        immediate = tracing.current() is None
-        self.assign(self.array + np.asarray(value) if immediate else self + value)
+        if tracing.current() is not None:
+            return self.assign(self + value)
+        array = np.asarray(value)
+        dtypes.of_data(array.dtype)
+        pynet.ops.shaping.broadcast_shapes("assign_add", self.shape, array.shape)
+        return self.assign(self.array + array)
 
     def assign_sub(self, value: TensorLike) -> None:
         """Subtract from the value."""
-        signed = value if isinstance(value, Tensor) else np.asarray(value, self.array.dtype)
-        self.assign_add(-signed)
+        if not isinstance(value, Tensor):  # an unsigned number has no negative
+            value = dtypes.converted(np.asarray(value), self.array.dtype.name, self)
+        self.assign_add(-value)
 
     def checked_update(self, value: TensorLike) -> Tensor:
         """Return `value` as a tensor that can replace this variable's value."""

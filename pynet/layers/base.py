@@ -337,7 +337,8 @@ class Layer(config.Configurable):
                     f"set_weights: {weight.name!r} needs numbers of shape {weight.shape}, but got "
                     f"{array.dtype} of shape {array.shape}"
                 )
-        for weight, array in zip(own, arrays, strict=True):
+        values = {x: x.converted(array) for x, array in zip(own, arrays, strict=True)}
+        for weight, array in values.items():
             weight.assign(array)
 
     def count_params(self) -> int:

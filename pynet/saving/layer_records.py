@@ -13,6 +13,7 @@ from pynet.layers.core import InputLayer
 from pynet.models.model import Model
 from pynet.random import SeedGenerator
 from pynet.saving import attributes
+from pynet.saving.column_records import encode_names
 from pynet.saving.values import Decoder, Encoder, label_of
 from pynet.training.columns import input_columns, own_keepers
 
@@ -57,6 +58,17 @@ def record_variables(layer: Layer, encoder: Encoder) -> Record:
     }
 
 
+def record_weights(layer: Layer, encoder: Encoder) -> Record:
+    """Return a layer's record in a file of weights, which has no state of layers without any."""
+    bare: Record = {"name": layer.name, "weights": [], "state": {}}
+    saved = record_variables(layer, encoder) if layer._own_weights() else bare
+    return saved | {"columns": _record_columns(layer)}
+
+
+def _record_columns(layer: Layer) -> list[list[Any]]:
+    return [[i, encode_names(names)] for i, names in input_columns(layer).items()]
+
+
 def record(root: Layer, encoder: Encoder) -> list[Record]:
     """Return the records of a layer and of all those inside it."""
     return [_record(layer, encoder) for layer in layers_of(root)]
@@ -68,7 +80,7 @@ def _record(layer: Layer, encoder: Encoder) -> Record:
         "frozen": [i for i, weight in enumerate(layer._own_weights()) if not weight.trainable],
         "build": encoder.encode(layer._build_arguments),
         "layers": _count_inner(layer),
-        "columns": [[i, encoder.encode(names)] for i, names in input_columns(layer).items()],
+        "columns": _record_columns(layer),
     }
 
 

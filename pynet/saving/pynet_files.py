@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from pynet import _restoring, backend, config
 from pynet._typing import Array
+from pynet.data.fields import Columns
 from pynet.graph import tracing
 from pynet.layers.base import Layer
 from pynet.layers.naming import reserve_name
 from pynet.models.model import Model
-from pynet.saving import attributes, container, layer_records, training_records
+from pynet.saving import attributes, column_records, container, layer_records, training_records
 from pynet.saving.layer_records import layers_of
 from pynet.saving.values import Decoder, Encoder
 
@@ -57,18 +58,19 @@ def load(path: str, custom_objects: Mapping[str, Any] | None = None, compile: bo
 
 
 def save_weights(model: Model, path: str) -> None:
-    """Write the variables of the layers that have weights."""
+    """Write the variables of the layers that have weights, and the names of any columns."""
     encoder = Encoder()
-    owners = (layer for layer in layers_of(model) if layer._own_weights())
-    records = [layer_records.record_variables(layer, encoder) for layer in owners]
-    container.write(path, container.to_text({"layers": records}), encoder.arrays)
+    records = [layer_records.record_weights(layer, encoder) for layer in layers_of(model)]
+    description = {"layers": records, "columns": column_records.record(model)}
+    container.write(path, container.to_text(description), encoder.arrays)
 
 
 def load_weights(model: Model, path: str) -> None:
     """Set the variables of the layers that have weights, in order. On an error, set none."""
     with _explaining(f"cannot load weights from {path}"):
         text, arrays = container.read(path)
-        records = [saved for saved in container.from_text(text)["layers"] if saved["weights"]]
+        description = container.from_text(text)
+        records = [saved for saved in description["layers"] if saved["weights"]]
         owners = [layer for layer in layers_of(model) if layer._own_weights()]
         if len(owners) != len(records):
             advice = "" if model.built else ". Build it first, or run it on some data"
@@ -78,8 +80,25 @@ def load_weights(model: Model, path: str) -> None:
             )
         matched = zip(owners, records, strict=True)
         pairs = [pair for parts in matched for pair in layer_records.match(*parts, arrays)]
-    for variable, name in pairs:
-        variable.assign(arrays[name])
+        values = {variable: variable.converted(arrays[name]) for variable, name in pairs}
+        columns = _columns_for(model, description)
+    for variable, value in values.items():
+        variable.assign(value)
+    column_records.adopt(model, columns)
+
+
+def _columns_for(model: Model, description: Description) -> dict[Layer, Columns]:
+    """Return the names in a file by layer. Layers without weights count only if they all match."""
+    layers, records = list(layers_of(model)), description["layers"]
+    if [bool(x._own_weights()) for x in layers] != [bool(saved["weights"]) for saved in records]:
+        layers = [layer for layer in layers if layer._own_weights()]
+        records = [saved for saved in records if saved["weights"]]
+    found = {
+        layer: column_records.read([["x", *pair] for pair in saved.get("columns", [])])
+        for layer, saved in zip(layers, records, strict=True)
+    }
+    whole = column_records.read(description.get("columns", []))
+    return found | {model: found.get(model, {}) | whole}
 
 
 @contextlib.contextmanager
@@ -147,14 +166,13 @@ def _functions_held_by(objects: list[config.Configurable]) -> dict[str, Any]:
 
 
 def _describe(model: Model, encoder: Encoder) -> Description:
-    tables = model._tracer.columns.items()
     return {
         "floatx": backend.floatx(),
         "image_data_format": backend.image_data_format(),
         "model": encoder.encode(model),
         "objects": encoder.entries,
         "layers": layer_records.record(model, encoder),
-        "columns": [[role, index, encoder.encode(names)] for (role, index), names in tables],
+        "columns": column_records.record(model),
     }
 
 
@@ -170,8 +188,7 @@ def _rebuild(text: str, arrays: Mapping[str, Array], compile: bool) -> tuple[Mod
         if not isinstance(model, Model):
             raise ValueError(f"it holds {model!r} instead of a model")
         layer_records.restore(model, description["layers"], decoder)
-        for role, index, names in description["columns"]:
-            model._tracer.columns[role, index] = list(decoder.decode(names))
+        model._columns |= column_records.read(description["columns"])
         if compile and "training" in description:
             training_records.restore(model, description["training"], decoder)
         for number, thing in list(decoder.objects.items()):

@@ -45,6 +45,12 @@ def _declared_inputs(layer: Layer) -> Ports | None:
     return tracer.declared_inputs if tracer else None
 
 
+def input_count(layer: Layer) -> int:
+    """Return the number of inputs that a layer has declared."""
+    declared = _declared_inputs(layer)
+    return len(declared.tensors) if declared else 0
+
+
 def own_keepers(layer: Layer, index: int) -> list[Keeper]:
     """Return the keepers of one input of a layer: itself and, in a model, the Input."""
     declared = _declared_inputs(layer)
@@ -56,9 +62,7 @@ def own_keepers(layer: Layer, index: int) -> list[Keeper]:
 
 def input_columns(layer: Layer) -> dict[int, list[Any]]:
     """Return the names that a layer or its Inputs know, by the number of the input."""
-    declared = _declared_inputs(layer)
-    own = [index for role, index in layer._columns if role == "x"]
-    numbers = range(len(declared.tensors)) if declared else own
+    numbers = range(input_count(layer)) or [index for role, index in layer._columns if role == "x"]
     return {n: names for n in numbers if (names := known_columns(own_keepers(layer, n)))}
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -13,6 +14,7 @@ from pynet._typing import Array
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_DEPTH = 100
+_COLUMNS = "pynet_columns"
 
 
 class Group(NamedTuple):
@@ -20,6 +22,8 @@ class Group(NamedTuple):
 
     name: str
     arrays: Sequence[Array]
+    columns: Sequence[Any] = ()
+    """The record of the tables that it learned from, which Keras ignores."""
 
 
 def import_h5py() -> Any:
@@ -33,9 +37,11 @@ def write(file: BinaryIO, groups: Mapping[str, Group]) -> None:
     in_header = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     in_header.set_layout(h5py.h5d.COMPACT)  # a scalar can have no checksum of its own
     with h5py.File(file, "w", libver=("v110", "v110")) as root:
-        for path, (name, arrays) in groups.items():
+        for path, (name, arrays, columns) in groups.items():
             group = root.create_group(f"{path}/vars")
             group.attrs["name"] = np.bytes_(name.encode())
+            if columns:
+                group.attrs[_COLUMNS] = np.bytes_(json.dumps(columns))
             for number, array in enumerate(arrays):
                 if array.ndim and array.size:
                     group.create_dataset(str(number), data=array, fletcher32=True)
@@ -73,10 +79,10 @@ class Store:
     def __exit__(self, *error: object) -> None:
         self._root.close()
 
-    def name_at(self, path: str) -> str | None:
-        """Return the name of the layer that was saved at a path, if the file tells it."""
-        name = self._groups[path].attrs.get("name") if path in self._groups else None
-        return name.decode() if isinstance(name, bytes) else name
+    def columns_at(self, path: str) -> Any:
+        """Return the record of the tables that the layer at a path learned from."""
+        attributes = self._groups[path].attrs if path in self._groups else {}
+        return json.loads(attributes.get(_COLUMNS, "[]"))
 
     def _open(self, group: Any, key: str, kind: type) -> Any:
         where = f"{group.name.rstrip('/')}/{key}"

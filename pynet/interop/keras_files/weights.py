@@ -17,6 +17,7 @@ from pynet.interop.keras_files.hdf5 import Group, Store
 from pynet.layers import Layer
 from pynet.metrics import Metric
 from pynet.models import Model
+from pynet.saving import column_records
 
 OPTIMIZER = "/optimizer"
 
@@ -39,6 +40,10 @@ def _keys(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
 
 def _own_variables(part: Layer | Metric) -> list[Variable]:
     return part._own_weights() if isinstance(part, Layer) else list(part.variables)
+
+
+def _columns(part: Layer | Metric) -> list[Any]:
+    return column_records.record(part) if isinstance(part, Layer) else []
 
 
 class Layout:
@@ -84,7 +89,7 @@ class Layout:
     def groups(self) -> dict[str, Group]:
         """Return the weights, to be written."""
         return {
-            path: Group(part.name, [x.numpy() for x in _own_variables(part)])
+            path: Group(part.name, [x.numpy() for x in _own_variables(part)], _columns(part))
             for part, path in self._paths.items()
         }
 
@@ -99,9 +104,11 @@ class Layout:
         for layer, path in self.layers().items():
             own, saved = layer._own_weights(), store.datasets.get(path, [])
             _check_shapes(layer, own, saved)
-            values |= {x: dataset[()] for x, dataset in zip(own, saved, strict=True)}
+            values |= {x: x.converted(dataset[()]) for x, dataset in zip(own, saved, strict=True)}
+        columns = {x: column_records.read(store.columns_at(at)) for x, at in self.layers().items()}
         for variable, value in values.items():
             variable.assign(value)
+        column_records.adopt(self._model, columns)
 
 
 def _check_shapes(layer: Layer, own: list[Variable], saved: list[Any]) -> None:
