@@ -34,7 +34,8 @@ def check_float(dtype: Any) -> str | None:
 def as_floats(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     """Return both as tensors of the predictions' float type."""
     predictions = as_tensor(y_pred)
-    dtype = dtypes.float_for(predictions.dtype)
+    holds_ids = predictions.dtype in ("int32", "uint32")  # which float32 would round
+    dtype = "float64" if holds_ids else dtypes.float_for(predictions.dtype)
     return ops.cast(as_tensor(y_true), dtype), ops.cast(predictions, dtype)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from pynet.graph.tensor import NO_SCOPE, Tensor, in_order, scoped
 from pynet.layers.base import Layer
 from pynet.losses.targets import Targets
 from pynet.optimizers import Optimizer
+from pynet.training import precision
 from pynet.training.examples import Examples, Form
 from pynet.training.objective import Head, Objective, naming
 from pynet.training.tracer import Forward, Tracer, placeholder_for
@@ -190,6 +192,11 @@ class Step:
         for counter, increment in self._counters.items():
             own = self._stand_ins[counter] if self._stand_ins else counter
             own.assign(counter.array + np.multiply(increment, steps))
+
+    @functools.cached_property
+    def exact_uses(self) -> set[precision.Flow]:
+        """The ways in which feeds reach a place where every digit counts."""
+        return precision.exact_uses(self.graph.feeds, self.graph.increments)
 
     def _compare(
         self, head: Head, y_true: Tensor | None, y_pred: Tensor, weights: Tensor | None

@@ -22,6 +22,7 @@ from pynet.training.examples import Examples, Form, read_examples
 from pynet.training.guard import Copies, Guard
 from pynet.training.inputs import Inputs
 from pynet.training.objective import Objective
+from pynet.training.precision import check_targets
 from pynet.training.steps import Step
 from pynet.training.tracer import Tracer, Traces
 
@@ -151,8 +152,9 @@ class Trainer:
             examples = read_examples(
                 inputs, outputs, data.y, data.sample_weight, objective, tracer.columns, caller
             )
-            self.step(examples.form, training)  # a clash of shapes explains more than its labels
+            step = self.step(examples.form, training)  # a clash of shapes explains more than labels
             examples.check_values()
+            check_targets(examples, step)
         except Exception:
             objective.heads = heads  # refused labels must not decide what "accuracy" means
             raise

@@ -46,6 +46,28 @@ def test_an_id_that_would_be_rounded_is_refused(make, use, dtype):
             run(ids)
 
 
+def same_identity(y_true, y_pred):
+    """Pull together the rows that share an id."""
+    return ops.mean(ops.where(y_true == y_true.T, ops.square(y_pred - y_pred.T), 0), 1)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "float64"])
+def test_targets_that_would_be_rounded_into_one_id_are_refused(dtype):
+    model, x, ids = stack(layers.Dense(1), shape=(3,)), normal(2, 3), np.arange(2, dtype=dtype)
+    model.compile("sgd", same_identity)
+    assert model.train_on_batch(x, ids) == 0
+    with pytest.raises(ValueError, match=r"y holds 100000001(\.0)? at row 1.*np\.unique"):
+        model.train_on_batch(x, ids + 100_000_000)
+    model.compile("sgd", "mae")
+    assert model.test_on_batch(x, ids + 100_000_000) == pytest.approx(1e8)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_accuracy_tells_large_ids_apart(dtype):
+    ids = np.array([100_000_000, 100_000_001], dtype)
+    assert pynet.metrics.Accuracy()(ids, ids[[0, 0]]) == 0.5
+
+
 def test_the_advice_keeps_ids_exact():
     declared = pynet.Sequential([pynet.Input((1,), dtype="int64"), layers.Lambda(USES["mod"])])
     for model in declared, Applying(USES["mod"], dtype="float64"):
