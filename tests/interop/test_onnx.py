@@ -110,6 +110,9 @@ EXPRESSIONS = {
     "outer sum": lambda x: x @ (ops.transpose(x[:, 0, 0]) @ x[:, 1, 1]),
     "einsum": lambda x: ops.einsum("nabc,nadc->nbd", x, x),
     "seeded noise": lambda x: x * pynet.random.normal((5, 3), seed=1),
+    "row numbers": lambda x: x + ops.arange(1, 2 * ops.shape(x)[0], 2)[:, None, None, None],
+    "other rows": lambda x: (1 - ops.eye(ops.shape(x)[0])) @ x[:, 0, 0],
+    "log of a sum": lambda x: ops.log(ops.sum(ops.exp(100 * x), 1)) / 100,
     "lower rank": lambda x: x * x[0, 0] + ops.zeros_like(x),
     "gradient": lambda x: graph.grad(ops.sum(ops.relu(x[:, 1:])), [x])[0],
 }

@@ -5,6 +5,7 @@ from typing import Any
 
 from pynet.graph.tensor import Tensor
 from pynet.interop.onnx_export.builder import Builder, Order, Value, held, natural
+from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast
 from pynet.ops.lookup import Take
 from pynet.ops.shaping import Broadcast, Reshape, Size, Sized, Transpose
@@ -29,6 +30,13 @@ def size(builder: Builder, node: Tensor, op: Size) -> Value:
     value = builder.value(node.inputs[0])
     axis = builder.array(value.order.index(op.axis))
     return held(builder.emit("Gather", builder.emit("Shape", value.name), axis), node)
+
+
+def count(builder: Builder, node: Tensor, op: Range) -> Value:
+    """Count from 0 up to a size."""
+    (stop,) = sizes_of(node)
+    limit = builder.get(stop) if isinstance(stop, Tensor) else builder.array(stop)
+    return held(builder.emit("Range", builder.array(0), limit, builder.array(1)), node)
 
 
 def transpose(builder: Builder, node: Tensor, op: Transpose) -> Value:

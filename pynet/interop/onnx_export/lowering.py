@@ -7,6 +7,7 @@ from pynet.graph.tensor import Primitive, Tensor
 from pynet.interop.onnx_export import arithmetic, layouts, windows
 from pynet.interop.onnx_export.builder import Builder, Value
 from pynet.ops.convolution import Conv, ConvInputGradient
+from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast, Map
 from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
 from pynet.ops.lookup import Take
@@ -30,6 +31,7 @@ _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value]] = {
     MaxPool: windows.pool,
     OuterSum: arithmetic.outer_sum,
     Random: arithmetic.random,
+    Range: layouts.count,
     Reduce: arithmetic.reduce,
     Reshape: layouts.reshape,
     Size: layouts.size,
