@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pynet import config, random
+from pynet import config, ops, random
 from pynet._typing import Array
 from pynet.graph import dtypes
 
@@ -40,7 +40,8 @@ class Constant(Initializer):
         self.value = value
 
     def _values(self, shape: tuple[int, ...]) -> Any:
-        return np.full(shape, self.value)
+        value = np.asarray(self.value)
+        return ops.full(shape, value, dtypes.of_data(value.dtype))
 
 
 class Zeros(Initializer):

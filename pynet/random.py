@@ -21,7 +21,7 @@ from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
 from pynet.ops.sampling import Random
-from pynet.ops.shaping import Sizes, split_sizes
+from pynet.ops.shaping import Sizes, broadcast_shapes, split_sizes
 
 __all__ = ["SeedGenerator", "bernoulli", "dropout", "normal", "randint", "uniform"]
 
@@ -115,10 +115,19 @@ def uniform(
     seed: Seed = None,
 ) -> Tensor:
     """Return numbers spread evenly over [minval, maxval), in 2²⁴ steps."""
-    values = _draw(shape, False, dtype, seed) * (maxval - minval) + minval
+    values = _draw(shape, False, dtype, seed) * _width(minval, maxval) + minval
     values = ops.where(values == maxval, minval, values)  # rounding can reach the open end
     result: Tensor = _result(values, shape, minval, maxval)
     return result
+
+
+def _width(low: TensorLike, high: TensorLike) -> TensorLike:
+    """Return high - low. Arrays meet in float64, since NumPy would wrap narrow integers."""
+    if is_symbolic([low, high]):
+        return high - low
+    low, high = (dtypes.converted(np.asarray(x), "float64", "uniform") for x in (low, high))
+    broadcast_shapes("uniform", low.shape, high.shape)
+    return high - low
 
 
 def randint(

@@ -4,6 +4,7 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike, override
+from pynet.graph.tensor import Tensor
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
 
@@ -25,6 +26,8 @@ class L1L2(Regularizer):
 
     @override
     def __call__(self, x: TensorLike) -> Any:
+        if not isinstance(x, Tensor):
+            x = ops.multiply(x, 1.0)  # narrow integers would wrap around
         if not self.l1:
             return self.l2 * ops.sum(ops.square(x))
         penalty = self.l1 * ops.sum(ops.abs(x))

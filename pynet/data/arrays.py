@@ -22,14 +22,12 @@ def to_array(value: Any, what: str, float_type: str) -> Array:
     """
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         array = value
-    elif hasattr(value, "columns") and hasattr(value, "iloc"):
-        array = _from_table(value, what, float_type)
     elif hasattr(value, "tocsr"):
         raise TypeError(
             f"{what} is a sparse matrix, which only a model's inputs can be: use .toarray()"
         )
     else:
-        array = _from_values(value, what)
+        array = to_numbers(value, what, float_type)
     if array.ndim == 0:
         raise ValueError(f"{what} must have one row for each sample, but is {value!r}")
     return feedable(array)
@@ -64,7 +62,7 @@ def _from_table(table: Any, what: str, float_type: str) -> Array:
         return np.asarray(table)
     array = np.empty(table.shape, float_type)
     for index, name in enumerate(table.columns):
-        column = _from_values(table.iloc[:, index], f"{what}, column {name!r},")
+        column = to_numbers(table.iloc[:, index], f"{what}, column {name!r},")
         with np.errstate(over="ignore"):
             array[:, index] = column
         if float_type == "float32" and (np.abs(array[:, index]) >= 2**24).any():
@@ -72,7 +70,10 @@ def _from_table(table: Any, what: str, float_type: str) -> Array:
     return array
 
 
-def _from_values(value: Any, what: str) -> Array:
+def to_numbers(value: Any, what: str, float_type: str = "float64") -> Array:
+    """Return an array of any shape, with NaN for missing values. Anything else is refused."""
+    if hasattr(value, "columns") and hasattr(value, "iloc"):
+        return _from_table(value, what, float_type)
     if hasattr(value, "isna") and not _is_numeric(value.dtype) and value.isna().any():
         value = np.where(value.isna(), np.nan, np.asarray(value, object))
     elif hasattr(value, "filled") and np.any(value.mask):

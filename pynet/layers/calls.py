@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from pynet import _tree, graph
+from pynet import _tree, graph, ops
 from pynet._typing import Array, Nested, Shape, override
 from pynet.compiler.executable import feedable
+from pynet.data.arrays import to_numbers
 from pynet.graph import dtypes, tracing
 from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Alias, Tensor, in_order
@@ -112,14 +111,14 @@ def arrange_arrays(inputs: Nested) -> Nested:
         return {name: arrange_arrays(value) for name, value in inputs.items()}
     if isinstance(inputs, list | tuple) and inputs and getattr(inputs[0], "shape", ()):
         return [arrange_arrays(value) for value in inputs]
-    return inputs if _is_array(inputs) else np.asarray(inputs)
+    return inputs if _is_array(inputs) else to_numbers(inputs, "the input")
 
 
 class EagerCalls:
     """Runs a layer on arrays, and keeps the latest compiled functions."""
 
     def __init__(self) -> None:
-        self._functions: dict[Hashable, graph.Function] = {}
+        self._functions: dict[Hashable, Callable[..., Any]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return EagerCalls, ()
@@ -154,7 +153,7 @@ def _spec(array: Array, layer: Layer) -> tuple[Shape, str]:
 
 def _compile(
     layer: Layer, arguments: Nested, specs: list[tuple[Shape, str]], generator: SeedGenerator | None
-) -> graph.Function:
+) -> Callable[..., Any]:
     """Trace the layer with a placeholder for each array among its (args, kwargs)."""
     tensors = [graph.placeholder(*spec) for spec in specs]
     remaining = iter(tensors)
@@ -162,4 +161,27 @@ def _compile(
     with tracing.Trace(NO_MODE, generator) as trace:
         outputs = layer(*args, **kwargs)
     sums = {total: total + increment for total, increment in trace.increments.items()}
-    return graph.function(tensors, outputs, trace.updates | sums)
+    return _keeping_weights_finite(layer, tensors, outputs, trace.updates | sums)
+
+
+def _keeping_weights_finite(
+    layer: Layer, inputs: list[Tensor], outputs: Nested, updates: graph.Updates
+) -> Callable[..., Any]:
+    """Compile a call so that it raises, and updates nothing, if it would spoil a weight."""
+    weights = [x for x in layer.weights if x in updates and x.dtype in dtypes.FLOATS]
+    if not weights:
+        return graph.function(inputs, outputs, updates)
+    spoils = ops.any([ops.any(ops.isfinite(x) & ~ops.isfinite(updates[x])) for x in weights])
+    held = {x: ops.where(spoils, x, new) for x, new in updates.items()}
+    function = graph.function(inputs, (outputs, spoils), held)
+
+    def guarded(*arrays: Array) -> Any:
+        results, spoilt = function(*arrays)
+        if spoilt:
+            raise ValueError(
+                f'this input would put NaN or infinity into the weights of "{layer.name}", which '
+                "are left as they were. Fill in or drop such values."
+            )
+        return results
+
+    return guarded

@@ -162,7 +162,7 @@ class Dense(Biased):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        if inputs.shape[-1] not in (None, self.kernel.shape[0]):
+        if inputs.shape[-1:] not in ((None,), self.kernel.shape[:1]):
             raise ValueError(f"was built for {self.kernel.shape[0]} features")
         return self.activation(self._add_bias(inputs @ self.kernel))
 

@@ -9,6 +9,7 @@ from pynet._typing import override
 from pynet.constraints import unit_length
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.ops.reduction import summable
 from pynet.ops.shaping import as_axis
 
 
@@ -25,12 +26,14 @@ def _with_rank(x: Tensor, rank: int) -> Tensor:
 class _Elementwise(Layer):
     _combine: ClassVar[Callable[[Tensor, Tensor], Tensor]]
     _count: ClassVar[int | None] = None
+    _selects: ClassVar[bool] = False
 
     @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         _check_list(inputs, self._count)
         rank = max(x.ndim for x in inputs)
-        return functools.reduce(type(self)._combine, [_with_rank(x, rank) for x in inputs])
+        widened = inputs if self._selects else map(summable, inputs)  # bytes would wrap around
+        return functools.reduce(type(self)._combine, [_with_rank(x, rank) for x in widened])
 
 
 class Add(_Elementwise):
@@ -54,17 +57,19 @@ class Multiply(_Elementwise):
 class Maximum(_Elementwise):
     """The largest of a list of tensors, element by element."""
 
-    _combine = ops.maximum
+    _combine, _selects = ops.maximum, True
 
 
 class Minimum(_Elementwise):
     """The smallest of a list of tensors, element by element."""
 
-    _combine = ops.minimum
+    _combine, _selects = ops.minimum, True
 
 
 class Average(Add):
     """The mean of a list of tensors."""
+
+    _casts_inputs = True
 
     @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:

@@ -8,8 +8,8 @@ import numpy as np
 
 from pynet import _restoring, config, constraints, initializers, ops
 from pynet._typing import Array, Shape, TensorLike, override
-from pynet.data.arrays import blocks_of_rows, check_finite, to_array
-from pynet.data.fields import is_table, match_columns
+from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
+from pynet.data.fields import Columns, is_table, match_columns
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Alias, Tensor
 from pynet.layers.base import Layer
@@ -214,7 +214,7 @@ class Normalization(Layer):
             raise ValueError("Normalization: give both mean and variance, or neither")
         self.axis, self.invert = axis, invert
         given = {} if mean is None else {"mean": mean, "variance": variance}
-        self._given = {name: np.array(value, float) for name, value in given.items()}
+        self._given = {name: to_numbers(x, name).astype(float) for name, x in given.items()}
 
     @property
     def columns(self) -> list[Any] | None:
@@ -234,8 +234,8 @@ class Normalization(Layer):
         self.variance: Any
         if self._given:
             _restoring.claim(math.prod(shape), "the mean")
-            self.mean = np.broadcast_to(self._given["mean"], shape)
-            self.variance = np.broadcast_to(self._given["variance"], shape)
+            self.mean = ops.full(shape, self._given["mean"], "float64")
+            self.variance = ops.full(shape, self._given["variance"], "float64")
             return
         self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
         self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
@@ -246,7 +246,8 @@ class Normalization(Layer):
         if self._given:
             raise ValueError("adapt: this layer was given its mean and variance")
         count, mean, squares = 0, 0.0, 0.0
-        for values in self._samples(data):
+        columns: Columns = {}
+        for values in self._samples(data, columns):
             # Chan's rule for merging the moments of two samples.
             size, shift = values.shape[-1], values.mean(-1) - mean
             squares += values.var(-1) * size + shift**2 * count * size / (count + size)
@@ -255,24 +256,25 @@ class Normalization(Layer):
         if count == 0:
             raise ValueError("adapt: the data has no rows")
         self.set_weights([mean, squares / count, count])
+        self._columns = columns
 
-    def _samples(self, data: Any) -> Iterator[Array]:
-        """Yield a few rows at a time, with each feature's values along the last axis."""
+    def _samples(self, data: Any, columns: Columns) -> Iterator[Array]:
+        """Yield a few rows at a time, with each feature's values last. Note a table's columns."""
         streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
-        self._columns = {}
         for batch in data if streamed else [data]:
             table = batch[0] if streamed and isinstance(batch, tuple) else batch
             if is_table(table):
-                table = match_columns(table, self.columns, "adapt: data")
-                self._columns = {("x", 0): list(table.columns)}
-            for block in blocks_of_rows(self._features(table)):
+                table = match_columns(table, columns.get(("x", 0)), "adapt: data")
+                columns["x", 0] = list(table.columns)
+            array = self._features(table)
+            for block in blocks_of_rows(array) if array.size else ():
                 values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim))
                 yield values.astype(float).reshape(*self.mean.shape, -1)
 
     def _features(self, table: Any) -> Array:
         array = to_array(table, "adapt: data", "float64")
         array = array[:, None] if array.ndim == 1 else array
-        check_finite(array, "adapt: data", self.columns)
+        check_finite(array, "adapt: data", list(table.columns) if is_table(table) else None)
         if not self.built:
             self.build((None, *array.shape[1:]))
         if tuple(array.shape[axis] for axis in self._axes(array.ndim)) != self.mean.shape:

@@ -15,6 +15,12 @@ from pynet.ops.window import check_data_format, positive_tuple
 INTERPOLATIONS = "nearest", "bilinear"
 
 
+def _rows(x: Tensor) -> Any:
+    if not x.shape:
+        raise ValueError("needs a batch of samples, not a single number")
+    return ops.shape(x)[0]
+
+
 class Flatten(Layer):
     """Makes a vector of each sample. Channels that come first are moved last before that."""
 
@@ -26,7 +32,7 @@ class Flatten(Layer):
     def call(self, inputs: Tensor) -> Tensor:
         moves = self.data_format == "channels_first" and inputs.ndim > 2
         x = ops.moveaxis(inputs, 1, -1) if moves else inputs
-        return ops.reshape(x, (ops.shape(x)[0], ops.size(x, range(1, x.ndim))))
+        return ops.reshape(x, (_rows(x), ops.size(x, range(1, x.ndim))))
 
 
 class Reshape(Layer):
@@ -41,7 +47,7 @@ class Reshape(Layer):
         size, wanted = ops.size(inputs, range(1, inputs.ndim)), int(np.prod(self.target_shape))
         if isinstance(size, int) and wanted >= 0 and size != wanted:
             raise ValueError(f"cannot arrange a sample's {size} elements as {self.target_shape}")
-        return ops.reshape(inputs, (ops.shape(inputs)[0], *self.target_shape))
+        return ops.reshape(inputs, (_rows(inputs), *self.target_shape))
 
 
 class Permute(Layer):

@@ -41,6 +41,8 @@ class Targets(Enum):
 
 def align(y_true: Tensor, y_pred: Tensor, kind: Targets) -> tuple[Tensor, Tensor]:
     """Add or drop a last axis of size 1 so that the shapes agree. Rows are never broadcast."""
+    if not y_pred.shape and kind in (Targets.CLASS_NUMBERS, Targets.DISTRIBUTIONS):
+        raise ValueError("the predictions need an axis of classes, but are a single number")
     if y_pred.ndim == 1 and y_pred.has_rows and kind is not Targets.CLASS_NUMBERS:
         y_pred = y_pred[:, None]  # so that a mean over the last axis is not one over the rows
     wanted = y_pred.shape[:-1] if kind is Targets.CLASS_NUMBERS else y_pred.shape

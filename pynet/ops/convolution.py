@@ -44,6 +44,8 @@ class ConvInputGradient(Sized):
 
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        if 0 in inputs[0].shape[1:3]:
+            raise ValueError(f"conv_transpose: images of shape {inputs[0].shape} have no pixels")
         return self.sizes, inputs[0].dtype
 
     @override

@@ -1,7 +1,7 @@
 """New tensors. With a shape that is fully known these are NumPy arrays, usable as constants."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,13 +11,22 @@ from pynet.graph import dtypes, steps
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
-from pynet.ops.shaping import Sized, Sizes, split_sizes
+from pynet.ops.shaping import Sized, Sizes, broadcast_shapes, split_sizes
 
 
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
     """Return that shape filled with a value."""
     if not is_symbolic([shape, fill_value]):
-        return np.full(shape, fill_value, dtypes.standardize(dtype))
+        result, value = (
+            np.empty(cast(Any, shape), dtypes.standardize(dtype)),
+            np.asarray(fill_value),
+        )
+        if broadcast_shapes("full", result.shape, value.shape) != result.shape:
+            raise ValueError(
+                f"full: values of shape {value.shape} cannot fill shape {result.shape}"
+            )
+        result[...] = dtypes.converted(value, result.dtype.name, "full")
+        return result
     return ops.broadcast_to(ops.cast(as_tensor(fill_value), dtype), shape)
 
 
@@ -81,7 +90,11 @@ def linspace(
 ) -> Any:
     """Return `num` evenly spaced numbers from `start` to `stop`."""
     if not is_symbolic([start, stop, num]):
-        return np.linspace(start, stop, num, endpoint, dtype=dtypes.standardize(dtype))
+        first, last = (
+            dtypes.converted(np.asarray(x), "float64", "linspace") for x in (start, stop)
+        )
+        broadcast_shapes("linspace", first.shape, last.shape)
+        return np.linspace(first, last, num, endpoint, dtype=dtypes.standardize(dtype))
     gaps = num - 1 if endpoint else num
     shares = as_tensor(arange(num) / ops.maximum(as_tensor(gaps), 1))
     span = as_tensor(stop - start)

@@ -53,6 +53,8 @@ def standardize(
     The statistics must be `moments(x, axes)` if `are_own` holds, and independent of x if not. The
     scale is a number or has their shape.
     """
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"there are no values to standardize along axes {axes}")
     mean, variance = statistics
     precision = ops.rsqrt(variance + epsilon)
     unit = (x - spread(mean, axes)) * spread(precision, axes)

@@ -16,10 +16,12 @@ def labels_of(y: TensorLike, rows: int, what: str, known: Array | None = None) -
     If there is a column for each of the sorted `known` labels, the columns stand for those.
     """
     labels = np.asarray(y)
-    if labels.ndim not in (1, 2) or len(labels) != rows:
+    if labels.ndim not in (1, 2) or len(labels) != rows or 0 in labels.shape[1:]:
         raise ValueError(f"{what} has shape {labels.shape}, but there are {rows} rows")
     if labels.dtype == object:
         labels = np.array(labels.tolist())
+    if labels.dtype.kind == "c":
+        raise TypeError(f"{what} holds complex numbers, which are no labels")
     if labels.dtype.kind == "f" and np.isnan(labels).any():
         raise ValueError(f"{what} has NaN in row {np.argwhere(np.isnan(labels))[0, 0]}")
     if labels.size == rows:

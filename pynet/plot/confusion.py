@@ -25,7 +25,7 @@ def confusion_matrix(
     Give labels, or rows of scores or one-hot rows. `class_names` names the classes in sorted order,
     or by their numbers. With `normalize`, each row shows shares of its true class.
     """
-    rows = len(y_true)
+    rows = len(np.atleast_1d(y_true))
     true = labels_of(y_true, rows, "confusion_matrix: y_true")
     known = np.unique(true)
     predicted = labels_of(y_pred, rows, "confusion_matrix: y_pred", known)

@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 
 from pynet import config
 from pynet._typing import Array, TensorLike
-from pynet.data.arrays import is_whole
+from pynet.data.arrays import is_whole, to_numbers
 from pynet.layers import Layer
 from pynet.models import Model
 from pynet.plot import _probe, _style
@@ -97,7 +97,8 @@ def _as_tiles(pictures: TensorLike) -> list[Array]:
         pictures = np.atleast_1d(pictures)
     if not len(pictures):
         raise ValueError("images: there is no image to draw")
-    tiles = [np.asarray(one) for one in ([pictures] if np.ndim(pictures[0]) < 2 else pictures)]
+    stack = [pictures] if np.ndim(pictures[0]) < 2 else pictures
+    tiles = [to_numbers(one, "images: an image") for one in stack]
     for tile in tiles:
         if tile.ndim < 2 or tile.shape[2:] not in ((), (1,), (3,), (4,)) or not tile.size:
             raise ValueError(
@@ -177,7 +178,7 @@ def kernels(source: Layer | TensorLike, *, values: bool = False, ax: Axes | None
             raise ValueError(f'kernels: layer "{source.name}" has no weights, or is not built')
         weights = source.get_weights()[0]
     else:
-        weights = np.asarray(source)
+        weights = to_numbers(source, "kernels: source")
     if weights.ndim != 4:
         raise ValueError(
             f"kernels: the weights have shape {weights.shape}, not (height, width, channels, "

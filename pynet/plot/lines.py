@@ -11,6 +11,7 @@ from pynet import graph, ops
 from pynet._typing import Array, TensorLike
 from pynet.callbacks import History
 from pynet.config import check_choice
+from pynet.data.arrays import to_numbers
 from pynet.plot._style import add_legend, colour, count_along_x, dashes, label_axes, new_axes
 
 _Activation = str | Callable[[Any], Any]
@@ -31,9 +32,8 @@ def curves(
         raise TypeError(f"curves: give a dict of series by name, not a {type(series).__name__}")
     lines = {}
     for name, values in series.items():
-        if np.ndim(values) != 1:
-            raise ValueError(f"curves: {name!r} has shape {np.shape(values)}, not one axis")
-        lines[str(name)] = start + np.arange(len(values)), np.asarray(values, float)
+        heights = _heights(values, f"curves: {name!r}", most_axes=1)
+        lines[str(name)] = start + np.arange(len(heights)), heights
     if not lines:
         raise ValueError("curves: there is no series to draw")
     return _draw_series(ax or new_axes(), lines, xlabel, ylabel)
@@ -53,12 +53,14 @@ def history(
     if isinstance(record, History):
         epochs, validated = record.epoch, record.validation_epoch
     else:
-        epochs = validated = list(range(len(logs[metric])))
+        epochs = validated = list(range(len(np.atleast_1d(logs[metric]))))
 
     lines = {}
     for label, name in ("training", metric), ("validation", f"val_{metric}"):
         if name in logs:
-            values = np.asarray(logs[name], float)
+            values = _heights(
+                logs[name], f"history: {name!r}", most_axes=2
+            )  # as of a score by class
             when = validated if len(values) == len(validated) else epochs
             if len(when) != len(values):
                 raise ValueError(
@@ -67,6 +69,13 @@ def history(
                 )
             lines[label] = np.add(when, 1), values
     return _draw_series(ax or new_axes(), lines, "epoch", metric)
+
+
+def _heights(values: TensorLike, what: str, most_axes: int) -> Array:
+    heights = to_numbers(values, what).astype(float)
+    if not 1 <= heights.ndim <= most_axes:
+        raise ValueError(f"{what} has shape {heights.shape}, not one axis")
+    return heights
 
 
 def _draw_series(

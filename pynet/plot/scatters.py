@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 
 from pynet import config
 from pynet._typing import Array, TensorLike
+from pynet.data.arrays import check_finite, to_numbers
 from pynet.models import Model
 from pynet.plot import _probe, _style
 from pynet.plot._labels import all_classes, are_scores, labels_of, name_of, respelt
@@ -35,7 +36,7 @@ def decision_boundary(
     return labels, a score for each class, or one score. One score is cut at `threshold`, which by
     default is a model's own, or else 0.5 if all the scores are within [0, 1] and 0 if not.
     """
-    points = np.asarray(x, float)
+    points = to_numbers(x, "decision_boundary: x").astype(float)
     if points.ndim != 2 or points.shape[1] != 2 or not len(points):
         raise ValueError(f"decision_boundary: x must have shape (rows, 2), not {points.shape}")
     if not np.isfinite(points).all():
@@ -131,6 +132,7 @@ def embedding(
     values = _probe.values_of(model, tensor, x, "embedding")
     if not len(values) or values[0].size < 2:
         raise ValueError(f"embedding: two units and a row are needed, but got shape {values.shape}")
+    check_finite(values, "embedding: the layer's output", None)
     labels = None if y is None else labels_of(y, len(values), "embedding: y")
     points, names = values.reshape(len(values), -1), ("unit 0", "unit 1")
     if points.shape[1] > 2:
