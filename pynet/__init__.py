@@ -1,6 +1,7 @@
 """pynet: the fast, light way to train small and mid-size neural networks, with Keras's API."""
 
 import importlib
+import os
 from types import ModuleType
 
 from pynet import graph
@@ -46,3 +47,7 @@ def __getattr__(name: str) -> ModuleType:
     if name in _LOADED_ON_FIRST_USE:
         return importlib.import_module(f"pynet.{name}")
     raise AttributeError(f"module 'pynet' has no attribute {name!r}")
+
+
+if os.environ.get("PMI_SIZE", "1") != "1":  # one of several ranks, which may fail before `MPI()`
+    importlib.import_module("pynet.parallel.launcher").end_job_on_error()

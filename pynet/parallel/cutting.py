@@ -61,6 +61,7 @@ def cut(step: Step) -> Cut:
     updates = updates | {x: x + constant([0, 1], "int64") for x in step.computation.generators}
     nodes = in_order([*feeds, *updates.values(), *increments, *finite])
     view = _RankView(nodes, feeds, dtype)
+    view.rows.check_fixed([*updates.values(), *increments])
     updates = {x: view.whole[value] for x, value in updates.items()}
     increments = [view.whole[x] for x in increments]
     finite_rows = [view.whole[x] for x in finite if view.rows.are_in(x)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from pynet.compiler.specialize import specialize
 from pynet.graph.leaves import placeholder
@@ -70,6 +70,11 @@ class Rows:
         if isinstance(node.op, Reduce) and node.op.kind != "argmax":
             return node.op.kind
         return "sum" if isinstance(node.op, _SUMS) else None
+
+    def check_fixed(self, results: Iterable[Tensor]) -> None:
+        """Raise if any of these, which every rank must end up with, has a part for each row."""
+        if any(map(self.are_in, results)):
+            raise _indivisible("a variable is given a value for each row")
 
     def _is_divisible(self, node: Tensor) -> bool:
         if self.are_in(node):

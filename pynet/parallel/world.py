@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
 import os
 import sys
@@ -19,18 +18,11 @@ import numpy as np
 from pynet import runtime
 from pynet._extras import require
 from pynet._typing import Array
+from pynet.parallel import launcher
 
 _Message = TypeVar("_Message")
 
-# What launchers tell a process, nearest launcher first, with the value that means it is alone.
-_LAUNCHERS = {
-    "OMPI_COMM_WORLD_SIZE": "1",
-    "PMI_SIZE": "1",
-    "SLURM_STEP_NUM_TASKS": "1",
-    "PMIX_RANK": "0",
-}
 _SPIN_SECONDS, _NAP_SECONDS = 0.01, 0.002
-_FORWARDING_SECONDS = 0.2  # a launcher may drop output that it hasn't passed on when a job aborts
 
 
 def share_of_cores(own: set[int], neighbours: Sequence[set[int]], quota: int) -> int:
@@ -44,17 +36,6 @@ def _own_cores() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
-
-
-def _check_launcher(library: str) -> None:
-    """Raise if a launcher started several processes, though MPI says that this one is alone."""
-    name = next((name for name in _LAUNCHERS if name in os.environ), None)
-    if name is not None and os.environ[name] != _LAUNCHERS[name]:
-        raise RuntimeError(
-            f"MPI: a launcher started several processes ({name}={os.environ[name]}), but each "
-            "believes that it is alone. The launcher doesn't match the library that mpi4py uses, "
-            f"{library}: use that library's mpiexec, or give srun the --mpi option that suits it."
-        )
 
 
 class World:
@@ -74,7 +55,7 @@ class World:
         """This rank's share of its host's cores."""
         host.Free()
         if self.size == 1:
-            _check_launcher(mpi.get_vendor()[0])
+            launcher.check_alone(mpi.get_vendor()[0])
         else:
             self._process, self._earlier_hook = os.getpid(), sys.excepthook
             sys.excepthook = self._on_uncaught
@@ -148,10 +129,7 @@ class World:
             # In one write, so that the reports of several ranks don't mingle.
             report = "".join(traceback.format_exception(error))
             sys.stderr.write(f"Rank {self.rank} of {self.size} failed:\n{report}")
-            for stream in sys.stderr, sys.stdout:
-                with contextlib.suppress(OSError, ValueError):
-                    stream.flush()
-            time.sleep(_FORWARDING_SECONDS)
+            launcher.deliver_output()
         finally:
             self._comm.Abort(1)
             os._exit(1)

@@ -1,4 +1,4 @@
-"""A job in which the last rank fails, in the way that the first argument names."""
+"""A job in which rank 1 fails, in the way that the first argument names."""
 
 import os
 import signal
@@ -13,8 +13,7 @@ from pynet.parallel import MPI
 from tests.training.common import regression, regressor
 
 way, folder = sys.argv[1:]
-strategy, (x, y) = MPI(sharded=True), regression()
-fails = strategy.rank == strategy.size - 1
+fails, (x, y) = os.environ["PMI_RANK"] == "1", regression()
 Path(folder, f"{os.getpid()}.pid").touch()
 
 
@@ -30,6 +29,9 @@ def fail(*_):
         raise KeyError("this rank's own error")
 
 
+if fails and way.endswith("before MPI starts"):
+    fail()
+strategy = MPI(sharded=True)
 if fails and way.endswith("before fit"):
     fail()
 hooks = [LambdaCallback(on_epoch_end=fail)] if fails else []

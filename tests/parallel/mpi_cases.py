@@ -4,11 +4,13 @@ Each takes the `Place` where it runs and returns a trained model, or whatever el
 """
 
 import contextlib
+import functools
 import io
 import pickle
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +18,7 @@ from scipy import sparse
 import pynet
 from pynet import callbacks, layers, losses, metrics, ops, optimizers, regularizers
 from pynet.parallel import MPI
+from tests.layers.cases import DETERMINISTIC, STOCHASTIC, around, unwrap
 from tests.training.common import classification, classifier, normal, regression, regressor, stack
 
 LIKE_ONE_PROCESS, OTHERS = {}, {}
@@ -272,6 +275,12 @@ def a_stop_within_an_epoch_on_the_last_rank(place):
 
 
 @like_one_process
+def a_last_rank_whose_time_is_always_up(place):
+    with mock.patch("pynet.parallel.mpi.SLICE_SECONDS", -1 if place.only(-1, True) else 60):
+        return place.fit(regressor(), X, Y, validation_data=(X, Y))
+
+
+@like_one_process
 def the_same_batches_for_an_unbuilt_model(place):
     pynet.utils.set_random_seed(place.rank)
     model = pynet.Sequential([layers.Dense(4), layers.Dropout(0.5), layers.Dense(1)])
@@ -314,6 +323,20 @@ def resuming_from_a_checkpoint_that_only_the_first_rank_loads(place):
     assert path.exists()
     model = pynet.models.load_model(path) if place.rank == 0 else build()
     return place.fit(model, X, Y, initial_epoch=2, epochs=4)
+
+
+def one_layer(case, place):
+    pynet.utils.set_random_seed(0)
+    model = around(case.make(pynet), case.shapes, pynet)
+    model.compile("sgd", "mse")
+    y = normal(7, *model.output_shape[1:])
+    return place.fit(model, unwrap(case.arrays(7)), y, batch_size=5, epochs=1)
+
+
+# The last setting of each layer, which is seldom the plainest.
+for layer in {case.name: case for case in DETERMINISTIC + STOCHASTIC}.values():
+    if layer.name != "BatchNormalization":
+        LIKE_ONE_PROCESS[str(layer)] = functools.partial(one_layer, layer)
 
 
 @other

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from numpy.testing import assert_allclose
 
 from pynet import layers, runtime
 from tests.parallel import mpi_cases as cases
-from tests.parallel.launching import launch
+from tests.parallel.launching import ROOT, launch
 from tests.training.common import assert_same_bits
 
 
@@ -134,3 +135,12 @@ def test_ranks_that_disagree_all_get_an_error(ranks, mistake, text):
 
 def test_data_may_differ_by_rounding(ranks):
     assert not any(errors["rounding"] for errors in ranks["disagreements"])
+
+
+def test_the_example_learns_on_two_ranks_and_resumes_on_three(tmp_path):
+    example = ROOT / "examples/mpi_digits.py"
+    first, again = (launch(count, example, folder=tmp_path).stdout for count in (2, 3))
+    assert first.count("Epoch 20/20") == 1
+    accuracy = re.search(r"Ranks: 2\n(Test accuracy: ([\d.]+)%\n)", first)
+    assert float(accuracy[2]) > 97
+    assert again == f"Ranks: 3\n{accuracy[1]}"

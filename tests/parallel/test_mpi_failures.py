@@ -25,6 +25,7 @@ def is_running(pid):
     [
         ("raises", ["Rank 1 of 2 failed", "in fail\n", "this rank's own error"]),
         ("raises before fit", ["Rank 1 of 2 failed", "in fail\n", "this rank's own error"]),
+        ("raises before MPI starts", ["in fail\n", "this rank's own error"]),
         ("bad data", ["Rank 1 of 2 failed", "NaN", "row 3"]),
         ("exits", ["SystemExit"]),
         ("exits before fit", ["1 of the 2 ranks exited without calling it"]),

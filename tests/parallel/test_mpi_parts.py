@@ -54,7 +54,7 @@ def pieces_of(*parts, weights=None, **options):
 
 
 def test_an_ordinary_step_needs_one_all_reduce_of_little_more_than_its_gradients():
-    parts = layers.BatchNormalization(), layers.Dropout(0.1), layers.Dense(4, None, True)
+    parts = layers.BatchNormalization(), layers.Dropout(0.1), layers.Dense(4)
     optimizer = pynet.optimizers.Adam(global_clipnorm=1)
     reported = ["mae", metrics.RootMeanSquaredError()]
     (stage,) = pieces_of(*parts, weights=np.ones(40), optimizer=optimizer, metrics=reported).stages
@@ -69,6 +69,11 @@ def test_a_ratio_of_sums_sends_only_its_denominator_ahead():
     assert [x.shape for x in first.partials] == [()]
 
 
+def remember(x):
+    pynet.Variable(np.zeros((8, 4)), trainable=False).assign(x)
+    return x
+
+
 @pytest.mark.parametrize(
     "mix",
     [
@@ -79,6 +84,7 @@ def test_a_ratio_of_sums_sends_only_its_denominator_ahead():
         lambda x: ops.concatenate([x[1:], x[:1]]),
         lambda x: x * ops.arange(ops.shape(x)[0])[:, None],
         lambda x: x * ops.argmax(x, 0),
+        remember,
     ],
 )
 def test_a_model_that_relates_rows_to_one_another_is_refused(mix):
