@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any
 
@@ -80,11 +80,8 @@ def as_written(x: Tensor) -> Tensor:
 
 def take(build: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """Return `build(*args, **kwargs)`, noted as one step if it is given a tensor of a model."""
-    if tracing.current() is not None or _step.get() is not None:
-        return build(*args, **kwargs)
-    leaves = _tree.flatten([*args, *kwargs.values()])
-    given = tuple(x for x in leaves if isinstance(x, Tensor) and x.step is not None)
-    if not given:
+    is_outermost = tracing.current() is None and _step.get() is None
+    if not is_outermost or not (given := _connected((*args, *kwargs.values()))):
         return build(*args, **kwargs)
     with _within(_Step()) as step:
         result = written = build(*args, **kwargs)
@@ -93,6 +90,18 @@ def take(build: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, 
             written = build(*args, **kwargs)
     mark = functools.partial(_mark, given)
     return _tree.unflatten(result, list(map(mark, _tree.flatten(result), _tree.flatten(written))))
+
+
+def _connected(values: Iterable[Any]) -> tuple[Tensor, ...]:
+    """Return the tensors of a model among these values, and within their lists and tuples."""
+    found: tuple[Tensor, ...] = ()
+    for value in values:
+        if isinstance(value, Tensor):
+            if value.step is not None:
+                found += (value,)
+        elif isinstance(value, (list, tuple)):
+            found += _connected(value)
+    return found
 
 
 def _mark(given: tuple[Tensor, ...], result: Any, written: Any) -> Any:

@@ -106,7 +106,7 @@ class Tensor:
     """
 
     __slots__ = ("dtype", "inputs", "name", "op", "scope", "shape", "step")
-    __array_priority__ = 100  # makes masked arrays and the like leave operators to the tensor
+    __pandas_priority__ = 5000  # makes `series - tensor` defer to the tensor
 
     def __init__(
         self, op: Primitive, inputs: tuple[Tensor, ...], shape: Shape, dtype: str, name: str = ""

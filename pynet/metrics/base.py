@@ -11,7 +11,7 @@ import numpy as np
 from pynet import _tree, config, graph, initializers, ops
 from pynet._typing import TensorLike, override
 from pynet.graph import tracing
-from pynet.graph.leaves import Total, as_tensor
+from pynet.graph.leaves import Total, as_tensor, is_symbolic
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import (
     FunctionLoss,
@@ -147,6 +147,15 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     return np.divide(numerator, denominator, out=zeros, where=denominator != 0)
 
 
+def weights_for(sample_weight: TensorLike, values: Tensor) -> Tensor:
+    """Return weights that meet the values. Those of `fit` are checked before it starts."""
+    weights = fit_weights(sample_weight, values)
+    if not is_symbolic([sample_weight]) and (negative := np.less(sample_weight, 0)).any():
+        value = np.asarray(sample_weight)[negative][0]
+        raise ValueError(f"sample_weight holds {value}, but a metric's weights cannot be negative")
+    return weights
+
+
 class Sum(Metric):
     """The weighted sum of the values given to `update_state`."""
 
@@ -157,7 +166,7 @@ class Sum(Metric):
     @override
     def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
         x = as_tensor(values)
-        weighted = x if sample_weight is None else x * fit_weights(sample_weight, x)
+        weighted = x if sample_weight is None else x * weights_for(sample_weight, x)
         self.total.assign_add(ops.sum(weighted))
 
     @override
@@ -185,7 +194,7 @@ class Mean(Metric):
             self.total.assign_add(ops.sum(x))
             self.count.assign_add(ops.size(x))
         else:
-            weights = fit_weights(sample_weight, x)
+            weights = weights_for(sample_weight, x)
             self.total.assign_add(ops.sum(x * weights))
             self.count.assign_add(ops.sum(ops.broadcast_to(weights, ops.shape(x))))
 

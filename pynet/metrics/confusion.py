@@ -8,10 +8,10 @@ import numpy as np
 from pynet import config, ops
 from pynet._typing import Array, TensorLike, override
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import as_floats, check_arrays, fit_weights
+from pynet.losses.base import as_floats, check_arrays
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import Metric, ratio
+from pynet.metrics.base import Metric, ratio, weights_for
 from pynet.ops.lookup import ScatterAdd
 
 
@@ -53,7 +53,7 @@ class _Histogram(Metric):
     ) -> None:
         check_arrays(y_true, y_pred, self.targets)
         true, predicted = align(*as_floats(y_true, y_pred), self.targets)
-        weights = ops.ones_like(true) if sample_weight is None else fit_weights(sample_weight, true)
+        weights = ops.ones_like(true) if sample_weight is None else weights_for(sample_weight, true)
         outcomes = (true > 0.5)[..., None] == np.array([False, True])
         counts, bins = ops.where(outcomes, weights[..., None], 0), self._bins(predicted)
         classes = (true.shape[-1] or 1) if self._per_class and true.ndim > 1 else 1

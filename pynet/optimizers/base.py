@@ -14,7 +14,7 @@ from pynet import config, graph, ops
 from pynet._typing import TensorLike
 from pynet.graph import Tensor, Updates, Variable, tracing
 from pynet.graph.autodiff import backpropagate, check_differentiable
-from pynet.graph.leaves import as_tensor, is_symbolic
+from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import in_order
 
 
@@ -252,7 +252,7 @@ class Optimizer(config.Configurable):
         if not pairs:
             raise ValueError("apply_gradients: there is no gradient for any weight")
         gradients, weights = zip(*pairs, strict=True)
-        if is_symbolic(gradients):
+        if any(isinstance(gradient, Tensor) for gradient in gradients):
             raise TypeError("apply_gradients takes arrays. For tensors, compile `updates`.")
         key = *map(id, weights), id(self._state), self._revision
         if self._applied is None or self._applied[0] != key:

@@ -4,6 +4,7 @@ import operator
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -74,6 +75,12 @@ def test_weights_are_read_as_in_keras():
     assert_allclose(w, W / 5**0.5)
 
 
+def test_a_gradient_that_was_worked_out_in_numpy_can_be_applied():
+    w = graph.Variable(W)
+    optimizers.SGD(0.5).apply_gradients([(A.T @ np.dot(A, w), w)])
+    assert_allclose(w, W - 0.5 * A.T @ A @ W)
+
+
 def test_training_refuses_weights_that_numpy_tied():
     x, encoder = pynet.Input((3,)), layers.Dense(2)
     model = pynet.Model(x, encoder(x) @ np.transpose(encoder.kernel))
@@ -100,6 +107,11 @@ def test_an_operator_after_an_array_builds_a_tensor(name):
     apply, dtype = getattr(operator, name), bool if name in ("and_", "or_", "xor") else float
     x, a, b = graph.placeholder((2,), np.dtype(dtype)), A.astype(dtype), np.array([2, 3], dtype)
     assert_allclose(apply(a, x).eval({x: b}), apply(a, b))
+
+
+def test_an_operator_after_a_series_keeps_the_gradient():
+    w = graph.Variable(W)
+    assert graph.grad(ops.sum(pd.Series([3.0, 4.0]) * w), [w])[0].eval().tolist() == [3, 4]
 
 
 def test_an_array_does_not_take_a_tensor_in_place():

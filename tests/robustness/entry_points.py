@@ -115,7 +115,8 @@ FUNCTIONS = {
     "initializers.Constant": function(lambda x: initializers.Constant(x)(SQUARE), SQUARE),
 }
 # As in NumPy, narrow integers wrap around, a division by 0 gives 0, and booleans are no indices.
-AS_IN_NUMPY = "add subtract multiply negative square power floor_divide mod take take_along_axis"
+AS_IN_NUMPY = """add subtract multiply negative square power floor_divide mod dot einsum matmul
+    outer tensordot take take_along_axis"""
 for name in AS_IN_NUMPY.split():
     FUNCTIONS[f"ops.{name}"] = FUNCTIONS[f"ops.{name}"]._replace(keeps_type=True)
 for name in "ops.array", "ops.convert_to_numpy", "activations.linear":
@@ -294,9 +295,9 @@ def validated(model, x, y, weights):
     return model.fit(rows, np.ones(5), validation_data=(x, y, weights), verbose=0).history
 
 
-def profiled(model, x, y, weights):
+def profiled(model, x, y):
     with mock.patch.object(profiling, "_SECONDS", 0):
-        return len(model.profile(x, y))
+        return model.profile(x, y).rows
 
 
 TRAINING = {
@@ -304,7 +305,6 @@ TRAINING = {
     "Model.fit(validation_data)": validated,
     "utils.PyDataset": lambda model, *batch: model.fit(Batches(*batch), verbose=0).history,
     "Model.train_on_batch": pynet.Model.train_on_batch,
-    "Model.profile": profiled,
     "Model.evaluate": lambda model, x, y, w: model.evaluate(x, y, 2, 0, w),
     "Model.test_on_batch": pynet.Model.test_on_batch,
 }
@@ -352,6 +352,7 @@ MODELS = {
             ("Model.predict", (INFERENCE["Model.predict"],)),
         ]
     },
+    "Model.profile": on_model("dense", profiled, ROWS),
     "NeuralNetwork.fit": on_network(lambda network, *data: network.fit(*data, 2), MATRIX, MATRIX),
     "NeuralNetwork.predict": on_network(pynet.NeuralNetwork.predict, MATRIX),
     "NeuralNetwork.decision_function": on_network(pynet.NeuralNetwork.decision_function, MATRIX),

@@ -88,7 +88,7 @@ def test_every_public_method_is_covered_or_takes_no_arrays():
     left_out = {
         method.__qualname__
         for _, cls in public_names()
-        if inspect.isclass(cls) and cls not in (pynet.Metric, pynet.callbacks.Callback)
+        if inspect.isclass(cls) and cls is not pynet.Metric  # its update_state is abstract
         for name, method in inspect.getmembers(cls, inspect.isfunction)
         if method.__module__.startswith("pynet") and not name.startswith(("_", "on_"))
         if name not in listed and method not in known

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_equal
 
 import pynet
-from pynet import graph, initializers, layers, losses, ops, plot, random, regularizers
+from pynet import graph, initializers, layers, losses, metrics, ops, plot, random, regularizers
 
 BYTES, DATES = np.uint8([[200, 3]]), np.zeros(3, "M8[s]")
 
@@ -73,6 +73,7 @@ def scatter(x):
         (lambda: layers.Flatten()(1.0), "single number"),
         (lambda: layers.Normalization(-1, DATES, 1), "mean holds"),
         (lambda: losses.sparse_categorical_crossentropy(0, 0.5), "axis of classes"),
+        (lambda: metrics.RootMeanSquaredError()([[1]], [[0]], [-2]), "cannot be negative"),
         (lambda: plot.curves({"a": DATES}, ax=axes()), "must hold numbers"),
         (lambda: plot.confusion_matrix(np.ones((2, 0)), [0, 1], ax=axes()), "has shape"),
         (lambda: scatter(np.full((4, 3), np.nan)), "NaN at row 0"),
