@@ -29,18 +29,18 @@ def branched(library, seed):
     """Return a random graph of layers that all have one shape, some of them called twice."""
     rng, dense = np.random.default_rng(seed), library.layers.Dense
     tensors, layers = [library.Input((3,))], []
-    ends = {}
+    used = set()
     for _ in range(14):
-        x, y = (tensors[i] for i in rng.integers(len(tensors), size=2))
+        picks = rng.integers(len(tensors), size=2)
+        x, y = (tensors[i] for i in picks)
+        used.add(picks[0])
         if rng.random() < 0.55:
             tensors.append(STEPS[rng.integers(len(STEPS))](library, x, y))
         else:
             is_shared = layers and rng.random() < 0.15
             layers.append(layers[rng.integers(len(layers))] if is_shared else dense(3, "sigmoid"))
             tensors.append(layers[-1](x))
-        ends.pop(id(x), None)
-        ends[id(tensors[-1])] = tensors[-1]
-    first, *others = ends.values()
+    first, *others = (x for i, x in enumerate(tensors) if i not in used)
     return library.Model(tensors[0], [first, library.layers.Concatenate()([*others, tensors[0]])])
 
 
