@@ -10,6 +10,8 @@
 namespace pynet::PYNET_ISA {
 namespace {
 
+constexpr Index kBlocksInCache = 32;
+
 using In = const void*;
 using Routine = void (*)(void* result, In a, In b, In c, In d, Index count);
 
@@ -89,6 +91,7 @@ struct Elementwise : ConfiguredKernel {
   const Index temporaries = integer(parameters, "temporaries");
   // For each operand, the bytes that it moves on by for each element; 0 if it stays.
   const Table advances = table(parameters, "advances");
+  const Index results = integer(parameters, "results");  // the last of the operands
   // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
   const Table loads_once = table(parameters, "loads_once");
   const Table loads = table(parameters, "loads");
@@ -122,6 +125,13 @@ struct Elementwise : ConfiguredKernel {
     }
   }
 
+  // Asks for the next block of a result. Taking over its lines from the cores that have read them,
+  // as with weights, then overlaps the arithmetic.
+  PYNET_INLINE void claim_next_block(std::byte* const* slots, Index result) const {
+    const Index bytes = advances.data[result] * block;
+    for (Index i = 0; i < bytes; i += kSlack) __builtin_prefetch(slots[result] + bytes + i, 1);
+  }
+
   void run(const Call& call) const override {
     const Index total = resolve(elements, call);
     const Range blocks = share_of(total <= block ? total > 0 : divide_up(total, block), call.share);
@@ -135,7 +145,9 @@ struct Elementwise : ConfiguredKernel {
         slots[i] = call.operands[i] + first * advances.data[i];
       if (first == blocks.begin * block) run_loads(loads_once, slots, 0, count);
       run_loads(loads, slots, first, count);
+      Index unclaimed = total > kBlocksInCache * block && first + block < total ? results : 0;
       for (const Step* step = steps; step != steps + step_count; ++step) {
+        if (unclaimed > 0) claim_next_block(slots, advances.size - unclaimed--);
         step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c],
                       slots[step->d], count);
       }

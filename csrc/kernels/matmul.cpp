@@ -1,6 +1,6 @@
 // Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any steps.
 #include "kernels/epilogue.h"
-#include "kernels/transpose.h"
+#include "kernels/skipping.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -16,38 +16,12 @@ constexpr Index kRowsWorthPacking = 24;
 constexpr Index kAliasing = 2048;
 constexpr Index kMostPackedRows = 256;
 
-// Some columns of b, or rows of a.
-template <class T>
-struct Panel {
-  const T* data;
-  Index depth_step;
-  Index column_step;
-
-  static Panel packed(const T* data, Index width) {
-    return {data, divide_up(width, kLanes<T>) * kLanes<T>, 1};
-  }
-  Panel at(Index k, Index column) const {
-    return {data + k * depth_step + column * column_step, depth_step, column_step};
-  }
-
-  // Copies it into consecutive, aligned memory.
-  Panel pack(T* to, Index depth, Index width) const {
-    const Panel result = packed(to, width);
-    if (column_step != 1) {
-      transpose(data, column_step, to, result.depth_step, width, depth);
-    } else {
-      for (Index k = 0; k < depth; ++k)
-        copy(to + k * result.depth_step, data + k * depth_step, result.depth_step);
-    }
-    return result;
-  }
-};
-
 template <class T>
 struct Matmul : ConfiguredKernel {
   explicit Matmul(const Parameters& given) : ConfiguredKernel(given) {
     scratch_bytes =
-        kBlockDepth * (kPanelColumns<T> + (a_aliases ? kMostPackedRows : 0)) * sizeof(T);
+        max(kBlockDepth * (kPanelColumns<T> + (a_aliases ? kMostPackedRows : 0)) * sizeof(T),
+            kSkippingBytes);
   }
 
   const Size matrices = size(parameters, "matrices");
@@ -68,53 +42,48 @@ struct Matmul : ConfiguredKernel {
     // Many matrices are shared out whole; a few are each split among all threads.
     const bool whole = count >= 4 * call.share.count;
     const Range own = share_of(count, whole ? call.share : kAlone);
-    const Index block =
-        total <= kBlockDepth ? total : divide_up(total, divide_up(total, kBlockDepth));
     for (Index matrix = own.begin; matrix < own.end; ++matrix) {
-      Index done = 0;
-      do {
-        run_depths(call, whole ? kAlone : call.share, matrix, {done, min(done + block, total)},
-                   total);
-      } while ((done += block) < total);
+      const Factor<T> a{
+          {operand<T>(call, 0) + matrix * a_steps.data[0], a_steps.data[2], a_steps.data[1]},
+          resolve(rows, call),
+          total};
+      const Factor<T> b{
+          {operand<T>(call, 1) + matrix * b_steps.data[0], b_steps.data[1], b_steps.data[2]},
+          columns,
+          total,
+          is_packed};
+      Product<T> output{.c_rows = {c_steps.data[1]}, .resume = call.accumulate};
+      epilogue.attach(output, call, matrix * c_steps.data[0], 0);
+      if (has_upcoming) output.upcoming = operand<T>(call, 3);
+      const Share share = whole ? kAlone : call.share;
+      T* const scratch = reinterpret_cast<T*>(call.scratch);
+      if constexpr (std::is_same_v<T, float>) {
+        if (may_skip(a, b) && multiply_skipping_zeros(a, b, output, share, scratch)) continue;
+      }
+      for_depths(total, kBlockDepth,
+                 [&](Range depths) { multiply_dense(a, b, output, depths, share, scratch); });
     }
   }
 
-  void run_depths(const Call& call, Share share, Index matrix, Range depths,
-                  Index total_depth) const {
-    const Index row_count = resolve(rows, call);
-    Product<T> product{.depth = depths.end - depths.begin,
-                       .a_rows = {a_steps.data[1]},
-                       .c_rows = {c_steps.data[1]}};
-    T* const scratch = reinterpret_cast<T*>(call.scratch);
-    Panel<T> a =
-        Panel<T>{operand<T>(call, 0) + matrix * a_steps.data[0], a_steps.data[2], a_steps.data[1]}
-            .at(depths.begin, 0);
-    if (a_aliases && row_count <= kMostPackedRows && columns > 2 * kPanelColumns<T>) {
-      a = a.pack(scratch + kBlockDepth * kPanelColumns<T>, product.depth, row_count);
+  PYNET_INLINE void multiply_dense(const Factor<T>& a, const Factor<T>& b, const Product<T>& output,
+                                   Range depths, Share share, T* scratch) const {
+    const Index length = depths.end - depths.begin;
+    Panel<T> left = a.whole.at(depths.begin, 0);
+    if (a_aliases && a.width <= kMostPackedRows && columns > 2 * kPanelColumns<T>) {
+      left = left.pack(scratch + kBlockDepth * kPanelColumns<T>, length, a.width);
     }
-    product.a_step = a.depth_step;
-    product.resume = depths.begin > 0 || call.accumulate;
-    const Panel<T> b{operand<T>(call, 1) + matrix * b_steps.data[0], b_steps.data[1],
-                     b_steps.data[2]};
-    for_share_of_panels<T>(row_count, columns, share, [&](Range lines, Range panel) {
-      product.rows = lines.end - lines.begin;
-      product.columns = panel.end - panel.begin;
-      product.a = a.at(0, lines.begin).data;
-      epilogue.attach(product, call, matrix * c_steps.data[0] + product.c_rows[lines.begin],
-                      panel.begin);
-      if (depths.end < total_depth) product.relu = false, product.gate = nullptr;
-      if (has_upcoming) product.upcoming = operand<T>(call, 3) + (product.c - operand<T>(call, 2));
-
-      Panel<T> part = is_packed
-                          ? Panel<T>::packed(b.data + panel.begin * total_depth, product.columns)
-                          : b.at(0, panel.begin);
-      part = part.at(depths.begin, 0);
-      const bool far_apart = part.depth_step * Index{sizeof(T)} >= kFarApart;
-      if (part.column_step != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
-        part = part.pack(scratch, product.depth, product.columns);
+    Panels<T>(columns).for_share(a.width, share, [&](Range lines, Range panel) {
+      Product<T> product = output.part(lines, panel, depths, a.depth);
+      Panel<T> right = b.at(depths.begin, panel);
+      const bool far_apart = right.depth_step * Index{sizeof(T)} >= kFarApart;
+      if (right.column_step != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
+        right = right.pack(scratch, length, product.columns);
       }
-      product.b = part.data;
-      product.b_step = part.depth_step;
+      product.a = left.at(0, lines.begin).data;
+      product.a_rows = {left.column_step};
+      product.a_step = left.depth_step;
+      product.b = right.data;
+      product.b_step = right.depth_step;
       multiply(product);
     });
   }
@@ -131,7 +100,7 @@ struct PackPanels : ConfiguredKernel {
   void run(const Call& call) const override {
     const Index depth = resolve(depth_size, call);
     const Panel<T> whole{operand<T>(call, 0), b_steps.data[1], b_steps.data[2]};
-    for_share_of_panels<T>(1, columns, call.share, [&](Range, Range panel) {
+    Panels<T>(columns).for_share(1, call.share, [&](Range, Range panel) {
       whole.at(0, panel.begin)
           .pack(operand<T>(call, 1) + panel.begin * depth, depth, panel.end - panel.begin);
     });

@@ -1,6 +1,6 @@
 #include "kernels/product.h"
 
-#include "simd/math.h"
+#include "kernels/sums.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -13,27 +13,8 @@ constexpr int kTileRows = Vectors == kPanelVectors ? 6 : 8;
 template <class T, int Rows, int Vectors>
 __attribute__((noinline)) void multiply_tiles(const Product<T>& p, Range rows, Range columns) {
   constexpr int lanes = kLanes<T>;
-  const Index last_lanes = columns.end - columns.begin - (Vectors - 1) * lanes;
   for (Index row = rows.begin; row < rows.end; row += Rows) {
-    Vector<T> sums[Rows][Vectors];
-    const auto for_each_sum = [&](auto visit) __attribute__((always_inline)) {
-      PYNET_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Index start = p.c_rows[row + r] + columns.begin;
-        PYNET_UNROLL for (int v = 0; v < Vectors; ++v) visit(sums[r][v], start + v * lanes, v);
-      }
-    };
-    if (p.resume) {
-      for_each_sum([&](auto& sum, Index at, int) { sum = load(p.c + at); });
-    } else if (p.bias) {
-      for_each_sum(
-          [&](auto& sum, Index, int v) { sum = load(p.bias + columns.begin + v * lanes); });
-    } else {
-      for_each_sum([](auto& sum, Index, int) { sum = Vector<T>{}; });
-    }
-
-    if (p.upcoming)
-      for_each_sum([&](auto&, Index at, int) { __builtin_prefetch(p.upcoming + at, 1); });
-
+    Sums<T, Rows, Vectors> sums(p, row, columns);
     const T* a[Rows];
     PYNET_UNROLL for (int r = 0; r < Rows; ++r) a[r] = p.a + p.a_rows[row + r];
     const T* b = p.b + columns.begin;
@@ -46,26 +27,12 @@ __attribute__((noinline)) void multiply_tiles(const Product<T>& p, Range rows, R
         PYNET_UNROLL for (int r = 0; r < Rows; ++r) {
           const Vector<T> value = splat(a[r][at]);
           PYNET_UNROLL for (int v = 0; v < Vectors; ++v) {
-            sums[r][v] = multiply_add(value, weights[v], sums[r][v]);
+            sums.values[r][v] = multiply_add(value, weights[v], sums.values[r][v]);
           }
         }
       }
     }
-
-    if (p.relu) for_each_sum([](auto& sum, Index, int) { sum = relu(sum); });
-    if (p.gate) {
-      for_each_sum(
-          [&](auto& sum, Index at, int) { sum = load(p.gate + at) > 0 ? sum : Vector<T>{}; });
-    }
-    T* const c = p.c;
-    const auto write = [&](Vector<T> sum, Index at, int v) __attribute__((always_inline)) {
-      store(c + at, sum, v + 1 < Vectors ? lanes : last_lanes);
-    };
-    if (p.add) {
-      for_each_sum([&](auto& sum, Index at, int v) { write(sum + load(c + at), at, v); });
-    } else {
-      for_each_sum(write);
-    }
+    sums.finish();
   }
 }
 
@@ -91,7 +58,7 @@ void multiply_panel(const Product<T>& product, Range rows, Range columns) {
 
 template <class T>
 void multiply(const Product<T>& product, Share share) {
-  for_share_of_panels<T>(product.rows, product.columns, share, [&](Range rows, Range columns) {
+  Panels<T>(product.columns).for_share(product.rows, share, [&](Range rows, Range columns) {
     with_constant<kPanelVectors>(
         divide_up(columns.end - columns.begin, kLanes<T>),
         [&](auto width) { multiply_panel<T, width>(product, rows, columns); });

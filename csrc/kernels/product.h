@@ -47,24 +47,53 @@ struct Product {
   // Laid out like c: the weights whose gradient c is. Taking their lines over from other cores'
   // caches a tile at a time hides a wait that would otherwise triple the optimizer's time.
   const T* upcoming = nullptr;
+
+  // The output's settings for some of its lines and columns, and one stretch of the whole depth.
+  PYNET_INLINE Product part(Range lines, Range panel, Range depths, Index whole_depth) const {
+    const Index offset = c_rows[lines.begin] + panel.begin;
+    const bool last = depths.end == whole_depth;
+    return {.rows = lines.end - lines.begin,
+            .columns = panel.end - panel.begin,
+            .depth = depths.end - depths.begin,
+            .c = c + offset,
+            .c_rows = c_rows,
+            .bias = bias ? bias + panel.begin : nullptr,
+            .resume = resume || depths.begin > 0,
+            .relu = relu && last,
+            .gate = gate && last ? gate + offset : nullptr,
+            .upcoming = upcoming && last ? upcoming + offset : nullptr};
+  }
 };
 
 template <class T>
 void multiply(const Product<T>& product, Share share = kAlone);
 
-// Calls visit(rows, columns) for each block in one thread's share of a product's output. A block is
-// at most a panel wide, and the panels are as even as whole vectors allow.
-template <class T, class Visit>
-PYNET_INLINE void for_share_of_panels(Index rows, Index columns, Share share, Visit visit) {
-  const Index vectors = divide_up(columns, kLanes<T>);
-  const Index panels = divide_up(vectors, kPanelVectors);
-  const auto edge = [&](Index panel) {
-    if (panel == 0 || panel == panels) return panel == 0 ? 0 : columns;
-    return (vectors % kPanelVectors ? vectors * panel / panels : panel * kPanelVectors) * kLanes<T>;
-  };
-  for_share_of_grid(panels, rows, share, [&](Index panel, Range own_rows) {
-    visit(own_rows, Range{edge(panel), edge(panel + 1)});
-  });
-}
+// Cuts columns into panels of at most `most` vectors, as even as whole vectors allow.
+template <class T>
+struct Panels {
+  PYNET_INLINE explicit Panels(Index total, Index most = kPanelVectors)
+      : columns(total), vectors(divide_up(total, kLanes<T>)), count(divide_up(vectors, most)) {}
+
+  PYNET_INLINE Range operator[](Index panel) const { return {edge(panel), edge(panel + 1)}; }
+  PYNET_INLINE Range around(Index column) const {
+    return (*this)[((column / kLanes<T> + 1) * count - 1) / vectors];
+  }
+
+  // Calls visit(rows, columns) for each block in one thread's share of a product's output.
+  template <class Visit>
+  PYNET_INLINE void for_share(Index rows, Share share, Visit visit) const {
+    for_share_of_grid(count, rows, share,
+                      [&](Index panel, Range own_rows) { visit(own_rows, (*this)[panel]); });
+  }
+
+  Index columns, vectors, count;
+
+ private:
+  PYNET_INLINE Index edge(Index panel) const {
+    if (panel == 0 || panel == count) return panel == 0 ? 0 : columns;
+    const bool all_full = vectors == count * kPanelVectors;  // spares a division
+    return (all_full ? panel * kPanelVectors : vectors * panel / count) * kLanes<T>;
+  }
+};
 
 }  // namespace pynet::PYNET_ISA

@@ -1,5 +1,6 @@
 // Softmax along the last axis, and its cross-entropy against class numbers.
 #include "kernels/fold.h"
+#include "kernels/transpose.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -88,6 +89,47 @@ struct SoftmaxCrossEntropy : SoftmaxFamily<T> {
   const Index tag = integer(this->parameters, "tag");
 
   void run(const Call& call) const override {
+    this->classes <= kLanes<T> ? run_across_lines(call) : run_along_lines(call);
+  }
+
+  // With few classes, each lane takes a line. Then no sum or maximum has to cross lanes.
+  void run_across_lines(const Call& call) const {
+    constexpr int lanes = kLanes<T>;
+    const Index classes = this->classes;
+    const Range own = share_of(resolve(this->lines, call), call.share);
+    for (Index first = own.begin; first < own.end; first += lanes) {
+      const Index count = min(lanes, own.end - first);
+      const T* const labels = operand<T>(call, 1) + first;
+      Vector<T> columns[lanes]{};
+      T* const square = reinterpret_cast<T*>(columns);
+      transpose(operand<T>(call, 0) + first * classes, classes, square, lanes, count, classes);
+      const Vector<T> label = load(labels);
+      Vector<T> peak = columns[0], sum{}, chosen{}, found{};
+      for (Index i = 1; i < classes; ++i) peak = maximum(peak, columns[i]);
+      for (Index i = 0; i < classes; ++i) {
+        const auto matches = label == static_cast<T>(i);
+        chosen = matches ? columns[i] : chosen;
+        found = matches ? splat(T{1}) : found;
+        sum += columns[i] = exp(columns[i] - peak);
+      }
+      if (fold_lanes(lane_numbers<T>() < static_cast<T>(count) ? found : Vector<T>{}, Add{})[0] !=
+          count) {
+        Index line = 0;
+        while (is_index(labels[line], classes)) ++line;
+        return report_fault(call, tag, (first + line) / this->lines.factor, labels[line]);
+      }
+      store(operand<T>(call, 2) + first, peak - chosen + log(sum), count);
+      if (!keeps_residual) continue;
+      const Vector<T> scale = 1 / sum;
+      for (Index i = 0; i < classes; ++i) {
+        const Vector<T> p = columns[i] * scale;
+        columns[i] = label == static_cast<T>(i) ? p - 1 : p;
+      }
+      transpose(square, lanes, operand<T>(call, 3) + first * classes, classes, classes, count);
+    }
+  }
+
+  void run_along_lines(const Call& call) const {
     const Index classes = this->classes;
     const T *logits = operand<T>(call, 0), *labels = operand<T>(call, 1);
     T *losses = operand<T>(call, 2), *residuals = keeps_residual ? operand<T>(call, 3) : nullptr;

@@ -8,7 +8,7 @@ namespace {
 PYNET_INLINE bool are_equal(const float* a, const float* b, Index count) {
   Index i = 0;
   for (; i + kLanes<float> <= count; i += kLanes<float>) {
-    if (any_differ(load(a + i), load(b + i))) return false;
+    if (differences(load(a + i), load(b + i))) return false;
   }
   while (i < count && a[i] == b[i]) ++i;
   return i == count;

@@ -26,6 +26,7 @@ PYNET_INLINE void store_words(void* to, Floats value, int words) {
   if (words & 1) __builtin_memcpy(next, &rest, 4);
 }
 
-PYNET_INLINE bool any_differ(Floats a, Floats b) {
+// A bit for each lane in which they differ.
+PYNET_INLINE unsigned differences(Floats a, Floats b) {
   return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_NEQ_UQ));
 }

@@ -13,4 +13,7 @@ PYNET_INLINE void store_words(void* to, Floats value, int words) {
   _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1u << words) - 1), value);
 }
 
-PYNET_INLINE bool any_differ(Floats a, Floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ); }
+// A bit for each lane in which they differ.
+PYNET_INLINE unsigned differences(Floats a, Floats b) {
+  return _mm512_cmp_ps_mask(a, b, _CMP_NEQ_UQ);
+}

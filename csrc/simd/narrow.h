@@ -7,7 +7,9 @@ PYNET_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f3
 PYNET_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return vfmaq_f64(c, a, b); }
 PYNET_INLINE Floats square_root(Floats x) { return vsqrtq_f32(x); }
 PYNET_INLINE Doubles square_root(Doubles x) { return vsqrtq_f64(x); }
-PYNET_INLINE bool any_differ(Floats a, Floats b) { return vminvq_u32(vceqq_f32(a, b)) == 0; }
+PYNET_INLINE unsigned differences(Floats a, Floats b) {
+  return vaddvq_u32(vbicq_u32(uint32x4_t{1, 2, 4, 8}, vceqq_f32(a, b)));
+}
 #else
 inline constexpr int kRegisters = 16;
 
@@ -15,7 +17,9 @@ PYNET_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + 
 PYNET_INLINE Doubles multiply_add(Doubles a, Doubles b, Doubles c) { return a * b + c; }
 PYNET_INLINE Floats square_root(Floats x) { return _mm_sqrt_ps(x); }
 PYNET_INLINE Doubles square_root(Doubles x) { return _mm_sqrt_pd(x); }
-PYNET_INLINE bool any_differ(Floats a, Floats b) { return _mm_movemask_ps(_mm_cmpneq_ps(a, b)); }
+PYNET_INLINE unsigned differences(Floats a, Floats b) {
+  return _mm_movemask_ps(_mm_cmpneq_ps(a, b));
+}
 #endif
 
 // Stores the first `words` 32-bit lanes.

@@ -155,6 +155,7 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         "item_bytes": widest,
         "temporaries": slot_count - len(advances),
         "advances": advances,
+        "results": len(homes),
         "code": code,
         **loads,
     }
