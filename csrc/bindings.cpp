@@ -6,6 +6,7 @@
 
 #include "kernels/opcodes.h"
 #include "runtime/hash.h"
+#include "runtime/interruption.h"
 #include "runtime/isa.h"
 #include "runtime/program.h"
 #include "runtime/threads.h"
@@ -58,6 +59,7 @@ std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, Pr
                        field<bool>(record, "partitioned"),
                        field<double>(record, "fixed_cost"),
                        field<double>(record, "row_cost"),
+                       field<bool>(record, "updates"),
                        {}});
       require(phase.back().chunk > 0, "a loop's chunk must be positive");
       for (const py::handle instruction : record.attr("instructions")) {
@@ -224,6 +226,13 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+// Only then may a step be given up: a handler of the user's own expects it to go on.
+bool ctrl_c_would_raise() {
+  const auto signal = py::module_::import("signal"), threading = py::module_::import("threading");
+  return threading.attr("current_thread")().is(threading.attr("main_thread")()) &&
+         signal.attr("getsignal")(SIGINT).is(signal.attr("default_int_handler"));
+}
+
 py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple& outputs,
                       const py::object& order, Index start, Index stop, Index batch_size,
                       int thread_limit, bool obey_openmp, double seconds,
@@ -247,12 +256,21 @@ py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple&
   auto* times = timings.is_none()
                     ? nullptr
                     : reinterpret_cast<double*>(read_output(as_array(timings), table, 0));
+  const Index batch = std::min(batch_size, stop - start);
+  const bool is_long = cost_of(program.prologue, batch) + cost_of(program.step, batch) > kLongWork;
   const Outcome outcome = [&] {
+    std::optional<Interruption> interruption;
+    if (is_long && ctrl_c_would_raise()) interruption.emplace();
     const WithoutGil unlocked;
     return program.run({sources.data(), targets.data(), rows ? rows->data() : nullptr, start, stop,
-                        batch_size, threads, seconds, times});
+                        batch_size, threads, seconds, times,
+                        interruption ? &*interruption : nullptr});
   }();
   const auto& fault = outcome.fault;
+  if (fault && fault->tag == kInterrupted) {
+    if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
+    throw py::error_already_set();
+  }
   return py::make_tuple(
       outcome.position, outcome.threads,
       fault ? py::object(py::make_tuple(fault->tag, fault->position, fault->value)) : py::none());

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <tuple>
 
+#include "runtime/duties.h"
+#include "runtime/interruption.h"
 #include "runtime/threads.h"
 #include "runtime/workspace.h"
 
@@ -30,23 +32,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// All in estimated nanoseconds of work.
-constexpr double kWorkPerBarrier = 1500;  // a thread's share must outweigh moving data to its core
-constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of starting it
-constexpr double kWorkPerHelper = 1000;   // a smaller share of one loop isn't worth handing out
-constexpr double kWorkPerTheft = 10000;
-constexpr double kExchangeShare = 0.1;  // of the work, lost in passing results between cores
 constexpr int kMostVictims = 2;
-constexpr double kWorkPerClockReading = 50000;
-
-// The i-th of the cuts that divide `total` into nearly equal `pieces`.
-Index cut(Index total, Index pieces, Index i) {
-  return i == 0 ? 0 : i == pieces ? total : total * i / pieces;
-}
+constexpr double kWorkPerClockReading = 50000;  // in estimated nanoseconds
+constexpr double kSecondsToFinishUpdates = 0.5;
 
 // For each piece of a loop over rows, the latest turn in which a thread took it.
 struct Claims {
-  static constexpr Index kMost = 64;
   struct alignas(64) Turn {
     std::atomic<Index> value;
   };
@@ -63,6 +54,7 @@ class Worker {
         barrier_(barrier),
         claims_(claims),
         team_(team),
+        interruption_(run.interruption),
         timings_(run.timings ? run.timings + team.index * instructions : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
     call_.operands = own_.operands;
@@ -75,14 +67,18 @@ class Worker {
     batch_.start = start;
     unit(Unit::one) = 1;
     unit(Unit::rows) = rows;
-    unit(Unit::parts) = std::clamp<Index>(rows, 1, kMaxParts);
+    unit(Unit::parts) = parts_of(rows);
+    updating_ = false;
   }
 
   // Returns false if the team must halt. With `last`, it halts once these phases are done.
   bool run_phases(const std::vector<Phase>& phases, bool last) {
+    const Duty* duty = team_.count > 1 ? duties_in(phases) : nullptr;
     for (const Phase& phase : phases) {
-      int next_thread = 0;
-      for (const Loop& loop : phase) run_loop(loop, next_thread);
+      if (interruption_ && !gives_up()) updating_ |= std::ranges::any_of(phase, &Loop::updates);
+      for (const Loop& loop : phase) {
+        run_loop(loop, duty ? *duty++ : Duty{Duty::Way::alone, 0, loop.pieces(unit(Unit::rows))});
+      }
       if (last && &phase == &phases.back()) batch_.faults->halt = true;
       if (wait()) return false;
     }
@@ -93,48 +89,32 @@ class Worker {
   Index& unit(Unit which) { return call_.units[static_cast<int>(which)]; }
   bool wait() { return barrier_.wait(team_.count, batch_.faults->halt); }
 
-  // Gives each thread slices of its own if there are enough; if not, all share each instruction.
-  void run_loop(const Loop& loop, int& next_thread) {
-    const Index extent = loop.extent.value_or(unit(Unit::rows));
-    const Index pieces = loop.partitioned ? unit(Unit::parts) : extent;
-    if (team_.count == 1) return run_pieces(loop, extent, 0, pieces, false);
-
-    const double cost = loop.cost(unit(Unit::rows));
-    if (is_better_together(loop, extent, pieces)) return run_pieces(loop, extent, 0, pieces, true);
-    const auto most = static_cast<double>(std::clamp<Index>(pieces, 1, team_.count));
-    const auto helpers = static_cast<int>(std::clamp(cost / kWorkPerHelper, 1.0, most));
-    const int rank = (team_.index + team_.count - next_thread) % team_.count;
-    next_thread = (next_thread + helpers) % team_.count;
-    if (!loop.extent && helpers == team_.count &&
-        cost > kWorkPerTheft * pieces_to_steal(loop, extent)) {
-      return run_with_stealing(loop, extent);
+  const Duty* duties_in(const std::vector<Phase>& phases) {
+    if (const std::pair wanted{&phases, unit(Unit::rows)}; wanted != duties_are_for_) {
+      duties_are_for_ = wanted;
+      duties_.clear();
+      for (const Phase& phase : phases) assign_duties(phase, unit(Unit::rows), team_, duties_);
     }
-    if (rank >= helpers) return;
-    run_pieces(loop, extent, cut(pieces, helpers, rank), cut(pieces, helpers, rank + 1), false);
+    return duties_.data();
   }
 
-  bool is_better_together(const Loop& loop, Index extent, Index pieces) {
-    const Index slices = loop.partitioned ? pieces : (extent + loop.chunk - 1) / loop.chunk;
-    const auto barriers =
-        static_cast<double>(loop.instructions.size() * std::max<Index>(slices, 1));
-    const double cost = loop.cost(unit(Unit::rows)), waiting = kWorkPerBarrier * barriers;
-    const Index rounds = (pieces + team_.count - 1) / team_.count;
-    if (4 * pieces <= 3 * rounds * team_.count) return cost > 2 * waiting;  // a quarter would idle
-    // Threads that divide few rows each read all the weights; together, each reads a part.
-    const double reading = loop.extent ? 0 : loop.fixed_cost * (team_.count - 1) / team_.count;
-    return reading > waiting + kExchangeShare * (cost - loop.fixed_cost) / team_.count;
-  }
-
-  Index pieces_to_steal(const Loop& loop, Index rows) {
-    if (loop.partitioned) return unit(Unit::parts);
-    const Index slices_each = (rows + loop.chunk * team_.count - 1) / (loop.chunk * team_.count);
-    return std::min({slices_each * team_.count, rows, Claims::kMost});
+  void run_loop(const Loop& loop, const Duty& duty) {
+    const Index rows = unit(Unit::rows), parts = unit(Unit::parts);
+    const bool together = duty.way == Duty::Way::together;
+    if (duty.way == Duty::Way::stealing) return run_with_stealing(loop, rows, duty.end);
+    if (loop.partitioned) {
+      for (Index part = duty.begin; part < duty.end; ++part) {
+        run_range(loop, cut(rows, parts, part), cut(rows, parts, part + 1), part, together);
+      }
+    } else if (duty.begin < duty.end) {
+      run_range(loop, duty.begin, duty.end, 0, together);
+    }
   }
 
   // Cores differ in speed, and share them with other work. So a thread that is done with its own
   // pieces goes on with those of the others, from their far ends.
-  void run_with_stealing(const Loop& loop, Index rows) {
-    const Index pieces = pieces_to_steal(loop, rows), turn = ++turns_;
+  void run_with_stealing(const Loop& loop, Index rows, Index pieces) {
+    const Index turn = ++turns_;
     const auto run_if_free = [&](Index piece) {
       if (claims_.turns[piece].value.exchange(turn, std::memory_order_relaxed) == turn)
         return false;
@@ -146,14 +126,6 @@ class Worker {
       const int owner = (team_.index + distance) % team_.count;
       Index begin = cut(pieces, team_.count, owner), end = cut(pieces, team_.count, owner + 1);
       while (begin < end && run_if_free(distance == 0 ? begin++ : --end)) continue;
-    }
-  }
-
-  void run_pieces(const Loop& loop, Index extent, Index begin, Index end, bool together) {
-    if (!loop.partitioned) return run_range(loop, begin, end, 0, together);
-    const Index parts = unit(Unit::parts);
-    for (Index part = begin; part < end; ++part) {
-      run_range(loop, cut(extent, parts, part), cut(extent, parts, part + 1), part, together);
     }
   }
 
@@ -173,13 +145,34 @@ class Worker {
           partial |= operand.part_step != 0;
         }
         call_.accumulate = partial && slice > 0;
-        timings_ ? run_timed(instruction) : instruction.kernel->run(call_);
+        interruption_ ? run_watchfully(loop, instruction) : run_call(instruction);
         if (together) wait();
       }
     }
   }
 
-  void run_timed(const Instruction& instruction) {
+  bool gives_up() const {
+    if (interruption_->age() < (updating_ ? kSecondsToFinishUpdates : 0)) return false;
+    report(*batch_.faults, kInterrupted, 0, 0);
+    return true;
+  }
+
+  // Any call can be shared out, so a long one runs as many short shares. After Ctrl-C they are
+  // skipped, but updates that have begun get a moment in which to finish.
+  void run_watchfully(const Loop& loop, const Instruction& instruction) {
+    const Share whole = call_.share;
+    const double cost = loop.cost(unit(Unit::rows)) * unit(Unit::slice) /
+                        std::max<Index>(loop.extent.value_or(unit(Unit::rows)), 1) / whole.count;
+    const int shares = static_cast<int>(std::min(cost / kLongWork, 1e5)) + 1;
+    for (int i = 0; i < shares && !gives_up(); ++i) {
+      call_.share = {whole.index * shares + i, whole.count * shares};
+      run_call(instruction);
+    }
+    call_.share = whole;
+  }
+
+  void run_call(const Instruction& instruction) {
+    if (!timings_) return instruction.kernel->run(call_);
     const auto start = Clock::now();
     instruction.kernel->run(call_);
     const std::chrono::duration<double> spent = Clock::now() - start;
@@ -191,35 +184,29 @@ class Worker {
   Barrier& barrier_;
   Claims& claims_;
   const Share team_;
+  const Interruption* const interruption_;
   double* const timings_;
   Batch batch_;
   Call call_{};
   Index turns_ = 0;
+  bool updating_ = false;
+  std::vector<Duty> duties_;
+  std::pair<const std::vector<Phase>*, Index> duties_are_for_{};
 };
 
 }  // namespace
 
-int useful_threads(const Program& program, const Run& run) {
-  if (run.max_threads <= 1 || program.step.empty()) return 1;
-  const Index rows = run.stop - run.start;
-  const double cost = program.step_cost(std::min(rows, run.batch_size));
-  const double steps = std::max(1.0, static_cast<double>(rows) / run.batch_size);
-  const double threads =
-      std::min(cost / (kWorkPerBarrier * program.step.size()), cost * steps / kWorkPerWakeUp);
-  return static_cast<int>(std::clamp<double>(threads, 1, run.max_threads));
-}
-
 Outcome execute(const Program& program, const Run& run, Workspace& workspace, int threads,
                 std::uint64_t version) {
   Barrier barrier;
-  Claims claims{threads > 1 ? std::make_unique<Claims::Turn[]>(Claims::kMost) : nullptr};
+  Claims claims{threads > 1 ? std::make_unique<Claims::Turn[]>(kMostStolenPieces) : nullptr};
   Faults faults;
   Outcome outcome{};
   const bool many_steps = run.stop - run.start > run.batch_size;
   const auto deadline = (many_steps ? Clock::now() : Clock::time_point{}) +
                         std::chrono::duration<double>(run.seconds);
   const auto steps_per_reading =
-      static_cast<Index>(kWorkPerClockReading / (program.step_cost(run.batch_size) + 100)) + 1;
+      static_cast<Index>(kWorkPerClockReading / (cost_of(program.step, run.batch_size) + 100)) + 1;
   const Index cached_rows = workspace.prologue_version == version ? workspace.prologue_rows : -1;
 
   const auto work = [&](int index, int size) {

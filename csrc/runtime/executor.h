@@ -5,9 +5,6 @@
 
 namespace pynet {
 
-// How many threads the run can keep busy, up to its limit.
-int useful_threads(const Program& program, const Run& run);
-
 // `version` identifies the values of the storage that the prologue reads.
 Outcome execute(const Program& program, const Run& run, Workspace& workspace, int threads,
                 std::uint64_t version);

@@ -62,6 +62,7 @@ void report(Faults& faults, Index tag, Index position, double value);
 
 // Tags that the compiler doesn't hand out.
 inline constexpr Index kOutOfMemory = -1;  // the value is the size
+inline constexpr Index kInterrupted = -2;
 
 // The rows that a step works on: order[start], order[start + 1], ...
 struct Batch {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "runtime/duties.h"
 #include "runtime/executor.h"
 #include "runtime/workspace.h"
 
@@ -16,7 +17,7 @@ Outcome execute_paced(const Program& program, const Run& whole, Workspace& works
   using Clock = std::chrono::steady_clock;
   Run run = whole;
   const Index rows = std::min(run.batch_size, run.stop - run.start);
-  const double cost = program.step_cost(rows);
+  const double cost = cost_of(program.step, rows);
   double seconds_left = run.seconds;
   int largest_team = 0;
   while (true) {
@@ -36,9 +37,9 @@ Outcome execute_paced(const Program& program, const Run& whole, Workspace& works
 
 }  // namespace
 
-double Program::step_cost(Index rows) const {
+double cost_of(const std::vector<Phase>& phases, Index rows) {
   double cost = 0;
-  for (const Phase& phase : step) {
+  for (const Phase& phase : phases) {
     for (const Loop& loop : phase) cost += loop.cost(rows);
   }
   return cost;

@@ -1,6 +1,7 @@
 // A compiled step: phases of loops of kernel calls, over memory planned in advance.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -14,6 +15,10 @@ namespace pynet {
 
 // Rows are summed in at most this many groups, whatever the number of threads.
 inline constexpr Index kMaxParts = 16;
+inline Index parts_of(Index rows) { return std::clamp<Index>(rows, 1, kMaxParts); }
+
+// Estimated nanoseconds of work that is too long to do without watching for Ctrl-C.
+inline constexpr double kLongWork = 5e7;
 
 enum class Place {
   storage,  // a variable or constant
@@ -51,13 +56,19 @@ struct Loop {
   bool partitioned;             // it sums over rows, so its slices must not depend on the threads
   double fixed_cost;            // estimated nanoseconds on one thread
   double row_cost;
+  bool updates;  // it changes a variable
   std::vector<Instruction> instructions;
 
+  // What threads can take separately.
+  Index pieces(Index rows) const { return partitioned ? parts_of(rows) : extent.value_or(rows); }
   double cost(Index rows) const { return fixed_cost + row_cost * static_cast<double>(rows); }
 };
 
 // Loops that don't depend on each other. A barrier follows each phase.
 using Phase = std::vector<Loop>;
+
+// Estimated nanoseconds on one thread.
+double cost_of(const std::vector<Phase>& phases, Index rows);
 
 // What a program expects of a caller's array: `size` elements of a feed or bytes of an output.
 struct Port {
@@ -73,6 +84,8 @@ struct Fault {
   double value;
 };
 
+class Interruption;
+
 // Steps over rows [start, stop) in batches, for about `seconds` at most.
 struct Run {
   const Feed* feeds;
@@ -84,6 +97,7 @@ struct Run {
   int max_threads;
   double seconds;
   double* timings;  // if not null, gains the seconds of each [thread, instruction]
+  const Interruption* interruption = nullptr;
 };
 
 struct Outcome {
@@ -101,8 +115,6 @@ class Program {
 
   // Safe to call from several threads at once: each call has a workspace of its own.
   Outcome run(const Run& run);
-  // Estimated nanoseconds on one thread.
-  double step_cost(Index rows) const;
 
   std::vector<Buffer> buffers;
   std::vector<Port> feeds;

@@ -55,6 +55,7 @@ class Loop(NamedTuple):
     partitioned: bool
     fixed_cost: float
     row_cost: float
+    updates: bool
     instructions: list[Instruction]
 
 

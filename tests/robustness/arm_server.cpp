@@ -61,7 +61,8 @@ Instruction instruction() {
 
 Loop loop() {
   const auto extent = number() ? std::optional(number()) : std::nullopt;
-  return {extent, number(), number() != 0, number<double>(), number<double>(), list(instruction)};
+  return {extent,           number(),      number() != 0,    number<double>(),
+          number<double>(), number() != 0, list(instruction)};
 }
 
 Phase phase() { return list(loop); }

@@ -46,7 +46,7 @@ def loop_record(loop):
     extent = False if loop.extent is None else (True, loop.extent)
     costs = float(loop.fixed_cost), float(loop.row_cost)
     instructions = list(map(instruction_record, loop.instructions))
-    return extent, loop.chunk, loop.partitioned, costs, instructions
+    return extent, loop.chunk, loop.partitioned, costs, loop.updates, instructions
 
 
 def feed_record(feed, port):

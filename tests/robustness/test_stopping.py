@@ -5,13 +5,13 @@ import os
 import signal
 import threading
 import time
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pytest
 
 import pynet
-from pynet import _core, ops
+from pynet import _core, graph, ops
 from tests.robustness.common import X, Y, classifier, run_apart, train
 
 FOR_EVER = 10**9
@@ -71,6 +71,59 @@ def interrupt_each_call():
 
 def test_ctrl_c_ends_each_long_call_and_leaves_a_usable_model():
     assert run_apart(interrupt_each_call).count("after Ctrl-C") == len(LONG_CALLS)
+
+
+def send_sigint_after(seconds):
+    threading.Timer(seconds, os.kill, [os.getpid(), signal.SIGINT]).start()
+
+
+def long_step(size, products):
+    """Return a function that takes one long step and counts it, and the count."""
+    x, count = graph.placeholder((size, size)), graph.Variable(0.0)
+    total = ops.sum(reduce(ops.matmul, [x] * (products + 1)))
+    step = graph.function([x], total, {count: count + total + 1})
+    return partial(step, np.broadcast_to(np.float32(0), x.shape)), count
+
+
+def interrupt_single_steps():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    step, count = long_step(2000, 3000)
+    x = np.ones((6000, 2048), "float32")
+    model = pynet.Sequential([pynet.Input((2048,)), *[pynet.layers.Dense(2048)] * 300])
+    model.compile("sgd", "mse")
+    before, image = model.get_weights(), np.ones((3000, 3000), "float64")
+    for call in [
+        step,
+        partial(ops.conv, image[None, ..., None], image[:700, :700, None, None]),  # one kernel call
+        partial(model.train_on_batch, x[:1000], x[:1000]),
+    ]:
+        send_sigint_after(1)
+        started = time.perf_counter()
+        with pytest.raises(KeyboardInterrupt):
+            call()
+        print(f"ended {time.perf_counter() - started - 1:.3f} s after Ctrl-C")
+    assert float(count) == 0
+    np.testing.assert_equal(model.get_weights(), before)
+
+
+def test_ctrl_c_gives_up_one_long_step_and_changes_nothing():
+    run_apart(interrupt_single_steps)
+
+
+def signal_a_handler_that_goes_on():
+    seen = []
+    signal.signal(signal.SIGINT, lambda *_: seen.append(True))
+    step, count = long_step(1500, 10)
+    calls = 0
+    send_sigint_after(0.1)
+    while not seen:
+        step()
+        calls += 1
+    assert float(count) == calls
+
+
+def test_a_step_goes_on_if_ctrl_c_has_a_handler_of_the_users_own():
+    run_apart(signal_a_handler_that_goes_on)
 
 
 def interrupt_a_shuffle():

@@ -177,6 +177,7 @@ class _Planner:
             partitioned=any(isinstance(x.op, Partial) for task in tasks for x, _ in task.writes),
             fixed_cost=sum(task.fixed_cost for task in tasks),
             row_cost=sum(task.row_cost for task in tasks),
+            updates=any(isinstance(x, Variable) for task in tasks for x, _ in task.writes),
             instructions=instructions,
         )
 
