@@ -5,14 +5,20 @@ from typing import Any
 
 from pynet._typing import Nested
 
+_BRANCHES = list, tuple, dict
+
 
 def flatten(nested: Nested) -> list[Any]:
     """Return the leaves, in order."""
-    if isinstance(nested, dict):
-        nested = list(nested.values())
-    if isinstance(nested, list | tuple):
-        return [leaf for item in nested for leaf in flatten(item)]
-    return [nested]
+    if not isinstance(nested, _BRANCHES):
+        return [nested]
+    leaves = []
+    for item in nested.values() if isinstance(nested, dict) else nested:
+        if not isinstance(item, _BRANCHES):
+            leaves.append(item)
+        elif item:
+            leaves += flatten(item)
+    return leaves
 
 
 def like(sequence: list[Any] | tuple[Any, ...], items: Iterable[Any]) -> Nested:

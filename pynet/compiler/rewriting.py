@@ -1,5 +1,6 @@
 """The traversal that every graph pass uses."""
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
@@ -19,7 +20,7 @@ def like(node: Tensor, op: Primitive, *inputs: Tensor) -> Tensor:
 
 def count_uses(nodes: Sequence[Tensor]) -> Uses:
     """Return how often each tensor is an input."""
-    return Counter(source for node in nodes for source in node.inputs)
+    return Counter([source for node in nodes for source in node.inputs])
 
 
 def rewrite(roots: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
@@ -32,13 +33,20 @@ def rewrite(roots: Sequence[Tensor], *rules: Rule) -> list[Tensor]:
     replacements: dict[Tensor, Tensor] = {}
     known: dict[Hashable, Tensor] = {}
     for old in nodes:
-        node = old
-        inputs = [replacements[source] for source in old.inputs]
-        if any(new is not source for new, source in zip(inputs, old.inputs, strict=True)):
-            node = like(old, old.op, *inputs)
-        with scoped(old.scope):
-            node = next((new for rule in rules if (new := rule(node, uses)) is not None), node)
+        node, inputs = old, [replacements[source] for source in old.inputs]
+        if inputs:
+            if any(map(operator.is_not, inputs, old.inputs)):
+                node = like(old, old.op, *inputs)
+            node = _apply_first(rules, node, uses)
         key = node.op.key(), node.shape, node.dtype, *map(id, node.inputs)
         node = replacements[old] = known.setdefault(key, node)
-        uses[node] += old_uses[old] - any(node is source for source in inputs)
+        uses[node] = uses.get(node, 0) + old_uses[old] - (id(node) in map(id, inputs))
     return [replacements[root] for root in roots]
+
+
+def _apply_first(rules: Sequence[Rule], node: Tensor, uses: Uses) -> Tensor:
+    with scoped(node.scope):
+        for rule in rules:
+            if (new := rule(node, uses)) is not None:
+                return new
+    return node
