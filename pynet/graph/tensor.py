@@ -254,7 +254,7 @@ class Alias(Primitive):
 
 def known_size(shape: Iterable[int | None]) -> int:
     """Return the product of the dimensions that are known."""
-    return math.prod(size for size in shape if size is not None)
+    return math.prod([size for size in shape if size is not None])
 
 
 def in_order(
