@@ -13,13 +13,13 @@ namespace {
 constexpr Index kBlocksInCache = 32;
 
 using In = const void*;
-using Routine = void (*)(void* result, In a, In b, In c, In d, Index count);
+using Routine = void (*)(void* result, In a, In b, In c, In d, In e, Index count);
 
 template <class T, class Formula>
-void on_vectors(void* to, In a, In b, In c, In d, Index count) {
+void on_vectors(void* to, In a, In b, In c, In d, In e, Index count) {
   const auto at = [&](Index i) {
     const auto read = [&](In from) { return load(static_cast<const T*>(from) + i); };
-    return Formula::of(read(a), read(b), read(c), read(d));
+    return Formula::of(read(a), read(b), read(c), read(d), read(e));
   };
   T* result = static_cast<T*>(to);
   Index i = 0;
@@ -29,17 +29,17 @@ void on_vectors(void* to, In a, In b, In c, In d, Index count) {
 }
 
 template <class T, class Formula>
-void on_scalars(void* to, In first, In second, In, In, Index count) {
+void on_scalars(void* to, In first, In second, In, In, In, Index count) {
   const T *a = static_cast<const T*>(first), *b = static_cast<const T*>(second);
-  auto* result = static_cast<decltype(Formula::of(T{}, T{}, T{}, T{}))*>(to);
-  for (Index i = 0; i < count; ++i) result[i] = Formula::of(a[i], b[i], T{}, T{});
+  auto* result = static_cast<decltype(Formula::of(T{}, T{}, T{}, T{}, T{}))*>(to);
+  for (Index i = 0; i < count; ++i) result[i] = Formula::of(a[i], b[i], T{}, T{}, T{});
 }
 
 #define PYNET_FORMULA(name, formula)                                             \
   struct Formula_##name {                                                        \
     template <class V>                                                           \
     static PYNET_INLINE auto of(V a, [[maybe_unused]] V b, [[maybe_unused]] V c, \
-                                [[maybe_unused]] V d) {                          \
+                                [[maybe_unused]] V d, [[maybe_unused]] V e) {    \
       return formula;                                                            \
     }                                                                            \
   };
@@ -83,7 +83,7 @@ void expand(const View& view, const std::byte* source, std::byte* temporary, Ind
 struct Elementwise : ConfiguredKernel {
   struct Step {
     Routine routine;
-    Index result, a, b, c, d;
+    Index result, a, b, c, d, e;
   };
 
   const Size elements = size(parameters, "elements");
@@ -95,20 +95,21 @@ struct Elementwise : ConfiguredKernel {
   // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
   const Table loads_once = table(parameters, "loads_once");
   const Table loads = table(parameters, "loads");
-  const Table code = table(parameters, "code");  // of (opcode, type, result, a, b, c, d)
-  const Index step_count = code.size / 7;
+  const Table code = table(parameters, "code");  // of (opcode, type, result, a, b, c, d, e)
+  const Index step_count = code.size / 8;
   Step* const steps = new Step[step_count];
   const Index temporary_bytes =
       (divide_up(block * integer(parameters, "item_bytes"), kSlack) + 1) * kSlack;
 
   explicit Elementwise(const Parameters& given) : ConfiguredKernel(given) {
     for (Index i = 0; i < step_count; ++i) {
-      const Index* fields = code.data + 7 * i;
+      const Index* fields = code.data + 8 * i;
       const auto type = static_cast<Type>(fields[1]);
       const auto find = type == Type::float32   ? find_routine<float>
                         : type == Type::float64 ? find_routine<double>
                                                 : find_routine<Index>;
-      steps[i] = {find(fields[0]), fields[2], fields[3], fields[4], fields[5], fields[6]};
+      steps[i] = {find(fields[0]), fields[2], fields[3], fields[4],
+                  fields[5],       fields[6], fields[7]};
     }
     scratch_bytes = temporaries * temporary_bytes + (advances.size + temporaries) * sizeof(void*);
   }
@@ -149,7 +150,7 @@ struct Elementwise : ConfiguredKernel {
       for (const Step* step = steps; step != steps + step_count; ++step) {
         if (unclaimed > 0) claim_next_block(slots, advances.size - unclaimed--);
         step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c],
-                      slots[step->d], count);
+                      slots[step->d], slots[step->e], count);
       }
     }
   }

@@ -2,44 +2,46 @@
 // read.
 #pragma once
 
-// X(name, formula of the operands a, b, c and d)
-#define PYNET_OPCODES_OF_ALL_TYPES(X)                 \
-  X(copy, a)                                          \
-  X(negative, -a)                                     \
-  X(abs, absolute(a))                                 \
-  X(add, a + b)                                       \
-  X(subtract, a - b)                                  \
-  X(multiply, (a * b))                                \
-  X(multiply_add, multiply_add(a, b, c))              \
-  X(multiply_subtract, multiply_add(a, b, -c))        \
-  X(subtract_product, multiply_add(-a, b, c))         \
-  X(add_products, multiply_add(a, b, (c * d)))        \
-  X(add_scaled_difference, multiply_add(a, b - c, d)) \
-  X(scale_difference, (a - b) * c)                    \
-  X(maximum, maximum(a, b))                           \
-  X(minimum, minimum(a, b))                           \
-  X(relu, relu(a))                                    \
-  X(gate, b > 0 ? a : V{})                            \
-  X(mask, b != 0 ? a : V{})                           \
-  X(less, a < b ? V{} + 1 : V{})                      \
-  X(less_equal, a <= b ? V{} + 1 : V{})               \
-  X(equal, a == b ? V{} + 1 : V{})                    \
-  X(not_equal, a != b ? V{} + 1 : V{})                \
+// X(name, formula of the operands a to e)
+#define PYNET_OPCODES_OF_ALL_TYPES(X)                              \
+  X(copy, a)                                                       \
+  X(negative, -a)                                                  \
+  X(abs, absolute(a))                                              \
+  X(add, a + b)                                                    \
+  X(subtract, a - b)                                               \
+  X(multiply, (a * b))                                             \
+  X(multiply_add, multiply_add(a, b, c))                           \
+  X(multiply_subtract, multiply_add(a, b, -c))                     \
+  X(subtract_product, multiply_add(-a, b, c))                      \
+  X(add_products, multiply_add(a, b, (c * d)))                     \
+  X(add_scaled_difference, multiply_add(a, b - c, d))              \
+  X(add_scaled_excess, multiply_add(a, multiply_add(b, c, -d), e)) \
+  X(scale_difference, (a - b) * c)                                 \
+  X(maximum, maximum(a, b))                                        \
+  X(minimum, minimum(a, b))                                        \
+  X(relu, relu(a))                                                 \
+  X(gate, b > 0 ? a : V{})                                         \
+  X(mask, b != 0 ? a : V{})                                        \
+  X(less, a < b ? V{} + 1 : V{})                                   \
+  X(less_equal, a <= b ? V{} + 1 : V{})                            \
+  X(equal, a == b ? V{} + 1 : V{})                                 \
+  X(not_equal, a != b ? V{} + 1 : V{})                             \
   X(where, a != 0 ? b : c)
 
-#define PYNET_OPCODES_OF_FLOATS(X)                 \
-  X(divide, a / b)                                 \
-  X(sqrt, square_root(a))                          \
-  X(divide_by_root_plus, a / (square_root(b) + c)) \
-  X(divide_by_root_of_sum, a / square_root(b + c)) \
-  X(floor, floor(a))                               \
-  X(exp, exp(a))                                   \
-  X(expm1, expm1(a))                               \
-  X(log, log(a))                                   \
-  X(log1p, log1p(a))                               \
-  X(tanh, tanh(a))                                 \
-  X(sigmoid, sigmoid(a))                           \
-  X(softplus, softplus(a))                         \
+#define PYNET_OPCODES_OF_FLOATS(X)                                           \
+  X(divide, a / b)                                                           \
+  X(sqrt, square_root(a))                                                    \
+  X(divide_by_root_plus, a / (square_root(b) + c))                           \
+  X(subtract_scaled_quotient, multiply_add(-a, b / (square_root(c) + d), e)) \
+  X(divide_by_root_of_sum, a / square_root(b + c))                           \
+  X(floor, floor(a))                                                         \
+  X(exp, exp(a))                                                             \
+  X(expm1, expm1(a))                                                         \
+  X(log, log(a))                                                             \
+  X(log1p, log1p(a))                                                         \
+  X(tanh, tanh(a))                                                           \
+  X(sigmoid, sigmoid(a))                                                     \
+  X(softplus, softplus(a))                                                   \
   X(erf, erf(a))
 
 // These run an element at a time.

@@ -55,6 +55,8 @@ MERGED = {
     "add_products": lambda a, b, c, d: a * b + c * d,
     "add_scaled_difference": lambda a, b, c, d: d + (b - c) * a,
     "scale_difference": lambda a, b, c: c * (a - b),
+    "add_scaled_excess": lambda a, b, c, d, e: e + (b * c - d) * a,
+    "subtract_scaled_quotient": lambda a, b, c, d, e: e - b / (d + c**0.5) * a,
     "divide_by_root_plus": lambda a, b, c: a / (c + b**0.5),
     "divide_by_root_of_sum": lambda a, b, c: a / (b + c) ** 0.5,
 }
@@ -102,7 +104,7 @@ def test_a_formula_runs_as_one_instruction(opcode, dtype, rng):
     computation = Computation(inputs, [formula(*inputs)])
     assert_close(computation(arrays)[0], formula(*arrays), dtype)
     (call,) = (i for i in instructions(computation, arrays) if i.kernel == "elementwise")
-    assert [_core.OPCODES[number] for number in call.parameters["code"][::7]] == [opcode]
+    assert [_core.OPCODES[number] for number in call.parameters["code"][::8]] == [opcode]
 
 
 @pytest.mark.parametrize("kind", ["float32", "float64", "int64"])

@@ -35,6 +35,7 @@ _BLOCK_BYTES = 2048
 _CAN_OVERFLOW = {"add", "subtract", "multiply", "negative", "abs", "power", "floor_divide"}
 _COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "erf"], 4.0)
 _COSTS |= dict.fromkeys(["divide", "sqrt", "divide_by_root_plus", "divide_by_root_of_sum"], 1.2)
+_COSTS["subtract_scaled_quotient"] = 1.4
 _COSTS |= dict.fromkeys(["power", "sin", "cos", "mod"], 100.0)
 
 
@@ -182,5 +183,5 @@ def _assign_slots(steps: list[Step], slots: dict[Tensor, int], first: int) -> tu
             slots[step.result] = free.pop()
         free += [] if in_place else dead
         code += [_OPCODES[step.opcode], TYPE_NUMBERS[step.dtype], slots[step.result]]
-        code += (arguments * 4)[:4]
+        code += (arguments * 5)[:5]
     return code, end

@@ -20,6 +20,12 @@ class Step(NamedTuple):
 
 # The formula of each merged opcode in csrc/kernels/opcodes.h, larger ones first.
 _FORMULAS: dict[str, tuple[Any, ...]] = {
+    "subtract_scaled_quotient": (
+        "subtract",
+        "e",
+        ("multiply", "a", ("divide", "b", ("add", ("sqrt", "c"), "d"))),
+    ),
+    "add_scaled_excess": ("add", ("multiply", "a", ("subtract", ("multiply", "b", "c"), "d")), "e"),
     "add_scaled_difference": ("add", ("multiply", "a", ("subtract", "b", "c")), "d"),
     "add_products": ("add", ("multiply", "a", "b"), ("multiply", "c", "d")),
     "multiply_add": ("add", ("multiply", "a", "b"), "c"),
