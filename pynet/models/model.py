@@ -25,7 +25,8 @@ from pynet.saving import formats
 from pynet.training import fitting, loop, profiling
 from pynet.training.objective import Objective
 from pynet.training.prediction import Predictor
-from pynet.training.steps import Strategy, named_metrics
+from pynet.training.steps import named_metrics
+from pynet.training.strategy import Strategy
 from pynet.training.tally import Logs
 from pynet.training.tracer import Tracer
 from pynet.training.trainer import Data, Trainer

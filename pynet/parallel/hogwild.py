@@ -13,7 +13,8 @@ from pynet import config, runtime
 from pynet._typing import Array, override
 from pynet.data.sources import Stretch
 from pynet.training.examples import Examples
-from pynet.training.steps import SLICE_SECONDS, Runner, Step, Strategy
+from pynet.training.steps import SLICE_SECONDS, Step
+from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
 
 _CLAIM_SECONDS = (

@@ -18,7 +18,8 @@ from pynet.parallel.cutting import cut
 from pynet.parallel.exchange import Exchange
 from pynet.parallel.world import World, join
 from pynet.training.examples import Examples
-from pynet.training.steps import SLICE_SECONDS, NotFiniteError, Runner, Step, Strategy
+from pynet.training.steps import SLICE_SECONDS, NotFiniteError, Step
+from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
 
 _LENT_ROWS = 64  # enough labels to tell what "accuracy" means

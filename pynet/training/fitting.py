@@ -22,7 +22,7 @@ from pynet.training.classes import validation_cut, weigh_classes
 from pynet.training.examples import Examples
 from pynet.training.guard import unguarded
 from pynet.training.progress import Progress
-from pynet.training.steps import ALONE, Runner, Strategy
+from pynet.training.strategy import ALONE, Runner, Strategy
 from pynet.training.tally import Logs
 from pynet.training.trainer import Data, Trainer
 

@@ -12,7 +12,8 @@ from pynet.data.sources import Stretch
 from pynet.graph import Variable, dtypes
 from pynet.layers.base import Layer
 from pynet.training.examples import Examples
-from pynet.training.steps import ALONE, NotFiniteError, Runner, Step
+from pynet.training.steps import NotFiniteError, Step
+from pynet.training.strategy import ALONE, Runner
 
 _COPY_SHARE = 1 / 200  # of the running time, at most
 _LEAST_INTERVAL = 0.05  # seconds

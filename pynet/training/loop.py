@@ -10,7 +10,8 @@ from pynet.data.sources import ArraySource, Source, Stretch, note_batch
 from pynet.training.examples import Examples
 from pynet.training.guard import Guard, explain_divergence
 from pynet.training.progress import Progress
-from pynet.training.steps import ALONE, BadDataError, NotFiniteError, Runner, Step
+from pynet.training.steps import BadDataError, NotFiniteError, Step
+from pynet.training.strategy import ALONE, Runner
 from pynet.training.tally import Logs, Tally
 from pynet.training.trainer import Trainer
 

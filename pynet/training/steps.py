@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from pynet.compiler import BadValueError, Computation, Executable
 from pynet.compiler.boundary import CheckFinite, Feed
 from pynet.compiler.sparse import SparseFeed
 from pynet.data.fields import Field
-from pynet.data.sources import ArraySource, Batching, StreamSource, Stretch
+from pynet.data.sources import Stretch
 from pynet.graph.autodiff import backpropagate
 from pynet.graph.leaves import Total, Variable, as_tensor
 from pynet.graph.tensor import NO_SCOPE, Tensor, in_order, scoped
@@ -29,9 +28,6 @@ from pynet.training import precision
 from pynet.training.examples import Examples, Form
 from pynet.training.objective import Head, Objective, naming
 from pynet.training.tracer import Forward, Tracer, placeholder_for
-
-if TYPE_CHECKING:
-    from pynet.training.trainer import Trainer
 
 SLICE_SECONDS = 0.1
 """How long native code runs before Python gets a turn, for Ctrl-C and the progress bar."""
@@ -284,67 +280,3 @@ class Step:
         rows = stretch.rows_at(start, stop)
         inputs = stretch.data.feeds[: len(self.forward.inputs)]
         return NotFiniteError(self.forward, [feed[rows] for feed in inputs])
-
-
-class Runner:
-    """How one `fit` or evaluation runs its batches. This one takes them in order, in one process.
-
-    Where there are several processes, each runs the same loop and makes the same calls.
-    """
-
-    leads = True
-    """Whether this process is the one that prints and writes files."""
-    updates_by_line = True
-    """Whether a step that could change only some lines of a table does so."""
-
-    def train(
-        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
-    ) -> int:
-        """Do as `Step.run` does."""
-        return step.run(stretch, start, stop, sums)
-
-    def evaluate(
-        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
-    ) -> int:
-        """Do as `Step.run` does, for a step that doesn't train."""
-        return step.run(stretch, start, stop, sums)
-
-    def read(self, reader: Callable[[], list[Examples]]) -> list[Examples]:
-        """Return the examples that `reader` makes of this process's arrays."""
-        return reader()
-
-    def arrays(self, examples: Examples, batching: Batching) -> ArraySource[Examples]:
-        """Return the source of the batches of some examples."""
-        return ArraySource(examples, batching)
-
-    def stream(self, source: StreamSource[Examples]) -> StreamSource[Examples]:
-        """Return the source to use for batches that the caller yields."""
-        return source
-
-    def check_agreed(self, **settings: object) -> None:
-        """Raise unless all processes have these settings."""
-
-    def anyone(self, condition: bool) -> bool:
-        """Say whether a condition holds in any process."""
-        return condition
-
-    def align(self) -> None:
-        """Give every process the leader's model."""
-
-    def shared(self, error: Exception) -> Exception:
-        """Return an error, noting that every process is about to raise it."""
-        return error
-
-
-ALONE = Runner()
-
-
-class Strategy:
-    """How `fit` runs batches. This one takes them in order, and gives each all the threads."""
-
-    takes_streams = True
-    """Whether it can train on batches that the caller yields."""
-
-    def start(self, trainer: Trainer) -> contextlib.AbstractContextManager[Runner]:
-        """Return a context, for the length of one `fit`, that holds its runner."""
-        return contextlib.nullcontext(ALONE)
