@@ -1,7 +1,6 @@
 """pynet: the fast, light way to train small and mid-size neural networks, with Keras's API."""
 
 import importlib
-import os
 from types import ModuleType
 
 from pynet import graph
@@ -32,7 +31,7 @@ from pynet.neural_network import NeuralNetwork
 from pynet.optimizers import Optimizer
 from pynet.runtime import get_num_threads, set_num_threads, show_config
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"
 __all__ = [
     "Input", "Layer", "Loss", "Metric", "Model", "NeuralNetwork", "Optimizer", "Sequential",
     "Variable", "activations", "backend", "callbacks", "constraints", "get_num_threads", "graph",
@@ -47,7 +46,3 @@ def __getattr__(name: str) -> ModuleType:
     if name in _LOADED_ON_FIRST_USE:
         return importlib.import_module(f"pynet.{name}")
     raise AttributeError(f"module 'pynet' has no attribute {name!r}")
-
-
-if os.environ.get("PMI_SIZE", "1") != "1":  # one of several ranks, which may fail before `MPI()`
-    importlib.import_module("pynet.parallel.launcher").end_job_on_error()
