@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-import pynet
 from pynet import graph, ops
 from pynet._typing import Array, TensorLike
+from pynet.activations import get as get_activation
 from pynet.callbacks import History
 from pynet.config import check_choice
 from pynet.data.arrays import to_numbers
@@ -138,7 +138,7 @@ def _named(functions: Any) -> list[tuple[str, _Activation]]:
 def _sample(name: str, function: _Activation, z: Array) -> tuple[Array, Array]:
     """Return an elementwise function's values and slopes."""
     x = graph.placeholder((len(z),), "float64")
-    y = ops.cast(pynet.activations.get(function)(x), "float64")
+    y = ops.cast(get_activation(function)(x), "float64")
     if y.shape != x.shape:
         raise ValueError(f"activations: {name} turns shape {x.shape} into {y.shape}")
     # Through the added zero, a step function that no gradient passes gets the slope 0.
