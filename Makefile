@@ -13,7 +13,8 @@ OTHER_BUILD := PATH="$(abspath $(BIN)):$$PATH" tests/robustness/builds.sh
 BUILD_REQUIREMENTS := import tomllib; \
   print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: demo gallery test test-keras sanitize portability lint bench bench-save bench-compare clean
+.PHONY: demo gallery reference test test-keras sanitize portability release-check lint clean
+.PHONY: bench bench-save bench-compare
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo
@@ -23,6 +24,10 @@ demo: $(VENV)/has-demo
 gallery: $(VENV)/has-test
 	$(BIN)/python docs/images/redraw.py $(ARGS)
 	$(BIN)/python docs/images/speed.py
+
+# Rewrites docs/reference.md from the docstrings.
+reference: $(VENV)/has-test
+	$(BIN)/python -m docs.make_reference
 
 test: $(VENV)/has-test
 	$(PYTEST) --ignore=tests/keras --ignore=tests/interop/test_onnx.py $(ARGS)
@@ -41,11 +46,16 @@ portability: $(VENV)/has-test
 	$(OTHER_BUILD) clang_without_openmp $(ARGS)
 	$(OTHER_BUILD) arm $(ARGS)
 
+# Builds dist/ from the last commit, and tries each way to install it. Needs Linux.
+release-check:
+	PYTHON=$(PYTHON) bash .ci/release
+
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	find csrc \( -name '*.cpp' -o -name '*.h' \) -exec $(BIN)/clang-format --dry-run --Werror {} +
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: $(VENV)/has-bench
 	$(PYTEST) bench $(ARGS)
