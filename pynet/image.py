@@ -33,6 +33,9 @@ def convolve(
     `mode` continues the image past its edges: "reflect", "mirror", "nearest", "wrap", or
     "constant" with `cval`. A float image keeps its type. An integer image gives int64 if the
     kernel and `cval` are integers too, and float64 otherwise.
+
+    >>> pynet.image.convolve([[1, 2, 3]], [[1, 1, 1]], mode="constant")
+    array([[3, 6, 5]])
     """
     pixels, weights = np.asarray(image), np.asarray(kernel)
     plan = _plan(pixels.shape, pixels.dtype, weights.shape, weights.dtype, mode, float(cval))

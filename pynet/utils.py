@@ -28,7 +28,11 @@ def set_random_seed(seed: int) -> None:
 
 
 def to_categorical(x: TensorLike, num_classes: int | None = None, dtype: Any = None) -> Array:
-    """Turn class numbers into one-hot vectors. A trailing axis of size 1 is replaced by them."""
+    """Turn class numbers into one-hot vectors. A trailing axis of size 1 is replaced by them.
+
+    >>> pynet.utils.to_categorical([2, 0]).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
     labels = np.asarray(x)
     if labels.dtype.kind not in "biuf":
         raise TypeError(f"to_categorical: labels must be class numbers, not of type {labels.dtype}")

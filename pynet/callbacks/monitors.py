@@ -85,7 +85,14 @@ class Monitor(Callback):
 
 
 class EarlyStopping(Monitor):
-    """Ends training once a figure has not improved by `min_delta` for `patience` epochs."""
+    """Ends training once a figure has not improved by `min_delta` for `patience` epochs.
+
+    >>> model = pynet.Sequential([pynet.layers.Dense(1)])
+    >>> model.compile(pynet.optimizers.SGD(0.0), "mse")  # learns nothing
+    >>> stop = pynet.callbacks.EarlyStopping("loss", patience=2)
+    >>> model.fit([[1]], [2], epochs=100, callbacks=[stop], verbose=0).epoch
+    [0, 1, 2]
+    """
 
     def __init__(
         self,

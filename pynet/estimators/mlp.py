@@ -50,6 +50,11 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
 
     `dropout` follows each hidden layer. `loss` is "log_loss" or any pynet loss, and the last layer
     is made to suit it. `class_weight` is a dict by label, or "balanced".
+
+    >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], ["even", "odd", "odd", "even"]
+    >>> network = pynet.estimators.MLPClassifier(solver="lbfgs", random_state=0).fit(x, y)
+    >>> network.predict([[0, 1], [1, 1]]).tolist()
+    ['odd', 'even']
     """
 
     classes_: Array

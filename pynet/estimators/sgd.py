@@ -139,6 +139,10 @@ class SGDClassifier(_LinearClassifier):
 
     With `hogwild=True`, up to `n_jobs` threads update the weights with no locks. That is for large
     sparse data, and its result differs a little from run to run.
+
+    >>> x, y = [[-2], [-1], [1], [2]], ["low", "low", "high", "high"]
+    >>> pynet.estimators.SGDClassifier(random_state=0).fit(x, y).predict([[3]]).tolist()
+    ['high']
     """
 
     def __init__(

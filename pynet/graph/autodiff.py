@@ -68,6 +68,11 @@ def grad(y: Tensor, xs: Sequence[Tensor]) -> list[Tensor]:
 
     The results are ordinary tensors, which can be differentiated again. Where `y` doesn't depend
     on an x, its gradient is zeros.
+
+    >>> x = pynet.graph.Variable(2.0)
+    >>> (slope,) = pynet.graph.grad(x**3, [x])
+    >>> float(slope)
+    12.0
     """
     if isinstance(xs, Tensor):
         raise TypeError("grad: pass the tensors to differentiate by in a list: grad(y, [x])")

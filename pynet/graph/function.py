@@ -110,6 +110,11 @@ def function(
 
     Each call also gives each variable in `updates` its new value. Outputs and updates all see the
     values from before the call.
+
+    >>> x, total = pynet.graph.placeholder(), pynet.graph.Variable(0.0)
+    >>> add = pynet.graph.function([x], total, updates={total: total + x})
+    >>> float(add(2)), float(add(3)), float(total)
+    (0.0, 2.0, 5.0)
     """
     if isinstance(inputs, Tensor) or not all(isinstance(x, Tensor) for x in inputs):
         raise TypeError(f"function: inputs must be a list of tensors, but got {inputs!r}")

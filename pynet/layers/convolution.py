@@ -116,7 +116,11 @@ class Conv1D(_Conv):
 
 
 class Conv2D(_Conv):
-    """Convolution over images. The kernel is (height, width, channels / groups, filters)."""
+    """Convolution over images. The kernel is (height, width, channels / groups, filters).
+
+    >>> pynet.layers.Conv2D(16, 3, strides=2, padding="same")(np.ones((5, 28, 28, 1))).shape
+    (5, 14, 14, 16)
+    """
 
     rank = 2
 

@@ -132,7 +132,12 @@ class Biased(Layer):
 
 
 class Dense(Biased):
-    """activation(inputs @ kernel + bias), along the last axis."""
+    """activation(inputs @ kernel + bias), along the last axis.
+
+    >>> layer = pynet.layers.Dense(8, activation="relu")
+    >>> layer(np.ones((32, 4))).shape, layer.kernel.shape
+    ((32, 8), (4, 8))
+    """
 
     _argument_aliases = (*Layer._argument_aliases, "input_dim")
     _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, **_NO_LOW_RANK}
@@ -168,7 +173,11 @@ class Dense(Biased):
 
 
 class Embedding(Layer):
-    """Replaces each whole number in 0..input_dim - 1 by a learned vector. Any other is an error."""
+    """Replaces each whole number in 0..input_dim - 1 by a learned vector. Any other is an error.
+
+    >>> pynet.layers.Embedding(input_dim=1000, output_dim=16)(np.array([[4, 999, 0]])).shape
+    (1, 3, 16)
+    """
 
     _argument_aliases = (*Layer._argument_aliases, "weights", "input_length")
     _fixed = ("mask_zero",)

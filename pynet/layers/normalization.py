@@ -197,6 +197,11 @@ class Normalization(Layer):
     """Standardizes each feature by a fixed mean and variance: give both, or call `adapt`.
 
     `axis` lists the axes that have statistics of their own. `invert` undoes the standardization.
+
+    >>> layer = pynet.layers.Normalization()
+    >>> layer.adapt([[0, 100], [2, 300]])
+    >>> layer(np.array([[3, 100]]))
+    array([[ 2., -1.]], dtype=float32)
     """
 
     _casts_inputs = True

@@ -13,7 +13,11 @@ from pynet.losses.targets import Targets
 
 @compares(Targets.VALUES)
 def mean_squared_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
-    """Return the mean of (y_true - y_pred)²."""
+    """Return the mean of (y_true - y_pred)².
+
+    >>> pynet.losses.mean_squared_error([[1, 2], [0, 0]], [[1, 4], [3, 3]]).tolist()
+    [2.0, 9.0]
+    """
     return ops.mean(ops.square(y_pred - y_true), -1)
 
 

@@ -144,6 +144,11 @@ class Precision(_Share):
     """The share of positive predictions that are right, over all classes or for `class_id`.
 
     With `top_k`, only each sample's k largest predictions can be positive.
+
+    >>> precision = pynet.metrics.Precision()
+    >>> precision.update_state([1, 0, 1], [0.9, 0.8, 0.1])
+    >>> float(precision.result())
+    0.5
     """
 
     def _figure(self, counts: _Counts) -> Any:

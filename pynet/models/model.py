@@ -39,6 +39,11 @@ class Model(Layer):
 
     `Model(inputs, outputs)` holds the layers between those tensors, each of which may be one
     tensor, a list or a dict. A subclass instead keeps layers as attributes and defines `call`.
+
+    >>> inputs = pynet.Input((4,))
+    >>> model = pynet.Model(inputs, inputs + pynet.layers.Dense(4, "relu")(inputs))
+    >>> model.predict(np.ones((10, 4))).shape
+    (10, 4)
     """
 
     # Only a model of connected tensors has these. A subclass may use the names for its own ends.
@@ -293,6 +298,12 @@ class Model(Layer):
         `validation_split` holds out the last rows. `verbose` is 0 for silence, 1 for a bar and a
         line for each epoch, or 2 for the lines alone. x may be a SciPy sparse matrix, and
         `strategy` one of `pynet.parallel`'s.
+
+        >>> model = pynet.Sequential([pynet.layers.Dense(1)])
+        >>> model.compile("sgd", "mse")
+        >>> history = model.fit([[0], [1], [2]], [1, 3, 5], epochs=2000, verbose=0)
+        >>> model.predict([[10]]).round(1)
+        array([[21.]], dtype=float32)
         """
         trainer = self._compiled()
         size = optional_count("fit: batch_size", batch_size)

@@ -19,7 +19,13 @@ from pynet.models.order import input_layer_of
 
 
 class Sequential(Model):
-    """Layers that run one after another. Without an Input, the first data decides the shapes."""
+    """Layers that run one after another. Without an Input, the first data decides the shapes.
+
+    >>> model = pynet.Sequential([pynet.Input((4,)), pynet.layers.Dense(8, "relu")])
+    >>> model.add(pynet.layers.Dense(3, "softmax"))
+    >>> model.output_shape, model.count_params()
+    ((None, 3), 67)
+    """
 
     def __init__(
         self, layers: Iterable[Layer | Tensor] = (), trainable: bool = True, name: str | None = None

@@ -13,6 +13,9 @@ def ewma(series: TensorLike, a: float, debias: bool = False) -> Array:
 
     With `debias` it starts from zero and is divided by the weight so far, as in Adam and in
     pandas's `ewm(alpha=a).mean()`. NaN is a missing value: the average holds through it.
+
+    >>> pynet.optimize.ewma([8, 0, 0], a=0.5)
+    array([8., 4., 2.])
     """
     if not 0 < a <= 1:
         raise ValueError(f"ewma: a must be above 0 and at most 1, not {a}")

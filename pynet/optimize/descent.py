@@ -87,6 +87,11 @@ def minimize(
 
     `method` is any optimizer, `Newton()`, `Backtracking()` or `ExactLineSearch()`; it is left as
     it was. With `batch_size`, each step sees that many rows, in an order that `seed` fixes.
+
+    >>> newton = pynet.optimize.Newton()
+    >>> result = pynet.optimize.minimize(lambda x: pynet.ops.exp(x) - 2 * x, 0.0, newton)
+    >>> result.converged, f"{result.x:.4f}"
+    (True, '0.6931')
     """
     max_iter = config.check_count("minimize: max_iter", max_iter, 0)
     tol = config.check_range("minimize: tol", tol, 0)

@@ -53,7 +53,13 @@ class _Decay(_Falling):
 
 
 class ExponentialDecay(_Decay):
-    """Multiplies the rate by `decay_rate` over every `decay_steps`; at once, with `staircase`."""
+    """Multiplies the rate by `decay_rate` over every `decay_steps`; at once, with `staircase`.
+
+    >>> schedule = pynet.optimizers.schedules.ExponentialDecay(1.0, 100, decay_rate=0.5)
+    >>> optimizer = pynet.optimizers.Adam(schedule)
+    >>> float(schedule(200))
+    0.25
+    """
 
     def _rate(self, step: Tensor) -> Tensor:
         return self.initial_learning_rate * self.decay_rate ** self._periods(step)

@@ -59,6 +59,10 @@ def load_model(
 
     `custom_objects` gives your own classes and functions by name. No file ever brings code along,
     whatever `safe_mode` says.
+
+    >>> pynet.Sequential([pynet.Input((4,)), pynet.layers.Dense(2)]).save("model.pynet")
+    >>> pynet.models.load_model("model.pynet").output_shape
+    (None, 2)
     """
     module = _reader(filepath, ".keras")
     model: Model = module.load(os.fspath(filepath), custom_objects, compile)
