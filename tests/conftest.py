@@ -1,9 +1,14 @@
 """Fixtures that any test may ask for."""
 
+import signal
+
 import numpy as np
 import pytest
 
 from pynet import _core, runtime
+
+# A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
