@@ -18,6 +18,7 @@ ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^ *```python *\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 GALLERY = (ROOT / "docs/gallery.md").read_text("utf-8")
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
 LARGEST_PICTURE = 40_000  # bytes
 
 # What each example must print: a pattern, then the range of each number that it captures.
@@ -97,6 +98,16 @@ def run(folder, *arguments):
     return result.stdout
 
 
+def prose_of(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text("utf-8"))
+
+
+def anchors_of(page):
+    """Return the names that GitHub gives to a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def pictures_of(example):
     return re.findall(r'"(\w+\.png)"', example.read_text("utf-8"))
 
@@ -115,6 +126,19 @@ def test_the_code_of_a_page_runs(page, tmp_path):
     script = tmp_path / f"{page.stem}_page.py"
     script.write_text(code_of(page.read_text("utf-8")), "utf-8")
     run(tmp_path, script)
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_the_links_of_a_page_lead_somewhere(page):
+    for path, anchor in LINK.findall(prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *manual = PAGES
+    assert set(manual) <= {ROOT / path for path, _ in LINK.findall(prose_of(readme))}
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
