@@ -1,50 +1,135 @@
 """Finds the settings that tracing some objects could read, however deeply they are nested."""
 
+import bisect
 import functools
-from collections.abc import Iterable
+import itertools
+import zlib
+from collections.abc import Hashable, Iterable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from pynet.config import Configurable, is_built_in
+from pynet.graph.tensor import Tensor
 
 _HOLDERS = Configurable, list, tuple, dict, FunctionType, MethodType, functools.partial
+_CONTAINERS = list, tuple, dict, np.ndarray
+_PLAIN = int, float, str, np.number, np.bool_, FunctionType
+_QUICK_BYTES = 1 << 15  # what a checksum reads in a few microseconds
+_ITEM_BYTES = 256  # it reads as many in the time that Python takes for an item of a list
 
 
-def revisions_within(*roots: Any) -> tuple[int, ...]:
+def revisions_within(*roots: Any) -> tuple[Hashable, ...]:
     """Return something that changes with any setting of these objects or of those they refer to."""
-    revisions, seen, pending = [], set(), list(roots)
+    things = list(_walk(roots))
+    revisions = [thing._revision for thing in things if isinstance(thing, Configurable)]
+    return *revisions, *map(_contents, _containers(things))
+
+
+def has_users_code(*roots: Any) -> bool:
+    """Say whether tracing these objects could run any code but pynet's."""
+    return any(map(_is_users, _walk(roots)))
+
+
+class Watch:
+    """Notices changes in place to the lists, dicts and arrays that users' code could read."""
+
+    def __init__(self, *roots: Any) -> None:
+        containers = sorted(_containers(_walk(roots)), key=_cost)
+        self._all = [(container, _contents(container)) for container in containers]
+        costs = list(itertools.accumulate(map(_cost, containers)))
+        self._smallest = self._all[: bisect.bisect(costs, _QUICK_BYTES)]
+
+    def has_changed(self, quickly: bool) -> bool:
+        """Say whether any differs from what it first held. To be quick, skip the large ones."""
+        for container, contents in self._smallest if quickly else self._all:
+            if _contents(container) != contents:
+                return True
+        return False
+
+
+def _walk(roots: Iterable[Any]) -> Iterator[Any]:
+    """Yield, once each, the holders and the callables that the roots lead to."""
+    seen, pending = set(), list(roots)
     while pending:
         thing = pending.pop()
-        if isinstance(thing, _HOLDERS) and id(thing) not in seen:
+        if (isinstance(thing, _HOLDERS) or callable(thing)) and id(thing) not in seen:
             seen.add(id(thing))
-            if isinstance(thing, Configurable):
-                revisions.append(thing._revision)
+            yield thing
             pending += _referents(thing)
-    return tuple(revisions)
 
 
 def _referents(thing: Any) -> Iterable[Any]:
     match thing:
         case Configurable():
             return [value for name, value in vars(thing).items() if name != "_arguments"]
+        case list() | tuple():
+            return thing
         case dict():
             return thing.values()
         case MethodType():
             return thing.__self__, thing.__func__
         case functools.partial():
-            return thing.func, thing.args, thing.keywords
-        case FunctionType():
-            return () if is_built_in(thing) else _free_values(thing)
-    return list(thing)
+            return thing.func, *thing.args, *thing.keywords.values()
+        case FunctionType() if not is_built_in(thing):
+            return _free_values(thing)
+    return ()
 
 
 def _free_values(function: FunctionType) -> list[Any]:
     """Return a function's defaults, its closure, and the global objects with settings it names."""
     named = map(function.__globals__.get, function.__code__.co_names)
-    values: list[Any] = [value for value in named if isinstance(value, Configurable)]
+    values: list[Any] = [x for x in named if isinstance(x, (Configurable, *_CONTAINERS))]
     for cell in function.__closure__ or ():
         try:
             values.append(cell.cell_contents)
         except ValueError:  # not assigned yet
             continue
     return [*values, function.__defaults__, function.__kwdefaults__]
+
+
+def _is_users(thing: Any) -> bool:
+    is_code = isinstance(thing, Configurable) or callable(thing)
+    return is_code and not is_built_in(thing)
+
+
+def _containers(things: Iterable[Any]) -> list[Any]:
+    """Return what can change in place among the settings of those things that users wrote."""
+    pending: list[Any] = []
+    for thing in filter(_is_users, things):
+        if isinstance(thing, Configurable):
+            pending += [value for name, value in vars(thing).items() if thing._is_setting(name)]
+        else:
+            pending += _referents(thing)
+    found = {}
+    while pending:
+        if isinstance(value := pending.pop(), _CONTAINERS) and id(value) not in found:
+            found[id(value)] = value
+            pending += _referents(value)
+    return list(filter(_can_change, found.values()))
+
+
+def _can_change(container: Any) -> bool:
+    if isinstance(container, np.ndarray):
+        return container.flags.writeable and not isinstance(container, np.memmap)
+    return not isinstance(container, tuple)
+
+
+def _cost(container: Any) -> int:
+    size = container.nbytes if isinstance(container, np.ndarray) else len(container) * _ITEM_BYTES
+    return size + 4 * _ITEM_BYTES
+
+
+def _contents(container: Any) -> Hashable:
+    """Return what is in a container itself. Tensors don't count, since tracing puts them there."""
+    if isinstance(container, np.ndarray):
+        return container.shape, zlib.crc32(np.ascontiguousarray(container))  # type: ignore[arg-type]
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return tuple([_identity(x) for x in items if not isinstance(x, Tensor)])
+
+
+def _identity(item: Any) -> Hashable:
+    if isinstance(item, _PLAIN):
+        return item
+    return _contents(item) if isinstance(item, tuple) else id(item)

@@ -58,7 +58,7 @@ class Configurable:
                 f"{type(self).__name__}.{name} cannot be changed any more. Make a new one."
             )
         object.__setattr__(self, name, value)
-        if name[0] != "_" and name not in self._not_settings and tracing.current() is None:
+        if self._is_setting(name) and tracing.current() is None:
             self._changed()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -67,6 +67,9 @@ class Configurable:
         if is_built_in(type(self).__init__):
             del state["_arguments"]
         return state
+
+    def _is_setting(self, name: str) -> bool:
+        return name[0] != "_" and name not in self._not_settings
 
     def _is_fixed(self, name: str) -> bool:
         return name in self._fixed

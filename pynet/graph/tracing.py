@@ -29,6 +29,12 @@ class Trace:
         """Each layer that was called, with its first argument."""
         self.layer_outputs: list[tuple[str, Tensor]] = []
 
+    def results(self) -> list[tuple[str, Tensor]]:
+        """Return all that was recorded, each with words for the code that made it."""
+        outputs = [(f'layer "{name}"', output) for name, output in self.layer_outputs]
+        others = [*self.losses, *self.updates.values(), *self.increments.values()]
+        return outputs + [("a loss, a metric or an update", x) for x in others]
+
     def __enter__(self) -> Self:
         self._token = _active.set(self)
         return self

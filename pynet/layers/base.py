@@ -345,12 +345,15 @@ class Layer(config.Configurable):
         """Return the number of elements in all weights."""
         return sum(weight.array.size for weight in self.weights)
 
+    def _traced_parts(self) -> list[Any]:
+        """Return this layer and the rules of its weights, which lead to all its code."""
+        return [self, *(rule for x in self.weights for rule in (x.regularizer, x.constraint))]
+
     def state_of_settings(self) -> tuple[Any, ...]:
         """Return something that changes whenever tracing this layer could give another graph."""
-        weights = self.weights
-        rules = [rule for x in weights for rule in (x.regularizer, x.constraint)]
-        trainable = [layer.trainable for layer in self.walk()] + [x.trainable for x in weights]
-        return *revisions_within(self, rules), *trainable, *map(id, rules)
+        parts = self._traced_parts()
+        trainable = [x.trainable for x in self.walk()] + [x.trainable for x in self.weights]
+        return *revisions_within(*parts), *trainable, *map(id, parts)
 
     @override
     def get_config(self) -> dict[str, Any]:

@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pynet import _tree, graph, ops
+from pynet._revisions import has_users_code
 from pynet._typing import Array, Nested, Shape, override
 from pynet.compiler.executable import feedable
 from pynet.data.arrays import to_numbers
 from pynet.graph import dtypes, tracing
+from pynet.graph.repeating import repeatable
 from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Alias, Tensor, in_order
 
@@ -158,8 +160,12 @@ def _compile(
     tensors = [graph.placeholder(*spec) for spec in specs]
     remaining = iter(tensors)
     args, kwargs = _tree.map_leaves(lambda x: next(remaining) if _is_array(x) else x, arguments)
-    with tracing.Trace(NO_MODE, generator) as trace:
-        outputs = layer(*args, **kwargs)
+
+    def call() -> tuple[tracing.Trace, Nested]:
+        with tracing.Trace(NO_MODE, generator) as trace:
+            return trace, layer(*args, **kwargs)
+
+    trace, outputs = repeatable(call, lambda x: x[0].results()) if has_users_code(layer) else call()
     sums = {total: total + increment for total, increment in trace.increments.items()}
     return _keeping_weights_finite(layer, tensors, outputs, trace.updates | sums)
 

@@ -37,11 +37,14 @@ def run_epoch(
     training = guard is not None
     begin, end = callbacks.train_batch if training else callbacks.test_batch
     run = runner.train if training else runner.evaluate
+    trainer.notice_changes()
     for stretch in source.epoch():
         position, size = stretch.start, stretch.batch_size
         while position < stretch.stop:
             for hook in begin:
                 hook(batch, {})
+            if begin or end:
+                trainer.notice_changes(quickly=True)
             step = trainer.step(stretch.data.form, training)  # a callback may have changed it
             if began_frozen and batch == 0:
                 _check_learns(step, trainer, "fit")

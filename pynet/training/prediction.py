@@ -63,6 +63,7 @@ class Predictor:
         """Return the outputs for arrays, arranged as the model returns them."""
         if type(x) is np.ndarray and (found := self._shortcuts.get((x.shape, x.dtype, batch_size))):
             revision, isa, program, shape, dtype = found
+            self._tracer.traces.notice_changes(quickly=True)
             if revision == tracing.revision and isa == runtime.isa and verbose in VERBOSITIES:
                 output = np.empty(shape, dtype)
                 try:

@@ -171,6 +171,11 @@ class Step:
         """The variables that only count steps, and what each step adds to them."""
         self._stand_ins: dict[Variable, Variable] | None = None
 
+    def results(self) -> list[tuple[str, Tensor]]:
+        """Return all that the step computes, each with words for the code that made it."""
+        updates = [("the optimizer or a constraint", x) for x in self.graph.updates.values()]
+        return self.forward.trace.results() + updates
+
     def new_sums(self) -> Array:
         """Return zeros for `run` to add the totals to."""
         count = max(place.stop for place in self.totals.values())

@@ -8,9 +8,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pynet import _tree, graph
+from pynet._revisions import Watch, has_users_code
 from pynet._typing import Nested
 from pynet.data.fields import Columns, Field
 from pynet.graph import tracing
+from pynet.graph.repeating import Results, repeatable
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.random import SeedGenerator
@@ -24,34 +26,58 @@ _CACHED_TRACES = 32
 
 
 class Traces:
-    """A bounded cache that empties itself when the result of `settings()` changes."""
+    """A bounded cache that empties itself when the result of `settings()` changes.
 
-    def __init__(self, settings: Callable[[], Hashable]) -> None:
-        self._settings = settings
+    `sources()` returns the objects whose code is traced.
+    """
+
+    def __init__(self, settings: Callable[[], Hashable], sources: Callable[[], object]) -> None:
+        self._settings, self._sources = settings, sources
         self._seen: Hashable = None
+        self._watch = Watch()
         self._revision = -1
         self._entries: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Traces, (self._settings,)
+        return Traces, (self._settings, self._sources)
 
-    def get(self, key: Hashable, make: Callable[[], _Traced]) -> _Traced:
-        """Return the entry for a key, making it if there is none or it is out of date."""
+    def notice_changes(self, quickly: bool = False) -> None:
+        """Look for changes in place, which unlike assignments don't announce themselves."""
+        if self._watch.has_changed(quickly):
+            tracing.note_change()
+            self._watch = Watch(self._sources())
+
+    def get(
+        self,
+        key: Hashable,
+        make: Callable[[], _Traced],
+        results: Callable[[_Traced], Results] | None = None,
+    ) -> _Traced:
+        """Return the entry for a key, making it if there is none or it is out of date.
+
+        Given a way to list its results, check that they would be the same another time.
+        """
         up_to_date = self._revision == tracing.revision
         entry: _Traced | None = self._entries.get(key)
         if up_to_date and entry is not None:
             return entry
         with self._lock:
+            self.notice_changes()
             revision = tracing.revision
             if revision != self._revision and self._settings() != self._seen:
                 self._entries = {}
             if (entry := self._entries.get(key)) is None:
-                entry = make()
+                if results is not None and has_users_code(self._sources()):
+                    entry = repeatable(make, results)
+                else:
+                    entry = make()
                 kept = list(self._entries.items())[-_CACHED_TRACES:]
                 self._entries = dict([*kept, (key, entry)])
                 # Tracing builds layers, which changes them: look again.
-                revision, self._seen = tracing.revision, self._settings()
+                revision, settings = tracing.revision, self._settings()
+                if settings != self._seen:
+                    self._seen, self._watch = settings, Watch(self._sources())
             self._revision = revision
             return entry
 
@@ -79,7 +105,7 @@ class Tracer:
         self.declared_inputs: Ports | None = None
         """The inputs that data must fit, or None if the model takes any."""
         self.output_names: list[str] | None = None
-        self.traces = Traces(model.state_of_settings)
+        self.traces = Traces(model.state_of_settings, model._traced_parts)
 
     @property
     def columns(self) -> Columns:
@@ -101,6 +127,7 @@ class Tracer:
 
     def inputs(self, x: Any, what: str) -> Inputs:
         """Check a call's input arrays against the model, and against what it does with them."""
+        self.traces.notice_changes()
         inputs = self.read(x, what)
         if any(field.columns is not None for field in inputs.fields):
             keepers = self.keepers(inputs)  # a layer inside may know them better
@@ -138,5 +165,7 @@ class Tracer:
     def inference(self, inputs: Inputs) -> Forward:
         """Return the cached forward pass, outside training, for such inputs."""
         return self.traces.get(
-            inputs.key, lambda: self.forward(inputs.outline, inputs.fields, training=False)
+            inputs.key,
+            lambda: self.forward(inputs.outline, inputs.fields, training=False),
+            lambda forward: forward.trace.results(),
         )

@@ -57,7 +57,7 @@ class Trainer:
         """The guard that consecutive calls of `train_on_batch` share."""
         self.spare_copies: Copies = {}
         self._optimizer = optimizer
-        self._steps = Traces(self._settings)
+        self._steps = Traces(self._settings, self._traced_parts)
         self._busy = threading.Lock()
         self._reading = threading.RLock()  # the first data of any thread binds the objective
         self._newly_named: list[Keeper] = []
@@ -103,10 +103,18 @@ class Trainer:
         self.shuffles.array[1] = drawn + 1
         return _core.Permutation(size, seed, drawn)
 
+    def _compiled_parts(self) -> list[Any]:
+        return [self._optimizer, self.objective.loss, self.objective.named_metrics()]
+
+    def _traced_parts(self) -> list[Any]:
+        return self.model._traced_parts() + self._compiled_parts()
+
     def _settings(self) -> Hashable:
-        objective = self.objective
-        parts = self._optimizer, objective.loss, objective.named_metrics()
-        return self.model.state_of_settings(), revisions_within(*parts)
+        return self.model.state_of_settings(), revisions_within(*self._compiled_parts())
+
+    def notice_changes(self, quickly: bool = False) -> None:
+        """Let any change in place to a setting of the user's own code take effect."""
+        self._steps.notice_changes(quickly)
 
     def step(self, form: Form, training: bool) -> Step:
         """Return the step for examples of that form, as the model stands now."""
@@ -117,7 +125,7 @@ class Trainer:
         def trace() -> Step:
             return Step(self.tracer, form, self.objective, self.optimizer if training else None)
 
-        return self._steps.get((training, form.key), trace)
+        return self._steps.get((training, form.key), trace, Step.results)
 
     def examples(
         self,
@@ -127,6 +135,7 @@ class Trainer:
         class_weight: Mapping[Any, float] | None = None,
     ) -> Examples:
         """Check a call's arrays against the model, its losses and its metrics."""
+        self.notice_changes(quickly=True)
         arrays = tuple([part for part in data if part is not None])
         signature = tracing.revision, caller, data.y is None, *map(_describe, arrays)
         latest = self._latest_form
