@@ -1,6 +1,14 @@
 """The building blocks of models, with Keras's names, arguments and weight layouts."""
 
 from pynet.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
+from pynet.layers.augmentation import (
+    RandomBrightness,
+    RandomContrast,
+    RandomFlip,
+    RandomRotation,
+    RandomTranslation,
+    RandomZoom,
+)
 from pynet.layers.base import Layer
 from pynet.layers.convolution import (
     Conv1D,
@@ -72,8 +80,6 @@ from pynet.layers.stochastic import (
     Dropout,
     GaussianDropout,
     GaussianNoise,
-    RandomFlip,
-    RandomTranslation,
     SpatialDropout1D,
     SpatialDropout2D,
 )
@@ -94,7 +100,8 @@ __all__ = [
     "GlobalMaxPool2D", "GlobalMaxPooling1D", "GlobalMaxPooling2D", "Identity", "Input",
     "InputLayer", "Lambda", "Layer", "LayerNormalization", "LeakyReLU", "MaxPool1D", "MaxPool2D",
     "MaxPooling1D", "MaxPooling2D", "Maximum", "Minimum", "Multiply", "Normalization", "PReLU",
-    "Permute", "RandomFlip", "RandomTranslation", "ReLU", "RepeatVector", "Rescaling", "Reshape",
+    "Permute", "RandomBrightness", "RandomContrast", "RandomFlip", "RandomRotation",
+    "RandomTranslation", "RandomZoom", "ReLU", "RepeatVector", "Rescaling", "Reshape",
     "SeparableConv1D", "SeparableConv2D", "Softmax", "SpatialDropout1D", "SpatialDropout2D",
     "Subtract", "UnitNormalization", "UpSampling1D", "UpSampling2D", "ZeroPadding1D",
     "ZeroPadding2D", "add", "average", "concatenate", "dot", "maximum", "minimum", "multiply",

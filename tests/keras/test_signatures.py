@@ -18,7 +18,7 @@ REQUIRED = {
     "height_factor": 0.1, "initial_learning_rate": 0.1, "input_dim": 3, "kernel_size": 3,
     "learning_rate": 0.1, "n": 2, "output_dim": 2, "pool_size": 2, "rate": 0.5, "scale": 2.0,
     "shape": (3,), "stddev": 0.1, "target_shape": (2,), "units": 2, "values": [1, 2],
-    "width_factor": 0.1,
+    "width_factor": 0.1, "factor": 0.1,
 }  # fmt: skip
 SHARED = [
     f"{family}.{name}"

@@ -132,11 +132,22 @@ STOCHASTIC = [
     case("RandomFlip", IMAGE),
     *both_formats("RandomFlip", IMAGE, "horizontal"),
     *both_formats("RandomTranslation", IMAGE, 0.2, 0.3),
+    *both_formats("RandomRotation", IMAGE, 0.2),
+    case("RandomZoom", IMAGE, 0.3),
+    *both_formats("RandomZoom", IMAGE, 0.3, (-0.5, 0.1)),
+    *both_formats("RandomContrast", IMAGE, (0.3, 0.6), (-2, 2)),
+    case("RandomContrast", IMAGE, 0.5, (-2, 2)),
+    case("RandomBrightness", IMAGE, (-0.1, 0.3), (-2, 2)),
 ]
 
 # A range of one value leaves nothing to chance.
 DETERMINISTIC += [
-    case("RandomTranslation", IMAGE, (0.15, 0.15), (-0.3, -0.3), fill, kind, fill_value=0.5)
+    case(name, IMAGE, *factors, fill, kind, fill_value=0.5)
+    for name, *factors in [
+        ("RandomTranslation", (0.15, 0.15), (-0.3, -0.3)),
+        ("RandomRotation", (0.07, 0.07)),
+        ("RandomZoom", (0.43, 0.43), (-0.27, -0.27)),
+    ]
     for fill, kind in [("reflect", "bilinear"), ("constant", "bilinear"), ("wrap", "nearest")]
 ]
 

@@ -96,6 +96,57 @@ def test_translation_is_scipy_s_shift(down, right, fill, interpolation, order):
     assert_allclose(one_image.transpose(1, 2, 0), expected[0], atol=1e-5)
 
 
+@pytest.mark.parametrize(("interpolation", "order"), [("nearest", 0), ("bilinear", 1)])
+@pytest.mark.parametrize("fill", ["reflect", "nearest", "wrap", "constant"])
+def test_rotation_and_zoom_are_scipy_s(fill, interpolation, order):
+    mode = {"wrap": "grid-wrap", "constant": "grid-constant"}.get(fill, fill)
+    settings, outside = (fill, interpolation, None, 0.7), {"mode": mode, "cval": 0.7}
+    turned = ndimage.rotate(IMAGES, 0.11 * 360, (1, 2), False, order=order, **outside)
+    assert_allclose(layers.RandomRotation((0.11, 0.11), *settings)(IMAGES), turned, atol=1e-5)
+    scales, centre = np.array([1, 1.57, 0.69, 1]), np.array([0, 4.5, 3.5, 0])
+    zoomed = ndimage.affine_transform(IMAGES, scales, centre * (1 - scales), order=order, **outside)
+    zoom = layers.RandomZoom((0.57, 0.57), (-0.31, -0.31), *settings)
+    assert_allclose(zoom(IMAGES), zoomed, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.RandomTranslation((0.2, 0.2), (0.1, 0.1)),
+        lambda: layers.RandomRotation((0.1, 0.1)),
+        lambda: layers.RandomZoom((0.3, 0.3)),
+        lambda: layers.RandomBrightness((0.2, 0.2), (0, 1)),
+    ],
+)
+def test_augmentation_takes_one_image_or_images_of_unknown_size(make):
+    for images in IMAGES, IMAGES[:3, :7, :5]:
+        expected = make()(images)
+        assert not np.allclose(expected, images)
+        assert_allclose(make()(images[1]), expected[1], atol=1e-5)
+        assert_allclose(pynet.Sequential([make()])(images[1]), expected[1], atol=1e-5)
+        any_size = pynet.Sequential([pynet.Input((None, None, 3)), make()])
+        assert_allclose(any_size(images, training=True), expected, atol=1e-5)
+
+
+def test_a_zoom_with_one_factor_keeps_the_aspect():
+    ramps = np.stack(np.mgrid[-4:5, -4:5], -1) * np.ones((500, 1, 1, 1))
+    down, across = layers.RandomZoom(0.3)(ramps)[:, 5, 5].T
+    assert_allclose(down, across, atol=1e-5)
+    assert stats.kstest(down, stats.uniform(0.7, 0.6).cdf).pvalue > UNLIKELY
+
+
+def test_contrast_and_brightness_are_uniform_and_stay_in_range():
+    images = np.tile([100.0, 140.0], (500, 1, 1))[..., None]
+    dark, light = layers.RandomContrast((0.2, 0.5))(images)[:, 0, :, 0].T
+    assert_allclose(dark + light, 240, rtol=1e-6)
+    assert stats.kstest(light - dark, stats.uniform(32, 28).cdf).pvalue > UNLIKELY
+    dark, light = layers.RandomBrightness(0.2)(images)[:, 0, :, 0].T
+    assert_allclose(light - dark, 40, rtol=1e-5)
+    assert stats.kstest(dark, stats.uniform(49, 102).cdf).pvalue > UNLIKELY
+    bright = layers.RandomBrightness(1.0)(images)
+    assert (bright.min(), bright.max()) == (0, 255)
+
+
 def test_translations_are_uniform_and_independent():
     dots = np.zeros((2000, 20, 20, 1), "float32")
     dots[:, 10, 10] = 1
