@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
+from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
-from matplotlib.patches import Rectangle
 
 from pynet import config
 from pynet._typing import Array, TensorLike
@@ -19,6 +19,8 @@ from pynet.plot import _probe, _style
 
 _GAP, _TITLE_HEIGHT = 0.12, 0.24  # as shares of a picture's longer side
 _LARGEST_FIGURE = 12  # inches
+_LEAST_DOTS = 8  # along a picture's longer side, so that a gap can be a whole number of dots
+_MOST_TICKS = 16
 _SIGNED = LinearSegmentedColormap.from_list("signed", [_style.colour(0), "white", _style.colour(1)])
 
 
@@ -53,8 +55,7 @@ def images(
     ax = ax or _new_axes(layout, values, colorbar)
     finite = np.concatenate([tile[np.isfinite(tile)] for tile in tiles]).astype(float)
     scale = _colour_scale(finite, limits, cmap)
-    for tile, corner in zip(tiles, layout.corners, strict=True):
-        _draw_tile(ax, tile, corner, scale)
+    _draw_tiles(ax, tiles, layout, scale)
     if values:
         _write_values(ax, tiles, layout, scale, _number_format(finite))
     if names is not None:
@@ -77,6 +78,8 @@ class _Layout(NamedTuple):
     gap: float
     headroom: float
     longest_side: int
+    dots: int
+    """Along a pixel. Each picture starts at a whole number of them."""
 
 
 def _lay_out(tiles: list[Array], columns: int, titled: bool) -> _Layout:
@@ -84,11 +87,12 @@ def _lay_out(tiles: list[Array], columns: int, titled: bool) -> _Layout:
     sizes = np.zeros((math.ceil(len(tiles) / columns), columns, 2), int)
     sizes.reshape(-1, 2)[: len(tiles)] = [tile.shape[:2] for tile in tiles]
     side = int(sizes.max())
-    gap, headroom = _GAP * side, _TITLE_HEIGHT * side * titled
+    dots = math.ceil(_LEAST_DOTS / side)
+    gap, headroom = (round(share * side * dots) / dots for share in (_GAP, _TITLE_HEIGHT * titled))
     tops = np.cumsum([0, *sizes[..., 0].max(1) + gap + headroom])
     lefts = np.cumsum([0, *sizes[..., 1].max(0) + gap])
     corners = [(lefts[i % columns], tops[i // columns]) for i in range(len(tiles))]
-    return _Layout(corners, lefts[-1], tops[-1], gap, headroom, side)
+    return _Layout(corners, lefts[-1], tops[-1], gap, headroom, side, dots)
 
 
 def _as_tiles(pictures: TensorLike) -> list[Array]:
@@ -124,21 +128,42 @@ def _colour_scale(
     return ScalarMappable(Normalize(low, high), cmap or (_SIGNED if low == -high else "gray_r"))
 
 
-def _draw_tile(ax: Axes, tile: Array, corner: tuple[float, float], scale: ScalarMappable) -> None:
-    (height, width), left, top = tile.shape[:2], corner[0] - 0.5, corner[1] - 0.5
-    extent = left, left + width, top + height, top
-    pixels = tile if tile.ndim == 2 else _as_colours(tile, scale)
-    image = ax.imshow(pixels, scale.cmap, extent=extent, origin="upper", aspect="equal")
+def _draw_tiles(ax: Axes, tiles: list[Array], layout: _Layout, scale: ScalarMappable) -> None:
+    """Draw one image and one set of frames, since each artist costs about a millisecond."""
+    starts = np.array(layout.corners) - 0.5
+    ends = starts + [tile.shape[1::-1] for tile in tiles]
+    if any(tile.ndim == 3 for tile in tiles):
+        tiles = [_as_rgba(tile, scale) for tile in tiles]
+    sheet = _paste(tiles, layout)
+    right, bottom = np.divide(sheet.shape[1::-1], layout.dots) - 0.5
+    image = ax.imshow(
+        sheet, scale.cmap, extent=(-0.5, right, bottom, -0.5), origin="upper", aspect="equal"
+    )
     image.set_norm(scale.norm)
-    ax.add_artist(Rectangle((left, top), width, height, fill=False, color="0.6", lw=0.6))
+    (left, top), (right, bottom) = starts.T, ends.T
+    frames = np.transpose([(left, top), (right, top), (right, bottom), (left, bottom)], (2, 0, 1))
+    ax.add_collection(PolyCollection(list(frames), facecolor="none", edgecolor="0.6", lw=0.6))
 
 
-def _as_colours(tile: Array, scale: ScalarMappable) -> Array:
-    """Return colours in [0, 1], given those, or bytes, or standardized values."""
+def _paste(tiles: list[Array], layout: _Layout) -> Array:
+    """Return the pictures in their places, with NaN or a clear colour between them."""
+    dots, depth = layout.dots, tiles[0].shape[2:]
+    size = round(layout.height * dots), round(layout.width * dots)
+    sheet = np.full(size + depth, 0.0 if depth else np.nan)
+    for tile, (x, y) in zip(tiles, layout.corners, strict=True):
+        top, left, block = round(y * dots), round(x * dots), tile.repeat(dots, 0).repeat(dots, 1)
+        sheet[top : top + block.shape[0], left : left + block.shape[1]] = block
+    return sheet
+
+
+def _as_rgba(tile: Array, scale: ScalarMappable) -> Array:
+    """Return colours in [0, 1], given those, bytes, standardized values or a single channel."""
+    if tile.ndim == 2:
+        return scale.to_rgba(tile)
     low, high = scale.get_clim()
     if low == 0:
         high = 1 if high <= 1 and tile.dtype.kind in "bf" else max(high, 255)
-    return np.asarray((tile.astype(float) - low) / (high - low)).clip(0, 1)
+    return scale.to_rgba(((tile.astype(float) - low) / (high - low)).clip(0, 1))
 
 
 def _number_format(finite: Array) -> str:
@@ -213,11 +238,12 @@ def _draw_table(table: Array, across: str, down: str, values: bool, ax: Axes | N
     if rows == 1:
         titles = [f"{across} {index}" for index in range(columns)]
         return images(tiles, titles, values=values, colorbar=not values, ax=ax)
-    earlier = len(ax.images) if ax else 0
     ax = images(tiles, columns=columns, values=values, colorbar=not values, ax=ax)
-    extents = np.array([image.get_extent() for image in ax.images[earlier:]])
-    ax.set_xticks(extents[:columns, :2].mean(1), map(str, range(columns)))
-    ax.set_yticks(extents[::columns, 2:].mean(1), map(str, range(rows)))
+    middle = (np.array(tiles.shape[:0:-1]) - 1) / 2
+    centres = _lay_out(list(tiles), columns, titled=False).corners + middle
+    for axis, places in [(ax.xaxis, centres[:columns, 0]), (ax.yaxis, centres[::columns, 1])]:
+        numbers = range(0, len(places), math.ceil(len(places) / _MOST_TICKS))
+        axis.set_ticks(places[numbers], map(str, numbers))
     ax.tick_params(length=0)
     _style.label_axes(ax, across, down)
     return ax

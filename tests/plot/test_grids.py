@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from matplotlib.transforms import Bbox
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pynet
@@ -13,14 +12,20 @@ from pynet import layers, plot
 from tests.plot.reading import axis_labels, rendered_at, texts
 
 
-def shown(ax):
-    """Return the images in reading order, going by where they are."""
-    placed = sorted(ax.images, key=lambda image: (image.get_extent()[3], image.get_extent()[0]))
-    return [np.asarray(image.get_array()) for image in placed]
-
-
 def boxes(ax):
-    return [Bbox(np.reshape(image.get_extent(), (2, 2)).T) for image in ax.images]
+    return [frame.get_extents() for frame in ax.collections[0].get_paths()]
+
+
+def shown(ax):
+    """Return what lies within each frame, in reading order."""
+    (image,) = ax.images
+    sheet, (left, right, _, top) = np.asarray(image.get_array()), image.get_extent()
+    dots = round(sheet.shape[1] / (right - left))
+    found = []
+    for box in sorted(boxes(ax), key=lambda box: (box.ymin, box.xmin)):
+        (x0, y0), (x1, y1) = np.rint((box.get_points() - (left, top)) * dots).astype(int)
+        found.append(sheet[y0:y1:dots, x0:x1:dots])
+    return found
 
 
 @pytest.mark.parametrize(
@@ -99,6 +104,21 @@ def test_kernels_have_filters_across_and_channels_down():
     assert axis_labels(ax) == ("filter", "input channel")
     assert_allclose(ax.get_xticks(), [box.intervalx.mean() for box in boxes(ax)[:3]])
     assert texts(plot.kernels(weights[:, :, :1])) == ["filter 0", "filter 1", "filter 2"]
+
+
+def test_a_large_table_is_one_image_with_a_few_ticks(rng):
+    weights = rng.normal(size=(3, 3, 20, 64))
+    ax = plot.kernels(weights)
+    assert_array_equal(shown(ax), weights.transpose(2, 3, 0, 1).reshape(-1, 3, 3))
+    assert [label.get_text() for label in ax.get_xticklabels()] == list(map(str, range(0, 64, 4)))
+    assert_allclose(ax.get_xticks(), [box.intervalx.mean() for box in boxes(ax)[:64:4]])
+
+
+def test_grey_and_colour_images_share_a_grid_with_clear_gaps():
+    ax = plot.images([np.ones((8, 8)), np.tile([0.0, 1, 0], (8, 8, 1))])
+    grey, green = (box.get_points().mean(0) for box in boxes(ax))
+    colours = rendered_at(ax, [grey, (grey + green) / 2, green])
+    assert_allclose(colours, [[0, 0, 0], [1, 1, 1], [0, 1, 0]], atol=0.01)
 
 
 def test_a_transposed_convolution_has_its_filters_across_too():
