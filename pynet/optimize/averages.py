@@ -1,7 +1,6 @@
 """Running averages, as momentum and Adam keep them and as noisy loss curves need them."""
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from pynet import config
 from pynet._typing import Array, TensorLike
@@ -32,8 +31,22 @@ def moving_average(series: TensorLike, window: int) -> Array:
     x = _as_series("moving_average", series)
     result = np.full_like(x, np.nan)
     if window <= len(x):
-        result[window - 1 :] = sliding_window_view(x, window, axis=0).mean(axis=-1)
+        result[window - 1 :] = _window_sums(x, window) / window
     return result
+
+
+def _window_sums(x: Array, window: int) -> Array:
+    """Sum each window as the tail of one block of that length plus the head of the next.
+
+    Unlike a running total, this never subtracts: a NaN or a huge value leaves no trace behind.
+    """
+    blocks = np.zeros((len(x) // window + 1, window, *x.shape[1:]))
+    in_line = len(blocks) * window, *x.shape[1:]
+    blocks.reshape(in_line)[: len(x)] = x
+    sums = np.empty_like(blocks)
+    np.cumsum(blocks[:, ::-1], axis=1, out=sums[:, ::-1])
+    sums[:-1, 1:] += np.cumsum(blocks[1:, :-1], axis=1)
+    return sums.reshape(in_line)[: len(x) - window + 1]
 
 
 def _as_series(caller: str, series: TensorLike) -> Array:
@@ -45,21 +58,23 @@ def _as_series(caller: str, series: TensorLike) -> Array:
 
 def _smooth(x: Array, a: float, debias: bool) -> Array:
     present = ~np.isnan(x)
+    known = slice(None) if present.all() else present
     if debias:
         terms = np.where(present, x, 0), present.astype(np.float64)
-        total, weight = (_fading_sum(part, 1 - a)[present] for part in terms)
-        averages = total / weight
+        total, weight = (_fading_sum(part, 1 - a)[known] for part in terms)
+        averages: Array = total / weight
     else:
-        known = x[present]
-        averages = _fading_sum(np.concatenate([known[:1], a * known[1:]]), 1 - a)
-    held: Array = np.concatenate([[np.nan], averages])[np.cumsum(present)]
-    return held
+        averages = a * x[known]
+        averages[:1] = x[known][:1]
+        _fading_sum(averages, 1 - a)
+    if len(averages) < len(x):
+        averages = np.concatenate([[np.nan], averages])[np.cumsum(present)]
+    return averages
 
 
 def _fading_sum(terms: Array, keep: float) -> Array:
-    """Turn the terms into `y[n] = terms[n] + keep y[n-1]`, doubling the reach in each pass."""
-    reach = 1
-    while reach < len(terms) and (factor := keep**reach):
-        terms[reach:] += factor * terms[:-reach]
-        reach *= 2
+    """Turn the terms into `y[n] = terms[n] + keep y[n-1]`. The odd ones obey the same rule."""
+    if len(terms) > 1 and keep:
+        terms[1::2] = odd = _fading_sum(terms[1::2] + keep * terms[:-1:2], keep * keep)
+        terms[2::2] += keep * odd[: (len(terms) - 1) // 2]
     return terms

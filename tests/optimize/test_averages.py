@@ -27,6 +27,10 @@ def test_moving_average_matches_pandas(table, window):
     np.testing.assert_allclose(moving_average(table, window), expected, rtol=0, atol=1e-13)
 
 
+def test_a_huge_value_leaves_no_trace_once_it_is_out_of_the_window():
+    assert moving_average([1, 1e30, 1, 2, 3, np.inf, 4, 5, 6], 3)[[4, 8]].tolist() == [2, 5]
+
+
 def test_the_series_is_untouched_and_may_be_empty():
     series = np.arange(5.0)
     ewma(series, 0.5), ewma(series, 0.5, debias=True), moving_average(series, 2)
