@@ -7,17 +7,19 @@ of threads or on where a run was interrupted.
 from __future__ import annotations
 
 import contextlib
+import functools
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from pynet import _restoring, ops
+from pynet import _restoring, _tree, ops
 from pynet._typing import TensorLike
 from pynet.graph import dtypes, tracing
+from pynet.graph.eager import eager
 from pynet.graph.leaves import Variable, as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
 from pynet.ops.sampling import Random
@@ -71,9 +73,22 @@ class SeedGenerator:
 
 
 Seed = int | SeedGenerator | None
+_F = TypeVar("_F", bound=Callable[..., Any])
+_PLAIN = int | float | str | type | np.number | np.dtype | None
 
 
-def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed) -> Tensor:
+class _Fed(NamedTuple):
+    """A seed and a step that a program takes as an argument."""
+
+    state: Tensor
+
+
+def _fixed_state(seed: int) -> list[int]:
+    return [operator.index(seed) % (1 << 63), 0]
+
+
+def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed | _Fed, nth: int = 0) -> Tensor:
+    """Return standard numbers. `nth` sets apart several draws from one fixed seed."""
     sizes, unknown = split_sizes("random", shape)
     if dtypes.standardize(dtype) not in dtypes.FLOATS:
         raise TypeError(f"random: dtype must be a float type, not {dtype}; see randint")
@@ -81,10 +96,9 @@ def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed) -> Tensor:
         trace = tracing.current()
         seed = trace.generator if trace is not None and trace.generator else SeedGenerator()
     if isinstance(seed, SeedGenerator):
-        state, stream = seed.state, seed.next_stream()
-        return ops.cast(Random(sizes, normal, stream)(state, *unknown), dtype)
-    fixed = constant([operator.index(seed) % (1 << 63), 0], "int64")
-    return ops.cast(Random(sizes, normal, 0)(fixed, *unknown), dtype)
+        return ops.cast(Random(sizes, normal, seed.next_stream())(seed.state, *unknown), dtype)
+    state = seed.state if isinstance(seed, _Fed) else constant(_fixed_state(seed), "int64")
+    return ops.cast(Random(sizes, normal, nth)(state, *unknown), dtype)
 
 
 def _result(tensor: Tensor, *arguments: Any) -> Any:
@@ -92,6 +106,33 @@ def _result(tensor: Tensor, *arguments: Any) -> Any:
     return tensor if tracing.current() is not None or is_symbolic(arguments) else tensor.numpy()
 
 
+def _compiled_once(distribution: _F) -> _F:
+    """Let calls with the same plain numbers share one program, whatever their seeds."""
+    names = distribution.__code__.co_varnames[: distribution.__code__.co_argcount]
+
+    @eager()
+    def from_state(state: Any, args: Any, settings: Any) -> Any:
+        with tracing.Trace():
+            return distribution(*args, **dict(settings), seed=_Fed(state))
+
+    @functools.wraps(distribution)
+    def wrapper(*args: Any, seed: Seed = None, **kwargs: Any) -> Any:
+        if len(args) == len(names) and seed is None:
+            args, seed = args[:-1], args[-1]
+        leaves = _tree.flatten([args, kwargs])
+        if tracing.current() is not None or not all(isinstance(x, _PLAIN) for x in leaves):
+            return distribution(*args, seed=seed, **kwargs)
+        if not isinstance(seed, SeedGenerator):
+            state = np.array(_fixed_state(new_seed() if seed is None else seed))
+            return from_state(state, args, tuple(kwargs.items()))
+        numbers = from_state(seed.state.numpy(), args, tuple(kwargs.items()))
+        seed.state.assign_add([0, 1])
+        return numbers
+
+    return cast(_F, wrapper)
+
+
+@_compiled_once
 def normal(
     shape: int | Sizes,
     mean: TensorLike = 0.0,
@@ -107,6 +148,7 @@ def normal(
     return result
 
 
+@_compiled_once
 def uniform(
     shape: int | Sizes,
     minval: TensorLike = 0.0,
@@ -130,6 +172,7 @@ def _width(low: TensorLike, high: TensorLike) -> TensorLike:
     return high - low
 
 
+@_compiled_once
 def randint(
     shape: int | Sizes, minval: int, maxval: int, dtype: Any = "int32", seed: Seed = None
 ) -> Tensor:
@@ -137,12 +180,13 @@ def randint(
     if not minval < maxval:
         raise ValueError(f"randint: minval must be below maxval, but got {minval} and {maxval}")
     coarse = _draw(shape, False, "float64", seed)
-    fine = _draw(shape, False, "float64", seed + 1 if isinstance(seed, int) else seed)
+    fine = _draw(shape, False, "float64", seed, nth=1)
     values = ops.floor((coarse + fine * 2.0**-24) * (maxval - minval)) + minval
     result: Tensor = _result(ops.cast(values, dtype), shape)
     return result
 
 
+@_compiled_once
 def bernoulli(
     shape: int | Sizes, p: TensorLike = 0.5, dtype: Any = None, seed: Seed = None
 ) -> Tensor:

@@ -70,6 +70,25 @@ def test_seeds():
     assert [first, second] == two_draws(None)
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda size, seed: random.normal(size, 1, stddev=2, seed=seed),
+        lambda size, seed: random.uniform(size, -1, 3, "float64", seed),
+        lambda size, seed: random.randint(size, 0, 2**40, "int64", seed),
+        lambda size, seed: random.bernoulli(shape=size, seed=seed),
+    ],
+)
+def test_draws_with_any_seed_share_a_program_and_equal_those_of_a_graph(draw, monkeypatch):
+    x = graph.placeholder((None,))
+    expected = draw(ops.shape(x), 5).eval({x: np.zeros(99)})
+    draw(99, 4)
+    monkeypatch.delattr(graph.Function, "__init__")  # so that compiling fails
+    np.testing.assert_array_equal(draw(99, 5), expected, strict=True)
+    generator = random.SeedGenerator(1)
+    assert len({draw(99, seed).tobytes() for seed in (5, None, None, generator, generator)}) == 5
+
+
 def test_every_call_and_every_draw_gets_new_numbers():
     x, generator = graph.placeholder((None,)), random.SeedGenerator(0)
     function = graph.function([x], [random.normal(ops.shape(x), seed=generator) for _ in range(2)])
