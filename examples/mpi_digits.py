@@ -34,7 +34,7 @@ def build_model():
 
 
 def main():
-    strategy = pynet.parallel.MPI()
+    strategy = pynet.parallel.MPI()  # first, so that any later error ends the whole job
     x, y = load_digits(return_X_y=True)
     # Every rank must make the same split.
     x, x_test, y, y_test = train_test_split(x.reshape(-1, 8, 8, 1), y, random_state=0)

@@ -20,6 +20,7 @@ from pynet import (
     optimizers,
     random,
     regularizers,
+    saving,
     utils,
 )
 from pynet.graph import Variable
@@ -36,7 +37,7 @@ __all__ = [
     "Input", "Layer", "Loss", "Metric", "Model", "NeuralNetwork", "Optimizer", "Sequential",
     "Variable", "activations", "backend", "callbacks", "constraints", "get_num_threads", "graph",
     "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "random",
-    "regularizers", "set_num_threads", "show_config", "utils",
+    "regularizers", "saving", "set_num_threads", "show_config", "utils",
 ]  # fmt: skip
 
 _LOADED_ON_FIRST_USE = {"parallel", "datasets", "estimators", "image", "optimize", "plot"}

@@ -39,11 +39,13 @@ def deliver_output() -> None:
 
 
 def end_job_on_error() -> None:
-    """Make an uncaught error end this process by a signal, once its traceback is printed.
+    """Under MPICH, make an uncaught error end this process by a signal, after its traceback.
 
-    MPICH's mpiexec takes no notice of a rank that exits before it starts MPI, so the others would
+    Its mpiexec takes no notice of a rank that exits before it starts MPI, so the others would
     wait for ever. It does end the job for a signal.
     """
+    if os.environ.get("PMI_SIZE", "1") == "1":
+        return
     earlier_hook, process = sys.excepthook, os.getpid()
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

@@ -42,6 +42,7 @@ class World:
     """All the ranks. Every method but `abort` must be called by each, in the same order."""
 
     def __init__(self) -> None:
+        launcher.end_job_on_error()  # this host may lack mpi4py or its library
         require("mpi4py", "train with MPI")
         self._mpi = mpi = require("mpi4py.MPI", "train with MPI")
         self._comm = mpi.COMM_WORLD.Dup()  # keeps these messages apart from the user's own

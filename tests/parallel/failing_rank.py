@@ -21,6 +21,8 @@ def fail(*_):
     Path(folder, "time").write_text(str(time.time()))
     if way == "bad data":
         x[3, 1] = np.nan
+    elif way == "lacks mpi4py":
+        sys.modules["mpi4py"] = None
     elif way.startswith("exits"):
         sys.exit(0)
     elif way.startswith("SIG"):
@@ -29,7 +31,7 @@ def fail(*_):
         raise KeyError("this rank's own error")
 
 
-if fails and way.endswith("before MPI starts"):
+if fails and way == "lacks mpi4py":
     fail()
 strategy = MPI(sharded=True)
 if fails and way.endswith("before fit"):

@@ -25,7 +25,7 @@ def is_running(pid):
     [
         ("raises", ["Rank 1 of 2 failed", "in fail\n", "this rank's own error"]),
         ("raises before fit", ["Rank 1 of 2 failed", "in fail\n", "this rank's own error"]),
-        ("raises before MPI starts", ["in fail\n", "this rank's own error"]),
+        ("lacks mpi4py", ["pip install mpi4py"]),
         ("bad data", ["Rank 1 of 2 failed", "NaN", "row 3"]),
         ("exits", ["SystemExit"]),
         ("exits before fit", ["1 of the 2 ranks exited without calling it"]),
@@ -42,6 +42,22 @@ def test_a_failing_rank_ends_the_job(way, texts, tmp_path):
     assert job.returncode != 0
     for text in texts:
         assert text in job.stderr
+
+
+SWEEP = """
+import os, sys, time, pynet, pynet.parallel
+assert sys.excepthook is sys.__excepthook__
+if os.environ["PMI_RANK"] == "1":
+    raise KeyError("this run's own error")
+time.sleep(1)
+print("finished")
+"""
+
+
+def test_runs_that_only_share_a_launcher_fail_alone():
+    job = launch(2, "-c", SWEEP)
+    assert "this run's own error" in job.stderr
+    assert job.stdout == "finished\n"
 
 
 def run_alone(code, **variables):
