@@ -11,7 +11,9 @@ from pynet.graph.tensor import Tensor
 from pynet.layers.pooling import Spatial
 from pynet.layers.reshaping import INTERPOLATIONS
 from pynet.layers.stochastic import Stochastic
+from pynet.ops.creation import RowAddresses
 from pynet.ops.lookup import look_up
+from pynet.ops.shaping import split_sizes
 
 _FILL_MODES = "reflect", "wrap", "nearest", "constant"
 _FLIPS = "horizontal", "vertical", "horizontal_and_vertical"
@@ -261,7 +263,9 @@ class RandomRotation(_Warp):
 
         # A batch may have more pixels than float32 can count.
         pixels = ops.reshape(images, (-1, channels))
-        first_lines = _cells(rows, "float64")[0][:, None, None] * height
+        sizes, unknown = split_sizes(self.name, rows)
+        addresses = RowAddresses(sizes)(*unknown) if unknown else ops.arange(rows)
+        first_lines = ops.cast(as_tensor(addresses), "float64")[:, None, None] * height
         first, *others = (
             look_up(pixels, (first_lines + line) * width + column, self.name) * (a * b)[..., None]
             for line, a in lines

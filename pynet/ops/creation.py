@@ -74,6 +74,13 @@ class Range(Sized):
         return False
 
 
+class RowAddresses(Range):
+    """The range of the rows, used only so that each can look up values of its own.
+
+    Unlike a range, it gives the same results if a batch is divided and each part counts from 0.
+    """
+
+
 def arange(
     start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None
 ) -> Any:

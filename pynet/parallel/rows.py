@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 
 from pynet.compiler.specialize import specialize
 from pynet.graph.leaves import placeholder
-from pynet.graph.tensor import Tensor, known_size
-from pynet.ops.convolution import ConvKernelGradient
-from pynet.ops.creation import Range
+from pynet.graph.tensor import Tensor, in_order, known_size
+from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
+from pynet.ops.creation import Range, RowAddresses
 from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
 from pynet.ops.lookup import ScatterAdd, Take
+from pynet.ops.pooling import Pool
 from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
 from pynet.ops.reduction import Reduce
-from pynet.ops.shaping import Size, SumTo
+from pynet.ops.shaping import Reshape, Size, SumTo
 from pynet.ops.slicing import WHOLE, Concatenate, Slice
 
 _SUMS = BatchedMatmul, ConvKernelGradient, Dense, OuterSum, ScatterAdd, SumTo
@@ -36,6 +37,12 @@ def _shapes(nodes: Sequence[Tensor], feeds: Sequence[Tensor], rows: int) -> list
         raise _indivisible(f"the model cannot take any number of rows ({error})") from None
 
 
+def _stay_in_their_rows(indices: Tensor) -> bool:
+    """Say whether indices are made from the rows' addresses, and not from values found by them."""
+    nodes = in_order([indices], lambda x: () if isinstance(x.op, Take | Size) else x.inputs)
+    return any(isinstance(node.op, RowAddresses) for node in nodes)
+
+
 class Rows:
     """The nodes' shapes for two rows and for three, which show what grows with the batch.
 
@@ -45,6 +52,8 @@ class Rows:
     def __init__(self, nodes: Sequence[Tensor], feeds: Sequence[Tensor]) -> None:
         self._two = dict(zip(nodes, _shapes(nodes, feeds, 2), strict=True))
         self._three = dict(zip(nodes, _shapes(nodes, feeds, 3), strict=True))
+        self._rounds: dict[Tensor, int] = {}
+        """How often a tensor's growing axis goes through the batch: twice in `tile(x, 2)`."""
         for node in nodes:
             if not self._is_divisible(node):
                 owner = f' in "{node.scope[0]}"' if node.scope[0] else ""
@@ -79,20 +88,41 @@ class Rows:
     def _is_divisible(self, node: Tensor) -> bool:
         if self.are_in(node):
             proportional = known_size(self._two[node]) == 2 * self.growth(node)
-            return proportional and not self._works_along_rows(node)
+            return proportional and not self._works_along_rows(node) and self._follow_rows(node)
         takes_rows = any(map(self.are_in, node.inputs)) and not isinstance(node.op, Size)
         return not takes_rows or self.reduction(node) is not None
+
+    def _follow_rows(self, node: Tensor) -> bool:
+        """Note how the rows lie along a node's growing axis. Say whether they do lie along it."""
+        before, length = self._layout(node)
+        rounds = {self._rounds[x] for x in node.inputs if x in self._rounds}
+        if rounds and isinstance(node.op, Reshape):
+            count, rest = divmod(rounds.pop() * self._layout(node.inputs[0])[0], before)
+            if rest or length % count:
+                return False
+            rounds = {count}
+        if rounds or length == 1:  # otherwise it is made from sizes alone, and suits any order
+            self._rounds[node] = min(rounds, default=1)
+        return len(rounds) <= 1
+
+    def _layout(self, node: Tensor) -> tuple[int, int]:
+        """Return the product of the axes before the growing one, and what a row adds to that."""
+        axis = next(axis for axis in range(node.ndim) if self.growth(node, axis))
+        return max(math.prod(self._two[node][:axis]), 1), self.growth(node, axis)
 
     def _works_along_rows(self, node: Tensor) -> bool:
         match node.op:
             case Range():
-                return True
+                return not isinstance(node.op, RowAddresses)
             case Slice(cuts):
                 return any(self.growth(node, axis) for axis, cut in enumerate(cuts) if cut != WHOLE)
             case Concatenate(axis):
                 return self.growth(node, axis) != 0
             case Softmax() | SoftmaxCrossEntropy():
                 return self.growth(node.inputs[0], -1) != 0
+            case Conv() | ConvInputGradient() | Pool():
+                return self.growth(node, 0) == 0
             case Take():
-                return self.growth(node.inputs[0], 0) != 0
+                table, indices = node.inputs
+                return self.growth(table, 0) != 0 and not _stay_in_their_rows(indices)
         return False
