@@ -8,7 +8,6 @@ of sums do, has another before it.
 
 from __future__ import annotations
 
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,7 +15,8 @@ from typing import NamedTuple
 from pynet import ops
 from pynet.compiler import Computation
 from pynet.compiler.rewriting import like
-from pynet.graph.leaves import Variable, constant, placeholder, scalar_value
+from pynet.graph.leaves import Variable, constant, placeholder
+from pynet.graph.repeating import checksums
 from pynet.graph.tensor import Tensor, in_order, scoped
 from pynet.layers.normalization import Pooled
 from pynet.ops.normalization import Standardized
@@ -59,7 +59,8 @@ def cut(step: Step) -> Cut:
     narrow = any(x.dtype == "float32" for x in [*step.changed_weights, *finite])
     dtype = "float32" if narrow else "float64"
     updates = updates | {x: x + constant([0, 1], "int64") for x in step.computation.generators}
-    nodes = in_order([*feeds, *updates.values(), *increments, *finite])
+    roots = [*feeds, *updates.values(), *increments, *finite]
+    nodes, signature = in_order(roots), hash(tuple(checksums(roots))) % 2**32  # exact as a float
     view = _RankView(nodes, feeds, dtype)
     view.rows.check_fixed([*updates.values(), *increments])
     updates = {x: view.whole[value] for x, value in updates.items()}
@@ -77,12 +78,7 @@ def cut(step: Step) -> Cut:
         stages.append(Stage(Computation([*feeds, *known], outputs, finite=checked), partials))
         known += totals
     update = Computation(known, (), updates, increments, finite_totals)
-    return Cut(stages, update, view.place, _signature(nodes))
-
-
-def _signature(nodes: Sequence[Tensor]) -> int:
-    described = [(x.op.label, x.shape, x.dtype, scalar_value(x)) for x in nodes]
-    return zlib.crc32(repr(described).encode())
+    return Cut(stages, update, view.place, signature)
 
 
 def _rounds(

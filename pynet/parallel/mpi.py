@@ -6,6 +6,7 @@ import contextlib
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from typing import NoReturn
 
 from pynet import runtime
 from pynet._typing import Array, override
@@ -13,7 +14,7 @@ from pynet.compiler import BadValueError
 from pynet.compiler.boundary import CheckFinite
 from pynet.data.sources import ArraySource, Batching, NoRowsError, StreamSource, Stretch
 from pynet.graph import Variable
-from pynet.parallel import shards
+from pynet.parallel import copies, shards
 from pynet.parallel.cutting import cut
 from pynet.parallel.exchange import Exchange
 from pynet.parallel.world import World, join
@@ -101,12 +102,18 @@ class _Rank(Runner):
         for rank, other in enumerate(others, 1):
             for name in first:
                 if (value := other.get(name)) != first[name]:
-                    cure = " To give each rank its own rows, use MPI(sharded=True)."
-                    message = (
-                        f"fit: all ranks must agree on {name}, but rank 0 has {first[name]} and "
-                        f"rank {rank} has {value}.{cure if name == 'data' else ''}"
-                    )
-                    raise self.shared(ValueError(message))
+                    self._refuse(name, f"rank 0 has {first[name]} and rank {rank} has {value}")
+
+    def _refuse(self, name: str, difference: str) -> NoReturn:
+        cure = " To give each rank its own rows, use MPI(sharded=True)." if name == "data" else ""
+        message = f"fit: all ranks must agree on {name}, but {difference}.{cure}"
+        raise self.shared(ValueError(message))
+
+    def _check_same(self, examples: Examples | None) -> None:
+        size = examples and f"{examples.rows} rows in {len(examples.feeds)} arrays"
+        self.check_agreed(data=size or "no more batches")
+        if examples and (difference := copies.difference(self._world, examples)):
+            self._refuse("data", difference)
 
     @override
     def align(self) -> None:
@@ -129,7 +136,7 @@ class _Rank(Runner):
 
     @override
     def arrays(self, examples: Examples, batching: Batching) -> ArraySource[Examples]:
-        self.check_agreed(data=shards.Fingerprint(examples))
+        self._check_same(examples)
         return self._source(examples, batching)
 
     def _source(self, examples: Examples, batching: Batching) -> ArraySource[Examples]:
@@ -143,7 +150,7 @@ class _Rank(Runner):
         return shards.Lockstep(source, self._meet)
 
     def _meet(self, batch: Examples | None) -> Examples | None:
-        self.check_agreed(data=shards.Fingerprint(batch) if batch else "no more batches")
+        self._check_same(batch)
         return batch
 
     def _part(self, sizes: list[int], start: int, stop: int) -> shards.Part:
@@ -187,7 +194,8 @@ class _Rank(Runner):
             rank = next(rank for rank, x in enumerate(signatures) if x != signatures[0])
             message = (
                 f"fit: rank {rank} has another step than rank 0. All ranks need the same layers, "
-                "frozen alike, the same arguments of compile, and data of the same shapes."
+                "frozen alike and with the same settings and constants, the same arguments of "
+                "compile, and data of the same shapes."
             )
             raise self.shared(ValueError(message))
         if any(news):
@@ -228,8 +236,8 @@ class _ShardRank(_Rank):
     def _lend(self, own: list[Examples], lender: int) -> list[Examples]:
         """Show ranks without rows what examples look like. Return `own`, or else empty ones."""
         samples = [x.part(0, _LENT_ROWS) for x in own if self._world.rank == lender]
-        copies = [x._replace(feeds=tuple(feed.copy() for feed in x.feeds)) for x in samples]
-        lent = self._world.tell(copies, lender)
+        detached = [x._replace(feeds=tuple(feed.copy() for feed in x.feeds)) for x in samples]
+        lent = self._world.tell(detached, lender)
         if not own:
             self._trainer.adopt(lent[0])
         return own or [x.part(0, 0) for x in lent]

@@ -5,15 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from pynet._typing import Array, override
-from pynet.compiler.sparse import SparseRows
+from pynet._typing import override
 from pynet.data.sources import NoRowsError, StreamSource, Stretch
 from pynet.training.examples import Examples
-
-_SAMPLED_ROWS = 32
-_TOLERANCE = 1e-4  # hosts with different processors may round their preprocessing differently
 
 
 class Part(NamedTuple):
@@ -45,35 +39,6 @@ def part_of_shard(rank: int, sizes: Sequence[int], start: int, stop: int) -> Par
         left -= size
     first, end = (position * sizes[rank] // max(left, 1) for position in (start, stop))
     return Part(first, end, batch_rows - (stop - start), batch_rows)
-
-
-def _digest(row: Array | SparseRows) -> float:
-    """Return a figure that depends on the values of a row, and on their columns."""
-    if isinstance(row, SparseRows):
-        stored = row.copy()
-        return float(np.abs(stored.values, dtype=float) @ (stored.columns + 1.0))
-    return float(np.abs(row, dtype=float).ravel() @ np.arange(1.0, row.size + 1))
-
-
-class Fingerprint:
-    """Equal for copies of the same examples. It reads a few rows, since they may be on disk."""
-
-    def __init__(self, examples: Examples) -> None:
-        rows = range(0, examples.rows, -(-examples.rows // _SAMPLED_ROWS))
-        self._rows = examples.rows
-        self._digests = [_digest(feed[row : row + 1]) for feed in examples.feeds for row in rows]
-
-    @override
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, Fingerprint)
-            and (self._rows, len(self._digests)) == (other._rows, len(other._digests))
-            and np.allclose(self._digests, other._digests, _TOLERANCE, 0, equal_nan=True)
-        )
-
-    @override
-    def __repr__(self) -> str:
-        return f"{self._rows} rows with the checksum {np.nansum(self._digests):.6g}"
 
 
 class Lockstep(StreamSource[Examples]):

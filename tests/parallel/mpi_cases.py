@@ -427,7 +427,20 @@ def disagreements(place):
     frozen.layers[0].trainable = rank == 0
     order = np.random.default_rng(rank).permutation(ROWS)
     stream = batches(X, Y, sizes=[8, 8])[: 1 if rank else 2]
+    x, y = regression(100_000)
+    relabelled, noise = y.copy(), np.random.default_rng(rank).normal(size=3)
+    relabelled[77_777] += rank
+    moved = sparse.csr_array(([1.0], ([17], [min(rank, 1)])), X.shape)
     return {
+        "one label": error_of(place.fit, regressor(), x, relabelled),
+        "signs": error_of(place.fit, regressor(), X * (-1) ** rank, Y),
+        "sparse": error_of(place.fit, regressor(), moved, Y),
+        "validation": error_of(place.fit, regressor(), X, Y, validation_data=(X + rank, Y)),
+        "weighted": error_of(place.fit, regressor(), X, Y, sample_weight=Y**2 if rank else None),
+        "constant": error_of(
+            place.fit, dense(layers.Lambda(lambda x: x * noise.mean(keepdims=True))), X, Y
+        ),
+        "types": error_of(place.fit, regressor(), X.astype("f8" if rank else "f4"), Y),
         "order": error_of(place.fit, regressor(), X[order], Y[order]),
         "rows": error_of(place.fit, regressor(), X[rank:], Y[rank:]),
         "rounding": error_of(place.fit, regressor(), X * (1 + 1e-6 * rank), Y),

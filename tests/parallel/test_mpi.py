@@ -118,6 +118,12 @@ def test_terminate_on_nan_on_one_rank_ends_training_on_all(ranks):
     ("mistake", "text"),
     [
         ("order", "use MPI(sharded=True)"),
+        ("one label", "y has other values on rank 1 than on rank 0"),
+        ("signs", "x has other values on rank 1"),
+        ("sparse", "x has other values on rank 1"),
+        ("validation", "validation_data: x has other values on rank 1"),
+        ("weighted", "rank 1 has 41 rows in 3 arrays"),
+        ("constant", "rank 1 has another step than rank 0"),
         ("rows", "and rank 1 has 40 rows"),
         ("stream", "rank 1 has no more batches"),
         ("batch_size", "agree on batch_size, but rank 0 has 4 and rank 1 has 5"),
@@ -134,7 +140,7 @@ def test_ranks_that_disagree_all_get_an_error(ranks, mistake, text):
 
 
 def test_data_may_differ_by_rounding(ranks):
-    assert not any(errors["rounding"] for errors in ranks["disagreements"])
+    assert not any(errors["rounding"] or errors["types"] for errors in ranks["disagreements"])
 
 
 def test_the_example_learns_on_two_ranks_and_resumes_on_three(tmp_path):

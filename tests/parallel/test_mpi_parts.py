@@ -7,7 +7,7 @@ import pytest
 
 import pynet
 from pynet import layers, losses, metrics, ops
-from pynet.parallel import shards
+from pynet.parallel import copies, shards
 from pynet.parallel.cutting import cut
 from pynet.parallel.world import share_of_cores
 from pynet.training.trainer import Data
@@ -47,6 +47,15 @@ def test_ranks_divide_the_cores_that_they_have_in_common(cores, quota, threads):
     assert [share_of_cores(own, sets, quota) for own in sets] == threads
 
 
+@pytest.mark.parametrize("rows", [1, 1000, 2**16, 2**16 + 1, 10**7])
+def test_ranks_compare_all_of_an_array_up_to_a_size_and_then_an_even_sample(rows):
+    numbers = np.broadcast_to(np.arange(rows, dtype="int32")[:, None], (rows, 1024))
+    read = np.concatenate([block[:, 0].copy() for block in copies.blocks(numbers)])
+    assert min(rows, 2**15) <= len(read) <= 2**16 + 64
+    assert (len(read) == rows) == (rows <= 2**16)
+    assert np.diff(read, prepend=0, append=rows).max() <= max(rows // 500, 1)
+
+
 def pieces_of(*parts, weights=None, **options):
     x, y = regression()
     trainer = stack(layers.Dense(4), *parts, layers.Dense(1), **options)._trainer
@@ -69,6 +78,19 @@ def test_a_ratio_of_sums_sends_only_its_denominator_ahead():
     assert [x.shape for x in first.partials] == [()]
 
 
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        lambda x: ops.reshape(ops.tanh(ops.reshape(x, (-1, 2))), (-1, 4)),
+        lambda x: ops.reshape(ops.tanh(ops.ravel(x.T)), (4, -1)).T,
+        lambda x: ops.reshape(ops.tanh(ops.tile(x, (3, 1))), (3, -1, 4)).mean(0),
+        lambda x: x + ops.tile(x, (3, 1)).mean(0),
+    ],
+)
+def test_rows_may_move_to_other_axes_and_back(rearrange):
+    assert pieces_of(layers.Lambda(rearrange)).stages
+
+
 def remember(x):
     pynet.Variable(np.zeros((8, 4)), trainable=False).assign(x)
     return x
@@ -84,6 +106,13 @@ def remember(x):
         lambda x: ops.concatenate([x[1:], x[:1]]),
         lambda x: x * ops.arange(ops.shape(x)[0])[:, None],
         lambda x: x * ops.argmax(x, 0),
+        lambda x: ops.reshape(x, (4, -1)).T,
+        lambda x: ops.reshape(x.T, (-1, 4)),
+        lambda x: ops.reshape(ops.tile(x, (2, 1)), (-1, 2, 4)).mean(1),
+        lambda x: ops.reshape(ops.tile(x, (2, 1)) * ops.repeat(x, 2, 0), (2, -1, 4)).mean(0),
+        lambda x: ops.average_pool(x[None], 3, 1, "same")[0],
+        lambda x: ops.conv(x[None], np.ones((3, 4, 4)), padding="same")[0],
+        lambda x: ops.take(x, ops.argmax(x, 1) * 0, 0),
         remember,
     ],
 )
