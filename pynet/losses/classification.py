@@ -4,6 +4,7 @@ After a softmax or a sigmoid, a cross-entropy is computed from the logits. So it
 and a confidently wrong prediction still has a gradient.
 """
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pynet import config, ops
@@ -46,6 +47,30 @@ def _check_classes(y_pred: Tensor) -> None:
         raise ValueError('a categorical loss over one unit is constant. Use "binary_crossentropy".')
 
 
+def _smoothed(y_true: Tensor, share: float, classes: int | Tensor) -> Tensor:
+    return y_true * (1 - share) + share / classes if share else y_true
+
+
+def _binary_surprise(y_true: Tensor, y_pred: Tensor, from_logits: bool) -> Tensor:
+    logits = _logits(y_pred, from_logits, "sigmoid")
+    if logits is not None:
+        return ops.softplus(logits) - y_true * logits
+    p = _clip(y_pred)
+    return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p))
+
+
+def _log_probabilities(y_pred: Tensor, from_logits: bool) -> Tensor:
+    _check_classes(y_pred)
+    logits = _logits(y_pred, from_logits, "softmax")
+    if logits is not None:
+        return ops.log_softmax(logits)
+    return ops.log(_clip(y_pred / ops.sum(y_pred, -1, keepdims=True)))
+
+
+def _focus(miss: Tensor, gamma: float) -> Tensor:
+    return ops.maximum(miss, EPSILON) ** gamma  # a gamma below 1 has no finite slope at 0
+
+
 @compares(Targets.PROBABILITIES)
 def binary_crossentropy(
     y_true: TensorLike,
@@ -55,13 +80,32 @@ def binary_crossentropy(
     axis: int = -1,
 ) -> Tensor:
     """Return the mean cross-entropy of independent yes-or-no predictions."""
-    if label_smoothing:
-        y_true = y_true * (1 - label_smoothing) + 0.5 * label_smoothing
-    logits = _logits(y_pred, from_logits, "sigmoid")
-    if logits is not None:
-        return ops.mean(ops.softplus(logits) - y_true * logits, axis)
-    p = _clip(y_pred)
-    return -ops.mean(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p), axis)
+    y_true = _smoothed(y_true, label_smoothing, 2)
+    return ops.mean(_binary_surprise(y_true, y_pred, from_logits), axis)
+
+
+@compares(Targets.PROBABILITIES)
+def binary_focal_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    apply_class_balancing: bool = False,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Return the mean binary cross-entropy, each term times the chance of a miss to the `gamma`.
+
+    With `apply_class_balancing`, a yes counts for `alpha` and a no for `1 - alpha`.
+    """
+    y_true = _smoothed(y_true, label_smoothing, 2)
+    p = ops.sigmoid(y_pred) if from_logits else y_pred
+    miss = y_true * (1 - p) + (1 - y_true) * p
+    terms = _focus(miss, gamma) * _binary_surprise(y_true, y_pred, from_logits)
+    if apply_class_balancing:
+        terms *= y_true * alpha + (1 - y_true) * (1 - alpha)
+    return ops.mean(terms, axis)
 
 
 @compares(Targets.DISTRIBUTIONS)
@@ -74,13 +118,28 @@ def categorical_crossentropy(
 ) -> Tensor:
     """Return the cross-entropy against one-hot or soft targets."""
     y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
-    _check_classes(y_pred)
-    if label_smoothing:
-        y_true = y_true * (1 - label_smoothing) + label_smoothing / ops.shape(y_true)[-1]
-    logits = _logits(y_pred, from_logits, "softmax")
-    if logits is not None:
-        return -ops.sum(y_true * ops.log_softmax(logits), -1)
-    return -ops.sum(y_true * ops.log(_clip(y_pred / ops.sum(y_pred, -1, keepdims=True))), -1)
+    y_true = _smoothed(y_true, label_smoothing, ops.shape(y_true)[-1])
+    return -ops.sum(y_true * _log_probabilities(y_pred, from_logits), -1)
+
+
+@compares(Targets.DISTRIBUTIONS)
+def categorical_focal_crossentropy(
+    y_true: TensorLike,
+    y_pred: TensorLike,
+    alpha: float | Sequence[float] = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Tensor:
+    """Return the cross-entropy with each class's term times `alpha * (1 - p) ** gamma`.
+
+    `alpha` is one number, or one for each class.
+    """
+    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
+    y_true = _smoothed(y_true, label_smoothing, ops.shape(y_true)[-1])
+    log_p = _log_probabilities(y_pred, from_logits)
+    return -ops.sum(_focus(-ops.expm1(log_p), gamma) * y_true * log_p * alpha, -1)
 
 
 @compares(Targets.CLASS_NUMBERS)
@@ -163,6 +222,41 @@ class CategoricalCrossentropy(_Crossentropy):
     """The cross-entropy against one-hot or soft targets."""
 
     _function = categorical_crossentropy
+
+
+class BinaryFocalCrossentropy(_Crossentropy):
+    """A binary cross-entropy in which easy samples count for less, for rare classes."""
+
+    _function = binary_focal_crossentropy
+
+    def __init__(
+        self,
+        apply_class_balancing: bool = False,
+        alpha: float = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(from_logits, **kwargs)
+        self.apply_class_balancing = apply_class_balancing
+        self.alpha = config.check_range("alpha", alpha, 0, 1)
+        self.gamma = config.check_range("gamma", gamma, 0)
+
+
+class CategoricalFocalCrossentropy(_Crossentropy):
+    """A categorical cross-entropy in which easy samples count for less, for rare classes."""
+
+    _function = categorical_focal_crossentropy
+
+    def __init__(
+        self,
+        alpha: float | Sequence[float] = 0.25,
+        gamma: float = 2.0,
+        from_logits: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(from_logits, **kwargs)
+        self.alpha, self.gamma = alpha, config.check_range("gamma", gamma, 0)
 
 
 class SparseCategoricalCrossentropy(_Crossentropy):

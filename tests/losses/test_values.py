@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 from scipy.spatial import distance
 
-from pynet import losses
+from pynet import graph, losses
 
 rng = np.random.default_rng(0)
 A, B = rng.normal(size=(2, 7, 3))
@@ -17,6 +17,8 @@ MARGINS = np.maximum(1 - np.sign(A) * B, 0)
 RIVALS = np.where(ONE_HOT, 0, B).max(1)
 BERNOULLI = -(P * np.log(Q) + (1 - P) * np.log(1 - Q)).mean(1)
 SMOOTHED = -((0.7 * ONE_HOT + 0.1) * np.log(Q)).sum(1)
+HIT = np.where(ONE_HOT, Q, 1 - Q)
+FOCAL = -((1 - HIT) ** 1.5) * np.log(HIT)
 
 CASES = [
     (losses.MeanSquaredError(), A, B, ((A - B) ** 2).mean(1)),
@@ -33,6 +35,8 @@ CASES = [
     (losses.CategoricalHinge(), ONE_HOT, B, np.maximum(1 + RIVALS - B[range(7), CLASSES], 0)),
     (losses.BinaryCrossentropy(), P, Q, BERNOULLI),
     (losses.BinaryCrossentropy(True), P, special.logit(Q), BERNOULLI),
+    (losses.BinaryFocalCrossentropy(gamma=1.5), ONE_HOT, Q, FOCAL.mean(1)),
+    (losses.CategoricalFocalCrossentropy([1, 2, 3], 1.5), ONE_HOT, Q, ONE_HOT * FOCAL @ [1, 2, 3]),
     (losses.CategoricalCrossentropy(), P, Q, -(P * np.log(Q)).sum(1)),
     (losses.CategoricalCrossentropy(True, 0.3), ONE_HOT, np.log(Q) + 5, SMOOTHED),
     (losses.SparseCategoricalCrossentropy(), CLASSES, Q, -np.log(Q[range(7), CLASSES])),
@@ -72,3 +76,14 @@ def test_a_changed_setting_takes_effect():
 def test_extreme_logits_give_exact_losses():
     assert losses.binary_crossentropy([[0]], [[500.0]], from_logits=True) == 500
     assert losses.sparse_categorical_crossentropy([0], [[0.0, 500.0]], from_logits=True) == 500
+
+
+@pytest.mark.parametrize(
+    "kind", [losses.BinaryFocalCrossentropy, losses.CategoricalFocalCrossentropy]
+)
+def test_a_focal_loss_has_a_slope_where_it_is_sure_and_wrong_and_none_where_it_is_right(kind):
+    logits = graph.Variable([[200.0, -200], [200, -200]])
+    loss = kind(gamma=0.5, from_logits=True)(np.eye(2), logits)
+    right, wrong = graph.grad(loss, [logits])[0].eval()
+    assert_allclose(right, 0, atol=1e-9)
+    assert wrong[0] > 0.1 and wrong[1] < -0.1
