@@ -16,9 +16,9 @@ from pynet.config import is_built_in
 PAGE = Path(__file__).with_name("reference.md")
 SUBMODULES = [
     "models", "layers", "activations", "losses", "metrics", "optimizers", "optimizers.schedules",
-    "callbacks", "initializers", "regularizers", "constraints", "utils", "backend", "datasets",
-    "datasets.mnist", "datasets.fashion_mnist", "parallel", "estimators", "graph", "ops", "random",
-    "optimize", "image", "plot",
+    "callbacks", "initializers", "regularizers", "constraints", "saving", "utils", "backend",
+    "datasets", "datasets.mnist", "datasets.fashion_mnist", "parallel", "estimators", "graph",
+    "ops", "random", "optimize", "image", "plot",
 ]  # fmt: skip
 MODULES = [importlib.import_module(f"pynet.{name}") for name in SUBMODULES]
 MODULES.append(importlib.import_module("pynet"))

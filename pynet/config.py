@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from pynet import _tree
 from pynet.graph import tracing
@@ -15,6 +15,9 @@ from pynet.graph import tracing
 _custom_objects: ContextVar[Mapping[str, Any] | None] = ContextVar("custom_objects", default=None)
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 _verbatim: ContextVar[bool] = ContextVar("verbatim", default=False)
+_registered: dict[str, Any] = {}
+_registered_names: dict[Any, str] = {}  # also of those that a later definition has replaced
+_Thing = TypeVar("_Thing", bound=Callable[..., Any])
 
 
 def is_built_in(thing: Any) -> bool:
@@ -189,8 +192,34 @@ def _find_class(family: str | None, name: str) -> type[Configurable]:
 
 
 def custom_object(name: str) -> Any:
-    """Return what the enclosing `custom_object_scope` calls by this name, or None."""
-    return (_custom_objects.get() or {}).get(name)
+    """Return what a name stands for in the enclosing `custom_object_scope` or the registry."""
+    given = _custom_objects.get() or {}
+    return given.get(name) or given.get(without_package(name)) or _registered.get(name)
+
+
+def register_keras_serializable(
+    package: str = "Custom", name: str | None = None
+) -> Callable[[_Thing], _Thing]:
+    """Return a decorator that lets files find your class or function with no `custom_objects`."""
+    if not isinstance(package, str):
+        raise TypeError("this decorator needs brackets: @register_keras_serializable()")
+
+    def register(thing: _Thing) -> _Thing:
+        _registered_names[thing] = full_name = f"{package}>{name or thing.__name__}"
+        _registered[full_name] = thing
+        return thing
+
+    return register
+
+
+def registered_name(thing: Any) -> str:
+    """Return what files call a user's class or function: "package>name", if it is registered."""
+    return _registered_names.get(thing) or str(thing.__name__)
+
+
+def without_package(name: str) -> str:
+    """Return the part of a registered name that `custom_objects` may use too."""
+    return name.rpartition(">")[2]
 
 
 @contextlib.contextmanager

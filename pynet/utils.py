@@ -7,11 +7,15 @@ import numpy as np
 
 from pynet import config, random
 from pynet._typing import Array, TensorLike
-from pynet.config import custom_object_scope
+from pynet.config import custom_object_scope, register_keras_serializable
 from pynet.data.sources import PyDataset
+from pynet.data.windows import timeseries_dataset_from_array
 from pynet.graph import dtypes
 
-__all__ = ["PyDataset", "Sequence", "custom_object_scope", "set_random_seed", "to_categorical"]
+__all__ = [
+    "PyDataset", "Sequence", "custom_object_scope", "register_keras_serializable",
+    "set_random_seed", "timeseries_dataset_from_array", "to_categorical",
+]  # fmt: skip
 
 Sequence = PyDataset
 

@@ -2,6 +2,6 @@
 
 from pynet.models.model import Model, clone_model
 from pynet.models.sequential import Sequential
-from pynet.saving.formats import load_model
+from pynet.saving.formats import load_model, save_model
 
-__all__ = ["Model", "Sequential", "clone_model", "load_model"]
+__all__ = ["Model", "Sequential", "clone_model", "load_model", "save_model"]

@@ -406,7 +406,7 @@ class Model(Layer):
         self, filepath: formats.Path, overwrite: bool = True, *, include_optimizer: bool = True
     ) -> None:
         """Write the model to a `.pynet` file, from which training resumes exactly, or `.keras`."""
-        formats.save(self, filepath, overwrite, include_optimizer)
+        formats.save_model(self, filepath, overwrite, include_optimizer=include_optimizer)
 
     def save_weights(self, filepath: formats.Path, overwrite: bool = True) -> None:
         """Write the weights alone, to a `.pynet` or `.weights.h5` file."""

@@ -4,6 +4,7 @@ Given a tensor, each returns a tensor. Given only arrays, each runs at once on t
 and returns an array.
 """
 
+from pynet.ops import nn as nn
 from pynet.ops import shaping as shaping
 from pynet.ops import slicing as slicing
 from pynet.ops.contraction import dot, einsum, outer, tensordot

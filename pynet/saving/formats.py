@@ -42,11 +42,13 @@ def _check_free(path: Path, overwrite: bool) -> None:
         raise OSError(errno.EEXIST, "File exists, and overwrite is False", os.fspath(path))
 
 
-def save(model: Model, path: Path, overwrite: bool, include_optimizer: bool) -> None:
-    """See `Model.save`."""
-    module = writer("save", path)
-    _check_free(path, overwrite)
-    module.save(model, os.fspath(path), include_optimizer)
+def save_model(
+    model: Model, filepath: Path, overwrite: bool = True, *, include_optimizer: bool = True
+) -> None:
+    """Write a model to a `.pynet` or `.keras` file, as `model.save` does."""
+    module = writer("save", filepath)
+    _check_free(filepath, overwrite)
+    module.save(model, os.fspath(filepath), include_optimizer)
 
 
 def load_model(

@@ -21,7 +21,7 @@ _FAMILIES = (
     "layers", "models", "ops", "activations", "losses", "metrics", "initializers", "regularizers",
     "constraints", "optimizers", "optimizers.schedules",
 )  # fmt: skip
-_NOT_PARTS = "Input", "clone_model", "load_model"
+_NOT_PARTS = "Input", "clone_model", "load_model", "save_model"
 # Other operations make tables of whatever size they are told, so the caller must supply them.
 _OPEN_OPS = "elementwise", "functions", "probability", "reduction", "shaping"
 _MOST_DEPTH = 32
@@ -130,6 +130,7 @@ class Encoder:
             )
         if thing in _NAMES:
             return {"$built_in": _NAMES[thing]}
+        name = config.registered_name(thing)
         if self.custom_objects.setdefault(name, thing) != thing:
             raise ValueError(f"two different classes or functions are both named {name!r}")
         return {"$custom": name}
@@ -181,7 +182,8 @@ class Decoder:
             case {"$built_in": name}:
                 return _found(_BUILT_IN.get(name), f"this release of pynet has no {name}")
             case {"$custom": name}:
-                advice = f"pass custom_objects={{{name!r}: {name}}}"
+                short = config.without_package(name)
+                advice = f"pass custom_objects={{{short!r}: {short}}}"
                 return _found(config.custom_object(name), f"it needs your own {name}: {advice}")
             case dict():
                 return self._decode_dict(data)

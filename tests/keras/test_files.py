@@ -203,6 +203,25 @@ def test_a_layer_that_an_inner_model_shares_loads_in_pynet_only(source, path):
         keras.models.load_model(path)
 
 
+@pytest.mark.parametrize(("source", "target"), [(keras, pynet), (pynet, keras)])
+def test_parts_that_both_sides_register_need_no_custom_objects(source, target, path):
+    def parts(library):
+        @library.saving.register_keras_serializable("both")
+        class Thrice(library.Layer):
+            def call(self, x):
+                return 3 * x
+
+        @library.saving.register_keras_serializable("both", "square")
+        def squared(x):
+            return x * x
+
+        return [library.Input((1,)), Thrice(), library.layers.Activation(squared)]
+
+    parts(target)
+    source.Sequential(parts(source)).save(path)
+    assert target.saving.load_model(path)(np.ones((1, 1)))[0, 0] == 9
+
+
 def test_a_registered_class_is_found_under_either_name(path):
     @keras.saving.register_keras_serializable("shop")
     class Twice(keras.Layer):

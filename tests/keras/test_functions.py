@@ -72,3 +72,10 @@ def test_initializer_has_the_quantiles_of_keras(name):
         values = np.asarray(getattr(library.initializers, name)()(shape))
         quantiles.append(np.quantile(values, [0.01, 0.2, 0.5, 0.8, 0.99]))
     assert_allclose(*quantiles, atol=0.04 * np.abs(quantiles[1]).max())
+
+
+def test_ops_nn_has_each_of_our_ops_that_keras_s_has():
+    shared = {name for name in pynet.ops.__all__ if hasattr(keras.ops.nn, name)}
+    assert {name: getattr(pynet.ops, name) for name in shared} == {
+        name: getattr(pynet.ops.nn, name) for name in pynet.ops.nn.__all__
+    }

@@ -208,6 +208,7 @@ def test_absurd_nesting_of_models(inner, cause, good, path):
     [
         ({"$built_in": "math.sqrt"}, "pynet has no math.sqrt"),
         ({"$built_in": "models.load_model"}, "pynet has no models.load_model"),
+        ({"$built_in": "models.save_model"}, "pynet has no models.save_model"),
         ({"$built_in": "ops.one_hot"}, "pynet has no ops.one_hot"),
         ({"$custom": "print"}, "needs your own print"),
         ("print", "unknown function 'print'"),

@@ -62,7 +62,7 @@ def find_class(entry: Mapping[str, Any]) -> Any:
 
 def find_function(entry: Mapping[str, Any]) -> Any:
     """Return a function. For one that may be built in, its name can stand in."""
-    name = entry["config"].rpartition(">")[2]  # a registered name starts with a package
+    name = config.without_package(entry["config"])
     if found := config.custom_object(entry["config"]) or _custom(entry, name):
         return found
     if not _is_from_keras(entry) and entry.get("module") != "builtins":

@@ -73,7 +73,7 @@ class Writer:
         if isinstance(value, config.Configurable):
             return self._object(value)
         if inspect.isfunction(value) and value.__name__.isidentifier():
-            module, name = names.module_of(value), value.__name__
+            module, name = names.module_of(value), config.registered_name(value)
             is_measure = module in ("keras.losses", "keras.metrics")  # these go by name alone
             return name if is_measure else _entry(module, "function", name, name)
         raise ValueError(
@@ -86,7 +86,8 @@ class Writer:
         settings = config.verbatim_config(thing)
         if module is not None:
             settings = _for_keras(thing, settings, _LACKED.get(name) or _LACKED.get(module, {}))
-        return _entry(module, name, self._value(settings), None if module else name)
+        registered = None if module else config.registered_name(type(thing))
+        return _entry(module, name, self._value(settings), registered)
 
     def _layer(self, layer: Layer) -> Entry:
         if isinstance(layer, InputLayer):
@@ -204,7 +205,8 @@ def _input_layer(x: Tensor) -> Entry:
 def _model(model: Model, structure: Entry) -> Entry:
     settings, name = {"name": model.name, "trainable": model.trainable}, class_name(model)
     module = {Sequential: "keras", Model: "keras.src.models.functional"}.get(type(model))
-    return _entry(module, name, settings | structure, None if module == "keras" else name)
+    registered = name if module else config.registered_name(type(model))
+    return _entry(module, name, settings | structure, None if module == "keras" else registered)
 
 
 def _built_for(layer: Layer) -> Nested:
