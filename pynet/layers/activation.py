@@ -7,7 +7,13 @@ from pynet import activations, config, ops
 from pynet._typing import Shape, override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
-from pynet.layers.core import check_softmax, describe_weight, known_axis, make_weight
+from pynet.layers.core import (
+    check_not_bare_rows,
+    check_softmax,
+    describe_weight,
+    known_axis,
+    make_weight,
+)
 from pynet.ops.shaping import as_axes
 
 
@@ -92,6 +98,8 @@ class PReLU(Layer):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
+        if self.alpha.shape:
+            check_not_bare_rows(inputs)
         return ops.relu(inputs) - self.alpha * ops.relu(-inputs)
 
 

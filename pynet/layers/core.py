@@ -14,6 +14,7 @@ from pynet.layers.calls import Call
 from pynet.ops.lookup import look_up
 
 _NO_LOW_RANK = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
+_ADD_AN_AXIS = "For one sample, pass x[None]; for one feature, x[:, None]."
 
 
 class InputLayer(Layer):
@@ -66,11 +67,18 @@ def known_axis(input_shape: Shape, axis: int, ranks: Sequence[int] = range(2, 17
         raise ValueError("needs one input tensor, not several")
     if len(input_shape) not in ranks:
         amount = f"{ranks[0]}" if len(ranks) == 1 else f"at least {ranks[0]}"
-        raise ValueError(f"needs an input with {amount} axes, counting the batch")
+        advice = f". {_ADD_AN_AXIS}" if len(input_shape) == 1 else ""
+        raise ValueError(f"needs an input with {amount} axes, counting the batch{advice}")
     size = input_shape[axis]
     if size is None:
         raise ValueError(f"the size of axis {axis} must be known")
     return size
+
+
+def check_not_bare_rows(x: Tensor) -> None:
+    """Refuse a batch of single numbers, whose rows a built layer would take for its features."""
+    if x.ndim == 1 and x.has_rows:
+        raise ValueError(f"needs an axis for the batch and one for the features. {_ADD_AN_AXIS}")
 
 
 def make_weight(layer: Layer, role: str, shape: Sequence[int], name: str | None = None) -> Variable:
@@ -167,6 +175,7 @@ class Dense(Biased):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
+        check_not_bare_rows(inputs)
         if inputs.shape[-1:] not in ((None,), self.kernel.shape[:1]):
             raise ValueError(f"was built for {self.kernel.shape[0]} features")
         return self.activation(self._add_bias(inputs @ self.kernel))

@@ -13,7 +13,7 @@ from pynet.data.fields import Columns, is_table, match_columns
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Alias, Tensor
 from pynet.layers.base import Layer
-from pynet.layers.core import describe_weight, known_axis, make_weight
+from pynet.layers.core import check_not_bare_rows, describe_weight, known_axis, make_weight
 from pynet.ops.normalization import moments, standardize
 from pynet.ops.shaping import as_axes
 from pynet.ops.window import check_data_format
@@ -143,6 +143,8 @@ class BatchNormalization(_Affine):
 def _along(values: TensorLike, axes: Sequence[int], x: Tensor) -> Any:
     """Return values that have one entry for each position on these axes, shaped to meet x."""
     built = tuple(ops.shape(values))
+    if built not in ((), (1,)):
+        check_not_bare_rows(x)
     if any(x.shape[axis] not in (None, size) for axis, size in zip(axes, built, strict=True)):
         raise ValueError(f"was built for sizes {built} along axes {tuple(axes)}")
     sizes: list[Any] = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]

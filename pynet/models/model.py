@@ -162,12 +162,12 @@ class Model(Layer):
 
     def summary(
         self,
-        print_fn: Callable[[str], Any] = print,
+        print_fn: Callable[[str], Any] | None = None,
         expand_nested: bool = False,
         show_trainable: bool = False,
     ) -> None:
         """Print each layer with its output shape and its number of parameters."""
-        print_fn(summarize(self, expand_nested, show_trainable))
+        (print_fn or print)(summarize(self, expand_nested, show_trainable))
 
     @override
     def get_config(self) -> dict[str, Any]:

@@ -87,7 +87,9 @@ def _conform(field: Field, port: Tensor) -> Field:
         array = np.empty((0, *(1 if size is None else size for size in port.shape[1:])), port.dtype)
     array = adjust_last_axis(array, port.shape)
     if not fits(array.shape, port.shape):
-        advice = " For one sample, pass x[None]." if fits(field.array.shape, port.shape[1:]) else ""
+        given, row = field.array.shape, port.shape[1:]
+        is_one_row = fits(given, row) or fits((*given, 1), row)
+        advice = " For one sample, pass x[None]." if is_one_row else ""
         raise ValueError(
             f'{field.what} has shape {field.array.shape}, but input "{port.name}" expects '
             f"{port.shape}.{advice}"

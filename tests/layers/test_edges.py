@@ -132,3 +132,21 @@ def test_a_second_build_adds_no_weights():
     with pytest.raises(ValueError, match="already built"):
         layer.build((None, 3))
     assert len(layer.weights) == 2
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: layers.Dense(3), layers.LayerNormalization, layers.Normalization, layers.PReLU]
+)
+def test_a_bare_sample_is_not_taken_for_a_batch_whose_rows_are_the_features(make):
+    model, sample = pynet.Sequential([make()]), np.arange(3.0)
+    model.compile("sgd", "mse")
+    model.predict(sample[None])
+    for call in model.predict, lambda x: model.evaluate(x, x):
+        with pytest.raises(ValueError, match=r"For one sample, pass x\[None\]"):
+            call(sample)
+
+
+def test_one_image_without_its_channel_gets_advice():
+    model = pynet.Sequential([pynet.Input((4, 5, 1)), layers.Flatten()])
+    with pytest.raises(ValueError, match=r"For one sample, pass x\[None\]"):
+        model.predict(np.ones((4, 5)))
