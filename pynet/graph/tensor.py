@@ -1,4 +1,8 @@
-"""The nodes of a graph: tensors, and the primitives that compute them."""
+"""The nodes of a graph: tensors, and the primitives that compute them.
+
+Operations and the compiler are built on tensors, yet `x + y` and `x.eval()` need them. So these
+methods look them up in `pynet` when they are called, which keeps the imports pointing one way.
+"""
 
 from __future__ import annotations
 
