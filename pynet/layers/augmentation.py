@@ -11,7 +11,7 @@ from pynet.graph.tensor import Tensor
 from pynet.layers.pooling import Spatial
 from pynet.layers.reshaping import INTERPOLATIONS
 from pynet.layers.stochastic import Stochastic
-from pynet.ops.creation import RowAddresses
+from pynet.ops.creation import Range
 from pynet.ops.lookup import look_up
 from pynet.ops.shaping import split_sizes
 
@@ -264,7 +264,7 @@ class RandomRotation(_Warp):
         # A batch may have more pixels than float32 can count.
         pixels = ops.reshape(images, (-1, channels))
         sizes, unknown = split_sizes(self.name, rows)
-        addresses = RowAddresses(sizes)(*unknown) if unknown else ops.arange(rows)
+        addresses = Range(sizes, addresses_rows=True)(*unknown) if unknown else ops.arange(rows)
         first_lines = ops.cast(as_tensor(addresses), "float64")[:, None, None] * height
         first, *others = (
             look_up(pixels, (first_lines + line) * width + column, self.name) * (a * b)[..., None]

@@ -60,6 +60,9 @@ def ones_like(x: TensorLike, dtype: Any = None) -> Tensor:
 class Range(Sized):
     """0, 1, 2 and so on. It becomes a constant once its size is known, so it needs no kernel."""
 
+    addresses_rows: bool = False
+    """Whether it only lets each row look up its own values, so a part of a batch may start at 0."""
+
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return self.sizes, "int64"
@@ -72,13 +75,6 @@ class Range(Sized):
     @override
     def keeps_rows(self, node: Tensor) -> bool:
         return False
-
-
-class RowAddresses(Range):
-    """The range of the rows, used only so that each can look up values of its own.
-
-    Unlike a range, it gives the same results if a batch is divided and each part counts from 0.
-    """
 
 
 def arange(

@@ -9,7 +9,7 @@ from pynet.compiler.specialize import specialize
 from pynet.graph.leaves import placeholder
 from pynet.graph.tensor import Tensor, in_order, known_size
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
-from pynet.ops.creation import Range, RowAddresses
+from pynet.ops.creation import Range
 from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
 from pynet.ops.lookup import ScatterAdd, Take
 from pynet.ops.pooling import Pool
@@ -40,7 +40,7 @@ def _shapes(nodes: Sequence[Tensor], feeds: Sequence[Tensor], rows: int) -> list
 def _stay_in_their_rows(indices: Tensor) -> bool:
     """Say whether indices are made from the rows' addresses, and not from values found by them."""
     nodes = in_order([indices], lambda x: () if isinstance(x.op, Take | Size) else x.inputs)
-    return any(isinstance(node.op, RowAddresses) for node in nodes)
+    return any(isinstance(node.op, Range) and node.op.addresses_rows for node in nodes)
 
 
 class Rows:
@@ -113,7 +113,7 @@ class Rows:
     def _works_along_rows(self, node: Tensor) -> bool:
         match node.op:
             case Range():
-                return not isinstance(node.op, RowAddresses)
+                return not node.op.addresses_rows
             case Slice(cuts):
                 return any(self.growth(node, axis) for axis, cut in enumerate(cuts) if cut != WHOLE)
             case Concatenate(axis):
