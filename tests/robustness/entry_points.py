@@ -112,6 +112,11 @@ FUNCTIONS = {
     "random.normal": function(partial(random.normal, MATRIX), (3,), (3,)),
     "random.uniform": function(partial(random.uniform, MATRIX), (3,), (3,)),
     "utils.to_categorical": with_settings(utils.to_categorical, 3, shape=ROWS),
+    "utils.timeseries_dataset_from_array": function(
+        lambda x, y: list(utils.timeseries_dataset_from_array(x, y, 2, batch_size=2)),
+        MATRIX,
+        MATRIX,
+    ),
     "initializers.Constant": function(lambda x: initializers.Constant(x)(SQUARE), SQUARE),
 }
 # As in NumPy, narrow integers wrap around, a division by 0 gives 0, and booleans are no indices.

@@ -30,7 +30,7 @@ NO_ARRAYS = {
     "layers": "InputLayer",
     "losses": "get",
     "metrics": "get",
-    "models": "clone_model load_model",
+    "models": "clone_model load_model save_model",
     "ops": "arange eye ones zeros",
     "optimize": "Result",
     "optimizers": "get schedules.LearningRateSchedule",
@@ -38,7 +38,7 @@ NO_ARRAYS = {
     "plot": "activations descent diagram digraph",
     "random": "SeedGenerator randint",
     "regularizers": "Regularizer get",
-    "utils": "custom_object_scope set_random_seed",
+    "utils": "custom_object_scope register_keras_serializable set_random_seed",
 }
 """By module, the names that take only settings or tensors, or are there to be subclassed."""
 
