@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from pynet import _tree, config, graph, initializers, ops
+from pynet._revisions import has_users_code, revisions_within
 from pynet._typing import TensorLike, override
+from pynet.compiler.executable import feedable
 from pynet.graph import tracing
+from pynet.graph.eager import eager
 from pynet.graph.leaves import Total, as_tensor, is_symbolic
 from pynet.graph.tensor import Tensor
 from pynet.losses.base import (
@@ -24,6 +27,8 @@ from pynet.losses.base import (
 )
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, check_rows_stay_apart
+
+_F = TypeVar("_F", bound=Callable[..., None])
 
 
 def _keeps_rows_apart(update_state: Callable[..., None]) -> Callable[..., None]:
@@ -147,13 +152,44 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     return np.divide(numerator, denominator, out=zeros, where=denominator != 0)
 
 
-def weights_for(sample_weight: TensorLike, values: Tensor) -> Tensor:
-    """Return weights that meet the values. Those of `fit` are checked before it starts."""
-    weights = fit_weights(sample_weight, values)
-    if not is_symbolic([sample_weight]) and (negative := np.less(sample_weight, 0)).any():
+def _check_weights(sample_weight: TensorLike) -> None:
+    """Check weights that are at hand as an array. Those of `fit` are checked before it starts."""
+    if sample_weight is None or is_symbolic([sample_weight]):
+        return
+    if (negative := np.less(sample_weight, 0)).any():
         value = np.asarray(sample_weight)[negative][0]
         raise ValueError(f"sample_weight holds {value}, but a metric's weights cannot be negative")
+
+
+def weights_for(sample_weight: TensorLike, values: Tensor) -> Tensor:
+    """Return weights that meet the values."""
+    weights = fit_weights(sample_weight, values)
+    _check_weights(sample_weight)
     return weights
+
+
+def compares_batches(update_state: _F) -> _F:
+    """Declare an update from targets and predictions. For arrays it is compiled only once."""
+
+    @eager(3)
+    def increments(y_true: Any, y_pred: Any, weights: Any, metric: Metric, revisions: Any) -> Any:
+        with tracing.Trace() as trace:
+            update_state(metric, y_true, y_pred, weights)
+        return [trace.increments[total] for total in metric.variables]
+
+    @functools.wraps(update_state)
+    def wrapper(self: Metric, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        batch = y_true, y_pred, sample_weight
+        check_arrays(y_true, y_pred, self.targets)
+        if tracing.current() is not None or is_symbolic(batch) or has_users_code(self):
+            update_state(self, *batch)
+            return
+        _check_weights(None if sample_weight is None else feedable(sample_weight))
+        sums = increments(*batch, self, revisions_within(self))
+        for total, increment in zip(self.variables, sums, strict=True):
+            total.assign_add(increment)
+
+    return cast(_F, wrapper)
 
 
 class Sum(Metric):
@@ -211,10 +247,10 @@ class MeanOfSamples(Mean):
         raise NotImplementedError
 
     @override
+    @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
-        check_arrays(y_true, y_pred, self.targets)
         values = per_sample(self._measure, y_true, y_pred, self.targets)
         if not values.shape and sample_weight is None and ops.ndim(y_pred):
             sample_weight = ops.shape(y_pred)[0]  # a mean over the batch counts for all its rows

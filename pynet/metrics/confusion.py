@@ -8,10 +8,10 @@ import numpy as np
 from pynet import config, ops
 from pynet._typing import Array, TensorLike, override
 from pynet.graph.tensor import Tensor
-from pynet.losses.base import as_floats, check_arrays
+from pynet.losses.base import as_floats
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import Metric, ratio, weights_for
+from pynet.metrics.base import Metric, compares_batches, ratio, weights_for
 from pynet.ops.lookup import ScatterAdd
 
 
@@ -48,10 +48,10 @@ class _Histogram(Metric):
         raise NotImplementedError
 
     @override
+    @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
-        check_arrays(y_true, y_pred, self.targets)
         true, predicted = align(*as_floats(y_true, y_pred), self.targets)
         weights = ops.ones_like(true) if sample_weight is None else weights_for(sample_weight, true)
         outcomes = (true > 0.5)[..., None] == np.array([False, True])

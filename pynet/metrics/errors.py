@@ -11,7 +11,7 @@ from pynet.graph.tensor import Tensor
 from pynet.losses.base import as_floats
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import MeanOfSamples, Metric, ratio, weights_for
+from pynet.metrics.base import MeanOfSamples, Metric, compares_batches, ratio, weights_for
 
 
 class _MeanLoss(MeanOfSamples):
@@ -137,6 +137,7 @@ class R2Score(Metric):
         self._rows = self.add_variable(name="rows")
 
     @override
+    @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import pynet
-from pynet import layers, losses, metrics, ops
+from pynet import graph, layers, losses, metrics, ops
 
 rng = np.random.default_rng(0)
 SCORES = rng.normal(size=(101, 4))
@@ -183,3 +183,24 @@ def test_an_own_metric_gets_aligned_shapes_or_else_the_given_ones(column):
             return self.total + 100 * self.rows
 
     assert evaluate(Total(), [1, 4], [[2], [6]]) == 203
+
+
+@pytest.mark.parametrize("name", ["AUC", "MeanSquaredError", "R2Score", "Precision"])
+def test_batches_of_arrays_share_a_program_and_add_up(name, monkeypatch):
+    rng = np.random.default_rng(0)
+    batches = rng.integers(2, size=(3, 20, 1)), *rng.random((2, 3, 20, 1))
+    metric = metrics.get(name)
+    expected = metrics.get(name)(*map(np.concatenate, batches))
+    first, *others = zip(*batches, strict=True)
+    metric.update_state(*first)
+    monkeypatch.delattr(graph.Function, "__init__")  # so that compiling fails
+    for batch in others:
+        metric.update_state(*batch)
+    assert metric.result() == pytest.approx(expected)
+
+
+def test_a_setting_that_changes_between_batches_of_arrays_applies():
+    metric = metrics.BinaryAccuracy()
+    assert metric([1], [0.6]) == 1
+    metric.threshold = 0.7
+    assert metric([1], [0.6]) == 0.5
