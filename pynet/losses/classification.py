@@ -64,7 +64,7 @@ def _log_probabilities(y_pred: Tensor, from_logits: bool) -> Tensor:
     logits = _logits(y_pred, from_logits, "softmax")
     if logits is not None:
         return ops.log_softmax(logits)
-    return ops.log(_clip(y_pred / ops.sum(y_pred, -1, keepdims=True)))
+    return ops.log(_clip(ops.divide_no_nan(y_pred, ops.sum(y_pred, -1, keepdims=True))))
 
 
 def _focus(miss: Tensor, gamma: float) -> Tensor:

@@ -87,3 +87,10 @@ def test_a_focal_loss_has_a_slope_where_it_is_sure_and_wrong_and_none_where_it_i
     right, wrong = graph.grad(loss, [logits])[0].eval()
     assert_allclose(right, 0, atol=1e-9)
     assert wrong[0] > 0.1 and wrong[1] < -0.1
+
+
+def test_predictions_that_dropout_has_all_zeroed_have_a_finite_cross_entropy_and_slope():
+    zeros = graph.Variable([[0.0, 0.0]])
+    loss = losses.CategoricalCrossentropy()([[0, 1]], zeros)
+    assert_allclose(loss.eval(), -np.log(1e-7), rtol=1e-6)
+    assert np.isfinite(graph.grad(loss, [zeros])[0].eval()).all()
