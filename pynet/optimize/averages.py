@@ -29,9 +29,10 @@ def moving_average(series: TensorLike, window: int) -> Array:
     """Return the mean of the last `window` values along the first axis; NaN until there are."""
     window = config.check_count("moving_average: window", window)
     x = _as_series("moving_average", series)
-    result = np.full_like(x, np.nan)
+    result = np.empty_like(x)
+    result[: window - 1] = np.nan
     if window <= len(x):
-        result[window - 1 :] = _window_sums(x, window) / window
+        np.divide(_window_sums(x, window), window, out=result[window - 1 :])
     return result
 
 
@@ -45,7 +46,7 @@ def _window_sums(x: Array, window: int) -> Array:
     blocks.reshape(in_line)[: len(x)] = x
     sums = np.empty_like(blocks)
     np.cumsum(blocks[:, ::-1], axis=1, out=sums[:, ::-1])
-    sums[:-1, 1:] += np.cumsum(blocks[1:, :-1], axis=1)
+    sums[:-1, 1:] += np.cumsum(blocks, axis=1, out=blocks)[1:, :-1]
     return sums.reshape(in_line)[: len(x) - window + 1]
 
 
