@@ -56,6 +56,7 @@ RESULTS = {
         (rf"SVM, 5 folds: {N}%\nModern network, 5 folds: {N}%", (94, 95.3), (96, 100)),
     ],
     "perceptron.py": [(rf"accuracy 100%\nHinge loss: from {N} to {N}", (0.8, 2), (0, 0.4))],
+    "quantiles.py": [("Stopped early",), (rf"ranges hold {N}%", (65, 90))],
     "slashes.py": [
         (rf"fixed kernels: {N}%", (85, 100)),
         ("learned kernels: 100%",),
@@ -66,6 +67,7 @@ RESULTS = {
         ("a = 0.5: 1.0 0.5 0.25 0.125 0.0625",),
         ("average of 3: nan nan 0.3333 0.0",),
     ],
+    "transfer.py": [(rf"2 weights .* {N}%\n.*7 weights .* {N}%", (80, 100), (85, 100))],
     "xor.py": [("tanh: -0.0569 0.4005 0.4005 -0.0569",), ("relu: 0.0000 1.0000 1.0000 0.0000",)],
 }
 EXAMPLES = [
