@@ -4,15 +4,18 @@ import bisect
 import functools
 import itertools
 import zlib
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from pynet.config import Configurable, is_built_in
+from pynet.graph.repeating import Results, repeatable
 from pynet.graph.tensor import Tensor
 
+_Traced = TypeVar("_Traced")
+_SCRATCH = "_changed_by_tracing"
 _HOLDERS = Configurable, list, tuple, dict, FunctionType, MethodType, functools.partial
 _CONTAINERS = list, tuple, dict, np.ndarray
 _PLAIN = int, float, str, np.number, np.bool_, FunctionType
@@ -30,6 +33,25 @@ def revisions_within(*roots: Any) -> tuple[Hashable, ...]:
 def has_users_code(*roots: Any) -> bool:
     """Say whether tracing these objects could run any code but pynet's."""
     return any(map(_is_users, _walk(roots)))
+
+
+def trace_checked(
+    roots: Any, trace: Callable[[], _Traced], results: Callable[[_Traced], Results]
+) -> _Traced:
+    """Return `trace()`. If it runs users' code, check that it would give the same another time.
+
+    A container that the code itself changes, such as a log, is no setting, and is marked so.
+    """
+    if not has_users_code(roots):
+        return trace()
+    watch, traced = Watch(roots), repeatable(trace, results)
+    if watch.has_changed(quickly=False):  # perhaps only by building
+        before = [(x, held, _contents(held)) for x in _walk([roots]) for held in _containers([x])]
+        traced = trace()
+        for owner, container, contents in before:
+            if _contents(container) != contents:
+                vars(owner).setdefault(_SCRATCH, []).append(container)
+    return traced
 
 
 class Watch:
@@ -97,17 +119,20 @@ def _is_users(thing: Any) -> bool:
 def _containers(things: Iterable[Any]) -> list[Any]:
     """Return what can change in place among the settings of those things that users wrote."""
     pending: list[Any] = []
+    skipped: set[int] = set()
     for thing in filter(_is_users, things):
+        skipped.update(map(id, getattr(thing, "__dict__", {}).get(_SCRATCH, ())))
         if isinstance(thing, Configurable):
             pending += [value for name, value in vars(thing).items() if thing._is_setting(name)]
         else:
             pending += _referents(thing)
-    found = {}
+    found = []
     while pending:
-        if isinstance(value := pending.pop(), _CONTAINERS) and id(value) not in found:
-            found[id(value)] = value
+        if isinstance(value := pending.pop(), _CONTAINERS) and id(value) not in skipped:
+            skipped.add(id(value))
+            found.append(value)
             pending += _referents(value)
-    return list(filter(_can_change, found.values()))
+    return list(filter(_can_change, found))
 
 
 def _can_change(container: Any) -> bool:

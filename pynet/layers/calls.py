@@ -6,12 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pynet import _tree, graph, ops
-from pynet._revisions import has_users_code
+from pynet._revisions import trace_checked
 from pynet._typing import Array, Nested, Shape, override
 from pynet.compiler.executable import feedable
 from pynet.data.arrays import to_numbers
 from pynet.graph import dtypes, tracing
-from pynet.graph.repeating import repeatable
 from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Alias, Tensor, in_order
 
@@ -165,7 +164,7 @@ def _compile(
         with tracing.Trace(NO_MODE, generator) as trace:
             return trace, layer(*args, **kwargs)
 
-    trace, outputs = repeatable(call, lambda x: x[0].results()) if has_users_code(layer) else call()
+    trace, outputs = trace_checked(layer, call, lambda traced: traced[0].results())
     sums = {total: total + increment for total, increment in trace.increments.items()}
     return _keeping_weights_finite(layer, tensors, outputs, trace.updates | sums)
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pynet import _tree, graph
-from pynet._revisions import Watch, has_users_code
+from pynet._revisions import Watch, trace_checked
 from pynet._typing import Nested
 from pynet.data.fields import Columns, Field
 from pynet.graph import tracing
-from pynet.graph.repeating import Results, repeatable
+from pynet.graph.repeating import Results
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.random import SeedGenerator
@@ -68,10 +68,7 @@ class Traces:
             if revision != self._revision and self._settings() != self._seen:
                 self._entries = {}
             if (entry := self._entries.get(key)) is None:
-                if results is not None and has_users_code(self._sources()):
-                    entry = repeatable(make, results)
-                else:
-                    entry = make()
+                entry = trace_checked(self._sources(), make, results) if results else make()
                 kept = list(self._entries.items())[-_CACHED_TRACES:]
                 self._entries = dict([*kept, (key, entry)])
                 # Tracing builds layers, which changes them: look again.

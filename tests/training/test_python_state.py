@@ -166,10 +166,10 @@ def test_a_callback_may_change_a_losss_array_in_place(wrap, hook, size, expected
     assert history.history["loss"] == expected
 
 
-def test_keeping_tensors_or_arrays_of_any_type_causes_no_new_trace():
+def test_a_log_that_call_keeps_or_arrays_of_any_type_cause_no_new_trace():
     class Collector(layers.Layer):
         def call(self, x):
-            self.seen.append(x)
+            self.seen.append(x.shape)
             return x
 
     layer = Collector()
