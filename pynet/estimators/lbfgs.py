@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
 from scipy import optimize
+from threadpoolctl import ThreadpoolController
 
 from pynet._typing import Array, override
 from pynet.callbacks import Callback
@@ -21,6 +23,9 @@ class GradientRecorder(Optimizer):
     @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         return {weight: weight, self.slot(weight, "gradient"): gradient}
+
+
+_thread_pools = functools.cache(ThreadpoolController)  # finding them takes milliseconds
 
 
 def minimize(model: Model, data: Any, limits: dict[str, Any], callback: Callback) -> None:
@@ -47,14 +52,16 @@ def minimize(model: Model, data: Any, limits: dict[str, Any], callback: Callback
         if model.stop_training:
             raise StopIteration
 
-    result = optimize.minimize(
-        loss_and_gradient,
-        _flatten(weights),
-        method="L-BFGS-B",
-        jac=True,
-        callback=end_iteration,
-        options=limits,
-    )
+    # After SciPy's small products, BLAS's threads would spin on the cores that the step needs.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        result = optimize.minimize(
+            loss_and_gradient,
+            _flatten(weights),
+            method="L-BFGS-B",
+            jac=True,
+            callback=end_iteration,
+            options=limits,
+        )
     assign(result.x)
     if not losses:
         callback.on_epoch_end(0, {"loss": result.fun})
