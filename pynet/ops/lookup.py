@@ -9,6 +9,8 @@ from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Primitive, Tensor
 from pynet.ops.shaping import Sized, as_axis, split_sizes
 
+_FEW_PICKS = 4  # a mask for each costs the axis's length, but unlike a gather it keeps rows apart
+
 
 class Take(Primitive):
     """table[indices], for float64 indices that must be whole and not negative."""
@@ -86,10 +88,14 @@ def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     return ops.moveaxis(picked, range(chosen.ndim), range(index, index + chosen.ndim))
 
 
+def _positions(count: int | Tensor, dtype: str = "float64") -> Tensor:
+    return ops.cast(as_tensor(ops.arange(count)), dtype)
+
+
 def _marks(caller: str, indices: Tensor, length: int | Tensor) -> Tensor:
     """Return a new last axis that is true at each index, after a run-time check of their range."""
     narrow = not isinstance(length, Tensor) and length <= 2**24
-    positions = ops.cast(as_tensor(ops.arange(length)), "float32" if narrow else "float64")
+    positions = _positions(length, "float32" if narrow else "float64")
     return ops.equal(ops.expand_dims(look_up(positions, indices, caller), -1), positions)
 
 
@@ -103,9 +109,21 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
         raise ValueError(
             f"take_along_axis: the indices have {ops.ndim(indices)} axes, but x has {tensor.ndim}"
         )
-    hits = _marks("take_along_axis", _from_the_end("take_along_axis", indices, length), length)
+    chosen = _from_the_end("take_along_axis", indices, length)
+    if (chosen.shape[index] or 0) > _FEW_PICKS:
+        picked = _gather(ops.moveaxis(tensor, index, -1), ops.moveaxis(chosen, index, -1))
+        return ops.moveaxis(picked, -1, index)
+    hits = _marks("take_along_axis", chosen, length)
     choices = ops.swapaxes(ops.expand_dims(tensor, -1), index, -1)
     return ops.cast(ops.sum(ops.where(hits, choices, 0), -1), tensor.dtype)
+
+
+def _gather(x: Tensor, indices: Tensor) -> Tensor:
+    """Pick along the last axis, by position in the flattened tensor."""
+    *lines, length = ops.shape(x)
+    starts = ops.reshape(_positions(ops.size(x, range(len(lines)))) * length, (*lines, 1))
+    checked = look_up(_positions(length), indices, "take_along_axis")
+    return look_up(ops.ravel(x), starts + checked, "take_along_axis")
 
 
 @eager()

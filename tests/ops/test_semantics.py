@@ -247,3 +247,26 @@ def test_clash_of_unknown_sizes_is_found_at_run_time(formula):
     function = graph.function([x], formula(x))
     with pytest.raises(ValueError, match=r"shape|size|fit|elements"):
         function(np.zeros((3, 4)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32", "bool"])
+@pytest.mark.parametrize(
+    ("shape", "picks", "axis"),
+    [((7,), (9,), 0), ((3, 7), (3, 9), -1), ((3, 7, 2), (1, 6, 2), 1), ((1, 7), (4, 5), 1),
+     ((7, 3), (8, 3), 0)],
+)  # fmt: skip
+def test_many_picks_along_an_axis_are_numpy_s(shape, picks, axis, dtype, rng):
+    values, indices = rng.integers(3, size=shape).astype(dtype), rng.integers(-7, 7, picks)
+    expected = np.take_along_axis(values, indices, axis)
+    x = graph.placeholder((None, *shape[1:]), dtype)
+    picked = ops.take_along_axis(x, indices, axis)
+    for found in picked.eval({x: values}), ops.take_along_axis(values, indices, axis):
+        np.testing.assert_array_equal(found, expected, strict=True)
+    with pytest.raises((ValueError, IndexError), match=r"index 7 .* 0\.\.6"):
+        ops.take_along_axis(values, np.full(picks, 7), axis)
+
+
+def test_the_gradient_of_many_picks_counts_them(rng):
+    x, indices = graph.placeholder((None, 4)), rng.integers(4, size=(3, 9))
+    (slope,) = graph.grad(ops.sum(ops.take_along_axis(x, indices)), [x])
+    np.testing.assert_array_equal(slope.eval({x: np.ones((3, 4))}), np.eye(4)[indices].sum(1))
