@@ -1,5 +1,6 @@
 """Huge arrays work, too much is a MemoryError that gives the size, and nothing leaks."""
 
+import ctypes
 import gc
 import resource
 
@@ -73,8 +74,10 @@ def drop_models(count):
                 gc.collect()
         del model
         gc.collect()
+        libc.malloc_trim(0)  # what is free, but kept by the allocator, varies by megabytes
         return np.array([memory_use("RssAnon"), len(gc.get_objects())])
 
+    libc = ctypes.CDLL(None)
     gc.freeze()
     early, late = memory_after(range(150)), memory_after(range(150, count))
     print("bytes and objects:", early, "then", late)
