@@ -123,7 +123,8 @@ def entries(things: dict[str, Any]) -> Iterator[str]:
     for name, thing in things.items():
         names_of[thing].append(name)
     for thing, names in names_of.items():
-        name, *aliases = sorted(names, key=lambda name: name != getattr(thing, "__name__", None))
+        own_name = (thing.fget if isinstance(thing, property) else thing).__name__
+        name, *aliases = sorted(names, key=lambda name: name != own_name)
         also = f", also {listed(aliases)}" if aliases else ""
         head = f"**`{name}`**{signature(thing)}{also}: {description(thing)}"
         inner = entries(members(thing)) if inspect.isclass(thing) else []
