@@ -33,8 +33,9 @@ def expected():
 def test_a_seed_gives_the_same_bits_on_any_number_of_threads(expected, threads):
     pynet.set_num_threads(threads)
     try:
-        with counting("run") as programs:
-            found = train(convnet())
+        found = train(convnet())
+        with counting("run") as programs:  # after its first step, a program may choose fewer
+            convnet().train_on_batch(X[:64], Y[:64])
     finally:
         pynet.set_num_threads(None)
     assert programs[0].threads_used == (threads if _core.HAS_OPENMP else 1)
