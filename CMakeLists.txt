@@ -9,7 +9,7 @@ set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # it could move wide instructions in
 
 include_directories(csrc)
 # Multiply-adds are fused only where the source says so, which keeps every tile's bits the same.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fwrapv)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno;-fwrapv>")
 
 option(PYNET_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 if(PYNET_SANITIZE)
@@ -29,9 +29,15 @@ if(PYNET_ARM_SERVER)
 else()
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_core csrc/bindings.cpp ${runtime_sources})
+  pybind11_add_module(_core csrc/python/core.cpp csrc/python/plans.cpp ${runtime_sources})
   install(TARGETS _core DESTINATION pynet)
   include(cmake/cython.cmake)
+endif()
+
+option(PYNET_CUDA "Also build the module for NVIDIA GPUs" OFF)
+option(PYNET_CUDA_ON_HOST "Build that module with a simulated GPU, for tests" OFF)
+if(PYNET_CUDA OR PYNET_CUDA_ON_HOST)
+  include(cmake/cuda.cmake)
 endif()
 
 find_package(OpenMP COMPONENTS CXX)

@@ -13,8 +13,8 @@ OTHER_BUILD := PATH="$(abspath $(BIN)):$$PATH" tests/robustness/builds.sh
 BUILD_REQUIREMENTS := import tomllib; \
   print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
-.PHONY: demo gallery reference test test-keras sanitize portability release-check lint clean
-.PHONY: bench bench-save bench-compare
+.PHONY: demo gallery reference test test-keras test-cuda simulate-cuda sanitize portability release-check lint clean
+.PHONY: sanitize-cuda bench bench-save bench-compare
 .NOTPARALLEL:
 
 demo: $(VENV)/has-demo
@@ -35,9 +35,20 @@ test: $(VENV)/has-test
 test-keras: $(VENV)/has-test $(VENV)/has-oracles
 	KERAS_BACKEND=jax $(PYTEST) tests/keras tests/interop/test_onnx.py $(ARGS)
 
+# Fetches nvcc if there is none. CUDAARCHS=90 builds for that GPU, rather than for the oldest.
+test-cuda: $(VENV)/has-test
+	$(OTHER_BUILD) cuda $(ARGS)
+
+# The same tests with the GPU's kernels run on the host, which needs nothing of CUDA.
+simulate-cuda: $(VENV)/has-test
+	$(OTHER_BUILD) cuda_on_host $(ARGS)
+
 # The kernels' tests under AddressSanitizer and UBSan. For a quick round: ARGS=--every=7
 sanitize: $(VENV)/has-test
 	$(OTHER_BUILD) sanitize $(ARGS)
+
+sanitize-cuda: $(VENV)/has-test
+	$(OTHER_BUILD) sanitize_cuda_on_host $(ARGS)
 
 # Needs Debian's clang, g++-aarch64-linux-gnu and qemu-user, or their like.
 portability: $(VENV)/has-test
@@ -53,7 +64,7 @@ release-check:
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	find csrc \( -name '*.cpp' -o -name '*.h' \) -exec $(BIN)/clang-format --dry-run --Werror {} +
+	find csrc tests \( -name '*.cpp' -o -name '*.h' -o -name '*.cu' \) -exec $(BIN)/clang-format --dry-run --Werror {} +
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 

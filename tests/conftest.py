@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from pynet import _core, runtime
+from pynet.compiler import check_device
 
 # A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -16,10 +17,39 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def gpu():
+    """Skip the test, and say why, unless CUDA can be used."""
+    try:
+        check_device("tests", "cuda")
+    except RuntimeError as error:
+        pytest.skip(str(error))
+
+
+def compile_for(isa, request, monkeypatch):
+    if isa == "cuda":
+        request.getfixturevalue("gpu")
+    monkeypatch.setattr(runtime, "isa", isa)
+
+
 @pytest.fixture(params=_core.INSTRUCTION_SETS)
-def isa(request, monkeypatch):
+def cpu_isa(request, monkeypatch):
     """Run the test once for each instruction set that this processor has."""
-    monkeypatch.setattr(runtime, "isa", request.param)
+    compile_for(request.param, request, monkeypatch)
+    return request.param
+
+
+@pytest.fixture(params=[*_core.INSTRUCTION_SETS, "cuda"])
+def isa(request, monkeypatch):
+    """Run the test once for each instruction set that this processor has, and on the GPU."""
+    compile_for(request.param, request, monkeypatch)
+    return request.param
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, monkeypatch):
+    """Run the test on each device, with all that it compiles."""
+    compile_for("cuda" if request.param == "cuda" else runtime.isa, request, monkeypatch)
     return request.param
 
 

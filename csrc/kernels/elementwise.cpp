@@ -2,8 +2,8 @@
 //
 // Its slots are the call's operands, then temporaries of one block each. Operands that are
 // broadcast, sliced or transposed are first copied into a temporary.
+#include "kernels/formulas.h"
 #include "kernels/opcodes.h"
-#include "kernels/scalar_math.h"
 #include "kernels/strided.h"
 #include "simd/math.h"
 

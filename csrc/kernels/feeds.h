@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/fold.h"
-#include "kernels/scalar_math.h"
+#include "kernels/formulas.h"
 
 namespace pynet::PYNET_ISA {
 

@@ -40,8 +40,8 @@
   X(log, log(a))                                                             \
   X(log1p, log1p(a))                                                         \
   X(tanh, tanh(a))                                                           \
-  X(sigmoid, sigmoid(a))                                                     \
-  X(softplus, softplus(a))                                                   \
+  X(sigmoid, 1 / (1 + exp(-a)))                                              \
+  X(softplus, relu(a) + log1p(exp(-absolute(a))))                            \
   X(erf, erf(a))
 
 // These run an element at a time.
@@ -49,8 +49,8 @@
   X(power, power(a, b))                 \
   X(floor_divide, floor_divide(a, b))   \
   X(mod, mod(a, b))                     \
-  X(sin, V(__builtin_sin(a)))           \
-  X(cos, V(__builtin_cos(a)))           \
+  X(sin, sine(a))                       \
+  X(cos, cosine(a))                     \
   X(to_float32, static_cast<float>(a))  \
   X(to_float64, static_cast<double>(a)) \
   X(to_int64, to_integer(a))

@@ -9,18 +9,10 @@ namespace {
 
 using Bits = Vector<std::uint32_t>;
 
-// MurmurHash3's finalizer (Appleby), in which every input bit reaches every output bit.
-PYNET_INLINE Bits mix(Bits bits) {
-  bits = (bits ^ bits >> 16) * 0x85ebca6bu;
-  bits = (bits ^ bits >> 13) * 0xc2b2ae35u;
-  return bits ^ bits >> 16;
-}
-
-// In [0, 1). Each half of the key enters its own round, so two keys never share a sequence.
+// In [0, 1).
 PYNET_INLINE Floats uniform(std::uint64_t key, Bits positions) {
-  const Bits bits =
-      mix(mix(positions + static_cast<std::uint32_t>(key)) ^ static_cast<std::uint32_t>(key >> 32));
-  return __builtin_convertvector(reinterpret_cast<Words>(bits >> 8), Floats) * 0x1p-24f;
+  const auto bits = reinterpret_cast<Words>(random_bits(key, positions));
+  return __builtin_convertvector(bits, Floats) * 0x1p-24f;
 }
 
 // Box and Muller's transform. Half a turn gives the sine the same distribution as a whole one.
@@ -41,7 +33,7 @@ struct Random : ConfiguredKernel {
 
   void run(const Call& call) const override {
     const Index* state = operand<Index>(call, 0);
-    const std::uint64_t key = split_mix(split_mix(split_mix(state[0], 0), state[1]), stream);
+    const std::uint64_t key = key_of_draw(state, stream);
     const Index first = call.first * elements.factor + (is_shifted ? state[2] : 0);
     const auto [begin, end] = share_of(resolve(elements, call), call.share);
     for (Index i = begin; i < end; i += kLanes<float>) {

@@ -28,6 +28,16 @@ void report(Faults& faults, Index tag, Index position, double value) {
   faults.halt = true;
 }
 
+std::byte* reserve(const Call& call, Index bytes) {
+  try {
+    if (!call.spare->data() || call.spare->bytes() < bytes) *call.spare = Memory(bytes + bytes / 2);
+    return call.spare->data();
+  } catch (const OutOfMemory&) {  // it must not leave a thread of the team
+    report(*call.batch->faults, kOutOfMemory, 0, static_cast<double>(bytes));
+    return nullptr;
+  }
+}
+
 namespace {
 
 using Clock = std::chrono::steady_clock;

@@ -2,7 +2,6 @@
 
 #include <stdexcept>
 
-#include "runtime/memory.h"
 #include "runtime/parameters.h"
 
 namespace pynet {
@@ -30,16 +29,6 @@ Size size(const Parameters& parameters, const char* name) {
 Table table(const Parameters& parameters, const char* name) {
   const auto& values = find(parameters, name);
   return {values.data(), static_cast<Index>(values.size())};
-}
-
-std::byte* reserve(const Call& call, Index bytes) {
-  try {
-    if (!call.spare->data() || call.spare->bytes() < bytes) *call.spare = Memory(bytes + bytes / 2);
-    return call.spare->data();
-  } catch (const OutOfMemory&) {  // it must not leave a thread of the team
-    report(*call.batch->faults, kOutOfMemory, 0, static_cast<double>(bytes));
-    return nullptr;
-  }
 }
 
 Kernel::Kernel() : scratch_bytes(0) {}

@@ -7,6 +7,12 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef __CUDACC__
+#define PYNET_INLINE __host__ __device__ inline
+#else
+#define PYNET_INLINE inline __attribute__((always_inline))
+#endif
+
 namespace pynet {
 
 using Index = std::int64_t;

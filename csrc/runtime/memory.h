@@ -41,6 +41,7 @@ struct Storage : Memory {
   bool all_finite(int item_bytes, int max_threads) const;
 
   std::atomic<std::uint64_t> version{0};
+  std::shared_ptr<void> mirror;  // its copy on a GPU, if a program there has needed one
 };
 
 }  // namespace pynet

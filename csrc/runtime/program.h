@@ -77,6 +77,16 @@ struct Port {
   bool sparse;
 };
 
+struct Plan {
+  std::vector<Buffer> buffers;
+  std::vector<Port> feeds;
+  std::vector<Port> outputs;
+  std::vector<Phase> prologue;  // what depends only on the row count and on unwritten storage
+  std::vector<Phase> step;
+  bool prologue_counts_rows = false;
+  Index instruction_count = 0;
+};
+
 // A bad value in the data. The tag tells the compiler's side which check found it.
 struct Fault {
   Index tag;
@@ -108,21 +118,13 @@ struct Outcome {
 
 class Workspace;
 
-class Program {
+class Program : public Plan {
  public:
   Program();
   ~Program();
 
   // Safe to call from several threads at once: each call has a workspace of its own.
   Outcome run(const Run& run);
-
-  std::vector<Buffer> buffers;
-  std::vector<Port> feeds;
-  std::vector<Port> outputs;
-  std::vector<Phase> prologue;  // what depends only on the row count and on unwritten storage
-  std::vector<Phase> step;
-  bool prologue_counts_rows = false;
-  Index instruction_count = 0;
 
  private:
   std::unique_ptr<Workspace> take_workspace(Index rows, int threads);

@@ -2,41 +2,12 @@
 // float64 goes through the C library, a lane at a time. NaN in is NaN out, everywhere.
 #pragma once
 
+#include "kernels/formulas.h"
 #include "simd/vector.h"
 
 namespace pynet::PYNET_ISA {
 
 inline constexpr float kInfinity = __builtin_inff();
-
-// These five take scalars as well as vectors.
-
-template <class V>
-PYNET_INLINE V maximum(V a, V b) {
-  const V larger = a < b ? b : a;
-  return b != b ? b : larger;
-}
-
-template <class V>
-PYNET_INLINE V minimum(V a, V b) {
-  const V smaller = b < a ? b : a;
-  return b != b ? b : smaller;
-}
-
-template <class V>
-PYNET_INLINE V relu(V x) {
-  return x < V{} ? V{} : x;
-}
-
-template <class V>
-PYNET_INLINE V absolute(V x) {
-  return x <= V{} ? V{} - x : x;
-}
-
-template <class V>
-PYNET_INLINE V clamp(V x, V low, V high) {
-  x = x < low ? low : x;
-  return high < x ? high : x;
-}
 
 // c0 + c1 x + c2 x² + ...
 template <class... Rest>
@@ -140,15 +111,5 @@ PYNET_FROM_C_LIBRARY(tanh)
 PYNET_FROM_C_LIBRARY(erf)
 PYNET_FROM_C_LIBRARY(floor)
 #undef PYNET_FROM_C_LIBRARY
-
-template <class V>
-PYNET_INLINE V sigmoid(V x) {
-  return 1 / (1 + exp(-x));
-}
-
-template <class V>
-PYNET_INLINE V softplus(V x) {
-  return relu(x) + log1p(exp(-absolute(x)));
-}
 
 }  // namespace pynet::PYNET_ISA

@@ -12,7 +12,6 @@
 #include <immintrin.h>
 #endif
 
-#define PYNET_INLINE inline __attribute__((always_inline))
 // Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define PYNET_UNROLL _Pragma("GCC unroll 32")
 

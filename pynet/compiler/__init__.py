@@ -1,9 +1,10 @@
 """Turns a graph into a native program.
 
-`specialize` and `simplify` produce the graph that all back ends share; `cpu` plans it.
+`specialize` and `simplify` produce the graph that all back ends share. `cpu` and `cuda` each plan
+it, with the passes in `planning`.
 """
 
-from pynet.compiler.computation import Computation
+from pynet.compiler.computation import Computation, check_device
 from pynet.compiler.executable import BadValueError, Executable
 
-__all__ = ["BadValueError", "Computation", "Executable"]
+__all__ = ["BadValueError", "Computation", "Executable", "check_device"]

@@ -8,8 +8,9 @@ import numpy as np
 
 from pynet import runtime
 from pynet._typing import Array, Shape
-from pynet.compiler import cpu
+from pynet.compiler import cpu, cuda
 from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Output, RowCount
+from pynet.compiler.cuda.executable import CudaExecutable, native
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
 from pynet.compiler.rewriting import like
@@ -27,6 +28,15 @@ _CACHED_PROGRAMS = 16
 _FEW_ROWS, _MANY_ROWS = 128, 4096
 
 
+def check_device(caller: str, device: str) -> str:
+    """Return a device's name, or raise an error that says why it cannot be used."""
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f'{caller}: device must be "cpu" or "cuda", not {device!r}')
+    if device == "cuda":
+        native()
+    return device
+
+
 class Computation:
     """Outputs and updates as functions of inputs.
 
@@ -41,7 +51,9 @@ class Computation:
         updates: Mapping[Variable, Tensor] | None = None,
         totals: Sequence[Tensor] = (),
         finite: Collection[Tensor] = (),
+        device: str = "cpu",
     ) -> None:
+        self._gpu = None if device == "cpu" else device
         recipe = _Recipe(inputs, outputs, updates or {}, totals, finite)
         self.variables = recipe.variables
         """Those that a step changes."""
@@ -60,9 +72,11 @@ class Computation:
             for feed, batched in zip(feeds, self._batched, strict=True)
         ]
         sparse = tuple([isinstance(feed, SparseRows) for feed in feeds])
-        program = self._compile(tuple(shapes), sparse, None, typical_rows, runtime.isa)
+        program = self._compile(tuple(shapes), sparse, None, typical_rows, self._gpu or runtime.isa)
         if program is None:
-            program = self._compile(tuple(shapes), sparse, rows, max(rows, 1), runtime.isa)
+            program = self._compile(
+                tuple(shapes), sparse, rows, max(rows, 1), self._gpu or runtime.isa
+            )
         assert program is not None
         return program
 
@@ -77,7 +91,11 @@ class Computation:
         else:  # unknown dimensions of unequal length are not rows
             rows = 1
             fixed = self._compile(
-                tuple([feed.shape for feed in feeds]), (False,) * len(feeds), None, 1, runtime.isa
+                tuple([feed.shape for feed in feeds]),
+                (False,) * len(feeds),
+                None,
+                1,
+                self._gpu or runtime.isa,
             )
             assert fixed is not None
             program = fixed
@@ -158,8 +176,11 @@ class _Recipe:
             output_ports.append(Port(8 * self.total_count, False))
         roots = simplify(roots)
         mixes_rows = rows is not None or any(map(_mixes_rows, in_order(roots[: len(results)])))
+        if isa == "cuda":
+            plan, checks = cuda.make_plan(roots, feed_ports, output_ports, typical_rows)
+            return CudaExecutable(plan, results, checks, rows, mixes_rows, isa)
         plan, checks = cpu.make_plan(roots, feed_ports, output_ports, typical_rows, isa)
-        return Executable(plan, results, checks, rows, mixes_rows)
+        return Executable(plan, results, checks, rows, mixes_rows, isa)
 
 
 def _mixes_rows(node: Tensor) -> bool:

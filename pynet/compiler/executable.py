@@ -4,6 +4,7 @@ import copy
 import math
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from pynet.compiler.plan import Place, Plan
 from pynet.graph import dtypes
 from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Tensor
+
+Outcome = tuple[int, int, tuple[int, int, float] | None]
+"""The first row not done, the threads used, and any fault as (tag, position, value)."""
 
 
 class BadValueError(ValueError):
@@ -47,8 +51,9 @@ class Executable:
         checks: Sequence[Tensor],
         fixed_rows: int | None,
         mixes_rows: bool,
+        isa: str,
     ) -> None:
-        self.plan = plan
+        self.plan, self.isa = plan, isa
         self.fixed_rows = fixed_rows
         """The only batch size that the program takes, if it cannot take any."""
         self.mixes_rows = mixes_rows
@@ -66,7 +71,6 @@ class Executable:
             if call.kernel == "update_lines"
             for number, *_ in call.operands[2 : 2 + call.parameters["tables"]]
         }
-        self._run = _core.Program(plan, runtime.isa).run
         self._results = [
             (port.per_row, x.shape[port.per_row :], np.dtype(dtypes.STORED_AS[x.dtype]))
             for x, port in zip(results, plan.outputs, strict=False)
@@ -76,6 +80,14 @@ class Executable:
             for number, x in enumerate(results)
             if dtypes.STORED_AS[x.dtype] != x.dtype
         ]
+        self._program = self._load(plan)
+
+    def _load(self, plan: Plan) -> Any:
+        return _core.Program(plan, self.isa)
+
+    def keep(self, feeds: tuple[Array, ...], kept: dict[Any, Any]) -> tuple[Any, ...]:
+        """Return what to run on in place of feeds that stay the same while `kept` lives."""
+        return feeds
 
     def with_variables(self, stand_ins: Mapping[Variable, Variable]) -> "Executable":
         """Return the same program over other variables of the same shapes and types."""
@@ -86,7 +98,7 @@ class Executable:
         ]
         other = copy.copy(self)
         other.plan = self.plan._replace(buffers=buffers)
-        other._run = _core.Program(other.plan, runtime.isa).run
+        other._program = self._load(other.plan)
         return other
 
     def updates_by_line(self, variable: Variable) -> bool:
@@ -125,7 +137,7 @@ class Executable:
         """Step through the rows until they or the seconds run out, and return the next row."""
         if self.fixed_rows:  # a shorter last batch is left for another program
             batch_size, stop = self.fixed_rows, stop - (stop - start) % self.fixed_rows
-        position, self.threads_used, fault = self._run(
+        outcome: Outcome = self._program.run(
             feeds,
             outputs,
             order,
@@ -137,6 +149,7 @@ class Executable:
             seconds,
             self.timings,
         )
+        position, self.threads_used, fault = outcome
         if fault is not None:
             tag, position, value = fault
             raise BadValueError(self._checks[tag], position, value)

@@ -44,6 +44,13 @@ class SparseRows:
             np.add.at(line, self.columns[stored], self.values[stored])
         return dense
 
+    def take(self, rows: Array) -> SparseRows:
+        """Return a sparse copy of the listed rows."""
+        lengths = self.starts[rows + 1] - self.starts[rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        stored = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], lengths)
+        return SparseRows(self.values[stored], self.columns[stored], starts, self.width)
+
     def copy(self) -> SparseRows:
         """Return these rows without any tie to the memory of the others."""
         stored = slice(self.starts[0], self.starts[-1])

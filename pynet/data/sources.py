@@ -62,6 +62,8 @@ class Stretch(NamedTuple, Generic[_Data]):
     stop: int
     batch_size: int
     order: _core.Permutation | None = None
+    kept: dict[Any, Any] | None = None
+    """Where programs may keep a copy of the data, if it is going to come again."""
 
     def rows_at(self, start: int, stop: int) -> Any:
         """Return the numbers of the rows at these positions."""
@@ -122,6 +124,7 @@ class ArraySource(Generic[_Data]):
         """The batches in an epoch."""
         self._order: _core.Permutation | None = None
         self._position = data.rows
+        self._kept: dict[Any, Any] = {}
 
     def epoch(self) -> Iterator[Stretch[_Data]]:
         """Yield the batches of the next epoch."""
@@ -134,7 +137,7 @@ class ArraySource(Generic[_Data]):
             start = self._position
             self._position = stop = min(start + left * size, rows)
             left -= -(-(stop - start) // size)
-            yield Stretch(self.data, start, stop, size, self._order)
+            yield Stretch(self.data, start, stop, size, self._order, self._kept)
 
 
 class StreamSource(Generic[_Data]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pynet import _tree
 from pynet._typing import Array, Nested, TensorLike
-from pynet.compiler import Computation
+from pynet.compiler import Computation, check_device
 from pynet.compiler.executable import feedable
 from pynet.graph import dtypes
 from pynet.graph.jacobians import Sweep
@@ -25,11 +25,13 @@ _Runner = Callable[[tuple[Array, ...]], Sequence[Array]]
 class Function:
     """A compiled graph. Call it with one array for each input."""
 
-    def __init__(self, inputs: Sequence[Tensor], outputs: Nested, updates: Updates) -> None:
+    def __init__(
+        self, inputs: Sequence[Tensor], outputs: Nested, updates: Updates, device: str
+    ) -> None:
         self.inputs = list(inputs)
         self._structure = outputs
         tensors = [as_tensor(output) for output in _tree.flatten(outputs)]
-        self._run = _compile(self.inputs, tensors, updates)
+        self._run = _compile(self.inputs, tensors, updates, device)
 
     def __call__(self, *values: TensorLike) -> Any:
         """Return the outputs as arrays, arranged as they were given, and apply the updates."""
@@ -41,17 +43,17 @@ class Function:
         return _tree.unflatten(self._structure, results)
 
 
-def _compile(inputs: list[Tensor], outputs: list[Tensor], updates: Updates) -> _Runner:
+def _compile(inputs: list[Tensor], outputs: list[Tensor], updates: Updates, device: str) -> _Runner:
     """Return the program for a graph. Any Jacobians are computed first, and fed to the rest."""
     nodes = _computed(inputs, [*outputs, *updates.values()])
     refuse_readings(nodes, updates, "its updates would not change")
     sweeps = [node for node in nodes if isinstance(node.op, Sweep)]
     if not sweeps:
-        return Computation(inputs, outputs, updates)
-    stages = [_compile_sweep(inputs + sweeps[:i], node) for i, node in enumerate(sweeps)]
+        return Computation(inputs, outputs, updates, device=device)
+    stages = [_compile_sweep(inputs + sweeps[:i], node, device) for i, node in enumerate(sweeps)]
     # Asking for the random numbers makes the last program move all their generators on.
     draws = [node for node in nodes if isinstance(node.op, Random)]
-    last = Computation(inputs + sweeps, outputs + draws, updates)
+    last = Computation(inputs + sweeps, outputs + draws, updates, device=device)
 
     def run(feeds: tuple[Array, ...]) -> Sequence[Array]:
         for stage in stages:
@@ -61,14 +63,16 @@ def _compile(inputs: list[Tensor], outputs: list[Tensor], updates: Updates) -> _
     return run
 
 
-def _compile_sweep(inputs: list[Tensor], node: Tensor) -> Callable[[tuple[Array, ...]], Array]:
+def _compile_sweep(
+    inputs: list[Tensor], node: Tensor, device: str
+) -> Callable[[tuple[Array, ...]], Array]:
     op = node.op
     assert isinstance(op, Sweep)
     draws = [x for x in _computed(inputs, [node]) if isinstance(x.op, Random)]
     # Every pass must see the same random numbers, so their generators stand still.
     held: Updates = {x: x for draw in draws if isinstance(x := draw.inputs[0], Variable)}
-    measure = _compile(inputs, [as_tensor(size) for size in op.sizes], held)
-    body = _compile([*inputs, op.seed], [op.body], held)
+    measure = _compile(inputs, [as_tensor(size) for size in op.sizes], held, device)
+    body = _compile([*inputs, op.seed], [op.body], held, device)
 
     def run(feeds: tuple[Array, ...]) -> Array:
         result = np.empty([int(size) for size in measure(feeds)], node.dtype)
@@ -105,11 +109,13 @@ def function(
     inputs: Sequence[Tensor],
     outputs: Nested = (),
     updates: Mapping[Variable, TensorLike] | Iterable[tuple[Variable, TensorLike]] = (),
+    *,
+    device: str = "cpu",
 ) -> Function:
     """Compile `outputs`, a tensor or a list or dict of them, as a function of `inputs`.
 
     Each call also gives each variable in `updates` its new value. Outputs and updates all see the
-    values from before the call.
+    values from before the call. `device` is "cpu" or "cuda".
 
     >>> x, total = pynet.graph.placeholder(), pynet.graph.Variable(0.0)
     >>> add = pynet.graph.function([x], total, updates={total: total + x})
@@ -127,4 +133,6 @@ def function(
         if variable in checked:
             raise ValueError(f"function: {variable!r} is updated twice")
         checked[variable] = variable.checked_update(value)
-    return Function(inputs, () if outputs is None else outputs, checked)
+    return Function(
+        inputs, () if outputs is None else outputs, checked, check_device("function", device)
+    )

@@ -11,6 +11,7 @@ from numpy import ndarray
 from pynet import _tree, config, optimizers, random
 from pynet._typing import Array, Nested, override
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
+from pynet.compiler import check_device
 from pynet.compiler.sparse import SparseRows
 from pynet.data.sources import ALL_ROWS, DEFAULT_BATCH_SIZE, Batching, is_stream, optional_count
 from pynet.graph import Tensor, tracing
@@ -201,14 +202,15 @@ class Model(Layer):
         *,
         jit_compile: Any = "auto",
         steps_per_execution: int = 1,
-        device: str = "cpu",
+        device: str | None = None,
     ) -> None:
         """Choose the optimizer, the losses and the metrics, by name, function or object.
 
         With several outputs, give lists in their order or dicts by their names. Only
         `weighted_metrics` follow sample and class weights. The speed hints change nothing.
+        A `device` becomes the model's.
         """
-        config.check_choice("compile: device", device, "cpu")
+        device = self.device if device is None else check_device("compile", device)
         earlier = self._trainer
         if earlier is not None and earlier.is_training:
             raise RuntimeError(
@@ -221,6 +223,18 @@ class Model(Layer):
         chosen = optimizers.get(optimizer)
         state = earlier.state if earlier and earlier.optimizer is chosen else chosen.claim()
         self._trainer = Trainer(self, self._tracer, self._shuffles, chosen, state, objective)
+        self.device = device
+
+    @property
+    def device(self) -> str:
+        """Where `fit`, `evaluate` and `predict` compute: "cpu" or "cuda". It can be set."""
+        return self._tracer.device
+
+    @device.setter
+    def device(self, device: str) -> None:
+        if device != self.device:
+            self._tracer.device = check_device("model.device", device)
+            tracing.note_change()
 
     def _compiled(self) -> Trainer:
         if self._trainer is None:

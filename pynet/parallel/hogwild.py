@@ -41,6 +41,7 @@ class Hogwild(Strategy):
     @override
     @contextlib.contextmanager
     def start(self, trainer: Trainer) -> Iterator[Runner]:
+        trainer.check_on_cpu("Hogwild")
         workers = self.workers or runtime.get_num_threads()
         with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild") as pool:
             yield _Crew(pool, workers, self.lock)

@@ -48,6 +48,7 @@ class MPI(Strategy):
     @override
     @contextlib.contextmanager
     def start(self, trainer: Trainer) -> Iterator[Runner]:
+        trainer.check_on_cpu("MPI")
         world = join()
         rank = (_ShardRank if self.sharded else _Rank)(world, trainer)
         try:

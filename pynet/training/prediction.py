@@ -97,7 +97,8 @@ class Predictor:
     def _computation(self, inputs: Inputs) -> Computation:
         tracer = self._tracer
         return tracer.traces.get(
-            ("predict", inputs.key), lambda: _outputs_of(tracer.inference(inputs))
+            ("predict", inputs.key, tracer.device),
+            lambda: _outputs_of(tracer.inference(inputs), tracer.device),
         )
 
     def _predict(self, inputs: Inputs, batch_size: int | None, verbose: Any = 0) -> Nested:
@@ -155,8 +156,9 @@ class Predictor:
         inputs = self._tracer.inputs(x, "jacobian: x")
         forward = self._tracer.inference(inputs)
         output = _only_output(forward, "jacobian")
+        device = self._tracer.device
         numbers, computation = self._tracer.traces.get(
-            ("jacobian", inputs.key), lambda: _gradients_of(output, forward.inputs)
+            ("jacobian", inputs.key, device), lambda: _gradients_of(output, forward.inputs, device)
         )
         shape: Any = output.shape[1:]
         results = {
@@ -183,17 +185,19 @@ def _only_output(forward: Forward, caller: str) -> Tensor:
     return forward.outputs.tensors[0]
 
 
-def _outputs_of(forward: Forward) -> Computation:
+def _outputs_of(forward: Forward, device: str) -> Computation:
     inputs, outputs, trace = forward
     for name, output in zip(outputs.names, outputs.tensors, strict=True):
         if not output.has_rows:
             raise ValueError(
                 f"predict: output {name!r} has shape {output.shape}, not a row for each sample"
             )
-    return Computation(inputs, outputs.tensors, trace.updates, finite=inputs)
+    return Computation(inputs, outputs.tensors, trace.updates, finite=inputs, device=device)
 
 
-def _gradients_of(output: Tensor, inputs: list[Tensor]) -> tuple[list[int], Computation]:
+def _gradients_of(
+    output: Tensor, inputs: list[Tensor], device: str
+) -> tuple[list[int], Computation]:
     """Return the inputs that have derivatives, and those of the output's product with a seed.
 
     The seed is the last feed.
@@ -215,7 +219,9 @@ def _gradients_of(output: Tensor, inputs: list[Tensor]) -> tuple[list[int], Comp
             "Embedding, make a Model that starts at its output."
         )
     numbers = [number for number, x in enumerate(inputs) if x in gradients]
-    return numbers, Computation([*inputs, seed], list(gradients.values()), finite=inputs)
+    return numbers, Computation(
+        [*inputs, seed], list(gradients.values()), finite=inputs, device=device
+    )
 
 
 def _batch_rows(program: Executable, batch_size: int | None) -> int:

@@ -81,6 +81,7 @@ def _time_steps(
 
 def profile(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     """Time training steps on whole batches of the examples, and put everything back as it was."""
+    trainer.check_on_cpu("profile")
     size = min(batch_size, examples.rows)
     stretch = Stretch(examples, 0, examples.rows - examples.rows % size, size)
     step, guard = trainer.step(examples.form, training=True), Guard(trainer.model, {})

@@ -148,7 +148,7 @@ class Step:
         self.is_frozen = _is_frozen(tracer.model, updates)
         increments = list(trace.increments.values())
         self.graph = Graph(feeds, updates, increments, self._finite)
-        self.computation = Computation(feeds, (), updates, increments, self._finite)
+        self.computation = Computation(feeds, (), updates, increments, self._finite, tracer.device)
         self.changed_weights = updates.keys() & tracer.model.weights
         self.metrics = named_metrics(tracer, objective)
         self.finite_feeds = [number for number, x in enumerate(feeds) if x in set(self._finite)]
@@ -239,7 +239,7 @@ class Step:
         program = self.program(feeds, size, stop - start)
         try:
             position = program.run(
-                feeds,
+                feeds if stretch.kept is None else program.keep(feeds, stretch.kept),
                 (sums,),
                 start,
                 stop,

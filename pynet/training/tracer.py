@@ -99,6 +99,7 @@ class Tracer:
         self.model = model
         self.generator = generator
         """The source of dropout and other noise."""
+        self.device = "cpu"
         self.declared_inputs: Ports | None = None
         """The inputs that data must fit, or None if the model takes any."""
         self.output_names: list[str] | None = None

@@ -97,6 +97,11 @@ class Trainer:
         finally:
             self._busy.release()
 
+    def check_on_cpu(self, feature: str) -> None:
+        """Refuse a feature that only the CPU has, rather than move the model there unasked."""
+        if self.tracer.device != "cpu":
+            raise ValueError(f'{feature} works only on the CPU: set model.device = "cpu" first')
+
     def shuffle(self, size: int) -> _core.Permutation:
         """Return the model's next order of that many rows or batches."""
         seed, drawn = self.shuffles.array.tolist()
@@ -125,7 +130,7 @@ class Trainer:
         def trace() -> Step:
             return Step(self.tracer, form, self.objective, self.optimizer if training else None)
 
-        return self._steps.get((training, form.key), trace, Step.results)
+        return self._steps.get((training, form.key, self.tracer.device), trace, Step.results)
 
     def examples(
         self,

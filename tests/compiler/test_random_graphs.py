@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from pynet import graph, ops
 from tests.ops import reference
 
+pytestmark = pytest.mark.usefixtures("device")
+
 # Each step takes two earlier values. Where NumPy refuses their shapes, the step is left out.
 STEPS = {
     "add": lambda xp, a, b: a + b,

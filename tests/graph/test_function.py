@@ -5,6 +5,8 @@ import pytest
 
 from pynet import graph, ops
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def test_integer_placeholders_add_exactly():
     a, b = graph.placeholder(dtype="int16"), graph.placeholder(dtype="int16")

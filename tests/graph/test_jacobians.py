@@ -6,6 +6,8 @@ from pynet.compiler import Computation
 from pynet.graph.tensor import in_order
 from tests.oracles import finite_differences
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 @pytest.mark.parametrize("declared", [(4, 3), (None, 3), (None, None)])
 def test_jacobian_of_a_layer(declared, rng):

@@ -10,7 +10,7 @@ from pynet.graph import eager
 from tests import oracles
 from tests.kernels.checks import check, instructions, normal, with_rows
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("cpu_isa")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pynet import graph, ops
 from tests import oracles
 from tests.kernels.checks import check, normal, with_rows
 
-pytestmark = pytest.mark.usefixtures("isa")
+pytestmark = pytest.mark.usefixtures("cpu_isa")
 
 SIZES = [
     (16, 32, 64),

@@ -7,7 +7,7 @@ from pynet import _core, graph, ops
 from pynet.compiler import Computation
 
 pytestmark = [
-    pytest.mark.usefixtures("isa"),
+    pytest.mark.usefixtures("cpu_isa"),
     pytest.mark.skipif(not _core.HAS_OPENMP, reason="this build has one thread"),
 ]
 

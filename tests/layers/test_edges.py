@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pynet
 from pynet import layers
 
+pytestmark = pytest.mark.usefixtures("device")
+
 ONES = {"padding": "same", "kernel_initializer": "ones"}
 
 

@@ -10,6 +10,8 @@ import pynet
 from pynet import layers
 from tests.layers.cases import DETERMINISTIC, STOCHASTIC, around, unwrap
 
+pytestmark = pytest.mark.usefixtures("device")
+
 CASES = DETERMINISTIC + STOCHASTIC
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pynet
 from pynet import layers
 
+pytestmark = pytest.mark.usefixtures("device")
+
 FEATURES = np.random.default_rng(0).normal([100, -3], [2, 0.1], (320, 2)).astype("float32")
 
 

@@ -8,6 +8,8 @@ from scipy import ndimage, stats
 import pynet
 from pynet import layers
 
+pytestmark = pytest.mark.usefixtures("device")
+
 UNLIKELY = 1e-4
 IMAGES = np.random.default_rng(0).random((4, 10, 8, 3), "float32")
 

@@ -7,6 +7,8 @@ from pynet import graph, ops
 from tests import oracles
 from tests.ops import reference
 
+pytestmark = pytest.mark.usefixtures("device")
+
 WHOLE = np.array([[7, -7, 0, 2**53 + 1], [-1, 3, 3, -(2**40)]])
 DIVISORS = np.array([2, -3, 5, 7])
 

@@ -10,6 +10,8 @@ from pynet import graph, ops
 from tests.ops import reference
 from tests.oracles import finite_differences
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 class Case(NamedTuple):
     formula: Callable

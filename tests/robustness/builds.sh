@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 builds=${BUILDS:-$PWD/build}
 native_tests=(tests/kernels tests/compiler tests/training/test_sparse.py tests/test_random.py)
+cuda_tests=(tests/{cuda,kernels,compiler,ops,graph,layers,training,saving} tests/test_{image,random}.py)
 
 # build FOLDER [CMake options]
 build() {
@@ -12,24 +13,49 @@ build() {
   cmake -S . -B "$PYNET_BUILD" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     -DPython_EXECUTABLE="$(command -v python)" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" \
     "${@:2}"
-  ninja -C "$PYNET_BUILD" --quiet -j "$(nproc)" _core
+  ninja -C "$PYNET_BUILD" --quiet -j "$(nproc)" "${target:-_core}"
 }
 
 test_build() { python -m pytest -q -p tests.robustness.other_build "$@"; }
 
-sanitize() {
-  CXX=g++ build sanitize -DCMAKE_BUILD_TYPE=Debug -DPYNET_SANITIZE=ON
+with_sanitizers() {
+  CXX=g++ build "$@" -DCMAKE_BUILD_TYPE=Debug -DPYNET_SANITIZE=ON
   # Python itself is not instrumented, and leaves memory to the system when it exits.
   export ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1
   export UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
   LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)"
   export LD_PRELOAD
+}
+
+sanitize() {
+  with_sanitizers sanitize
   overrun=$(python -c 'import tests.robustness.other_build, tests.robustness.overrun' 2>&1 || true)
   if [[ $overrun != *"AddressSanitizer: use-after-poison"* ]]; then
     echo "AddressSanitizer missed a deliberate overrun. $overrun" >&2
     return 1
   fi
   test_build --capture=sys "${native_tests[@]}" "$@"
+}
+
+# Without a GPU this compiles the back end, and tests only the error that says so.
+cuda() {
+  if ! command -v nvcc >/dev/null; then
+    python -m pip install --quiet --upgrade --target "$builds/toolkit" \
+      "cuda-toolkit[nvcc,cudart,cccl]==13.0.*" nvidia-{cuda-crt,nvvm}==13.0.*
+    export CUDACXX=$builds/toolkit/nvidia/cu13/bin/nvcc CUDAFLAGS=-L$builds/toolkit/nvidia/cu13/lib
+  fi
+  target=_cuda build nvcc -DPYNET_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-75}"
+  test_build -k cuda "${cuda_tests[@]}" "$@"
+}
+
+cuda_on_host() {
+  target=_cuda build simulated -DPYNET_CUDA_ON_HOST=ON
+  test_build -k cuda "${cuda_tests[@]}" "$@"
+}
+
+sanitize_cuda_on_host() {
+  target=_cuda with_sanitizers sanitize_simulated -DPYNET_CUDA_ON_HOST=ON
+  test_build --capture=sys -k cuda "${native_tests[@]}" tests/cuda "$@"
 }
 
 # The linker keeps one copy of a shared symbol, which might be the one with wider instructions.

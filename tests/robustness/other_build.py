@@ -1,15 +1,21 @@
-"""A pytest plugin that tests the native module in the build folder $PYNET_BUILD instead."""
+"""A pytest plugin that tests the native modules in the build folder $PYNET_BUILD instead."""
 
 import importlib.util
 import os
 import sys
 from pathlib import Path
 
-(path,) = Path(os.environ["PYNET_BUILD"]).glob("_core*.so")
-core = importlib.util.module_from_spec(importlib.util.spec_from_file_location("pynet._core", path))
-core.__spec__.loader.exec_module(core)
 assert "pynet" not in sys.modules
-sys.modules["pynet._core"] = core
+paths = [
+    path
+    for name in ("_core", "_cuda")
+    for path in Path(os.environ["PYNET_BUILD"]).glob(f"{name}.*.so")
+]
+assert paths
+for path in paths:
+    spec = importlib.util.spec_from_file_location(f"pynet.{path.name.partition('.')[0]}", path)
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
 
 
 def pytest_addoption(parser):

@@ -8,5 +8,5 @@ from pynet.compiler import Computation
 x, feeds = graph.placeholder((64,)), (np.ones(64, "float32"),)
 program = Computation([x], [ops.softmax(x)]).executable(feeds, 1, 1)
 halved = [b if b.storage else b._replace(bytes=b.bytes // 2) for b in program.plan.buffers]
-program._run = _core.Program(program.plan._replace(buffers=halved), runtime.isa).run
+program._program = _core.Program(program.plan._replace(buffers=halved), runtime.isa)
 program.run(feeds, program.new_outputs(1), 0, 1)

@@ -5,6 +5,8 @@ from pynet import layers, ops
 from pynet.optimizers import SGD
 from tests.training.common import assert_same_bits, refused, regression, regressor, stack
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X, Y = regression()
 
 

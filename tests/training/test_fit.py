@@ -23,6 +23,8 @@ from tests.training.common import (
     stack,
 )
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X, Y = regression(10)
 BATCHES = [(X[i : i + 4], Y[i : i + 4]) for i in (0, 4, 8)]
 

@@ -7,6 +7,8 @@ from pynet.losses import BinaryCrossentropy
 from pynet.utils import to_categorical
 from tests.training.common import classification, classifier, normal, passthrough, refused, stack
 
+pytestmark = pytest.mark.usefixtures("device")
+
 ENTRY_POINTS = {
     "fit": lambda model, x, y: model.fit(x, y, batch_size=1, verbose=0),
     "stream": lambda model, x, y: model.fit([(np.array(x), np.array(y))], verbose=0),

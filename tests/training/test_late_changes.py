@@ -7,6 +7,8 @@ import pynet
 from pynet import constraints, layers, losses, metrics, optimizers, regularizers
 from tests.training.common import normal, passthrough, regression, regressor, stack
 
+pytestmark = pytest.mark.usefixtures("device")
+
 X, Y = regression()
 
 

@@ -7,6 +7,8 @@ import pynet
 from pynet import layers, ops
 from tests.training.common import classifier, counting, normal, passthrough, regressor, stack
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def by_hand(model, x):
     w1, b1, w2, b2 = model.get_weights()

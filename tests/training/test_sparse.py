@@ -9,7 +9,7 @@ from scipy import sparse
 import pynet
 from pynet import layers, ops, optimizers
 from pynet.compiler import Executable
-from pynet.compiler.cpu import lower_lookups
+from pynet.compiler.planning import lower_lookups
 
 WIDTH = 5000
 
@@ -45,17 +45,16 @@ def assert_same_weights(first, second):
         np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6)
 
 
-@pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("units", [1, 19, 70])
 @pytest.mark.parametrize(
     ("name", "by_line"), [("sgd", True), ("adagrad", True), ("rmsprop", False), ("adam", False)]
 )
-def test_sparse_and_dense_data_give_the_same_model(name, by_line, units, matrix, kernels):
+def test_sparse_and_dense_data_give_the_same_model(name, by_line, units, matrix, kernels, isa):
     y = np.arange(203) % 3
     from_sparse = classifier(name, units=units)
     logs = from_sparse.fit(matrix, y, epochs=2, validation_split=0.2, verbose=0).history
     assert "densify" not in kernels
-    assert ("update_lines" in kernels) == by_line
+    assert ("update_lines" in kernels) == (by_line and isa != "cuda")
     from_dense = classifier(name, units=units)
     expected = from_dense.fit(
         matrix.toarray(), y, epochs=2, validation_split=0.2, verbose=0

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from pynet import _core
-from pynet.compiler.cpu.canonical import canonicalize
-from pynet.compiler.cpu.lowering import lower
-from pynet.compiler.cpu.memory import plan_memory
-from pynet.compiler.cpu.schedule import schedule
-from pynet.compiler.cpu.tasks import Target
+from pynet.compiler.cpu import lower_convolutions  # noqa: F401 (it registers its rules)
+from pynet.compiler.cpu.algorithms import choose_algorithms
 from pynet.compiler.plan import Plan, Port
+from pynet.compiler.planning.canonical import canonicalize
+from pynet.compiler.planning.lowering import lower
+from pynet.compiler.planning.memory import plan_memory
+from pynet.compiler.planning.schedule import schedule
+from pynet.compiler.planning.tasks import Target
 from pynet.graph.tensor import Tensor
 
 
@@ -17,7 +19,5 @@ def make_plan(
 ) -> tuple[Plan, list[Tensor]]:
     """Return the plan, and the node behind each tag that its kernels may report a fault with."""
     target = Target(typical_rows, _core.INSTRUCTION_SETS[isa])
-    tasks, checks = lower(canonicalize(roots, target), target)
-    prologue, step = schedule(tasks)
-    buffers, phases = plan_memory(prologue, step)
-    return Plan(buffers, feeds, outputs, phases[: len(prologue)], phases[len(prologue) :]), checks
+    tasks, checks = lower(choose_algorithms(canonicalize(roots), target), target)
+    return plan_memory(*schedule(tasks), feeds, outputs, sliced=True), checks

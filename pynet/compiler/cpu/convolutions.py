@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from pynet import ops
 from pynet.compiler.cpu import layouts, winograd
-from pynet.compiler.cpu.epilogues import Fused
 from pynet.compiler.cpu.geometry import Geometry
-from pynet.compiler.cpu.tasks import Target, dimensions, owner
-from pynet.compiler.cpu.views import SwapBlocks
+from pynet.compiler.planning.epilogues import Fused
+from pynet.compiler.planning.tasks import Target, dimensions, owner
+from pynet.compiler.planning.views import SwapBlocks
 from pynet.compiler.rewriting import Uses, like
 from pynet.compiler.simplify import reshaped
 from pynet.graph.tensor import Primitive, Tensor, in_order

@@ -1,7 +1,7 @@
 """Leaves out the last rows and columns of a convolution if the pool after it drops them."""
 
 from pynet._typing import Shape
-from pynet.compiler.cpu.epilogues import Fused
+from pynet.compiler.planning.epilogues import Fused
 from pynet.compiler.rewriting import Uses, like
 from pynet.graph.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from pynet.compiler.cpu.tasks import Target, dimensions
+from pynet.compiler.planning.tasks import Target, dimensions
 from pynet.graph.tensor import Tensor
 from pynet.ops.window import Window
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from pynet import ops
 from pynet.compiler.cpu.geometry import Geometry
-from pynet.compiler.cpu.tasks import dimensions
+from pynet.compiler.planning.tasks import dimensions
 from pynet.compiler.simplify import reshaped
 from pynet.graph.tensor import Tensor
 from pynet.ops.shaping import Transpose

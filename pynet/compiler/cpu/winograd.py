@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from pynet.compiler.cpu.geometry import Axis, Geometry
-from pynet.compiler.cpu.tasks import Target
+from pynet.compiler.planning.tasks import Target
 from pynet.graph.tensor import Primitive, Tensor
 
 # Costs in vector multiply-adds, for each vector at each pair of points.

@@ -9,8 +9,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pynet.compiler.cpu.levels import delay_to_join, earliest_levels, join
-from pynet.compiler.cpu.tasks import Access, Task
+from pynet.compiler.planning.levels import delay_to_join, earliest_levels, join
+from pynet.compiler.planning.tasks import Access, Task
 from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Tensor
 

@@ -4,26 +4,28 @@ from collections import Counter
 from collections.abc import Sequence
 
 # Importing these modules registers their rules.
-from pynet.compiler.cpu import lower_arrays, lower_images, lower_products  # noqa: F401
-from pynet.compiler.cpu.bytecode import elementwise_task
-from pynet.compiler.cpu.fusion import ELEMENTWISE, group_nodes
-from pynet.compiler.cpu.lower_lookups import sparse_gradient_of, update_lines_task
-from pynet.compiler.cpu.rules import RULES, Context
-from pynet.compiler.cpu.tasks import Target, Task
-from pynet.compiler.rewriting import count_uses
+from pynet.compiler.planning import lower_arrays, lower_pooling, lower_products  # noqa: F401
+from pynet.compiler.planning.bytecode import elementwise_task
+from pynet.compiler.planning.fusion import ELEMENTWISE, group_nodes
+from pynet.compiler.planning.lower_lookups import sparse_gradient_of, update_lines_task
+from pynet.compiler.planning.rules import RULES, Context
+from pynet.compiler.planning.tasks import Target, Task
+from pynet.compiler.planning.views import to_views
+from pynet.compiler.rewriting import count_uses, rewrite
 from pynet.graph.tensor import Tensor, in_order
 
 
 def lower(roots: Sequence[Tensor], target: Target) -> tuple[list[Task], list[Tensor]]:
     """Return the tasks in dependency order, and the node behind each tag of a run-time check."""
-    nodes = in_order(roots)
+    nodes = in_order(rewrite(rewrite(roots, to_views)))  # the second pass merges the copies
     uses = count_uses(nodes)
     context = Context(target, nodes)
     groups = group_nodes(nodes)
     sparse = {
         group[0]: gradient
         for group in groups
-        if isinstance(group[0].op, ELEMENTWISE)
+        if target.is_cpu
+        and isinstance(group[0].op, ELEMENTWISE)
         and (gradient := sparse_gradient_of(group, uses, context)) is not None
     }
     never_made = set(sparse.values())

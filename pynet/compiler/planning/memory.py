@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pynet.compiler.cpu.schedule import Phases
-from pynet.compiler.cpu.tasks import Access, Partial, Task, item_bytes
-from pynet.compiler.plan import TYPE_NUMBERS, Buffer, Instruction, Loop, Place
+from pynet.compiler.plan import TYPE_NUMBERS, Buffer, Instruction, Loop, Place, Plan, Port
+from pynet.compiler.planning.schedule import Phases
+from pynet.compiler.planning.tasks import Access, Partial, Task, item_bytes
 from pynet.graph import dtypes
 from pynet.graph.leaves import Constant, Variable, allocate
 from pynet.graph.tensor import Tensor, known_size
@@ -88,7 +88,7 @@ def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
 class _Planner:
     """Finds a buffer for each tensor, and a chunk for each loop."""
 
-    def __init__(self, phases: Phases, prologue_length: int) -> None:
+    def __init__(self, phases: Phases, prologue_length: int, sliced: bool) -> None:
         self.buffers: list[Buffer] = []
         self._homes: dict[Tensor, int] = {}
         self._constants: dict[object, int] = {}
@@ -103,7 +103,7 @@ class _Planner:
                 self._homes[x] = self._add(Buffer(Place.STORAGE, _bytes(x), x.storage, written))
             elif isinstance(x.op, Constant):
                 self._add_constant(x, x.op)
-            elif first.loop == last.loop:
+            elif sliced and first.loop == last.loop:
                 size = (
                     _bytes(x) if first.task.extent == 1 else first.access.step * item_bytes(x.dtype)
                 )
@@ -182,9 +182,11 @@ class _Planner:
         )
 
 
-def plan_memory(prologue: Phases, step: Phases) -> tuple[list[Buffer], list[list[Loop]]]:
-    """Return the buffers, and the phases of the prologue and the step with operands placed."""
-    planner = _Planner(prologue + step, len(prologue))
+def plan_memory(
+    prologue: Phases, step: Phases, feeds: list[Port], outputs: list[Port], sliced: bool
+) -> Plan:
+    """Return the plan with all operands placed. Unless `sliced`, each loop is run in one piece."""
+    planner = _Planner(prologue + step, len(prologue), sliced)
     chunks = iter(planner.chunks)
     phases = [[planner.loop(tasks, next(chunks)) for tasks in phase] for phase in prologue + step]
-    return planner.buffers, phases
+    return Plan(planner.buffers, feeds, outputs, phases[: len(prologue)], phases[len(prologue) :])

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 
 from pynet._typing import Shape
-from pynet.compiler.cpu.tasks import dimensions
+from pynet.compiler.planning.tasks import dimensions
 from pynet.compiler.rewriting import Uses, like
 from pynet.graph.tensor import Primitive, Tensor, known_size
 from pynet.ops.elementwise import Cast, Map

@@ -1,104 +1,20 @@
 // pynet._core: builds programs from the compiler's plans and runs them on NumPy arrays.
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-#include <unistd.h>
-
 #include "kernels/opcodes.h"
+#include "python/common.h"
 #include "runtime/hash.h"
 #include "runtime/interruption.h"
 #include "runtime/isa.h"
 #include "runtime/program.h"
 #include "runtime/threads.h"
 
-namespace py = pybind11;
 using namespace py::literals;
 
 namespace pynet {
 namespace {
 
-void require(bool condition, const char* message) {
-  if (!condition) throw std::invalid_argument(message);
-}
-
-template <class T>
-T field(py::handle record, const char* name) {
-  return record.attr(name).cast<T>();
-}
-
-// Reading plans. The records are those of pynet/compiler/plan.py.
-
-Instruction read_instruction(py::handle record, const InstructionSet& isa, std::size_t buffers) {
-  Instruction instruction{std::make_unique<Parameters>(), nullptr, {}};
-  for (const auto& [name, value] : field<py::dict>(record, "parameters")) {
-    const auto values =
-        py::array_t<Index, py::array::c_style | py::array::forcecast>::ensure(value);
-    require(bool(values), "a kernel parameter must hold integers");
-    instruction.parameters->values[name.cast<std::string>()].assign(values.data(),
-                                                                    values.data() + values.size());
-  }
-  const auto name = field<std::string>(record, "kernel");
-  const auto type = static_cast<Type>(field<int>(record, "type"));
-  instruction.kernel.reset(isa.make_kernel(name.c_str(), type, *instruction.parameters));
-  if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
-  for (const auto& [buffer, step, part_step] :
-       field<std::vector<std::tuple<std::size_t, Index, Index>>>(record, "operands")) {
-    require(buffer < buffers, "an operand refers to no buffer");
-    instruction.operands.push_back({static_cast<int>(buffer), step, part_step});
-  }
-  return instruction;
-}
-
-std::vector<Phase> read_phases(py::handle records, const InstructionSet& isa, Program& program) {
-  std::vector<Phase> phases;
-  for (const py::handle loops : records) {
-    Phase& phase = phases.emplace_back();
-    for (const py::handle record : loops) {
-      phase.push_back({field<std::optional<Index>>(record, "extent"),
-                       field<Index>(record, "chunk"),
-                       field<bool>(record, "partitioned"),
-                       field<double>(record, "fixed_cost"),
-                       field<double>(record, "row_cost"),
-                       field<bool>(record, "updates"),
-                       {}});
-      require(phase.back().chunk > 0, "a loop's chunk must be positive");
-      for (const py::handle instruction : record.attr("instructions")) {
-        phase.back().instructions.push_back(
-            read_instruction(instruction, isa, program.buffers.size()));
-        phase.back().instructions.back().number = program.instruction_count++;
-      }
-    }
-  }
-  return phases;
-}
-
-std::vector<Port> read_ports(py::handle records) {
-  std::vector<Port> ports;
-  for (const py::handle record : records) {
-    ports.push_back({field<Index>(record, "size"), field<bool>(record, "per_row"),
-                     field<bool>(record, "sparse")});
-  }
-  return ports;
-}
-
-std::unique_ptr<Program> read_program(py::handle plan, const std::string& isa_name) {
-  const InstructionSet& isa = find_instruction_set(isa_name);
+std::unique_ptr<Program> read_program(py::handle plan, const std::string& isa) {
   auto program = std::make_unique<Program>();
-  for (const py::handle record : plan.attr("buffers")) {
-    const Buffer buffer{
-        static_cast<Place>(field<int>(record, "place")), field<Index>(record, "bytes"),
-        field<std::shared_ptr<Storage>>(record, "storage"), field<bool>(record, "written")};
-    require(buffer.place == Place::storage
-                ? buffer.storage && buffer.storage->bytes() >= buffer.bytes
-                : !buffer.storage && !buffer.written && buffer.bytes >= 0,
-            "a buffer doesn't match its storage");
-    program->buffers.push_back(buffer);
-  }
-  program->feeds = read_ports(plan.attr("feeds"));
-  program->outputs = read_ports(plan.attr("outputs"));
-  program->prologue = read_phases(plan.attr("prologue"), isa, *program);
-  program->step = read_phases(plan.attr("step"), isa, *program);
-  program->prologue_counts_rows = field<bool>(plan, "prologue_counts_rows");
+  read_plan(plan, find_instruction_set(isa).make_kernel, *program);
   return program;
 }
 
@@ -208,24 +124,6 @@ struct Permutation {
   std::vector<Index> rows;
 };
 
-// Lets other Python threads run while it lives.
-class WithoutGil {
- public:
-  WithoutGil() : state_(PyEval_SaveThread()) {}
-  ~WithoutGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      // Python is exiting, and ends a daemon thread by unwinding it. That would abort the process
-      // here, or free Python objects without the GIL further up. So the thread waits for the end.
-      while (true) pause();
-    }
-  }
-
- private:
-  PyThreadState* state_;
-};
-
 // Only then may a step be given up: a handler of the user's own expects it to go on.
 bool ctrl_c_would_raise() {
   const auto signal = py::module_::import("signal"), threading = py::module_::import("threading");
@@ -271,9 +169,7 @@ py::tuple run_program(Program& program, const py::tuple& feeds, const py::tuple&
     if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
     throw py::error_already_set();
   }
-  return py::make_tuple(
-      outcome.position, outcome.threads,
-      fault ? py::object(py::make_tuple(fault->tag, fault->position, fault->value)) : py::none());
+  return py::make_tuple(outcome.position, outcome.threads, describe(fault));
 }
 
 }  // namespace

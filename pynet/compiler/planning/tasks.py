@@ -22,6 +22,8 @@ class Target(NamedTuple):
 
     rows: int
     vector_bytes: int
+    is_cpu: bool = True
+    """Whether work goes through caches in slices, which packing and partial sums serve."""
 
     def vectors(self, elements: int, dtype: str) -> int:
         """Return how many vectors that many elements fill."""

@@ -3,10 +3,17 @@
 import itertools
 
 from pynet.compiler.boundary import Accumulate, CheckFinite, Feed, Output, RowCount
-from pynet.compiler.cpu.rules import Context, by_rows, checking, in_parts, lowers, rows_or_whole
-from pynet.compiler.cpu.tasks import Task, count, dimensions, elements_of, extent_of
-from pynet.compiler.cpu.views import SwapBlocks, View, contiguous
 from pynet.compiler.plan import Unit
+from pynet.compiler.planning.rules import (
+    Context,
+    by_rows,
+    checking,
+    in_parts,
+    lowers,
+    rows_or_whole,
+)
+from pynet.compiler.planning.tasks import Task, count, dimensions, elements_of, extent_of
+from pynet.compiler.planning.views import SwapBlocks, View, contiguous
 from pynet.graph.tensor import Tensor, known_size
 from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
 from pynet.ops.reduction import Reduce

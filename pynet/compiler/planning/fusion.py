@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from pynet.compiler.boundary import Assign
-from pynet.compiler.cpu.levels import delay_to_join, earliest_levels, join
-from pynet.compiler.cpu.views import View
+from pynet.compiler.planning.levels import delay_to_join, earliest_levels, join
+from pynet.compiler.planning.views import View
 from pynet.graph.leaves import Constant, Stored
 from pynet.graph.tensor import Tensor
 from pynet.ops.elementwise import Cast, Map

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from pynet.compiler.boundary import Assign, CheckFinite
-from pynet.compiler.cpu.bytecode import elementwise_task
-from pynet.compiler.cpu.rules import Context, by_rows, lowers
-from pynet.compiler.cpu.tasks import CALL_COST, ELEMENT_COST, Access, Task, count, owner
 from pynet.compiler.plan import Unit
+from pynet.compiler.planning.bytecode import elementwise_task
+from pynet.compiler.planning.rules import Context, by_rows, lowers
+from pynet.compiler.planning.tasks import CALL_COST, ELEMENT_COST, Access, Task, count, owner
 from pynet.compiler.rewriting import Uses, like
 from pynet.compiler.sparse import Densify, SparseFeed, SparseProduct
 from pynet.graph.leaves import Variable, scalar_value

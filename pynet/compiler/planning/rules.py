@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from pynet import _core
 from pynet.compiler.boundary import Assign
-from pynet.compiler.cpu.fusion import BY_PRODUCTS
-from pynet.compiler.cpu.tasks import (
+from pynet.compiler.plan import Unit
+from pynet.compiler.planning.fusion import BY_PRODUCTS
+from pynet.compiler.planning.tasks import (
     ELEMENT_COST,
     Access,
     Partial,
@@ -17,7 +18,6 @@ from pynet.compiler.cpu.tasks import (
     owner,
     sliced,
 )
-from pynet.compiler.plan import Unit
 from pynet.compiler.rewriting import like
 from pynet.graph.leaves import Constant, Stored
 from pynet.graph.tensor import Primitive, Tensor, known_size
@@ -56,6 +56,8 @@ class Context:
         That pays when a part's rows outweigh its partial sum. Otherwise the rows are kept, and
         summed in a later phase by the thread that uses the result.
         """
+        if not self.target.is_cpu:
+            return False
         read = sum(known_size(x.shape) for x in node.inputs if x.has_rows)
         rows = self.target.rows / min(self.target.rows, _core.MAX_PARTS)
         least = _WORTH_A_PART if rows < _ROWS_FOR_TILES else _WORTH_A_PART // 16

@@ -3,9 +3,10 @@
 from typing import Any
 
 from pynet._typing import Shape
-from pynet.compiler.cpu.epilogues import Fused
-from pynet.compiler.cpu.rules import RULES, Context, by_rows, in_parts, lowers, rows_or_whole
-from pynet.compiler.cpu.tasks import (
+from pynet.compiler.plan import Unit
+from pynet.compiler.planning.epilogues import Fused
+from pynet.compiler.planning.rules import RULES, Context, by_rows, in_parts, lowers, rows_or_whole
+from pynet.compiler.planning.tasks import (
     VECTOR_COST,
     Access,
     Task,
@@ -15,7 +16,6 @@ from pynet.compiler.cpu.tasks import (
     item_bytes,
     owner,
 )
-from pynet.compiler.plan import Unit
 from pynet.graph.tensor import Primitive, Tensor, known_size
 from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
 
@@ -75,7 +75,7 @@ def _dense(op: Dense, node: Tensor, context: Context) -> list[Task]:
     x, weights, *others = node.inputs
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
     size, lines = known_size(weights.shape), known_size(x.shape[:-1])
-    packs = size >= _WORTH_A_TILE and context.is_settled(weights)
+    packs = context.target.is_cpu and size >= _WORTH_A_TILE and context.is_settled(weights)
     large = size * item_bytes(node.dtype) > _HEAVY_BYTES
     at_once = large and not packs
     rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)
@@ -103,7 +103,8 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
     own_rows = rows if extent == 1 else (1, Unit.SLICE)
     parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, *steps)
     # Every slice reads all of b. If that is far away, it should at least be in order.
-    packs = min(context.target.size(b), rows * columns) * item_bytes(b.dtype) > _HEAVY_BYTES
+    heavy = min(context.target.size(b), rows * columns) * item_bytes(b.dtype) > _HEAVY_BYTES
+    packs = heavy and context.target.is_cpu
     tasks = [_packing(b, b.shape, parameters, context)] if packs else []
     reads = [
         Access(owner(a), 0 if extent == 1 else 1),

@@ -10,8 +10,9 @@ import numpy as np
 
 from pynet import _core
 from pynet.compiler.boundary import Assign
-from pynet.compiler.cpu.peephole import Step, merge_steps
-from pynet.compiler.cpu.tasks import (
+from pynet.compiler.plan import TYPE_NUMBERS
+from pynet.compiler.planning.peephole import Step, merge_steps
+from pynet.compiler.planning.tasks import (
     Access,
     Target,
     Task,
@@ -21,8 +22,7 @@ from pynet.compiler.cpu.tasks import (
     owner,
     sliced,
 )
-from pynet.compiler.cpu.views import View, as_view
-from pynet.compiler.plan import TYPE_NUMBERS
+from pynet.compiler.planning.views import View, as_view
 from pynet.compiler.rewriting import Uses, like
 from pynet.graph import dtypes
 from pynet.graph.leaves import constant, scalar_value

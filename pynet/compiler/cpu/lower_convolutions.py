@@ -1,4 +1,4 @@
-"""Lowering rules for convolution and pooling."""
+"""Lowering rules for convolution."""
 
 from typing import Any
 
@@ -7,20 +7,19 @@ import numpy as np
 from pynet._typing import Array
 from pynet.compiler.cpu.convolutions import Direct, SparseKernelGradient
 from pynet.compiler.cpu.geometry import Geometry
-from pynet.compiler.cpu.rules import Context, by_rows, in_parts, lowers, rows_or_whole
-from pynet.compiler.cpu.tasks import VECTOR_COST, Access, Task, count, dimensions, item_bytes, owner
 from pynet.compiler.cpu.winograd import Winograd, WinogradKernel, WinogradKernelGradient
 from pynet.compiler.plan import Unit
-from pynet.graph.tensor import Tensor
-from pynet.ops.pooling import (
-    AveragePool,
-    AverageUnpool,
-    MaxPool,
-    MaxUnpool,
-    PickWinners,
-    Pool,
-    Unpool,
+from pynet.compiler.planning.rules import Context, by_rows, in_parts, lowers
+from pynet.compiler.planning.tasks import (
+    VECTOR_COST,
+    Access,
+    Task,
+    count,
+    dimensions,
+    item_bytes,
+    owner,
 )
+from pynet.graph.tensor import Tensor
 
 _BUNDLE_PIXELS = 192  # small images are taken together until they have this many outputs
 _BAND_BYTES = 24 << 10  # of input that stays in the level-1 cache while every filter reads it
@@ -140,32 +139,3 @@ def _winograd(op: Winograd | WinogradKernelGradient, node: Tensor, context: Cont
 @lowers(WinogradKernel)
 def _winograd_kernel(op: WinogradKernel, node: Tensor, context: Context) -> list[Task]:
     return [by_rows("winograd_kernel", node, op.tiling.parameters())]
-
-
-_POOL_KERNELS: dict[type[Pool | Unpool], str] = {
-    MaxPool: "max_pool",
-    MaxUnpool: "max_unpool",
-    PickWinners: "pick_winners",
-    AveragePool: "average_pool",
-    AverageUnpool: "average_unpool",
-}
-
-
-@lowers(*_POOL_KERNELS)
-def _pool(op: Pool | Unpool, node: Tensor, context: Context) -> list[Task]:
-    _, height, width, channels = dimensions(node if isinstance(op, Unpool) else node.inputs[0])
-    down, across = (
-        (length, span.count(length), span.size, span.stride, span.padding(length)[0])
-        for span, length in zip(op.window, (height, width), strict=True)
-    )
-    results = context.results(node)
-    parameters = {
-        "images": count(node.shape[:1]),
-        "down": down,
-        "across": across,
-        "channels": channels,
-        "winners": len(results) > 1,
-    }
-    cost = height * width * context.target.vectors(channels, node.dtype) * 0.5
-    kernel = _POOL_KERNELS[type(op)]
-    return [Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, parameters, cost)]

@@ -1,0 +1,158 @@
+// The elementwise interpreter. A thread takes one element through all the instructions.
+#include <string.h>
+
+#include <map>
+
+#include "cuda/elementary.h"
+#include "cuda/site.h"
+#include "kernels/opcodes.h"
+
+namespace pynet::cuda {
+namespace {
+
+enum class Opcode {
+#define PYNET_NAME(name, formula) name##_,
+  PYNET_OPCODES(PYNET_NAME)
+};
+
+constexpr int kArguments = 5;
+constexpr Index kRegisters = 16;  // further temporaries lie in the GPU's memory
+
+// An array, with one element for each of the result's or one for all; or else a register.
+struct Slot {
+  std::byte* data;
+  Index advance;  // in elements
+  const View* view;
+  Index register_number;  // or -1
+};
+
+struct Step {
+  Opcode opcode;
+  Type type;
+  Slot result;
+  Slot arguments[kArguments];
+};
+
+class Element {
+ public:
+  PYNET_DEVICE explicit Element(Index number) : number_(number) {}
+
+  template <class V>
+  PYNET_DEVICE void run(const Step& step) {
+    const V a = read<V>(step.arguments[0]), b = read<V>(step.arguments[1]),
+            c = read<V>(step.arguments[2]), d = read<V>(step.arguments[3]),
+            e = read<V>(step.arguments[4]);
+#define PYNET_CASE(name, formula) \
+  case Opcode::name##_:           \
+    return write(step.result, formula);
+    switch (step.opcode) {
+      PYNET_OPCODES_OF_ALL_TYPES(PYNET_CASE)
+      PYNET_SCALAR_OPCODES(PYNET_CASE)
+      default:
+        break;
+    }
+    if constexpr (std::is_floating_point_v<V>) {
+      switch (step.opcode) {
+        PYNET_OPCODES_OF_FLOATS(PYNET_CASE)
+        default:
+          break;
+      }
+    }
+  }
+
+ private:
+  template <class V>
+  PYNET_DEVICE V read(const Slot& slot) const {
+    if (slot.register_number < 0) {
+      const Index at = slot.view ? (*slot.view)[number_] : number_ * slot.advance;
+      return reinterpret_cast<const V*>(slot.data)[at];
+    }
+    V value;
+    memcpy(&value, registers_ + slot.register_number, sizeof value);
+    return value;
+  }
+
+  template <class V>
+  PYNET_DEVICE void write(const Slot& slot, V value) {
+    if (slot.register_number < 0) {
+      reinterpret_cast<V*>(slot.data)[number_ * slot.advance] = value;
+    } else {
+      memcpy(registers_ + slot.register_number, &value, sizeof value);
+    }
+  }
+
+  Index number_;
+  Index registers_[kRegisters];
+};
+
+// Finds where each of the program's slots lies: see kernels/elementwise.cpp.
+class Slots {
+ public:
+  explicit Slots(const Site& site) : site_(site) {
+    const Table advances = site.table("advances");
+    for (Index i = 0; i < advances.size; ++i) {
+      slots_[i] = {site.operand<std::byte>(i), advances.data[i] != 0, nullptr, -1};
+    }
+    for (const Table loads : {site.table("loads_once"), site.table("loads")}) {
+      for (const Index* cursor = loads.data; cursor != loads.data + loads.size;) {
+        const Index source = cursor[0], slot = cursor[1];
+        const View view = View::next(cursor += 3);
+        slots_[slot] = {site.operand<std::byte>(source), 0, site.upload<View>({view}), -1};
+      }
+    }
+  }
+
+  // A temporary can hold each type in turn, so in memory every element has room for the widest.
+  Slot find(Index slot, Type type) {
+    const auto [entry, is_new] = slots_.try_emplace(slot, Slot{nullptr, 0, nullptr, -1});
+    Slot& found = entry->second;
+    if (is_new && registers_ < kRegisters) {
+      found.register_number = registers_++;
+    } else if (is_new) {
+      found.data = site_.allocate<std::byte>(site_.count("elements") * sizeof(Index));
+      found.advance = kSpilled;
+    }
+    if (found.advance != kSpilled) return found;
+    return {found.data, type == Type::float32 ? 2 : 1, nullptr, -1};
+  }
+
+ private:
+  static constexpr Index kSpilled = -1;
+  const Site& site_;
+  std::map<Index, Slot> slots_;
+  Index registers_ = 0;
+};
+
+Type result_type(Opcode opcode, Type type) {
+  return opcode == Opcode::to_float32_   ? Type::float32
+         : opcode == Opcode::to_float64_ ? Type::float64
+         : opcode == Opcode::to_int64_   ? Type::int64
+                                         : type;
+}
+
+void elementwise(const Site& site) {
+  const Table code = site.table("code");  // of (opcode, type, result, arguments...)
+  Slots slots(site);
+  std::vector<Step> steps;
+  for (const Index* field = code.data; field != code.data + code.size; field += 3 + kArguments) {
+    const auto opcode = static_cast<Opcode>(field[0]);
+    const auto type = static_cast<Type>(field[1]);
+    steps.push_back({opcode, type, slots.find(field[2], result_type(opcode, type)), {}});
+    for (int i = 0; i < kArguments; ++i) steps.back().arguments[i] = slots.find(field[3 + i], type);
+  }
+  const Step *const first = site.upload(steps), *const end = first + steps.size();
+  site.for_each(site.count("elements"), [=] PYNET_DEVICE(Index i) {
+    Element element(i);
+    for (const Step* step = first; step != end; ++step) {
+      step->type == Type::float32   ? element.run<float>(*step)
+      : step->type == Type::float64 ? element.run<double>(*step)
+                                    : element.run<Index>(*step);
+    }
+  });
+}
+
+}  // namespace
+
+Recorder* find_elementwise(Type) { return elementwise; }
+
+}  // namespace pynet::cuda

@@ -1,0 +1,117 @@
+// Kernels that touch only some lines of a table: those that indices or a sparse matrix name.
+#include "cuda/product.h"
+
+namespace pynet::cuda {
+namespace {
+
+// A table of `entries` lines of `width` elements, and the float64 indices into it or a sparse feed.
+template <class T>
+struct Lookup {
+  static Lookup of(const Site& site) {
+    const Index feed = site.integer("feed");
+    return {site.control,
+            feed < 0 ? site.operand<double>(1) : nullptr,
+            feed,
+            site.integer("tag"),
+            site.count("count"),
+            site.factor("count"),
+            site.integer("entries"),
+            site.integer("width")};
+  }
+
+  // Calls visit(line of the table, factor) for index i, or for each entry of row i.
+  template <class Visit>
+  PYNET_DEVICE void for_lines(Index i, Visit visit) const {
+    if (feed < 0) {
+      if (is_index(indices[i], entries)) return visit(static_cast<Index>(indices[i]), T{1});
+      return control->report(tag, i / per_row, indices[i]);
+    }
+    const DeviceFeed& matrix = control->feeds[feed];
+    const Index begin = matrix.starts[control->source(i)],
+                end = matrix.starts[control->source(i) + 1];
+    if (begin < 0 || end < begin || end > matrix.stored) return control->report(tag, i, end);
+    for (Index k = begin; k < end; ++k) {
+      const T value = reinterpret_cast<const T*>(matrix.data)[k];
+      if (!is_index(matrix.columns[k], entries) || value - value != 0)
+        return control->report(tag, i, 0);
+      visit(matrix.columns[k], value);
+    }
+  }
+
+  Control* control;
+  const double* indices;
+  Index feed, tag, count, per_row, entries, width;
+};
+
+// y[i, :] = table[indices[i], :]. Even a table without columns has its indices checked.
+template <class T>
+void take(const Site& site) {
+  const auto lookup = Lookup<T>::of(site);
+  const T* const table = site.operand<T>(0);
+  T* const result = site.operand<T>(2);
+  const Index width = lookup.width, threads = std::max<Index>(width, 1);
+  site.for_each(lookup.count * threads, [=] PYNET_DEVICE(Index i) {
+    lookup.for_lines(i / threads, [&](Index line, T) {
+      if (width > 0) result[i] = table[line * width + i % width];
+    });
+  });
+}
+
+// y[i, column] = the sparse feed's entry, and zero where it has none
+template <class T>
+void densify(const Site& site) {
+  const auto lookup = Lookup<T>::of(site);
+  T* const result = site.operand<T>(1);
+  site.for_each(lookup.count * lookup.entries, [=] PYNET_DEVICE(Index i) { result[i] = 0; });
+  site.for_each(lookup.count, [=] PYNET_DEVICE(Index i) {
+    lookup.for_lines(i,
+                     [&](Index column, T value) { result[i * lookup.entries + column] += value; });
+  });
+}
+
+// y[i, :] = bias + Σ_column feed[i, column] × table[column, :]
+template <class T>
+void sparse_product(const Site& site) {
+  const auto lookup = Lookup<T>::of(site);
+  const auto epilogue = Epilogue<T>::of(site);
+  const T* const table = site.operand<T>(1);
+  const Index width = lookup.width;
+  site.for_each(lookup.count * width, [=] PYNET_DEVICE(Index i) {
+    T sum = 0;
+    lookup.for_lines(i / width, [&](Index line, T value) {
+      sum = multiply_add(value, table[line * width + i % width], sum);
+    });
+    epilogue.write(i, i % width, sum);
+  });
+}
+
+// table[line, :] += factor × values[i, :], from zeros. Each thread owns one column of some lines,
+// and reads all the indices. Unlike atomic additions, that gives the same bits every time.
+template <class T>
+void scatter_add(const Site& site) {
+  constexpr Index kMostOwners = 128;
+  const auto lookup = Lookup<T>::of(site);
+  const T* const values = site.operand<T>(0);
+  T* const table = site.operand<T>(2);
+  const Index width = lookup.width, owners = std::min(lookup.entries, kMostOwners);
+  site.for_each(lookup.entries * width, [=] PYNET_DEVICE(Index i) { table[i] = 0; });
+  site.for_each(owners * width, [=] PYNET_DEVICE(Index thread) {
+    const Index column = thread % width;
+    for (Index i = 0; i < lookup.count; ++i) {
+      lookup.for_lines(i, [&](Index line, T factor) {
+        if (line % owners != thread / width) return;
+        T& sum = table[line * width + column];
+        sum = multiply_add(values[i * width + column], factor, sum);
+      });
+    }
+  });
+}
+
+}  // namespace
+
+PYNET_FOR_ALL_TYPES(take)
+PYNET_FOR_ALL_TYPES(densify)
+PYNET_FOR_FLOATS(sparse_product)
+PYNET_FOR_ALL_TYPES(scatter_add)
+
+}  // namespace pynet::cuda

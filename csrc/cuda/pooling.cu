@@ -1,0 +1,135 @@
+// Max and average pooling over NHWC images, and their gradients: a thread for each result.
+// A winner is the number of a cell within its window, row by row. Padding never takes part.
+#include "cuda/site.h"
+
+namespace pynet::cuda {
+namespace {
+
+struct Pooling {
+  static Pooling of(const Site& site) {
+    return {Axis::of(site.table("down")), Axis::of(site.table("across")), site.count("images"),
+            site.integer("channels")};
+  }
+
+  Index pooled_size() const { return images * down.windows * across.windows * channels; }
+  Index full_size() const { return images * down.length * across.length * channels; }
+
+  // Calls visit(offset, number) for each cell in the window of a pooled element.
+  template <class Visit>
+  PYNET_DEVICE void for_cells(Index i, Visit visit) const {
+    const Index window = i / channels, line = window / across.windows;
+    for (Index number = 0; number < down.taps * across.taps; ++number) {
+      const Index y = down.cell(line % down.windows, number / across.taps);
+      const Index x = across.cell(window % across.windows, number % across.taps);
+      const Index pixel = (line / down.windows * down.length + y) * across.length + x;
+      if (y >= 0 && x >= 0) visit(pixel * channels + i % channels, number);
+    }
+  }
+
+  // Calls visit(pooled offset, the element's number there) for each window that holds an element.
+  template <class Visit>
+  PYNET_DEVICE void for_windows(Index i, Visit visit) const {
+    const Index pixel = i / channels, line = pixel / across.length;
+    for (Index number = 0; number < down.taps * across.taps; ++number) {
+      const Index y = down.window(line % down.length, number / across.taps);
+      const Index x = across.window(pixel % across.length, number % across.taps);
+      const Index window = (line / down.length * down.windows + y) * across.windows + x;
+      if (y >= 0 && x >= 0) visit(window * channels + i % channels, number);
+    }
+  }
+
+  // The cells in the window of a pooled element.
+  PYNET_DEVICE Index area(Index i) const {
+    const Index window = i / channels;
+    return extent(down, window / across.windows % down.windows) *
+           extent(across, window % across.windows);
+  }
+  static PYNET_DEVICE Index extent(const Axis& axis, Index window) {
+    const Index start = window * axis.stride - axis.padding;
+    return minimum(start + axis.taps, axis.length) - relu(start);
+  }
+
+  Axis down, across;
+  Index images, channels;
+};
+
+// x → maxima, [winners]. The first of equal values wins, and NaN beats everything.
+template <class T>
+void max_pool(const Site& site) {
+  const auto pooling = Pooling::of(site);
+  const T* const x = site.operand<T>(0);
+  T* const maxima = site.operand<T>(1);
+  T* const winners = site.integer("winners") ? site.operand<T>(2) : nullptr;
+  site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
+    T best = 0;
+    Index winner = -1;
+    pooling.for_cells(i, [&](Index at, Index number) {
+      if (winner < 0 || (best == best && !(x[at] <= best))) best = x[at], winner = number;
+    });
+    maxima[i] = best;
+    if (winners) winners[i] = static_cast<T>(winner);
+  });
+}
+
+// x, winners → the element of x at each winner
+template <class T>
+void pick_winners(const Site& site) {
+  const auto pooling = Pooling::of(site);
+  const T *const x = site.operand<T>(0), *const winners = site.operand<T>(1);
+  T* const picked = site.operand<T>(2);
+  site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
+    pooling.for_cells(i, [&](Index at, Index number) {
+      if (winners[i] == number) picked[i] = x[at];
+    });
+  });
+}
+
+// gradient, winners → each gradient at its winner
+template <class T>
+void max_unpool(const Site& site) {
+  const auto pooling = Pooling::of(site);
+  const T *const gradients = site.operand<T>(0), *const winners = site.operand<T>(1);
+  T* const result = site.operand<T>(2);
+  site.for_each(pooling.full_size(), [=] PYNET_DEVICE(Index i) {
+    T sum = 0;
+    pooling.for_windows(i, [&](Index at, Index number) {
+      if (winners[at] == number) sum += gradients[at];
+    });
+    result[i] = sum;
+  });
+}
+
+template <class T>
+void average_pool(const Site& site) {
+  const auto pooling = Pooling::of(site);
+  const T* const x = site.operand<T>(0);
+  T* const means = site.operand<T>(1);
+  site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
+    T sum = 0;
+    pooling.for_cells(i, [&](Index at, Index) { sum += x[at]; });
+    means[i] = sum / pooling.area(i);
+  });
+}
+
+// gradient → each gradient spread evenly over its window
+template <class T>
+void average_unpool(const Site& site) {
+  const auto pooling = Pooling::of(site);
+  const T* const gradients = site.operand<T>(0);
+  T* const result = site.operand<T>(1);
+  site.for_each(pooling.full_size(), [=] PYNET_DEVICE(Index i) {
+    T sum = 0;
+    pooling.for_windows(i, [&](Index at, Index) { sum += gradients[at] / pooling.area(at); });
+    result[i] = sum;
+  });
+}
+
+}  // namespace
+
+PYNET_FOR_FLOATS(max_pool)
+PYNET_FOR_FLOATS(pick_winners)
+PYNET_FOR_FLOATS(max_unpool)
+PYNET_FOR_FLOATS(average_pool)
+PYNET_FOR_FLOATS(average_unpool)
+
+}  // namespace pynet::cuda

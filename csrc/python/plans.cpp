@@ -1,0 +1,80 @@
+// Reads the compiler's plans.
+#include "python/common.h"
+
+namespace pynet {
+namespace {
+
+Instruction read_instruction(py::handle record, KernelFactory* make_kernel, std::size_t buffers) {
+  Instruction instruction{std::make_unique<Parameters>(), nullptr, {}};
+  for (const auto& [name, value] : field<py::dict>(record, "parameters")) {
+    const auto values =
+        py::array_t<Index, py::array::c_style | py::array::forcecast>::ensure(value);
+    require(bool(values), "a kernel parameter must hold integers");
+    instruction.parameters->values[name.cast<std::string>()].assign(values.data(),
+                                                                    values.data() + values.size());
+  }
+  const auto name = field<std::string>(record, "kernel");
+  const auto type = static_cast<Type>(field<int>(record, "type"));
+  instruction.kernel.reset(make_kernel(name.c_str(), type, *instruction.parameters));
+  if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
+  for (const auto& [buffer, step, part_step] :
+       field<std::vector<std::tuple<std::size_t, Index, Index>>>(record, "operands")) {
+    require(buffer < buffers, "an operand refers to no buffer");
+    instruction.operands.push_back({static_cast<int>(buffer), step, part_step});
+  }
+  return instruction;
+}
+
+std::vector<Phase> read_phases(py::handle records, KernelFactory* make_kernel, Plan& plan) {
+  std::vector<Phase> phases;
+  for (const py::handle loops : records) {
+    Phase& phase = phases.emplace_back();
+    for (const py::handle record : loops) {
+      phase.push_back({field<std::optional<Index>>(record, "extent"),
+                       field<Index>(record, "chunk"),
+                       field<bool>(record, "partitioned"),
+                       field<double>(record, "fixed_cost"),
+                       field<double>(record, "row_cost"),
+                       field<bool>(record, "updates"),
+                       {}});
+      require(phase.back().chunk > 0, "a loop's chunk must be positive");
+      for (const py::handle instruction : record.attr("instructions")) {
+        phase.back().instructions.push_back(
+            read_instruction(instruction, make_kernel, plan.buffers.size()));
+        phase.back().instructions.back().number = plan.instruction_count++;
+      }
+    }
+  }
+  return phases;
+}
+
+std::vector<Port> read_ports(py::handle records) {
+  std::vector<Port> ports;
+  for (const py::handle record : records) {
+    ports.push_back({field<Index>(record, "size"), field<bool>(record, "per_row"),
+                     field<bool>(record, "sparse")});
+  }
+  return ports;
+}
+
+}  // namespace
+
+void read_plan(py::handle record, KernelFactory* make_kernel, Plan& plan) {
+  for (const py::handle entry : record.attr("buffers")) {
+    const Buffer buffer{
+        static_cast<Place>(field<int>(entry, "place")), field<Index>(entry, "bytes"),
+        field<std::shared_ptr<Storage>>(entry, "storage"), field<bool>(entry, "written")};
+    require(buffer.place == Place::storage
+                ? buffer.storage && buffer.storage->bytes() >= buffer.bytes
+                : !buffer.storage && !buffer.written && buffer.bytes >= 0,
+            "a buffer doesn't match its storage");
+    plan.buffers.push_back(buffer);
+  }
+  plan.feeds = read_ports(record.attr("feeds"));
+  plan.outputs = read_ports(record.attr("outputs"));
+  plan.prologue = read_phases(record.attr("prologue"), make_kernel, plan);
+  plan.step = read_phases(record.attr("step"), make_kernel, plan);
+  plan.prologue_counts_rows = field<bool>(record, "prologue_counts_rows");
+}
+
+}  // namespace pynet

@@ -1,0 +1,38 @@
+"""Chooses how the CPU computes each convolution, and each gradient of a kernel."""
+
+import functools
+
+from pynet.compiler.cpu.convolutions import choose_algorithm, decisive_operations, is_convolution
+from pynet.compiler.cpu.cropping import skip_unpooled
+from pynet.compiler.planning.epilogues import fuse_epilogue
+from pynet.compiler.planning.tasks import Target, dimensions
+from pynet.compiler.rewriting import Uses, rewrite
+from pynet.graph.tensor import Tensor, in_order, known_size
+from pynet.ops.linear import OuterSum
+from pynet.ops.shaping import Transpose
+
+_SMALL_KERNEL = 1 << 16  # a larger gradient should go straight into the optimizer, block by block
+
+
+def choose_algorithms(roots: list[Tensor], target: Target) -> list[Tensor]:
+    """Return the roots of an equal graph that is quicker to compute."""
+    if any(map(is_convolution, in_order(roots))):
+        roots = rewrite(rewrite(roots, skip_unpooled))  # the second pass merges the copies it made
+        choose = functools.partial(choose_algorithm, target, decisive_operations(in_order(roots)))
+        roots = rewrite(rewrite(roots, choose), fuse_epilogue)
+    return rewrite(roots, functools.partial(_widen_outer_sum, target))
+
+
+def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
+    """Compute a kernel's gradient transposed if its rows are too short to fill vectors."""
+    if not isinstance(node.op, OuterSum) or known_size(node.shape) > _SMALL_KERNEL:
+        return None
+    rows, columns = dimensions(node)
+    a, b = node.inputs
+    depth = target.size(a) // max(rows, 1)
+    plain = rows * target.vectors(columns, node.dtype)
+    swapped = columns * target.vectors(rows, node.dtype)
+    swapping_back = 8 * plain + 512  # in multiply-adds
+    if (plain - swapped) * depth < swapping_back or 4 * swapped > 3 * plain:
+        return None
+    return Transpose((1, 0))(OuterSum()(b, a))

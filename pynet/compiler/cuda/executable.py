@@ -1,0 +1,168 @@
+"""Runs a plan on the GPU: on data that stays there, or on one window of it after another."""
+
+from __future__ import annotations
+
+import importlib
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pynet import _core
+from pynet._typing import Array, override
+from pynet.compiler.executable import Executable, Outcome
+from pynet.compiler.plan import TYPE_NUMBERS, Plan
+from pynet.compiler.sparse import SparseRows
+
+if TYPE_CHECKING:
+    from pynet import _cuda
+
+WINDOW_BYTES = 64 << 20
+"""The most data that is converted and sent at once, unless one batch is larger."""
+RESIDENT_SHARE = 0.5
+"""Of the GPU's free memory, the most that data may take to stay there."""
+
+
+def native() -> Any:
+    """Return the native module, or raise an error that says why CUDA cannot be used."""
+    try:
+        module = importlib.import_module("pynet._cuda")
+    except ModuleNotFoundError:
+        raise RuntimeError(
+            'device="cuda" needs a pynet that was built for it. In its source folder, run: '
+            "pip install . -C cmake.define.PYNET_CUDA=ON"
+        ) from None
+    module.check_device()
+    return module
+
+
+def _upload(array: Array, dtype: Any) -> _cuda.Memory:
+    memory: _cuda.Memory = native().Memory(array.size * np.dtype(dtype).itemsize)
+    rows, offset = np.atleast_1d(array), 0
+    step = max(WINDOW_BYTES // max(rows[:1].nbytes, 1), 1)
+    for start in range(0, len(rows), step):
+        with np.errstate(over="ignore", invalid="ignore"):  # kernels refuse what this spoils
+            piece = np.ascontiguousarray(rows[start : start + step], dtype)
+        memory.write(offset, piece)
+        offset += piece.nbytes
+    return memory
+
+
+def _place(feed: Any, dtype: str | None) -> _cuda.Feed:
+    """Copy a feed to the GPU, in the type that it is read as. Bytes, such as pixels, stay bytes."""
+    if dtype is None:
+        return None
+    if isinstance(feed, SparseRows):
+        indices = _upload(feed.starts, "int64"), _upload(feed.columns, "int64")
+        return _upload(feed.values, dtype), np.dtype(dtype).itemsize, *indices
+    stored = np.dtype("uint8" if feed.dtype == "uint8" else dtype)
+    return _upload(feed, stored), stored.itemsize, None, None
+
+
+def _bytes(feed: Any, dtype: str | None) -> int:
+    if dtype is None:
+        return 0
+    if isinstance(feed, SparseRows):
+        return 16 * len(feed.values) + 8 * len(feed.starts)
+    return int(feed.size) * (1 if feed.dtype == "uint8" else np.dtype(dtype).itemsize)
+
+
+class _Resident(tuple["_cuda.Feed", ...]):
+    """Feeds that are on the GPU, and the latest order of their rows."""
+
+    order: tuple[_core.Permutation | None, _cuda.Memory | None] = None, None
+
+    def placed(self, order: _core.Permutation | None) -> _cuda.Memory | None:
+        """Return the order on the GPU."""
+        if order is not self.order[0]:
+            self.order = order, None if order is None else _upload(np.asarray(order), "int64")
+        return self.order[1]
+
+
+class CudaExecutable(Executable):
+    """A program that runs on the GPU, and takes and fills the same arrays as any other."""
+
+    @override
+    def _load(self, plan: Plan) -> Any:
+        return _Program(plan, len(self._results))
+
+    @override
+    def keep(self, feeds: tuple[Array, ...], kept: dict[Any, Any]) -> tuple[Any, ...]:
+        types = self._program.feed_types
+        if types not in kept:
+            fits = sum(map(_bytes, feeds, types)) <= RESIDENT_SHARE * native().free_bytes()
+            kept[types] = _Resident(map(_place, feeds, types)) if fits else feeds
+        result: tuple[Any, ...] = kept[types]
+        return result
+
+
+class _Program:
+    """Has the `run` of `_core.Program`."""
+
+    def __init__(self, plan: Plan, results: int) -> None:
+        self._plan, self._results = plan, results
+        self._native: _cuda.Program = native().Program(plan)
+        names = list(TYPE_NUMBERS)
+        read = {call.parameters.get("feed"): names[call.type] for call in plan.instructions()}
+        self.feed_types = tuple(map(read.get, range(len(plan.feeds))))
+
+    def run(
+        self,
+        feeds: tuple[Any, ...],
+        outputs: tuple[Array, ...],
+        order: _core.Permutation | None,
+        start: int,
+        stop: int,
+        batch_size: int,
+        thread_limit: int,
+        obey_openmp: bool,
+        seconds: float,
+        timings: Array | None,
+    ) -> Outcome:
+        """Step through rows `start:stop`, until they or the seconds run out."""
+        if isinstance(feeds, _Resident):
+            return self._step(feeds, outputs, feeds.placed(order), start, stop, batch_size, seconds)
+        ports, deadline = self._plan.feeds, time.perf_counter() + seconds
+        row_bytes = sum(
+            _bytes(feed, dtype) // max(len(feed), 1)
+            for feed, dtype, port in zip(feeds, self.feed_types, ports, strict=True)
+            if port.per_row
+        ) + sum(port.size for port in self._plan.outputs if port.per_row)
+        window = max(WINDOW_BYTES // max(row_bytes * batch_size, 1), 1) * batch_size
+        while True:
+            end = min(start + window, stop)
+            rows = slice(start, end) if order is None else np.asarray(order)[start:end]
+            parts = [_take(x, rows) if p.per_row else x for x, p in zip(feeds, ports, strict=True)]
+            placed = tuple(map(_place, parts, self.feed_types))
+            pairs = zip(outputs, self._plan.outputs, strict=True)
+            targets = tuple(x[start:end] if port.per_row else x for x, port in pairs)
+            left = deadline - time.perf_counter()
+            done, _, fault = self._step(placed, targets, None, 0, end - start, batch_size, left)
+            if fault is not None:
+                return start + done, 1, (fault[0], start + fault[1], fault[2])
+            start += done
+            if start == stop or time.perf_counter() >= deadline:
+                return start, 1, None
+
+    def _step(
+        self,
+        feeds: tuple[_cuda.Feed, ...],
+        outputs: tuple[Array, ...],
+        order: _cuda.Memory | None,
+        start: int,
+        stop: int,
+        batch_size: int,
+        seconds: float,
+    ) -> Outcome:
+        results = [native().Memory(x.nbytes) for x in outputs[: self._results]]
+        results += [_upload(totals, totals.dtype) for totals in outputs[self._results :]]
+        position, fault = self._native.run(feeds, results, order, start, stop, batch_size, seconds)
+        for memory, output in zip(results, outputs, strict=True):
+            memory.read(output)
+        return position, 1, fault
+
+
+def _take(feed: Any, rows: slice | Array) -> Any:
+    if isinstance(feed, SparseRows):
+        return feed[rows].copy() if isinstance(rows, slice) else feed.take(rows)
+    return feed[rows]

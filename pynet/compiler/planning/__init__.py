@@ -1,0 +1,1 @@
+"""The passes from a simplified graph to kernel calls and buffers, which all back ends use."""

@@ -1,0 +1,42 @@
+"""Rewrites a simplified graph into the forms that kernels take."""
+
+from collections.abc import Sequence
+
+from pynet.compiler.boundary import Assign
+from pynet.compiler.planning.epilogues import fuse_epilogue
+from pynet.compiler.rewriting import Uses, like, rewrite
+from pynet.compiler.simplify import reshaped
+from pynet.graph.tensor import Tensor
+from pynet.ops.elementwise import Cast, Map
+from pynet.ops.pooling import MaxUnpool
+from pynet.ops.reduction import Reduce
+
+
+def canonicalize(roots: Sequence[Tensor]) -> list[Tensor]:
+    """Return the roots of an equal graph, for a back end to choose its algorithms in."""
+    return rewrite(roots, _split_reduction, _compute_before_assigning, fuse_epilogue)
+
+
+def _split_reduction(node: Tensor, uses: Uses) -> Tensor | None:
+    """Leave only reductions over adjacent axes, doing the last ones first."""
+    if not isinstance(node.op, Reduce):
+        return None
+    (x,) = node.inputs
+    kind, axes = node.op.kind, node.op.axes
+    if kind == "sum" and isinstance(x.op, MaxUnpool) and {1, 2} <= set(axes):
+        x = x.inputs[0]  # spreading values out doesn't change their sum
+    if kind != "argmax" and all(x.shape[axis] == 1 for axis in axes):
+        return reshaped(x, node.shape)
+    while axes:
+        start = len(axes) - 1
+        while start > 0 and axes[start - 1] == axes[start] - 1:
+            start -= 1
+        x, axes = Reduce(kind, axes[start:])(x), axes[:start]
+    return x
+
+
+def _compute_before_assigning(node: Tensor, uses: Uses) -> Tensor | None:
+    """Give every assignment a computed value, so that two variables can trade theirs."""
+    if not isinstance(node.op, Assign) or isinstance(node.inputs[0].op, Map | Cast):
+        return None
+    return like(node, node.op, like(node, Map("copy"), *node.inputs))
