@@ -1,6 +1,7 @@
 """Fixtures that any test may ask for."""
 
 import signal
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -10,6 +11,13 @@ from pynet.compiler import check_device
 
 # A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Give each reason for skipping once: a missing GPU skips thousands of tests."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} {reason}")
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Turns tensors into Python callables."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from pynet.graph import dtypes
 from pynet.graph.jacobians import Sweep
 from pynet.graph.leaves import Variable, as_tensor
 from pynet.graph.readings import refuse_readings
+from pynet.graph.sweeping import compile_at_once
 from pynet.graph.tensor import Tensor, in_order
 from pynet.ops.sampling import Random
 from pynet.ops.shaping import merge_shapes
@@ -20,6 +22,7 @@ from pynet.ops.shaping import merge_shapes
 Updates = dict[Variable, Tensor]
 """The next value of each variable."""
 _Runner = Callable[[tuple[Array, ...]], Sequence[Array]]
+_CACHED_SHAPES = 16
 
 
 class Function:
@@ -74,7 +77,14 @@ def _compile_sweep(
     measure = _compile(inputs, [as_tensor(size) for size in op.sizes], held, device)
     body = _compile([*inputs, op.seed], [op.body], held, device)
 
+    is_nested = any(isinstance(x.op, Sweep) for x in _computed(inputs, [op.body]))
+    at_once = functools.lru_cache(_CACHED_SHAPES)(
+        functools.partial(compile_at_once, inputs, op, held, device)
+    )
+
     def run(feeds: tuple[Array, ...]) -> Array:
+        if not is_nested and (quick := at_once(tuple([feed.shape for feed in feeds]))):
+            return quick(feeds)
         result = np.empty([int(size) for size in measure(feeds)], node.dtype)
         seed = np.zeros(result.shape[: op.seed.ndim], op.seed.dtype)
         for index in np.ndindex(seed.shape):

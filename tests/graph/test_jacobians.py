@@ -3,8 +3,10 @@ import pytest
 
 from pynet import graph, ops, random
 from pynet.compiler import Computation
+from pynet.graph import sweeping
 from pynet.graph.tensor import in_order
 from tests.oracles import finite_differences
+from tests.training.common import counting
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -83,3 +85,35 @@ def test_a_single_program_cannot_hold_a_jacobian():
     w = graph.Variable([1.0])
     with pytest.raises(ValueError, match="not within a model's step"):
         Computation([], [graph.jacobian(w * w, w)])(())
+
+
+AT_ONCE = {
+    "left factor": lambda m, x, c: m.tanh(x @ c),
+    "right factor": lambda m, x, c: m.tanh(c.T @ x.T),
+    "both factors": lambda m, x, c: m.tanh(x.T @ x),
+    "moved": lambda m, x, c: m.concatenate([x[1:, ::2].T, c[:2] ** 2, x[:2, :1] ** 3], 1),
+    "reduced": lambda m, x, c: m.sum(x**2, 0) * m.mean(x, 1, keepdims=True) + m.max(x),
+}
+
+
+@pytest.mark.parametrize("formula", AT_ONCE.values(), ids=AT_ONCE)
+def test_dense_graphs_take_many_seeds_at_once(formula, rng, monkeypatch):
+    data, c = rng.normal(size=(5, 3)), rng.normal(size=(3, 4))
+    x = graph.placeholder((None, 3), "float64")
+    y = formula(ops, x, c)
+    first = graph.grad(ops.sum(y**2), [x])[0]
+    function = graph.function([x], [graph.jacobian(y, x), graph.jacobian(first, x)])
+    with counting("run") as runs:
+        jacobian, hessian = function(data)
+    assert len(runs) == 3
+    for index in np.ndindex(jacobian.shape[:2]):
+        (slopes,) = finite_differences(lambda x, at=index: formula(np, x, c)[at], [data])
+        np.testing.assert_allclose(jacobian[index], slopes, atol=1e-6)
+    monkeypatch.setattr(sweeping, "for_rows", lambda *_: None)  # a pass for each seed
+    np.testing.assert_allclose(hessian, graph.jacobian(first, x).eval({x: data}), atol=1e-9)
+
+
+def test_a_large_jacobian_is_made_in_pieces(rng, monkeypatch):
+    monkeypatch.setattr(sweeping, "_MOST_ELEMENTS", 30)
+    x = graph.Variable(rng.normal(size=7))
+    np.testing.assert_allclose(graph.jacobian(x**2, x).eval(), np.diag(2 * x.numpy()))
