@@ -20,12 +20,12 @@ def test_step(measure, case, contender):
     assert np.isfinite(measure(CONTENDERS[contender](job).fit, job.steps))
 
 
-@pytest.mark.parametrize("contender", ["pynet", "one thread"])
+@pytest.mark.parametrize("contender", ["pynet", "one thread", "too many"])
 @pytest.mark.parametrize("case", WORKLOADS)
 def test_threads(measure, case, contender):
-    """A training step on all threads, beside the same step on one."""
+    """A training step on all threads, beside the same step on one and on four for each core."""
     job, threads = WORKLOADS[case](), pynet.get_num_threads()
-    pynet.set_num_threads(threads if contender == "pynet" else 1)
+    pynet.set_num_threads({"pynet": threads, "one thread": 1, "too many": 4 * threads}[contender])
     try:
         assert np.isfinite(measure(Pynet(job).fit, job.steps))
     finally:

@@ -52,13 +52,13 @@ void Pacer::start_trial() {
 
 void Pacer::end_trial() {
   const double speed = work_ / seconds_, spent = trial_seconds_ + seconds_;
-  // Rest in proportion to the time that the trial lost, so a close contest is soon held again.
-  const double lost = spent * std::max(1 - speed / incumbent_speed_, kLeastLoss);
   if (speed > kMargin * incumbent_speed_) {
     incumbent_ = challenger_;
-  } else {
-    trying_fewer_ = !trying_fewer_;
+    return enter(Stage::settled, kTimingSeconds);  // the next size may be better still
   }
+  trying_fewer_ = !trying_fewer_;
+  // Rest in proportion to the time that the trial lost, so a close contest is soon held again.
+  const double lost = spent * std::max(1 - speed / incumbent_speed_, kLeastLoss);
   enter(Stage::settled, kRestPerLoss * lost);
 }
 

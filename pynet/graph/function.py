@@ -29,7 +29,7 @@ class Function:
     """A compiled graph. Call it with one array for each input."""
 
     def __init__(
-        self, inputs: Sequence[Tensor], outputs: Nested, updates: Updates, device: str
+        self, inputs: Sequence[Tensor], outputs: Nested, updates: Updates, device: str = "cpu"
     ) -> None:
         self.inputs = list(inputs)
         self._structure = outputs
