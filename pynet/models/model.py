@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
@@ -12,8 +11,7 @@ from pynet import _tree, config, optimizers, random
 from pynet._typing import Array, Nested, override
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
-from pynet.compiler.sparse import SparseRows
-from pynet.data.sources import ALL_ROWS, DEFAULT_BATCH_SIZE, Batching, is_stream, optional_count
+from pynet.data.sources import ALL_ROWS, Batching, is_stream, optional_count
 from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
@@ -23,14 +21,15 @@ from pynet.models import description
 from pynet.models.network import Network
 from pynet.models.summary import summarize
 from pynet.saving import formats
-from pynet.training import fitting, loop, profiling
-from pynet.training.objective import Objective
+from pynet.training import fitting, profiling
+from pynet.training.intake import Data
+from pynet.training.jacobian import jacobian
+from pynet.training.objective import Objective, all_metrics
 from pynet.training.prediction import Predictor
-from pynet.training.steps import named_metrics
 from pynet.training.strategy import Strategy
 from pynet.training.tally import Logs
 from pynet.training.tracer import Tracer
-from pynet.training.trainer import Data, Trainer
+from pynet.training.trainer import Trainer
 
 _NOT_OVERRIDABLE = "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
 
@@ -115,22 +114,7 @@ class Model(Layer):
         return _unwrapped(self._wiring.run(*args, **kwargs))
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        plain = not args and kwargs.keys() <= {"training"}
-        inferring = plain and type(inputs) is ndarray and not kwargs.get("training")
-        if inferring and self._tracer.traces.get("built in", self._is_all_built_in):
-            with contextlib.suppress(ValueError):  # unlike `predict`, a call takes NaN
-                return self._predictor.predict(inputs, ALL_ROWS, 0)
-        outline, fields, _ = (self._tracer.inputs if plain else self._tracer.read)(
-            inputs, "the input"
-        )
-        if any(isinstance(field.array, SparseRows) for field in fields):
-            raise TypeError("a model takes a sparse matrix through predict, evaluate or fit")
-        arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
-        return self._eager_calls.run(self, arrays, args, kwargs, self._tracer.generator)
-
-    def _is_all_built_in(self) -> bool:
-        """Say whether a call that names no mode does just what `predict` does."""
-        return all(config.is_built_in(type(x)) and not x._default_mode for x in self.walk())
+        return self._predictor.call(inputs, args, kwargs)
 
     def _as_input(self, value: Any) -> Tensor:
         return super()._as_input(value) if self._wiring is None else as_tensor(value)
@@ -273,7 +257,7 @@ class Model(Layer):
     @property
     def named_metrics(self) -> dict[str, Metric]:
         """The loss and the metrics by their names in the logs, once the model has seen data."""
-        return named_metrics(self._tracer, self._trainer.objective) if self._trainer else {}
+        return all_metrics(self, self._trainer.objective) if self._trainer else {}
 
     @property
     def metrics(self) -> list[Metric]:
@@ -337,10 +321,7 @@ class Model(Layer):
 
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None) -> profiling.Profile:
         """Return where the time of a training step goes, by layer. The model is left as it was."""
-        trainer = self._compiled()
-        size = optional_count("profile: batch_size", batch_size) or DEFAULT_BATCH_SIZE
-        with trainer.training():
-            return profiling.profile(trainer, trainer.examples("profile", Data(x, y), True), size)
+        return profiling.profile(self._compiled(), Data(x, y), batch_size)
 
     def evaluate(
         self,
@@ -367,10 +348,8 @@ class Model(Layer):
         return_dict: bool = False,
     ) -> Any:
         """Make one update on these rows. Return their loss and metrics from before it."""
-        trainer, data = self._compiled(), Data(x, y, sample_weight)
-        with trainer.training():
-            examples = trainer.examples("train_on_batch", data, True, class_weight)
-            return _results(loop.train_on_batch(trainer, examples), return_dict)
+        logs = fitting.train_on_batch(self._compiled(), Data(x, y, sample_weight), class_weight)
+        return _results(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
@@ -412,7 +391,7 @@ class Model(Layer):
 
     def jacobian(self, x: Any) -> Any:
         """Return each output's derivative by each input element: (rows, outputs, *input shape)."""
-        return self._predictor.jacobian(x)
+        return jacobian(self._tracer, x)
 
     # Files.
 

@@ -55,10 +55,12 @@ class Cut(NamedTuple):
 
 def cut(step: Step) -> Cut:
     """Return the pieces of a step."""
-    feeds, updates, increments, finite = step.graph
-    narrow = any(x.dtype == "float32" for x in [*step.changed_weights, *finite])
+    graph = step.graph
+    feeds, finite, increments = graph.feeds, graph.finite, list(graph.increments.values())
+    narrow = any(x.dtype == "float32" for x in [*graph.changed_weights, *finite])
     dtype = "float32" if narrow else "float64"
-    updates = updates | {x: x + constant([0, 1], "int64") for x in step.computation.generators}
+    draws = {x: x + constant([0, 1], "int64") for x in step.computation.generators}
+    updates = graph.updates | draws
     roots = [*feeds, *updates.values(), *increments, *finite]
     nodes, signature = in_order(roots), hash(tuple(checksums(roots))) % 2**32  # exact as a float
     view = _RankView(nodes, feeds, dtype)

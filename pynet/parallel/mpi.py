@@ -19,7 +19,8 @@ from pynet.parallel.cutting import cut
 from pynet.parallel.exchange import Exchange
 from pynet.parallel.world import World, join
 from pynet.training.examples import Examples
-from pynet.training.steps import SLICE_SECONDS, NotFiniteError, Step
+from pynet.training.failures import NotFiniteError
+from pynet.training.steps import SLICE_SECONDS, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
 
@@ -187,7 +188,8 @@ class _Rank(Runner):
     ) -> tuple[int, list[int]]:
         """Settle what callbacks may have made different. Return where to stop, and ranks' rows."""
         rate = self._trainer.state.rate
-        is_new = not self._aligned.issuperset(step.changed_weights)  # a stream's first batch builds
+        # A stream's first batch builds the model.
+        is_new = not self._aligned.issuperset(step.graph.changed_weights)
         signatures, stops, sizes, rates, news = self._world.table(
             exchange.signature, stop, len(stretch.data.feeds[0]), rate.array.item(), is_new
         ).T.tolist()
@@ -240,7 +242,7 @@ class _ShardRank(_Rank):
         detached = [x._replace(feeds=tuple(feed.copy() for feed in x.feeds)) for x in samples]
         lent = self._world.tell(detached, lender)
         if not own:
-            self._trainer.adopt(lent[0])
+            self._trainer.intake.adopt(lent[0])
         return own or [x.part(0, 0) for x in lent]
 
     @override

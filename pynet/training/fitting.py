@@ -21,10 +21,11 @@ from pynet.training import loop
 from pynet.training.classes import validation_cut, weigh_classes
 from pynet.training.examples import Examples
 from pynet.training.guard import unguarded
+from pynet.training.intake import Data
 from pynet.training.progress import Progress
 from pynet.training.strategy import ALONE, Runner, Strategy
 from pynet.training.tally import Logs
-from pynet.training.trainer import Data, Trainer
+from pynet.training.trainer import Trainer
 
 ClassWeight = Mapping[Any, float] | None
 
@@ -91,6 +92,13 @@ def evaluate(
         logs = loop.evaluate(trainer, source, hooks, progress)
         progress.line(logs)
     return logs
+
+
+def train_on_batch(trainer: Trainer, data: Data, class_weight: ClassWeight) -> Logs:
+    """See `Model.train_on_batch`."""
+    with trainer.training():
+        examples = trainer.examples("train_on_batch", data, True, class_weight)
+        return loop.train_on_batch(trainer, examples)
 
 
 def _sources(
@@ -189,9 +197,11 @@ def _check_repeatable(source: Source[Examples], passes: int, argument: str) -> N
 def _check_finite(trainer: Trainer, held: Source[Examples]) -> None:
     """Refuse NaN in validation arrays now, rather than after an epoch or more."""
     if isinstance(held, ArraySource):
-        fields = held.data.fields
-        for number in trainer.step(held.data.form, training=False).finite_feeds:
-            fields[number].check_finite()
+        graph = trainer.step(held.data.form, training=False).graph
+        finite = set(graph.finite)
+        for field, feed in zip(held.data.fields, graph.feeds, strict=True):
+            if feed in finite:
+                field.check_finite()
 
 
 def _checked(strategy: Strategy | None, data: Data) -> Strategy:

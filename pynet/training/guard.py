@@ -1,29 +1,22 @@
-"""Leaves a model usable when training fails, and says why it did."""
+"""Leaves a model usable when training fails."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterable
 
-import numpy as np
-
-from pynet import _core, graph, ops, runtime
+from pynet import _core, runtime
 from pynet.data.sources import Stretch
-from pynet.graph import Variable, dtypes
+from pynet.graph import Variable
 from pynet.layers.base import Layer
 from pynet.training.examples import Examples
-from pynet.training.steps import NotFiniteError, Step
+from pynet.training.failures import NotFiniteError, is_finite
+from pynet.training.steps import Step
 from pynet.training.strategy import ALONE, Runner
 
 _COPY_SHARE = 1 / 200  # of the running time, at most
 _LEAST_INTERVAL = 0.05  # seconds
-_LARGE_INPUT = 100
 _SMALL_BYTES = 1 << 20
-
-
-def _is_finite(weight: Variable, threads: int = 1) -> bool:
-    floats = weight.dtype in dtypes.FLOATS
-    return not floats or weight.storage.all_finite(weight.array.itemsize, threads)
 
 
 def unguarded(step: Step, stretch: Stretch[Examples]) -> set[Variable]:
@@ -66,7 +59,7 @@ class Guard:
             self._step = step
             spared = unguarded(step, stretch) if self._runner.updates_by_line else set()
             self.watch(x for x in step.computation.variables if x not in spared)
-            self._weights |= step.changed_weights - spared
+            self._weights |= step.graph.changed_weights - spared
         if self._runner.anyone((started := time.perf_counter()) >= self._due):
             self.check()
             for variable, copy in self._recent.items():
@@ -102,7 +95,7 @@ class Guard:
 
     def is_sound(self) -> bool:
         """Say whether all the weights that training changes are finite."""
-        return all(_is_finite(weight, self._threads) for weight in self._weights)
+        return all(is_finite(weight, self._threads) for weight in self._weights)
 
     def commit(self) -> None:
         """Give up the copy from the start."""
@@ -119,29 +112,3 @@ class Guard:
     def _put_back(self, copies: Copies) -> None:
         for variable, copy in copies.items():
             variable.storage.copy_from(copy, self._threads)
-
-
-def explain_divergence(model: Layer, failure: NotFiniteError, when: str) -> FloatingPointError:
-    """Return the error for a failure. Call it before the weights are restored."""
-    largest = max((float(np.abs(x, dtype=float).max(initial=0)) for x in failure.batch), default=0)
-    data = f"inputs, which reach {largest:.3g}" if largest > _LARGE_INPUT else "inputs and targets"
-    return FloatingPointError(
-        f"training diverged in {when}: NaN or infinity first appeared in "
-        f"{_culprit(model, failure)}. The model is left with recent finite weights. Lower the "
-        f"learning rate, scale the {data}, or give the optimizer a clipnorm."
-    )
-
-
-def _culprit(model: Layer, failure: NotFiniteError) -> str:
-    for layer in model.walk():
-        if not all(map(_is_finite, layer._own_weights())):
-            return f'the weights of layer "{layer.name}"'
-    if failure.forward is None:
-        return "the loss"
-    names, outputs = zip(*failure.forward.trace.layer_outputs, strict=True)
-    flags = [ops.all(ops.isfinite(output)) for output in outputs]
-    finite = graph.function(failure.forward.inputs, flags)(*failure.batch)
-    if not all(finite):
-        return f'the output of layer "{names[np.argmin(finite)]}"'
-    inner = [name for name in names if name != model.name]
-    return f'the loss, on the output of layer "{(inner or names)[-1]}"'

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from pynet.callbacks.base import CallbackList
 from pynet.data.sources import ArraySource, Source, Stretch, note_batch
 from pynet.training.examples import Examples
-from pynet.training.guard import Guard, explain_divergence
+from pynet.training.failures import BadDataError, NotFiniteError, explain_divergence
+from pynet.training.guard import Guard
 from pynet.training.progress import Progress
-from pynet.training.steps import BadDataError, NotFiniteError, Step
+from pynet.training.steps import Step
 from pynet.training.strategy import ALONE, Runner
 from pynet.training.tally import Logs, Tally
 from pynet.training.trainer import Trainer
@@ -73,7 +74,7 @@ def run_epoch(
 
 
 def _check_learns(step: Step, trainer: Trainer, caller: str) -> None:
-    if step.is_frozen:
+    if step.graph.is_frozen:
         raise ValueError(
             f'{caller}: every weight of "{trainer.model.name}" is frozen, so nothing would be '
             "learned. `trainable` takes effect at once, not at `compile`: set it to True before "
@@ -132,14 +133,10 @@ def fit(
                     for name, value in held.items():
                         logs[f"val_{name}"] = value
             except NotFiniteError as failure:
+                progress.clear()
                 error = explain_divergence(model, failure, f"epoch {epoch + 1}")
                 guard.restore()
-                if not runner.anyone(callbacks.ends_on_nan):
-                    runner.align()
-                    raise runner.shared(error) from None
-                progress.clear()
-                if runner.leads:
-                    print(error)
+                _report_divergence(error, callbacks, runner)
                 break
             except BadDataError:
                 guard.undo()
@@ -152,6 +149,15 @@ def fit(
                 break
     callbacks.call("on_train_end", logs)
     runner.align()
+
+
+def _report_divergence(error: Exception, callbacks: CallbackList, runner: Runner) -> None:
+    """Raise the error or, under TerminateOnNaN, only print it."""
+    if not runner.anyone(callbacks.ends_on_nan):
+        runner.align()
+        raise runner.shared(error) from None
+    if runner.leads:
+        print(error)
 
 
 def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:

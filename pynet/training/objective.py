@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from pynet import _tree, config, losses, metrics, ops
 from pynet._typing import Array, Shape
 from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, call_aligned
 from pynet.training.accuracy import choose_accuracy, meaning_of_output
@@ -166,6 +167,12 @@ class Objective:
             reports.sort(key=lambda report: report.name)
         named: dict[str, metrics.Metric] = {mean.name: mean for mean in means}
         return named | {report.name: report.metric for report in reports}
+
+
+def all_metrics(model: Layer, objective: Objective) -> dict[str, metrics.Metric]:
+    """Return the compiled loss and metrics, and those that layers keep, by their names in logs."""
+    own = {x.name: x for layer in model.walk() for x in layer._members(metrics.Metric)}
+    return objective.named_metrics() | own
 
 
 def _resolve_loss(identifier: Any) -> losses.Loss | None:

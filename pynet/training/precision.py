@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,17 +22,12 @@ from pynet.ops.lookup import Take
 from pynet.ops.shaping import Broadcast, Reshape, Transpose
 from pynet.ops.slicing import Concatenate, Cut, Slice
 
-if TYPE_CHECKING:
-    from pynet.training.examples import Examples
-    from pynet.training.steps import Step
-
 _EXACT_UP_TO = {"float32": 2**24, "float64": 2**53}
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "negative", "abs"}
 _CHOICES = {"maximum", "minimum", "where"}
 _CURE_FOR_INPUTS = (
     'Declare Input(..., dtype="int64") and keep it an integer, or give a subclass dtype="float64".'
 )
-_CURE_FOR_TARGETS = "Number the ids from 0, as np.unique(y, return_inverse=True) does."
 
 
 class Flow(NamedTuple):
@@ -114,14 +109,3 @@ def check_exact(field: Field, flow: Flow, cure: str = _CURE_FOR_INPUTS) -> None:
             f"{field.what} holds {values[found]} at row {found[0]}, which the model would round to "
             f"{dtype} and then use as a whole number. {cure}"
         )
-
-
-def check_targets(examples: Examples, step: Step) -> None:
-    """Raise for large targets that a loss or metric would round and then use exactly."""
-    fields = examples.form.fields
-    # Class labels are small, or they are refused for their range.
-    feeds = {r.feed for r in examples.form.rules if not r.kinds and could_round(fields[r.feed])}
-    for flow in step.exact_uses if feeds else ():
-        if flow.number in feeds:
-            check_exact(examples.fields[flow.number], flow, _CURE_FOR_TARGETS)
-            fields[flow.number] = fields[flow.number]._replace(must_be_exact=True)

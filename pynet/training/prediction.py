@@ -1,16 +1,18 @@
-"""Runs a model, or its derivatives, over any number of rows."""
+"""Runs a model over any number of rows."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pynet import _tree, graph, ops, runtime
+from pynet import _tree, config, runtime
 from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList
 from pynet.compiler import BadValueError, Computation, Executable
+from pynet.compiler.sparse import SparseRows
 from pynet.data.fields import Field
 from pynet.data.sources import (
     ALL_ROWS,
@@ -21,15 +23,13 @@ from pynet.data.sources import (
     unpack,
 )
 from pynet.graph import dtypes, tracing
-from pynet.graph.autodiff import backpropagate, check_differentiable
-from pynet.graph.tensor import Tensor, in_order
+from pynet.graph.tensor import Tensor
 from pynet.losses import Loss
-from pynet.ops.lookup import Take
-from pynet.ops.shaping import Size
 from pynet.training.accuracy import classes_of, meaning_of_output
+from pynet.training.failures import explain_bad_data
 from pynet.training.inputs import Inputs
 from pynet.training.progress import VERBOSITIES, Progress
-from pynet.training.steps import SLICE_SECONDS, explain_bad_data
+from pynet.training.steps import SLICE_SECONDS
 from pynet.training.tracer import Forward, Tracer
 
 _TYPICAL_ROWS = 256
@@ -103,8 +103,26 @@ class Predictor:
 
     def _predict(self, inputs: Inputs, batch_size: int | None, verbose: Any = 0) -> Nested:
         outline = self._tracer.inference(inputs).outputs.outline
-        results = _run(self._computation(inputs), inputs.fields, (), batch_size, verbose)
+        results = run_rows(self._computation(inputs), inputs.fields, (), batch_size, verbose)
         return _tree.unflatten(outline, results)
+
+    def call(self, x: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Nested:
+        """Return `model(x, *args, **kwargs)` for arrays."""
+        tracer, plain = self._tracer, not args and kwargs.keys() <= {"training"}
+        inferring = plain and type(x) is np.ndarray and not kwargs.get("training")
+        if inferring and tracer.traces.get("built in", self._is_all_built_in):
+            with contextlib.suppress(ValueError):  # unlike `predict`, a call takes NaN
+                return self.predict(x, ALL_ROWS, 0)
+        outline, fields, _ = (tracer.inputs if plain else tracer.read)(x, "the input")
+        if any(isinstance(field.array, SparseRows) for field in fields):
+            raise TypeError("a model takes a sparse matrix through predict, evaluate or fit")
+        arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
+        return tracer.model._eager_calls.run(tracer.model, arrays, args, kwargs, tracer.generator)
+
+    def _is_all_built_in(self) -> bool:
+        """Say whether a call that names no mode does just what `predict` does."""
+        layers = self._tracer.model.walk()
+        return all(config.is_built_in(type(x)) and not x._default_mode for x in layers)
 
     def predict_by_batch(self, x: Any, batching: Batching, callbacks: CallbackList) -> Nested:
         """Return the joined outputs for arrays or for a stream, with callbacks for each batch."""
@@ -144,39 +162,13 @@ class Predictor:
     def _classes(
         self, inputs: Inputs, batch_size: int | None, verbose: Any, loss: Loss | None
     ) -> Array:
-        output = _only_output(self._tracer.inference(inputs), "predict_classes")
+        output = only_output(self._tracer.inference(inputs), "predict_classes")
         (scores,) = _tree.flatten(self._predict(inputs, batch_size, verbose))
         return classes_of(scores, meaning_of_output(loss, output.shape, output), output)
 
-    def jacobian(self, x: Any) -> Nested:
-        """Return, for each input, the derivatives of each row's outputs by that row.
 
-        An input of indices has none, and gets None.
-        """
-        inputs = self._tracer.inputs(x, "jacobian: x")
-        forward = self._tracer.inference(inputs)
-        output = _only_output(forward, "jacobian")
-        device = self._tracer.device
-        numbers, computation = self._tracer.traces.get(
-            ("jacobian", inputs.key, device), lambda: _gradients_of(output, forward.inputs, device)
-        )
-        shape: Any = output.shape[1:]
-        results = {
-            number: np.empty((inputs.rows, *shape, *field.array.shape[1:]), field.dtype)
-            for number, field in enumerate(inputs.fields)
-            if number in numbers
-        }
-        for index in np.ndindex(shape):
-            seed = np.zeros(shape, output.dtype)
-            seed[index] = 1
-            # A model that mixes rows gets them one at a time, so that none affects another.
-            gradients = _run(computation, inputs.fields, (seed,), batch_size=1, verbose=0)
-            for result, gradient in zip(results.values(), gradients, strict=True):
-                result[:, *index] = gradient
-        return _tree.unflatten(inputs.outline, map(results.get, range(len(inputs.fields))))
-
-
-def _only_output(forward: Forward, caller: str) -> Tensor:
+def only_output(forward: Forward, caller: str) -> Tensor:
+    """Return a model's output, or raise if it has several."""
     if len(forward.outputs.tensors) != 1:
         raise ValueError(
             f"{caller}: the model must have one output, not {forward.outputs.names}. Make a Model "
@@ -195,35 +187,6 @@ def _outputs_of(forward: Forward, device: str) -> Computation:
     return Computation(inputs, outputs.tensors, trace.updates, finite=inputs, device=device)
 
 
-def _gradients_of(
-    output: Tensor, inputs: list[Tensor], device: str
-) -> tuple[list[int], Computation]:
-    """Return the inputs that have derivatives, and those of the output's product with a seed.
-
-    The seed is the last feed.
-    """
-    check_differentiable("jacobian", [output])
-    seed = graph.placeholder(output.shape[1:], output.dtype)
-    floats = [x for x in inputs if x.dtype in dtypes.FLOATS]
-    found = backpropagate(output, ops.broadcast_to(seed, ops.shape(output)), floats)
-    lookups = [node.inputs[1] for node in in_order([output]) if isinstance(node.op, Take)]
-    indices = set(in_order(lookups, lambda x: () if isinstance(x.op, Size) else x.inputs))
-    gradients = {
-        x: ops.zeros_like(x) if g is None else g
-        for x, g in zip(floats, found, strict=True)
-        if g is not None or x not in indices
-    }
-    if not gradients:
-        raise TypeError(
-            "jacobian: the inputs are integers or indices, which have no derivatives. Behind an "
-            "Embedding, make a Model that starts at its output."
-        )
-    numbers = [number for number, x in enumerate(inputs) if x in gradients]
-    return numbers, Computation(
-        [*inputs, seed], list(gradients.values()), finite=inputs, device=device
-    )
-
-
 def _batch_rows(program: Executable, batch_size: int | None) -> int:
     """Return the rows of a step. Where they change no result, they are chosen to suit the cache."""
     size = batch_size or DEFAULT_BATCH_SIZE
@@ -234,13 +197,14 @@ def _batch_rows(program: Executable, batch_size: int | None) -> int:
     return min(max(fitting, size, DEFAULT_BATCH_SIZE), _MOST_ROWS, brief + 1)
 
 
-def _run(
+def run_rows(
     computation: Computation,
     fields: list[Field],
     extra: tuple[Array, ...],
     batch_size: int | None,
     verbose: Any,
 ) -> Sequence[Array]:
+    """Return the outputs for all rows of the fields. Each batch also gets the `extra` arrays."""
     feeds, rows = (*[field.array for field in fields], *extra), len(fields[0].array)
     size = batch_size or DEFAULT_BATCH_SIZE
     program = computation.executable(feeds, min(size, rows) or 1, _TYPICAL_ROWS)

@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from pynet import runtime
-from pynet.data.sources import Stretch
+from pynet.data.sources import DEFAULT_BATCH_SIZE, Stretch, optional_count
 from pynet.layers.base import Layer
 from pynet.training.examples import Examples
-from pynet.training.guard import Guard, explain_divergence
-from pynet.training.steps import NotFiniteError, Step
+from pynet.training.failures import NotFiniteError, explain_divergence
+from pynet.training.guard import Guard
+from pynet.training.intake import Data
+from pynet.training.steps import Step
 from pynet.training.trainer import Trainer
 
 _SECONDS = 0.3
@@ -79,7 +81,14 @@ def _time_steps(
     return steps, seconds
 
 
-def profile(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
+def profile(trainer: Trainer, data: Data, batch_size: int | None) -> Profile:
+    """See `Model.profile`."""
+    size = optional_count("profile: batch_size", batch_size) or DEFAULT_BATCH_SIZE
+    with trainer.training():
+        return _measure(trainer, trainer.examples("profile", data, True), size)
+
+
+def _measure(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     """Time training steps on whole batches of the examples, and put everything back as it was."""
     trainer.check_on_cpu("profile")
     size = min(batch_size, examples.rows)

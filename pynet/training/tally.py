@@ -37,7 +37,7 @@ class Tally:
         if step is not self._step:
             with _lock:
                 self._store()
-                for name, metric in step.metrics.items():
+                for name, metric in step.graph.metrics.items():
                     if name not in self._metrics:
                         self._metrics[name] = metric
                         metric.reset_state()

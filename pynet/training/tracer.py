@@ -1,82 +1,23 @@
-"""Runs a model's code on placeholders, and keeps the results until a setting changes."""
+"""Runs a model's code on placeholders for the data that it is given."""
 
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from pynet import _tree, graph
-from pynet._revisions import Watch, trace_checked
 from pynet._typing import Nested
 from pynet.data.fields import Columns, Field
 from pynet.graph import tracing
-from pynet.graph.repeating import Results
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.random import SeedGenerator
+from pynet.training.cache import TraceCache
 from pynet.training.columns import Keeper, keepers_in, known_columns, own_keepers
 from pynet.training.inputs import Inputs, read_inputs
 from pynet.training.ports import Ports
 from pynet.training.precision import check_exact, could_round, exact_uses
-
-_Traced = TypeVar("_Traced")
-_CACHED_TRACES = 32
-
-
-class Traces:
-    """A bounded cache that empties itself when the result of `settings()` changes.
-
-    `sources()` returns the objects whose code is traced.
-    """
-
-    def __init__(self, settings: Callable[[], Hashable], sources: Callable[[], object]) -> None:
-        self._settings, self._sources = settings, sources
-        self._seen: Hashable = None
-        self._watch = Watch()
-        self._revision = -1
-        self._entries: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Traces, (self._settings, self._sources)
-
-    def notice_changes(self, quickly: bool = False) -> None:
-        """Look for changes in place, which unlike assignments don't announce themselves."""
-        if self._watch.has_changed(quickly):
-            tracing.note_change()
-            self._watch = Watch(self._sources())
-
-    def get(
-        self,
-        key: Hashable,
-        make: Callable[[], _Traced],
-        results: Callable[[_Traced], Results] | None = None,
-    ) -> _Traced:
-        """Return the entry for a key, making it if there is none or it is out of date.
-
-        Given a way to list its results, check that they would be the same another time.
-        """
-        up_to_date = self._revision == tracing.revision
-        entry: _Traced | None = self._entries.get(key)
-        if up_to_date and entry is not None:
-            return entry
-        with self._lock:
-            self.notice_changes()
-            revision = tracing.revision
-            if revision != self._revision and self._settings() != self._seen:
-                self._entries = {}
-            if (entry := self._entries.get(key)) is None:
-                entry = trace_checked(self._sources(), make, results) if results else make()
-                kept = list(self._entries.items())[-_CACHED_TRACES:]
-                self._entries = dict([*kept, (key, entry)])
-                # Tracing builds layers, which changes them: look again.
-                revision, settings = tracing.revision, self._settings()
-                if settings != self._seen:
-                    self._seen, self._watch = settings, Watch(self._sources())
-            self._revision = revision
-            return entry
 
 
 class Forward(NamedTuple):
@@ -103,7 +44,7 @@ class Tracer:
         self.declared_inputs: Ports | None = None
         """The inputs that data must fit, or None if the model takes any."""
         self.output_names: list[str] | None = None
-        self.traces = Traces(model.state_of_settings, model._traced_parts)
+        self.traces = TraceCache(model.state_of_settings, model._traced_parts)
 
     @property
     def columns(self) -> Columns:
