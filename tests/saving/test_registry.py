@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import pynet
-from pynet import config, layers, saving
+from pynet import layers, saving
+from pynet.config import registry
 
 X = np.array([[1.0, 2.0]])
 either_format = pytest.mark.parametrize("name", ["m.pynet", "m.keras"])
@@ -12,7 +13,7 @@ either_format = pytest.mark.parametrize("name", ["m.pynet", "m.keras"])
 
 @pytest.fixture(autouse=True)
 def empty_registry(monkeypatch):
-    monkeypatch.setattr(config, "_registered", {})
+    monkeypatch.setattr(registry, "_registered", {})
 
 
 def scaling(factor, package):
@@ -45,7 +46,7 @@ def test_registered_parts_load_by_themselves_and_hide_no_others(name, tmp_path):
 def test_custom_objects_come_before_the_registry_and_can_replace_it(name, tmp_path):
     pynet.Sequential([pynet.Input((2,)), scaling(2, "a")()]).save(tmp_path / name)
     assert saving.load_model(tmp_path / name, {"Dense": scaling(3, "b")})(X).tolist() == [[3, 6]]
-    config._registered.clear()
+    registry._registered.clear()
     with pytest.raises(ValueError, match="custom_objects"):
         saving.load_model(tmp_path / name)
 

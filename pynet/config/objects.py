@@ -1,23 +1,21 @@
-"""Describes objects as plain data, and finds them again by name."""
+"""Describes objects as plain data, and makes them again from it."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from pynet import _tree
+from pynet.config.checks import check_off
+from pynet.config.registry import custom_object
 from pynet.graph import tracing
 
-_custom_objects: ContextVar[Mapping[str, Any] | None] = ContextVar("custom_objects", default=None)
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 _verbatim: ContextVar[bool] = ContextVar("verbatim", default=False)
-_registered: dict[str, Any] = {}
-_registered_names: dict[Any, str] = {}  # also of those that a later definition has replaced
-_Thing = TypeVar("_Thing", bound=Callable[..., Any])
 
 
 def is_built_in(thing: Any) -> bool:
@@ -189,105 +187,3 @@ def _find_class(family: str | None, name: str) -> type[Configurable]:
             return cls
         pending += cls.__subclasses__()
     raise ValueError(f"unknown class {name!r}: pass it in custom_objects")
-
-
-def custom_object(name: str) -> Any:
-    """Return what a name stands for in the enclosing `custom_object_scope` or the registry."""
-    given = _custom_objects.get() or {}
-    return given.get(name) or given.get(without_package(name)) or _registered.get(name)
-
-
-def register_keras_serializable(
-    package: str = "Custom", name: str | None = None
-) -> Callable[[_Thing], _Thing]:
-    """Return a decorator that lets files find your class or function with no `custom_objects`."""
-    if not isinstance(package, str):
-        raise TypeError("this decorator needs brackets: @register_keras_serializable()")
-
-    def register(thing: _Thing) -> _Thing:
-        _registered_names[thing] = full_name = f"{package}>{name or thing.__name__}"
-        _registered[full_name] = thing
-        return thing
-
-    return register
-
-
-def registered_name(thing: Any) -> str:
-    """Return what files call a user's class or function: "package>name", if it is registered."""
-    return _registered_names.get(thing) or str(thing.__name__)
-
-
-def without_package(name: str) -> str:
-    """Return the part of a registered name that `custom_objects` may use too."""
-    return name.rpartition(">")[2]
-
-
-@contextlib.contextmanager
-def custom_object_scope(custom_objects: Mapping[str, Any] | None) -> Iterator[None]:
-    """Within this `with` block, let names in configs refer to your own classes and functions."""
-    token = _custom_objects.set({**(_custom_objects.get() or {}), **(custom_objects or {})})
-    try:
-        yield
-    finally:
-        _custom_objects.reset(token)
-
-
-def _squash(name: str) -> str:
-    return name.replace("_", "").lower()
-
-
-def resolve(kind: str, identifier: Any, known: Mapping[str, Any]) -> Any:
-    """Return the object or function that a name, a config, a class or a callable stands for."""
-    if isinstance(identifier, dict):
-        return deserialize(identifier)
-    if isinstance(identifier, str):
-        squashed = {_squash(name): thing for name, thing in known.items()}
-        found = custom_object(identifier) or known.get(identifier)
-        found = found or squashed.get(_squash(identifier))
-        if found is None:
-            listed = ", ".join(sorted({snake_case(name) for name in known}))
-            raise ValueError(f"unknown {kind} {identifier!r}. The names are: {listed}")
-        identifier = found
-    made = identifier() if isinstance(identifier, type) else identifier
-    if not callable(made) and not isinstance(made, Configurable):
-        raise TypeError(f"cannot use {identifier!r} as {kind}")
-    return made
-
-
-def public(namespace: Mapping[str, Any], *excluded: str) -> dict[str, Any]:
-    """Return the classes and functions in a module's `__all__`, for `resolve`."""
-    names = [name for name in namespace["__all__"] if name not in ("get", *excluded)]
-    return {name: namespace[name] for name in names if callable(namespace[name])}
-
-
-def check_range(
-    name: str, value: Any, low: float, high: float = float("inf"), *, below: bool = False
-) -> float:
-    """Return a setting as a float in [low, high], or in [low, high) if it must be `below`."""
-    number = not isinstance(value, str) and hasattr(value, "__float__")
-    below = below or high == float("inf")
-    if not number or not low <= float(value) <= high or (below and float(value) == high):
-        end = ")" if below else "]"
-        raise ValueError(f"{name} must be a number in [{low:g}, {high:g}{end}, not {value!r}")
-    return float(value)
-
-
-def check_choice(name: str, value: Any, *choices: Any) -> Any:
-    """Return a setting that is one of the choices."""
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return value
-
-
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    """Return a setting as an integer of at least `least`."""
-    if not hasattr(value, "__index__") or isinstance(value, bool) or value < least:
-        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
-    return int(value)
-
-
-def check_off(owner: str, name: str, value: Any, off: Any = None, advice: str = "") -> None:
-    """Raise unless an argument that pynet lacks has the value that turns it off."""
-    unset = value is None or (value is False and not off)
-    if not unset and not (isinstance(value, int | float | str) and value == off):
-        raise ValueError(f"{owner}: {name}={value!r} is not supported. {advice}".rstrip())

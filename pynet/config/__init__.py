@@ -1,0 +1,25 @@
+"""Settings: how they are checked, named, and turned into plain data and back."""
+
+from pynet.config.checks import check_choice, check_count, check_off, check_range
+from pynet.config.identifiers import public, resolve
+from pynet.config.objects import (
+    Configurable,
+    deserialize,
+    is_built_in,
+    serialize,
+    snake_case,
+    verbatim_config,
+)
+from pynet.config.registry import (
+    custom_object,
+    custom_object_scope,
+    register_keras_serializable,
+    registered_name,
+    without_package,
+)
+
+__all__ = [
+    "Configurable", "check_choice", "check_count", "check_off", "check_range", "custom_object",
+    "custom_object_scope", "deserialize", "is_built_in", "public", "register_keras_serializable",
+    "registered_name", "resolve", "serialize", "snake_case", "verbatim_config", "without_package",
+]  # fmt: skip

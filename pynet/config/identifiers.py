@@ -1,0 +1,37 @@
+"""Finds what an argument such as `optimizer="adam"` stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pynet.config.objects import Configurable, deserialize, snake_case
+from pynet.config.registry import custom_object
+
+
+def _squash(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def resolve(kind: str, identifier: Any, known: Mapping[str, Any]) -> Any:
+    """Return the object or function that a name, a config, a class or a callable stands for."""
+    if isinstance(identifier, dict):
+        return deserialize(identifier)
+    if isinstance(identifier, str):
+        squashed = {_squash(name): thing for name, thing in known.items()}
+        found = custom_object(identifier) or known.get(identifier)
+        found = found or squashed.get(_squash(identifier))
+        if found is None:
+            listed = ", ".join(sorted({snake_case(name) for name in known}))
+            raise ValueError(f"unknown {kind} {identifier!r}. The names are: {listed}")
+        identifier = found
+    made = identifier() if isinstance(identifier, type) else identifier
+    if not callable(made) and not isinstance(made, Configurable):
+        raise TypeError(f"cannot use {identifier!r} as {kind}")
+    return made
+
+
+def public(namespace: Mapping[str, Any], *excluded: str) -> dict[str, Any]:
+    """Return the classes and functions in a module's `__all__`, for `resolve`."""
+    names = [name for name in namespace["__all__"] if name not in ("get", *excluded)]
+    return {name: namespace[name] for name in names if callable(namespace[name])}
