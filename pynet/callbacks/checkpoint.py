@@ -7,10 +7,11 @@ import string
 from typing import Any
 
 from pynet import config
+from pynet._atomic import check_replaceable
 from pynet._typing import override
 from pynet.callbacks.base import Logs
 from pynet.callbacks.monitors import Monitor
-from pynet.saving import atomic, formats
+from pynet.saving import formats
 
 
 class ModelCheckpoint(Monitor):
@@ -62,7 +63,7 @@ class ModelCheckpoint(Monitor):
             return
         folder = os.path.dirname(self.filepath.partition("{")[0])
         os.makedirs(folder or ".", exist_ok=True)
-        atomic.check_replaceable(os.path.join(folder, "checkpoint") if fields else self.filepath)
+        check_replaceable(os.path.join(folder, "checkpoint") if fields else self.filepath)
 
     @override
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from pynet._atomic import replacing
 from pynet._typing import Array
-from pynet.saving.atomic import replacing
 
 VERSION = 1
 _TYPES = {

@@ -11,7 +11,7 @@ import threading
 import pytest
 
 import pynet
-from pynet.saving.atomic import replacing
+from pynet._atomic import replacing
 from tests.saving import models
 
 # The limit on a file's size stops the save halfway: by a signal that kills or, if that is ignored,

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 from pynet import config
+from pynet._atomic import replacing
 from pynet.interop.keras_files import archive, hdf5, optimizer_state, unconfigured, weights
 from pynet.interop.keras_files.reading import Reader
 from pynet.interop.keras_files.writing import Writer
 from pynet.models import Model
-from pynet.saving.atomic import replacing
 
 Path = str | os.PathLike[str]
 

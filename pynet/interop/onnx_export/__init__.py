@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import pynet
 from pynet import _tree, graph
+from pynet._atomic import replacing
 from pynet._extras import require
 from pynet.compiler.rewriting import Uses, rewrite
 from pynet.compiler.simplify import drop_identities
@@ -16,7 +17,6 @@ from pynet.interop.onnx_export.builder import Builder
 from pynet.interop.onnx_export.lowering import lower
 from pynet.layers.calls import placeholders_for
 from pynet.models import Model
-from pynet.saving.atomic import replacing
 from pynet.training.ports import Ports
 
 OPSET = 18
