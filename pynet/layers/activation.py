@@ -7,7 +7,7 @@ from pynet import activations, config, ops
 from pynet._typing import Shape, override
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
-from pynet.layers.core import (
+from pynet.layers.building import (
     check_not_bare_rows,
     check_softmax,
     describe_weight,

@@ -25,7 +25,8 @@ from pynet.data.fields import Columns, is_table, match_columns
 from pynet.graph import dtypes, tracing
 from pynet.graph.leaves import Variable, as_shape, as_tensor, placeholder
 from pynet.graph.tensor import Tensor, known_size
-from pynet.layers.calls import NO_MODE, Call, EagerCalls, ancestry, describe_shapes, shapes_of
+from pynet.layers.calls import Call, ancestry, describe_shapes, shapes_of
+from pynet.layers.eager import NO_MODE, EagerCalls
 from pynet.layers.naming import default_name, reserve_name
 
 _Kind = TypeVar("_Kind")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pynet import config, ops
 from pynet._typing import Shape, override
 from pynet.graph.tensor import Tensor
-from pynet.layers.core import Biased, describe_weight, known_axis, make_weight
+from pynet.layers.building import Biased, describe_weight, known_axis, make_weight
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 Sizes = int | Sequence[int]

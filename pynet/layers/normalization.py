@@ -13,7 +13,7 @@ from pynet.data.fields import Columns, is_table, match_columns
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Alias, Tensor
 from pynet.layers.base import Layer
-from pynet.layers.core import check_not_bare_rows, describe_weight, known_axis, make_weight
+from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
 from pynet.ops.normalization import moments, standardize
 from pynet.ops.shaping import as_axes
 from pynet.ops.window import check_data_format
