@@ -1,4 +1,4 @@
-"""Finds the settings that tracing some objects could read, however deeply they are nested."""
+"""Tells when a setting that tracing could read has changed, however deeply it is nested."""
 
 import bisect
 import functools

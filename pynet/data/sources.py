@@ -159,9 +159,8 @@ class StreamSource(Generic[_Data]):
             batches.on_epoch_begin()
             self._length = _length(batches)
         if self._length is None or isinstance(batches, Iterable):
-            yield from itertools.chain(
-                batches
-            )  # which won't close a user's generator with this one
+            # Without the chain, closing this generator would close the user's.
+            yield from itertools.chain(batches)
         else:
             count = len(batches)
             numbers = range(count) if shuffler is None else np.asarray(shuffler(count)).tolist()

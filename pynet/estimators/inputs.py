@@ -69,18 +69,22 @@ def _check_below(indices: Array, size: int) -> None:
             )
 
 
-def read_weights(weights: Any, rows: int, name: str = "sample_weight") -> Array | None:
+def read_weights(weights: Any, rows: int) -> Array | None:
     """Return a weight for each row, or None if none were given."""
     if weights is None:
         return None
     given = np.full(rows, weights) if np.isscalar(weights) else weights
-    array: Array = check_array(given, ensure_2d=False, dtype=np.float64, input_name=name)
+    array: Array = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if array.shape != (rows,):
-        raise ValueError(f"{name} must have shape ({rows},), one for each row, not {array.shape}")
+        raise ValueError(
+            f"sample_weight must have shape ({rows},), one for each row, not {array.shape}"
+        )
     if array.min() < 0:
-        raise ValueError(f"{name} is negative at row {array.argmin()}: {array.min()}")
+        raise ValueError(f"sample_weight is negative at row {array.argmin()}: {array.min()}")
     if not array.any():
-        raise ValueError(f"{name} must contain at least one non-zero weight, but all are zero")
+        raise ValueError(
+            "sample_weight must contain at least one non-zero weight, but all are zero"
+        )
     return array
 
 

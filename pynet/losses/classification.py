@@ -51,6 +51,14 @@ def _smoothed(y_true: Tensor, share: float, classes: int | Tensor) -> Tensor:
     return y_true * (1 - share) + share / classes if share else y_true
 
 
+def _classes_last(
+    y_true: Tensor, y_pred: Tensor, axis: int, smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """Return smoothed targets and the predictions, with the classes along the last axis."""
+    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
+    return _smoothed(y_true, smoothing, ops.shape(y_true)[-1]), y_pred
+
+
 def _binary_surprise(y_true: Tensor, y_pred: Tensor, from_logits: bool) -> Tensor:
     logits = _logits(y_pred, from_logits, "sigmoid")
     if logits is not None:
@@ -117,8 +125,7 @@ def categorical_crossentropy(
     axis: int = -1,
 ) -> Tensor:
     """Return the cross-entropy against one-hot or soft targets."""
-    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
-    y_true = _smoothed(y_true, label_smoothing, ops.shape(y_true)[-1])
+    y_true, y_pred = _classes_last(y_true, y_pred, axis, label_smoothing)
     return -ops.sum(y_true * _log_probabilities(y_pred, from_logits), -1)
 
 
@@ -136,8 +143,7 @@ def categorical_focal_crossentropy(
 
     `alpha` is one number, or one for each class.
     """
-    y_true, y_pred = ops.moveaxis(y_true, axis, -1), ops.moveaxis(y_pred, axis, -1)
-    y_true = _smoothed(y_true, label_smoothing, ops.shape(y_true)[-1])
+    y_true, y_pred = _classes_last(y_true, y_pred, axis, label_smoothing)
     log_p = _log_probabilities(y_pred, from_logits)
     return -ops.sum(_focus(-ops.expm1(log_p), gamma) * y_true * log_p * alpha, -1)
 

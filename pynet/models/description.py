@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from pynet._typing import Nested
 from pynet.graph.leaves import Constant, Variable, constant
 from pynet.graph.steps import StandIn, verbatim
 from pynet.graph.tensor import Tensor
+from pynet.layers.base import Layer
 from pynet.layers.calls import call_behind
 from pynet.layers.core import Input
 from pynet.models import operations
@@ -40,22 +41,8 @@ def describe(network: Network) -> dict[str, Any]:
         if isinstance(node.op, StandIn):
             numbers[node] = numbers[node.op.written]
             continue
-        made = [node]
-        if call := call_behind(node):
-            made = _tree.flatten(call.outputs)
-            args, kwargs = refer([list(call.args), call.kwargs])
-            step = {"layer": call.layer, "args": args, "kwargs": kwargs}
-        elif isinstance(node, Variable) and node in owners:
-            layer, index = owners[node]
-            step = {"weight_of": layer, "index": index, "build": layer._build_arguments}
-        elif isinstance(node, Variable):
-            step = {"variable": node.numpy(), "dtype": node.dtype}
-        elif isinstance(node.op, Constant):
-            step = {"constant": node.op.value, "dtype": node.dtype, "shape": list(node.shape)}
-        else:
-            name, inputs, settings = operations.describe(node)
-            step = {"op": name, "args": refer(inputs), "kwargs": settings}
-        steps.append(step)
+        steps.append(_describe_step(node, owners, refer))
+        made = _tree.flatten(call.outputs) if (call := call_behind(node)) else [node]
         numbers |= {x: next(count) for x in made}
     ends = {
         "input_layers": list(map(describe_input, network.inputs.tensors)),
@@ -65,6 +52,24 @@ def describe(network: Network) -> dict[str, Any]:
     if network.layers != network.stored_layers:
         ends["order"] = list(map(network.stored_layers.index, network.layers))
     return dict(config.serialize({"steps": steps, **ends}))
+
+
+def _describe_step(
+    node: Tensor, owners: Mapping[Variable, tuple[Layer, int]], refer: Callable[[Nested], Nested]
+) -> dict[str, Any]:
+    """Return what `_carry_out` needs to make a node again."""
+    if call := call_behind(node):
+        args, kwargs = refer([list(call.args), call.kwargs])
+        return {"layer": call.layer, "args": args, "kwargs": kwargs}
+    if isinstance(node, Variable) and node in owners:
+        layer, index = owners[node]
+        return {"weight_of": layer, "index": index, "build": layer._build_arguments}
+    if isinstance(node, Variable):
+        return {"variable": node.numpy(), "dtype": node.dtype}
+    if isinstance(node.op, Constant):
+        return {"constant": node.op.value, "dtype": node.dtype, "shape": list(node.shape)}
+    name, inputs, settings = operations.describe(node)
+    return {"op": name, "args": refer(inputs), "kwargs": settings}
 
 
 def describe_input(x: Tensor) -> dict[str, Any]:

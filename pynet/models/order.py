@@ -19,7 +19,7 @@ def input_layer_of(x: Tensor) -> InputLayer | None:
     return call.layer if call and isinstance(call.layer, InputLayer) else None
 
 
-def own_length(node: Tensor) -> int:
+def _own_length(node: Tensor) -> int:
     """Return the number of primitives or layers that a node adds to a path."""
     return 0 if isinstance(node.op, StandIn) else 1
 
@@ -28,7 +28,7 @@ def layers_by_depth(
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     sources: Sources,
-    length: Callable[[Tensor], int] = own_length,
+    length: Callable[[Tensor], int] = _own_length,
     delays: Mapping[Tensor, int] | None = None,
 ) -> list[Layer]:
     """List the farthest layers from an output first. Ties go by a depth-first walk from there.

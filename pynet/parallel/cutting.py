@@ -69,13 +69,14 @@ def cut(step: Step) -> Cut:
     increments = [view.whole[x] for x in increments]
     finite_rows = [view.whole[x] for x in finite if view.rows.are_in(x)]
     finite_totals = [view.whole[x] for x in finite if not view.rows.are_in(x)]
+    finite_feeds = [x for x in finite_rows if x in set(feeds)]
 
     rounds = _rounds(view.partials, [*updates.values(), *increments, *finite_totals], finite_rows)
     stages: list[Stage] = []
     known: list[Tensor] = []
     for totals in rounds:
         partials = [view.partials[total] for total in totals]
-        checked = finite_rows if totals is rounds[-1] else [x for x in finite_rows if x in {*feeds}]
+        checked = finite_rows if totals is rounds[-1] else finite_feeds
         outputs = [partial.value for partial in partials]
         stages.append(Stage(Computation([*feeds, *known], outputs, finite=checked), partials))
         known += totals

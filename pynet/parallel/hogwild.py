@@ -17,9 +17,8 @@ from pynet.training.steps import SLICE_SECONDS, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
 
-_CLAIM_SECONDS = (
-    0.004  # by the compiler's estimate: long beside a call from Python, short beside a slice
-)
+# By the compiler's estimate: long beside a call from Python, short beside a slice.
+_CLAIM_SECONDS = 0.004
 _CLAIMS_PER_WORKER = 8  # at least, so that the workers finish an epoch together
 
 

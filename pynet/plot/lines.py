@@ -58,9 +58,8 @@ def history(
     lines = {}
     for label, name in ("training", metric), ("validation", f"val_{metric}"):
         if name in logs:
-            values = _heights(
-                logs[name], f"history: {name!r}", most_axes=2
-            )  # as of a score by class
+            # A score by class has a second axis.
+            values = _heights(logs[name], f"history: {name!r}", most_axes=2)
             when = validated if len(values) == len(validated) else epochs
             if len(when) != len(values):
                 raise ValueError(
