@@ -93,6 +93,18 @@ def test_data_is_sent_once_for_each_fit(monkeypatch):
         model.fit(x, y, verbose=0)
 
 
+def test_streamed_rows_are_sent_once_however_soon_the_time_runs_out(streaming, monkeypatch):
+    sent, place = [], executable._place
+    monkeypatch.setattr(executable, "_place", lambda *a: sent.append(len(a[0])) or place(*a))
+    x, values, position = graph.placeholder((None, 3)), normal(100, 3), 0
+    program = pynet.compiler.Computation([x], [2 * x], device="cuda").executable((values,), 4, 4)
+    outputs = program.new_outputs(100)
+    while position < 100:
+        position = program.run((values,), outputs, position, 100, 4, seconds=0)
+    assert sum(sent) == 100
+    assert_alike(outputs, [2 * values])
+
+
 @pytest.mark.parametrize("streamed", [False, True])
 def test_the_first_bad_value_is_found_and_stops_the_updates(streamed, request):
     if streamed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -122,27 +123,46 @@ class _Program:
         """Step through rows `start:stop`, until they or the seconds run out."""
         if isinstance(feeds, _Resident):
             return self._step(feeds, outputs, feeds.placed(order), start, stop, batch_size, seconds)
-        ports, deadline = self._plan.feeds, time.perf_counter() + seconds
-        row_bytes = sum(
+        # A window is always finished, or it would be sent again. So windows start at one batch,
+        # and grow to a fraction of the time allowed.
+        started, batches = time.perf_counter(), 1
+        most = max(WINDOW_BYTES // max(self._row_bytes(feeds) * batch_size, 1), 1)
+        while True:
+            end = min(start + batches * batch_size, stop)
+            start, _, fault = self._run_window(feeds, outputs, order, start, end, batch_size)
+            spent = time.perf_counter() - started
+            if fault is not None or start == stop or spent >= seconds:
+                return start, 1, fault
+            if 8 * spent < seconds:
+                batches = min(4 * batches, most)
+
+    def _row_bytes(self, feeds: tuple[Any, ...]) -> int:
+        """Return what a row of the feeds and outputs takes on the GPU."""
+        return sum(
             _bytes(feed, dtype) // max(len(feed), 1)
-            for feed, dtype, port in zip(feeds, self.feed_types, ports, strict=True)
+            for feed, dtype, port in zip(feeds, self.feed_types, self._plan.feeds, strict=True)
             if port.per_row
         ) + sum(port.size for port in self._plan.outputs if port.per_row)
-        window = max(WINDOW_BYTES // max(row_bytes * batch_size, 1), 1) * batch_size
-        while True:
-            end = min(start + window, stop)
-            rows = slice(start, end) if order is None else np.asarray(order)[start:end]
-            parts = [_take(x, rows) if p.per_row else x for x, p in zip(feeds, ports, strict=True)]
-            placed = tuple(map(_place, parts, self.feed_types))
-            pairs = zip(outputs, self._plan.outputs, strict=True)
-            targets = tuple(x[start:end] if port.per_row else x for x, port in pairs)
-            left = deadline - time.perf_counter()
-            done, _, fault = self._step(placed, targets, None, 0, end - start, batch_size, left)
-            if fault is not None:
-                return start + done, 1, (fault[0], start + fault[1], fault[2])
-            start += done
-            if start == stop or time.perf_counter() >= deadline:
-                return start, 1, None
+
+    def _run_window(
+        self,
+        feeds: tuple[Any, ...],
+        outputs: tuple[Array, ...],
+        order: _core.Permutation | None,
+        start: int,
+        stop: int,
+        batch_size: int,
+    ) -> Outcome:
+        rows = slice(start, stop) if order is None else np.asarray(order)[start:stop]
+        sources = zip(feeds, self._plan.feeds, strict=True)
+        parts = [_take(x, rows) if port.per_row else x for x, port in sources]
+        placed = tuple(map(_place, parts, self.feed_types))
+        pairs = zip(outputs, self._plan.outputs, strict=True)
+        targets = tuple(x[start:stop] if port.per_row else x for x, port in pairs)
+        done, _, fault = self._step(placed, targets, None, 0, stop - start, batch_size, math.inf)
+        if fault is not None:
+            fault = fault[0], start + fault[1], fault[2]
+        return start + done, 1, fault
 
     def _step(
         self,
