@@ -15,6 +15,7 @@ else()
   set(CMAKE_CUDA_STANDARD 20)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20) # which older CMakes, such as 3.22, lack
   add_library(kernels_cuda STATIC ${cuda_sources})
   target_compile_options(kernels_cuda PRIVATE --extended-lambda --fmad=false --ftz=true)
 endif()
