@@ -63,7 +63,7 @@ def public_names():
     """Yield each name in the `__all__` of pynet or of a module in it, with its object."""
     found = [module.name for module in pkgutil.iter_modules(pynet.__path__, "pynet.")]
     for path in "pynet", "pynet.optimizers.schedules", *found:
-        if path != "pynet.compiler" and "._" not in path:
+        if path not in ("pynet.compiler", "pynet.config") and "._" not in path:
             module = importlib.import_module(path)
             for name in getattr(module, "__all__", ()):
                 if not inspect.ismodule(thing := getattr(module, name)):
