@@ -80,7 +80,7 @@ def _check_rank(caller: str, shape: tuple[int, ...]) -> None:
 
 
 class _Plan(NamedTuple):
-    """Two programs that return a convolution and a bound on its magnitudes."""
+    """Two programs that return a convolution, and a number that is large if any result is."""
 
     plain: graph.Function
     careful: graph.Function
@@ -114,8 +114,11 @@ def _plan(
     def program(slide: Callable[[Tensor, Tensor], Tensor]) -> graph.Function:
         sums = ops.reshape(slide(padded, kernel[::-1, ::-1, None, None]), ops.shape(x))
         # Integers must be exact in every partial sum, which the final ones don't show.
-        bounds = ops.abs(padded) * ops.sum(ops.abs(kernel)) if dtype == "int64" else ops.abs(sums)
-        return graph.function([x, kernel], (ops.cast(sums, dtype), ops.max(bounds)))
+        exact = dtype == "int64"
+        bound = (
+            ops.max(ops.abs(padded)) * ops.sum(ops.abs(kernel)) if exact else ops.abs(ops.sum(sums))
+        )
+        return graph.function([x, kernel], (ops.cast(sums, dtype), bound))
 
     limit = _EXACT_INTEGERS if dtype == "int64" else math.inf
     return _Plan(program(_slide), program(_slide_past_non_finite), dtype, limit)

@@ -22,16 +22,24 @@ struct Lookup : ConfiguredKernel {
   // Calls visit(i, line of the table, factor) for each index i, or each entry of row i.
   template <class Visit>
   PYNET_INLINE void for_lines(const Call& call, Range range, Visit visit) const {
+    if (feed < 0) return for_indices(call, range, visit);
     for (Index i = range.begin; i < range.end; ++i) {
-      if (feed >= 0) {
-        SparseRows<T>(call, feed, tag)
-            .for_runs(i, [&](const Index* columns, const T* values, Index n) {
-              for (Index k = 0; k < n; ++k) visit(i, columns[k], values[k]);
-            });
-      } else if (const double index = operand<double>(call, 1)[i]; is_index(index, entries)) {
-        visit(i, static_cast<Index>(index), T{1});
+      SparseRows<T>(call, feed, tag)
+          .for_runs(i, [&](const Index* columns, const T* values, Index n) {
+            for (Index k = 0; k < n; ++k) visit(i, columns[k], values[k]);
+          });
+    }
+  }
+
+  template <class Visit>
+  PYNET_INLINE void for_indices(const Call& call, Range range, Visit visit) const {
+    const double* const indices = operand<double>(call, 1);
+    const Index limit = entries;
+    for (Index i = range.begin; i < range.end; ++i) {
+      if (is_index(indices[i], limit)) {
+        visit(i, static_cast<Index>(indices[i]), T{1});
       } else {
-        report_fault(call, tag, i / count.factor, index);
+        report_fault(call, tag, i / count.factor, indices[i]);
       }
     }
   }
@@ -58,6 +66,9 @@ struct Take : Lookup<T> {
     const T* table = operand<T>(call, 0);
     T* result = operand<T>(call, 2);
     const Range own = share_of(resolve(this->count, call), call.share);
+    if (width == 1) {
+      return this->for_lines(call, own, [=](Index i, Index line, T) { result[i] = table[line]; });
+    }
     this->for_lines(call, own, [&](Index i, Index line, T) {
       const double later = operand<double>(call, 1)[min(i + kLinesAhead, own.end - 1)];
       if (later >= 0 && later < this->entries)

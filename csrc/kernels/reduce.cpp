@@ -55,16 +55,35 @@ struct Argmax : Reduction {
     for_share_of_grid(resolve(outer_size, call), inner, call.share, [&](Index line, Range own) {
       for (Index i = own.begin; i < own.end; ++i) {
         const T* x = operand<T>(call, 0) + line * length * step + i;
-        T best = length > 0 ? x[0] : 0;
-        Index winner = 0;
-        for (Index k = 1; k < length && best == best; ++k) {
-          const T value = x[k * step];
-          winner += (k - winner) * !(value <= best);  // arithmetic, as a branch would mispredict
-          best = best > value ? best : value;
-        }
-        operand<Index>(call, 1)[line * inner + i] = winner;
+        const bool is_long = step == 1 && length >= 4 * kLanes<T>;
+        operand<Index>(call, 1)[line * inner + i] =
+            is_long ? by_vectors(x, length) : one_by_one(x, length);
       }
     });
+  }
+
+  Index one_by_one(const T* x, Index length) const {
+    T best = length > 0 ? x[0] : 0;
+    Index winner = 0;
+    for (Index k = 1; k < length && best == best; ++k) {
+      const T value = x[k * step];
+      winner += (k - winner) * !(value <= best);  // arithmetic, as a branch would mispredict
+      best = best > value ? best : value;
+    }
+    return winner;
+  }
+
+  // The maximum is NaN if any element is.
+  static Index by_vectors(const T* x, Index length) {
+    const T peak = fold_line<Maximum>(x, length);
+    Index k = 0;
+    for (; k + kLanes<T> < length; k += kLanes<T>) {
+      const Vector<T> value = load(x + k);
+      if (differences(reinterpret_cast<Floats>((value == peak) | (value != value)), Floats{}))
+        break;
+    }
+    while (k + 1 < length && x[k] != peak && x[k] == x[k]) ++k;
+    return k;
   }
 };
 

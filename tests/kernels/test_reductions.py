@@ -43,6 +43,13 @@ def test_extremes_with_ties_and_nan(shape, axis, kind, rng):
         np.testing.assert_array_equal(actual, getattr(np, name)(data, axis), err_msg=name)
 
 
+@pytest.mark.parametrize("mark", [np.nan, 2])
+@pytest.mark.parametrize("length", [64, 77])
+def test_argmax_of_a_long_line_is_the_first_wherever_it_stands(length, mark, dtype):
+    data = np.where(np.triu(np.ones((length, length))), mark, 1).astype(dtype)
+    np.testing.assert_array_equal(ops.argmax(data, 1), np.arange(length))
+
+
 @pytest.mark.parametrize("shape", [(3_000_000,), (1_000_000, 3)])
 def test_a_long_sum_does_not_drift(shape):
     data = np.full(shape, 0.1, "float32")
