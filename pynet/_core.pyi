@@ -10,7 +10,6 @@ OPCODES: list[str]
 """The instructions of the elementwise interpreter, in the order of their numbers."""
 INSTRUCTION_SETS: dict[str, int]
 """The instruction sets that this processor runs, best last, with their vector sizes in bytes."""
-MAX_PARTS: int
 MAX_DIMENSIONS: int
 HAS_OPENMP: bool
 COMPILER: str

@@ -194,7 +194,6 @@ PYBIND11_MODULE(_core, module) {
     instruction_sets[set.name.c_str()] = set.vector_bytes;
   }
   module.attr("INSTRUCTION_SETS") = instruction_sets;
-  module.attr("MAX_PARTS") = kMaxParts;
   module.attr("MAX_DIMENSIONS") = kMaxDimensions;
   module.attr("HAS_OPENMP") = has_openmp();
   module.attr("COMPILER") = __VERSION__;

@@ -32,7 +32,7 @@ std::vector<Phase> read_phases(py::handle records, KernelFactory* make_kernel, P
     for (const py::handle record : loops) {
       phase.push_back({field<std::optional<Index>>(record, "extent"),
                        field<Index>(record, "chunk"),
-                       field<bool>(record, "partitioned"),
+                       field<Index>(record, "parts"),
                        field<double>(record, "fixed_cost"),
                        field<double>(record, "row_cost"),
                        field<bool>(record, "updates"),
@@ -74,6 +74,8 @@ void read_plan(py::handle record, KernelFactory* make_kernel, Plan& plan) {
   plan.outputs = read_ports(record.attr("outputs"));
   plan.prologue = read_phases(record.attr("prologue"), make_kernel, plan);
   plan.step = read_phases(record.attr("step"), make_kernel, plan);
+  plan.parts = field<Index>(record, "parts");
+  require(plan.parts > 0, "a plan needs at least one part");
   plan.prologue_counts_rows = field<bool>(record, "prologue_counts_rows");
 }
 

@@ -16,7 +16,7 @@ constexpr double kExchangeShare = 0.1;  // of the work, lost in passing results 
 
 bool is_better_together(const Loop& loop, Index rows, int team) {
   const Index pieces = loop.pieces(rows);
-  const Index slices = loop.partitioned ? pieces : (pieces + loop.chunk - 1) / loop.chunk;
+  const Index slices = loop.parts ? pieces : (pieces + loop.chunk - 1) / loop.chunk;
   const auto barriers = static_cast<double>(loop.instructions.size() * std::max<Index>(slices, 1));
   const double cost = loop.cost(rows), waiting = kWorkPerBarrier * barriers;
   const Index rounds = (pieces + team - 1) / team;
@@ -27,7 +27,7 @@ bool is_better_together(const Loop& loop, Index rows, int team) {
 }
 
 Index pieces_to_steal(const Loop& loop, Index rows, int team) {
-  if (loop.partitioned) return loop.pieces(rows);
+  if (loop.parts) return loop.pieces(rows);
   const Index slices_each = (rows + loop.chunk * team - 1) / (loop.chunk * team);
   return std::min({slices_each * team, rows, kMostStolenPieces});
 }

@@ -73,11 +73,11 @@ class Worker {
     call_.batch = &batch_;
   }
 
-  void begin_batch(Index start, Index rows) {
+  void begin_batch(Index start, Index rows, Index most_parts) {
     batch_.start = start;
     unit(Unit::one) = 1;
     unit(Unit::rows) = rows;
-    unit(Unit::parts) = parts_of(rows);
+    unit(Unit::parts) = parts_of(rows, most_parts);
     updating_ = false;
   }
 
@@ -85,7 +85,8 @@ class Worker {
   bool run_phases(const std::vector<Phase>& phases, bool last) {
     const Duty* duty = team_.count > 1 ? duties_in(phases) : nullptr;
     for (const Phase& phase : phases) {
-      if (interruption_ && !gives_up()) updating_ |= std::ranges::any_of(phase, &Loop::updates);
+      if (interruption_ && !gives_up())
+        updating_ |= std::any_of(phase.begin(), phase.end(), std::mem_fn(&Loop::updates));
       for (const Loop& loop : phase) {
         run_loop(loop, duty ? *duty++ : Duty{Duty::Way::alone, 0, loop.pieces(unit(Unit::rows))});
       }
@@ -112,7 +113,7 @@ class Worker {
     const Index rows = unit(Unit::rows), parts = unit(Unit::parts);
     const bool together = duty.way == Duty::Way::together;
     if (duty.way == Duty::Way::stealing) return run_with_stealing(loop, rows, duty.end);
-    if (loop.partitioned) {
+    if (loop.parts) {
       for (Index part = duty.begin; part < duty.end; ++part) {
         run_range(loop, cut(rows, parts, part), cut(rows, parts, part + 1), part, together);
       }
@@ -128,7 +129,7 @@ class Worker {
     const auto run_if_free = [&](Index piece) {
       if (claims_.turns[piece].value.exchange(turn, std::memory_order_relaxed) == turn)
         return false;
-      const Index part = loop.partitioned ? piece : 0;
+      const Index part = loop.parts ? piece : 0;
       run_range(loop, cut(rows, pieces, piece), cut(rows, pieces, piece + 1), part, false);
       return true;
     };
@@ -226,7 +227,7 @@ Outcome execute(const Program& program, const Run& run, Workspace& workspace, in
     bool going = true;
     do {  // no rows is still one step: a sum over nothing has a value
       const Index rows = std::min(run.batch_size, run.stop - position);
-      worker.begin_batch(position, rows);
+      worker.begin_batch(position, rows, program.parts);
       const bool stale =
           prologue_rows < 0 || (program.prologue_counts_rows && rows != prologue_rows);
       if (stale && !worker.run_phases(program.prologue, false)) break;

@@ -13,9 +13,8 @@
 
 namespace pynet {
 
-// Rows are summed in at most this many groups, whatever the number of threads.
-inline constexpr Index kMaxParts = 16;
-inline Index parts_of(Index rows) { return std::clamp<Index>(rows, 1, kMaxParts); }
+// Rows are summed in as many groups as the plan says, whatever the number of threads.
+inline Index parts_of(Index rows, Index most) { return std::clamp<Index>(rows, 1, most); }
 
 // Estimated nanoseconds of work that is too long to do without watching for Ctrl-C.
 inline constexpr double kLongWork = 5e7;
@@ -53,14 +52,14 @@ struct Instruction {
 struct Loop {
   std::optional<Index> extent;  // empty for the rows of the batch
   Index chunk;                  // the most units that stay in cache together
-  bool partitioned;             // it sums over rows, so its slices must not depend on the threads
-  double fixed_cost;            // estimated nanoseconds on one thread
+  Index parts;  // the plan's if it sums over rows, so that threads don't decide its slices; or 0
+  double fixed_cost;  // estimated nanoseconds on one thread
   double row_cost;
   bool updates;  // it changes a variable
   std::vector<Instruction> instructions;
 
   // What threads can take separately.
-  Index pieces(Index rows) const { return partitioned ? parts_of(rows) : extent.value_or(rows); }
+  Index pieces(Index rows) const { return parts ? parts_of(rows, parts) : extent.value_or(rows); }
   double cost(Index rows) const { return fixed_cost + row_cost * static_cast<double>(rows); }
 };
 
@@ -83,6 +82,7 @@ struct Plan {
   std::vector<Port> outputs;
   std::vector<Phase> prologue;  // what depends only on the row count and on unwritten storage
   std::vector<Phase> step;
+  Index parts = 1;
   bool prologue_counts_rows = false;
   Index instruction_count = 0;
 };

@@ -50,7 +50,7 @@ Workspace::Workspace(const Program& program, Index rows, int threads)
   std::vector<Index> offsets;
   for (const Buffer& buffer : program.buffers) {
     const Index copies = buffer.place == Place::rows      ? rows
-                         : buffer.place == Place::partial ? parts_of(rows)
+                         : buffer.place == Place::partial ? parts_of(rows, program.parts)
                                                           : 1;
     Layout& layout = buffer.place == Place::local ? own : common;
     offsets.push_back(buffer.storage ? 0 : layout.reserve(buffer.bytes, copies));

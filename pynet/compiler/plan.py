@@ -52,7 +52,8 @@ class Loop(NamedTuple):
 
     extent: int | None
     chunk: int
-    partitioned: bool
+    parts: int
+    """Into how many parts it divides the rows to sum over them, or 0 if it doesn't."""
     fixed_cost: float
     row_cost: float
     updates: bool
@@ -75,6 +76,11 @@ class Plan(NamedTuple):
     outputs: list[Port]
     prologue: list[list[Loop]]
     step: list[list[Loop]]
+
+    @property
+    def parts(self) -> int:
+        """How many copies a partial sum has."""
+        return max((loop.parts for phase in self.step for loop in phase), default=0) or 1
 
     @property
     def prologue_counts_rows(self) -> bool:

@@ -61,7 +61,7 @@ Instruction instruction() {
 
 Loop loop() {
   const auto extent = number() ? std::optional(number()) : std::nullopt;
-  return {extent,           number(),      number() != 0,    number<double>(),
+  return {extent,           number(),      number(),         number<double>(),
           number<double>(), number() != 0, list(instruction)};
 }
 
@@ -89,6 +89,7 @@ void serve_one_run() {
   program.buffers = list(buffer);
   program.prologue = list(phase);
   program.step = list(phase);
+  program.parts = number();
   program.prologue_counts_rows = number();
   std::vector<Block> kept, results;
   const auto feeds = list([&] { return feed(kept); });

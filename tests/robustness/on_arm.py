@@ -46,7 +46,7 @@ def loop_record(loop):
     extent = False if loop.extent is None else (True, loop.extent)
     costs = float(loop.fixed_cost), float(loop.row_cost)
     instructions = list(map(instruction_record, loop.instructions))
-    return extent, loop.chunk, loop.partitioned, costs, loop.updates, instructions
+    return extent, loop.chunk, loop.parts, costs, loop.updates, instructions
 
 
 def feed_record(feed, port):
@@ -63,7 +63,7 @@ class RemoteProgram:
         phases = [
             [list(map(loop_record, phase)) for phase in part] for part in (plan.prologue, plan.step)
         ]
-        self.code = encode((*phases, plan.prologue_counts_rows))
+        self.code = encode((*phases, plan.parts, plan.prologue_counts_rows))
 
     def run(self, feeds, outputs, order, start, stop, batch_size, threads, *_):
         buffers = self.plan.buffers

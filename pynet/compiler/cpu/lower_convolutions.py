@@ -77,12 +77,12 @@ def _over_images(
     """Return the tasks of a kernel that maps images to images, or sums over them."""
     images = node.inputs[0]
     cost = work * VECTOR_COST * dimensions(images)[0]
-    partial = context.sums_in_parts(node)
+    partial = context.partition.suits(node)
     parameters["images"] = count(
         images.shape[:1], Unit.SLICE if partial or node.has_rows else Unit.ROWS
     )
     return (
-        in_parts(kernel, node, parameters, cost)
+        in_parts(kernel, node, parameters, context, cost)
         if partial
         else [by_rows(kernel, node, parameters, cost)]
     )

@@ -84,7 +84,7 @@ def _random(op: Random, node: Tensor, context: Context) -> list[Task]:
 def _reduce(op: Reduce, node: Tensor, context: Context) -> list[Task]:
     (x,) = node.inputs
     first, end = op.axes[0], op.axes[-1] + 1
-    inner, partial = known_size(x.shape[end:]), context.sums_in_parts(node)
+    inner, partial = known_size(x.shape[end:]), context.partition.suits(node)
     parameters = {
         "outer": count(x.shape[:first]),
         "length": count(x.shape[first:end], Unit.SLICE if partial else Unit.ROWS),
@@ -92,7 +92,7 @@ def _reduce(op: Reduce, node: Tensor, context: Context) -> list[Task]:
         "step": inner,
     }
     if partial:
-        return in_parts(op.kind, node, parameters)
+        return in_parts(op.kind, node, parameters, context)
     cost = known_size(x.shape) if op.kind == "argmax" else 0
     return [Task(op.kind, x.dtype, rows_or_whole(node), [x], [node], parameters, cost)]
 

@@ -96,8 +96,10 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
     rows, columns = dimensions(node)
     cost = _cost(node, known_size(a.shape), context)
     steps = (1, rows), (columns, 1)
-    if context.sums_in_parts(node):
-        return in_parts("matmul", node, _matmul(rows, count(a.shape[:-1]), columns, *steps), cost)
+    if context.partition.suits(node):
+        return in_parts(
+            "matmul", node, _matmul(rows, count(a.shape[:-1]), columns, *steps), context, cost
+        )
     # A slice is some lines of the result, which an optimizer can then use while they are in cache.
     extent = extent_of(node) if rows > 1 else 1
     own_rows = rows if extent == 1 else (1, Unit.SLICE)

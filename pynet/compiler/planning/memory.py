@@ -174,7 +174,7 @@ class _Planner:
         return Loop(
             tasks[0].extent,
             chunk,
-            partitioned=any(isinstance(x.op, Partial) for task in tasks for x, _ in task.writes),
+            parts=max(task.parts for task in tasks),
             fixed_cost=sum(task.fixed_cost for task in tasks),
             row_cost=sum(task.row_cost for task in tasks),
             updates=any(isinstance(x, Variable) for task in tasks for x, _ in task.writes),

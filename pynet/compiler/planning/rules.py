@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pynet import _core
 from pynet.compiler.boundary import Assign
 from pynet.compiler.plan import Unit
 from pynet.compiler.planning.fusion import BY_PRODUCTS
+from pynet.compiler.planning.partition import Partition
 from pynet.compiler.planning.tasks import (
     ELEMENT_COST,
     Access,
@@ -22,17 +22,13 @@ from pynet.compiler.rewriting import like
 from pynet.graph.leaves import Constant, Stored
 from pynet.graph.tensor import Primitive, Tensor, known_size
 
-# Below this many elements in a part of the rows, one pass over the whole batch is cheaper.
-_WORTH_A_PART = 8192
-# With this many rows in a part, though, dividing the batch costs the other kernels nothing.
-_ROWS_FOR_TILES = 32
-
 
 class Context:
     """What a rule may know beyond its node."""
 
     def __init__(self, target: Target, nodes: Sequence[Tensor]) -> None:
         self.target = target
+        self.partition = Partition(target, nodes)
         self.checks: list[Tensor] = []
         self._by_products = {x.inputs[0]: x for x in nodes if isinstance(x.op, BY_PRODUCTS)}
         self._assigned = {x.op.variable for x in nodes if isinstance(x.op, Assign)}
@@ -49,19 +45,6 @@ class Context:
     def results(self, node: Tensor) -> list[Tensor]:
         """Return the node, and its by-product if anything reads that."""
         return [node, self._by_products[node]] if node in self._by_products else [node]
-
-    def sums_in_parts(self, node: Tensor) -> bool:
-        """Say whether a sum over rows should be taken while they are in cache, part by part.
-
-        That pays when a part's rows outweigh its partial sum. Otherwise the rows are kept, and
-        summed in a later phase by the thread that uses the result.
-        """
-        if not self.target.is_cpu:
-            return False
-        read = sum(known_size(x.shape) for x in node.inputs if x.has_rows)
-        rows = self.target.rows / min(self.target.rows, _core.MAX_PARTS)
-        least = _WORTH_A_PART if rows < _ROWS_FOR_TILES else _WORTH_A_PART // 16
-        return not node.has_rows and read * rows >= max(least, 2 * known_size(node.shape))
 
 
 _Rule = TypeVar("_Rule", bound=Callable[[Any, Tensor, Context], list[Task]])
@@ -89,15 +72,17 @@ def rows_or_whole(node: Tensor) -> int | None:
 
 
 def in_parts(
-    kernel: str, node: Tensor, parameters: dict[str, Any], cost: float = 0.0
+    kernel: str, node: Tensor, parameters: dict[str, Any], context: Context, cost: float = 0.0
 ) -> list[Task]:
     """Return a task that sums each part of the rows, and one that adds up the parts."""
     partial, size, extent = like(node, Partial()), known_size(node.shape), extent_of(node)
     inner = elements_of(node, extent)
     layout = {"outer": 1, "length": (1, Unit.PARTS), "inner": inner, "step": size}
-    reading = size * _core.MAX_PARTS * ELEMENT_COST
+    summing = Task(kernel, node.dtype, None, node.inputs, [Access(partial)], parameters, cost)
+    summing.parts = context.partition.parts
+    reading = size * summing.parts * ELEMENT_COST
     return [
-        Task(kernel, node.dtype, None, node.inputs, [Access(partial)], parameters, cost),
+        summing,
         Task("sum", node.dtype, extent, [sliced(partial, extent)], [node], layout, reading),
     ]
 

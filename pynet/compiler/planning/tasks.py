@@ -113,6 +113,8 @@ class Task:
         """Whether it reads the caller's arrays, which no operand shows."""
         self.can_prefetch = False
         """Whether it takes an extra operand like its output, to fetch into the cache."""
+        self.parts = 0
+        """Into how many parts it divides the rows, if it sums each separately."""
         self.scope = NO_SCOPE
         self.least_chunk = 1
         """The units that a slice needs to amortize its weights, even if they overflow the cache."""
