@@ -40,10 +40,11 @@ OutOfMemory::OutOfMemory(double bytes)
     : std::runtime_error("cannot allocate " + std::to_string(std::uint64_t(bytes / (1 << 20))) +
                          " MiB") {}
 
-Memory::Memory(Index bytes) : bytes_(bytes) {
+Memory::Memory(Index bytes, Index idle) : bytes_(bytes) {
   constexpr Index kHugePage = 2 << 20;
-  // Huge pages spare large arrays most TLB misses and make their cache placement even.
-  const bool huge = bytes >= kHugePage / 4;
+  // Huge pages spare large arrays most TLB misses and make their cache placement even. But a fresh
+  // one can take milliseconds to get.
+  const bool huge = bytes - idle >= kHugePage / 4;
   const Index alignment = huge ? kHugePage : kSlack;
   const auto padded = (static_cast<std::size_t>(bytes) + kSlack + alignment - 1) & -alignment;
   if (bytes >= 0) block_.reset(std::calloc(padded + alignment, 1));

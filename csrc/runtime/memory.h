@@ -18,7 +18,8 @@ struct OutOfMemory : std::runtime_error {
 class Memory {
  public:
   Memory() = default;
-  explicit Memory(Index bytes);
+  // `idle` of the bytes may never be touched.
+  explicit Memory(Index bytes, Index idle = 0);
 
   std::byte* data() const { return data_; }
   Index bytes() const { return bytes_; }

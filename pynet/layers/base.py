@@ -272,8 +272,8 @@ class Layer(config.Configurable):
 
     def _members(self, kind: type[_Kind]) -> list[_Kind]:
         """Return the attributes of a kind, including those in lists, tuples and dicts."""
-        values = (value for name, value in vars(self).items() if name != "_arguments")
-        return list(dict.fromkeys(x for x in _tree.flatten(list(values)) if isinstance(x, kind)))
+        values = [value for name, value in vars(self).items() if name != "_arguments"]
+        return list(dict.fromkeys([x for x in _tree.flatten(values) if isinstance(x, kind)]))
 
     def walk(self, inner: Callable[[Layer], list[Layer]] | None = None) -> Iterator[Layer]:
         """Yield this layer and, depth first, each layer inside it once, as `inner` lists them."""
@@ -348,12 +348,14 @@ class Layer(config.Configurable):
 
     def _traced_parts(self) -> list[Any]:
         """Return this layer and the rules of its weights, which lead to all its code."""
-        return [self, *(rule for x in self.weights for rule in (x.regularizer, x.constraint))]
+        return [self, *_rules_of(self.weights)]
 
     def state_of_settings(self) -> tuple[Any, ...]:
         """Return something that changes whenever tracing this layer could give another graph."""
-        parts = self._traced_parts()
-        trainable = [x.trainable for x in self.walk()] + [x.trainable for x in self.weights]
+        layers = list(self.walk())
+        weights = [x for layer in layers for x in layer._own_weights()]
+        parts = [self, *_rules_of(weights)]
+        trainable = [x.trainable for x in layers] + [x.trainable for x in weights]
         return *revisions_within(*parts), *trainable, *map(id, parts)
 
     @override
@@ -379,3 +381,7 @@ class Layer(config.Configurable):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name!r} built={self.built}>"
+
+
+def _rules_of(weights: list[Variable]) -> list[Any]:
+    return [rule for x in weights for rule in (x.regularizer, x.constraint)]

@@ -6,7 +6,6 @@ from pynet import _core
 from pynet.compiler.cpu import lower_convolutions  # noqa: F401 (it registers its rules)
 from pynet.compiler.cpu.algorithms import choose_algorithms
 from pynet.compiler.plan import Plan, Port
-from pynet.compiler.planning.canonical import canonicalize
 from pynet.compiler.planning.lowering import lower
 from pynet.compiler.planning.memory import plan_memory
 from pynet.compiler.planning.schedule import schedule
@@ -19,5 +18,5 @@ def make_plan(
 ) -> tuple[Plan, list[Tensor]]:
     """Return the plan, and the node behind each tag that its kernels may report a fault with."""
     target = Target(typical_rows, _core.INSTRUCTION_SETS[isa])
-    tasks, checks = lower(choose_algorithms(canonicalize(roots), target), target)
+    tasks, checks = lower(choose_algorithms(roots, target), target)
     return plan_memory(*schedule(tasks), feeds, outputs, sliced=True), checks

@@ -1,9 +1,11 @@
 """Chooses how the CPU computes each convolution, and each gradient of a kernel."""
 
 import functools
+from collections.abc import Sequence
 
 from pynet.compiler.cpu.convolutions import choose_algorithm, decisive_operations, is_convolution
 from pynet.compiler.cpu.cropping import skip_unpooled
+from pynet.compiler.planning.canonical import canonicalize
 from pynet.compiler.planning.epilogues import fuse_epilogue
 from pynet.compiler.planning.tasks import Target, dimensions
 from pynet.compiler.rewriting import Uses, rewrite
@@ -14,13 +16,14 @@ from pynet.ops.shaping import Transpose
 _SMALL_KERNEL = 1 << 16  # a larger gradient should go straight into the optimizer, block by block
 
 
-def choose_algorithms(roots: list[Tensor], target: Target) -> list[Tensor]:
-    """Return the roots of an equal graph that is quicker to compute."""
-    if any(map(is_convolution, in_order(roots))):
-        roots = rewrite(rewrite(roots, skip_unpooled))  # the second pass merges the copies it made
-        choose = functools.partial(choose_algorithm, target, decisive_operations(in_order(roots)))
-        roots = rewrite(rewrite(roots, choose), fuse_epilogue)
-    return rewrite(roots, functools.partial(_widen_outer_sum, target))
+def choose_algorithms(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
+    """Return the roots of an equal, canonical graph that is quicker to compute."""
+    widen = functools.partial(_widen_outer_sum, target)
+    if not any(map(is_convolution, in_order(roots))):
+        return canonicalize(roots, widen)
+    roots = rewrite(rewrite(canonicalize(roots), skip_unpooled))  # the last pass merges copies
+    choose = functools.partial(choose_algorithm, target, decisive_operations(in_order(roots)))
+    return rewrite(rewrite(rewrite(roots, choose), fuse_epilogue), widen)
 
 
 def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:

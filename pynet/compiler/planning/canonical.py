@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pynet.compiler.boundary import Assign
 from pynet.compiler.planning.epilogues import fuse_epilogue
-from pynet.compiler.rewriting import Uses, like, rewrite
+from pynet.compiler.rewriting import Rule, Uses, like, rewrite
 from pynet.compiler.simplify import reshaped
 from pynet.graph.tensor import Tensor
 from pynet.ops.elementwise import Cast, Map
@@ -12,9 +12,9 @@ from pynet.ops.pooling import MaxUnpool
 from pynet.ops.reduction import Reduce
 
 
-def canonicalize(roots: Sequence[Tensor]) -> list[Tensor]:
-    """Return the roots of an equal graph, for a back end to choose its algorithms in."""
-    return rewrite(roots, _split_reduction, _compute_before_assigning, fuse_epilogue)
+def canonicalize(roots: Sequence[Tensor], *own_rules: Rule) -> list[Tensor]:
+    """Return the roots of an equal graph, with any rules of the back end applied too."""
+    return rewrite(roots, _split_reduction, _compute_before_assigning, fuse_epilogue, *own_rules)
 
 
 def _split_reduction(node: Tensor, uses: Uses) -> Tensor | None:

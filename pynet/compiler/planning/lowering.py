@@ -17,7 +17,10 @@ from pynet.graph.tensor import Tensor, in_order
 
 def lower(roots: Sequence[Tensor], target: Target) -> tuple[list[Task], list[Tensor]]:
     """Return the tasks in dependency order, and the node behind each tag of a run-time check."""
-    nodes = in_order(rewrite(rewrite(roots, to_views)))  # the second pass merges the copies
+    nodes = in_order(roots := rewrite(roots, to_views))
+    copied = [x.inputs[0] for x in nodes if x.op.label == "copy"]
+    if len(set(copied)) < len(copied):
+        nodes = in_order(rewrite(roots))  # merges equal copies
     uses = count_uses(nodes)
     context = Context(target, nodes)
     groups = group_nodes(nodes)
