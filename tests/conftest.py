@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from pynet import _core, runtime
-from pynet.compiler import check_device
+from pynet.compiler import check_device, reuse
 
 # A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -18,6 +18,12 @@ def pytest_terminal_summary(terminalreporter):
     reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
     for reason, count in reasons.items():
         terminalreporter.write_line(f"{count} {reason}")
+
+
+@pytest.fixture(autouse=True)
+def forget_plans():
+    """Keep a test that changes the compiler's choices from meeting another's plans."""
+    reuse._entries.clear()
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Outpu
 from pynet.compiler.cuda.executable import CudaExecutable, native
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
+from pynet.compiler.reuse import Planned, planned_once
 from pynet.compiler.rewriting import like
 from pynet.compiler.simplify import simplify
 from pynet.compiler.sparse import Densify, SparseFeed, SparseRows
@@ -174,13 +175,21 @@ class _Recipe:
             roots[number] = Output(number, per_row)(x)
         if self.total_count:
             output_ports.append(Port(8 * self.total_count, False))
-        roots = simplify(roots)
-        mixes_rows = rows is not None or any(map(_mixes_rows, in_order(roots[: len(results)])))
-        if isa == "cuda":
-            plan, checks = cuda.make_plan(roots, feed_ports, output_ports, typical_rows)
-            return CudaExecutable(plan, results, checks, rows, mixes_rows, isa)
-        plan, checks = cpu.make_plan(roots, feed_ports, output_ports, typical_rows, isa)
-        return Executable(plan, results, checks, rows, mixes_rows, isa)
+        settings = tuple(feed_ports), tuple(output_ports), typical_rows, isa
+        make = functools.partial(_plan, roots, feed_ports, output_ports, typical_rows, isa)
+        plan, checks, mixes_rows = planned_once(roots, settings, make)
+        kind = CudaExecutable if isa == "cuda" else Executable
+        return kind(plan, results, checks, rows, mixes_rows or rows is not None, isa)
+
+
+def _plan(
+    roots: list[Tensor], feeds: list[Port], outputs: list[Port], typical_rows: int, isa: str
+) -> Planned:
+    roots = simplify(roots)
+    mixes_rows = any(map(_mixes_rows, in_order(x for x in roots if isinstance(x.op, Output))))
+    if isa == "cuda":
+        return Planned(*cuda.make_plan(roots, feeds, outputs, typical_rows), mixes_rows)
+    return Planned(*cpu.make_plan(roots, feeds, outputs, typical_rows, isa), mixes_rows)
 
 
 def _mixes_rows(node: Tensor) -> bool:
