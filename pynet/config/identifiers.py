@@ -22,7 +22,8 @@ def resolve(kind: str, identifier: Any, known: Mapping[str, Any]) -> Any:
         found = custom_object(identifier) or known.get(identifier)
         found = found or squashed.get(_squash(identifier))
         if found is None:
-            listed = ", ".join(sorted({snake_case(name) for name in known}))
+            spell = str.lower if kind == "optimizer" else snake_case  # as Keras spells them
+            listed = ", ".join(sorted({spell(name) for name in known}))
             raise ValueError(f"unknown {kind} {identifier!r}. The names are: {listed}")
         identifier = found
     made = identifier() if isinstance(identifier, type) else identifier
