@@ -23,7 +23,9 @@ void note(int signal, siginfo_t* details, void* context) {
 
 Interruption::Interruption() {
   signalled_at = -1;
-  sigaction(SIGINT, nullptr, &previous);
+  struct sigaction found;
+  sigaction(SIGINT, nullptr, &found);
+  if (found.sa_sigaction != note) previous = found;  // a child forked during a step inherits `note`
   if (previous.sa_handler == SIG_DFL || previous.sa_handler == SIG_IGN) return;
   struct sigaction own = previous;
   own.sa_sigaction = note;

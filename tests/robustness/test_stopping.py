@@ -110,6 +110,26 @@ def test_ctrl_c_gives_up_one_long_step_and_changes_nothing():
     run_apart(interrupt_single_steps)
 
 
+def interrupt_a_child_forked_during_a_long_step():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    step, _ = long_step(2000, 3000)
+
+    def fork():
+        if (child := os.fork()) != 0:
+            os._exit(os.waitpid(child, 0)[1] != 0)
+        send_sigint_after(0.5)
+        with pytest.raises(KeyboardInterrupt):
+            step()
+        os._exit(0)
+
+    threading.Timer(1, fork).start()
+    step()
+
+
+def test_ctrl_c_works_in_a_child_that_was_forked_during_a_long_step():
+    run_apart(interrupt_a_child_forked_during_a_long_step, PYTHONWARNINGS="ignore")
+
+
 def signal_a_handler_that_goes_on():
     seen = []
     signal.signal(signal.SIGINT, lambda *_: seen.append(True))
