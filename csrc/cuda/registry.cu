@@ -4,22 +4,13 @@
 
 #include "cuda/site.h"
 
-#define PYNET_KERNELS(X)                                                                       \
-  X(accumulate)                                                                                \
-  X(argmax)                                                                                    \
-  X(average_pool)                                                                              \
-  X(average_unpool)                                                                            \
-  X(check_finite)                                                                              \
-  X(conv)                                                                                      \
-  X(conv_input_gradient)                                                                       \
-  X(conv_kernel_gradient)                                                                      \
-  X(count_rows)                                                                                \
-  X(densify)                                                                                   \
-  X(elementwise)                                                                               \
-  X(gather)                                                                                    \
-  X(matmul)                                                                                    \
-  X(max) X(max_pool) X(max_unpool) X(output) X(pick_winners) X(place) X(random) X(scatter_add) \
-      X(softmax) X(softmax_cross_entropy) X(sparse_product) X(sum) X(take) X(transpose)
+// clang-format off
+#define PYNET_KERNELS(X) \
+  X(accumulate) X(argmax) X(average_pool) X(average_unpool) X(check_finite) X(conv) \
+  X(conv_input_gradient) X(conv_kernel_gradient) X(count_rows) X(densify) X(elementwise) X(gather) \
+  X(matmul) X(max) X(max_pool) X(max_unpool) X(output) X(pick_winners) X(place) X(random) \
+  X(scatter_add) X(softmax) X(softmax_cross_entropy) X(sparse_product) X(sum) X(take) X(transpose)
+// clang-format on
 
 namespace pynet::cuda {
 namespace {
