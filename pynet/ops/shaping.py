@@ -259,7 +259,7 @@ class SumTo(Sized):
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         x = inputs[0]
         extra = x.ndim - len(sizes)
-        stretched = [extra + i for i, size in enumerate(sizes) if size != x.shape[extra + i]]
+        stretched = [extra + i for i, size in enumerate(sizes) if size == 1 != x.shape[extra + i]]
         total = ops.sum(x, [*range(extra), *stretched])
         return total if total.shape == sizes else Reshape(sizes)(total)
 

@@ -117,3 +117,11 @@ def test_a_large_jacobian_is_made_in_pieces(rng, monkeypatch):
     monkeypatch.setattr(sweeping, "_MOST_ELEMENTS", 30)
     x = graph.Variable(rng.normal(size=7))
     np.testing.assert_allclose(graph.jacobian(x**2, x).eval(), np.diag(2 * x.numpy()))
+
+
+def test_a_second_derivative_where_an_unknown_size_meets_a_known_one(rng):
+    data, x = rng.normal(size=(3, 2)), graph.placeholder((None, 2), "float64")
+    loss = ops.sum(ops.sin(ops.concatenate([x, np.ones((3, 2)), x * x], 1)))
+    second = 2 * np.cos(data**2) - 4 * data**2 * np.sin(data**2) - np.sin(data)
+    hessian = graph.hessian(loss, x).eval({x: data})
+    np.testing.assert_allclose(hessian.reshape(6, 6), np.diag(second.ravel()))
