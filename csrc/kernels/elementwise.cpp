@@ -12,6 +12,10 @@ namespace {
 
 constexpr Index kBlocksInCache = 32;
 
+#define PYNET_ONE(name, formula) +1
+constexpr Index kVectorOpcodes =
+    PYNET_OPCODES_OF_ALL_TYPES(PYNET_ONE) PYNET_OPCODES_OF_FLOATS(PYNET_ONE);
+
 using In = const void*;
 using Routine = void (*)(void* result, In a, In b, In c, In d, In e, Index count);
 
@@ -83,12 +87,14 @@ void expand(const View& view, const std::byte* source, std::byte* temporary, Ind
 struct Elementwise : ConfiguredKernel {
   struct Step {
     Routine routine;
+    bool on_vectors;
     Index result, a, b, c, d, e;
   };
 
   const Size elements = size(parameters, "elements");
   const Index block = integer(parameters, "block");
   const Index temporaries = integer(parameters, "temporaries");
+  const Index lanes = kVectorBytes / integer(parameters, "item_bytes");
   // For each operand, the bytes that it moves on by for each element; 0 if it stays.
   const Table advances = table(parameters, "advances");
   const Index results = integer(parameters, "results");  // the last of the operands
@@ -108,8 +114,10 @@ struct Elementwise : ConfiguredKernel {
       const auto find = type == Type::float32   ? find_routine<float>
                         : type == Type::float64 ? find_routine<double>
                                                 : find_routine<Index>;
-      steps[i] = {find(fields[0]), fields[2], fields[3], fields[4],
-                  fields[5],       fields[6], fields[7]};
+      steps[i] = {find(fields[0]), fields[0] < kVectorOpcodes,
+                  fields[2],       fields[3],
+                  fields[4],       fields[5],
+                  fields[6],       fields[7]};
     }
     scratch_bytes = temporaries * temporary_bytes + (advances.size + temporaries) * sizeof(void*);
   }
@@ -146,11 +154,15 @@ struct Elementwise : ConfiguredKernel {
         slots[i] = call.operands[i] + first * advances.data[i];
       if (first == blocks.begin * block) run_loads(loads_once, slots, 0, count);
       run_loads(loads, slots, first, count);
+      // The next instruction would have to wait for a masked store, but can read a whole one at
+      // once.
+      const Index whole =
+          call.is_last && first + count == total ? (count + lanes - 1) & -lanes : count;
       Index unclaimed = total > kBlocksInCache * block && first + block < total ? results : 0;
       for (const Step* step = steps; step != steps + step_count; ++step) {
         if (unclaimed > 0) claim_next_block(slots, advances.size - unclaimed--);
         step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c],
-                      slots[step->d], slots[step->e], count);
+                      slots[step->d], slots[step->e], step->on_vectors ? whole : count);
       }
     }
   }

@@ -10,12 +10,8 @@ namespace pynet::PYNET_ISA {
 template <class T>
 Index find_non_finite(const T* x, Index count) {
   if constexpr (std::is_integral_v<T>) return count;
-  using Mask = decltype(Vector<T>{} < Vector<T>{});
-  Mask bits{};  // x - x has no bit set unless it is NaN
-  Index i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>)
-    bits |= reinterpret_cast<Mask>(load(x + i) - load(x + i));
-  if (fold_lanes(bits, [](Mask a, Mask b) { return a | b; })[0] != 0) i = 0;
+  const T sum = fold_line<Add>(x, count);
+  Index i = sum - sum == 0 ? count : 0;  // a finite sum has only finite terms
   while (i < count && x[i] - x[i] == 0) ++i;
   return i;
 }

@@ -240,6 +240,7 @@ struct UpdateLines : Lookup<T> {
     inner.operands = operands;
     inner.units[static_cast<int>(Unit::slice)] = count;
     inner.share = kAlone;
+    inner.is_last = false;
     program->run(inner);
     for (Index t = 0; t < tables; ++t) {
       const Index bad = find_non_finite(copy_of(t), count * width);

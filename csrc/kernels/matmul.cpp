@@ -37,7 +37,29 @@ struct Matmul : ConfiguredKernel {
 
   const bool a_aliases = a_steps.data[1] == 1 && a_steps.data[2] * sizeof(T) % kAliasing == 0;
 
+  // One narrow panel, which needs neither packing nor a look at its zeros.
+  const bool is_small = matrices.factor == 1 && matrices.unit == Unit::one &&
+                        columns <= 2 * kLanes<T> && !is_packed && !has_upcoming &&
+                        b_steps.data[2] == 1;
+
+  void run_small(const Call& call) const {
+    Product<T> product{.rows = resolve(rows, call),
+                       .columns = columns,
+                       .depth = resolve(depth, call),
+                       .a = operand<T>(call, 0),
+                       .a_rows = {a_steps.data[1]},
+                       .a_step = a_steps.data[2],
+                       .b = operand<T>(call, 1),
+                       .b_step = b_steps.data[1],
+                       .c_rows = {c_steps.data[1]},
+                       .resume = call.accumulate};
+    epilogue.attach(product, call, 0, 0);
+    multiply(product);
+  }
+
   void run(const Call& call) const override {
+    if (is_small && call.share.count == 1 && resolve(depth, call) <= kBlockDepth)
+      return run_small(call);
     const Index count = resolve(matrices, call), total = resolve(depth, call);
     // Many matrices are shared out whole; a few are each split among all threads.
     const bool whole = count >= 4 * call.share.count;

@@ -58,6 +58,11 @@ void multiply_panel(const Product<T>& product, Range rows, Range columns) {
 
 template <class T>
 void multiply(const Product<T>& product, Share share) {
+  if (share.count == 1 && product.columns > 0 && product.columns <= kPanelColumns<T>) {
+    return with_constant<kPanelVectors>(divide_up(product.columns, kLanes<T>), [&](auto width) {
+      multiply_panel<T, width>(product, {0, product.rows}, {0, product.columns});
+    });
+  }
   Panels<T>(product.columns).for_share(product.rows, share, [&](Range rows, Range columns) {
     with_constant<kPanelVectors>(
         divide_up(columns.end - columns.begin, kLanes<T>),

@@ -2,7 +2,7 @@
 // the lines of that block for which it has a bit in its mask of non-zeros.
 #include "kernels/skipping.h"
 
-#include "kernels/fold.h"
+#include "kernels/feeds.h"
 #include "kernels/sums.h"
 
 namespace pynet::PYNET_ISA {
@@ -64,8 +64,8 @@ void multiply_band(const Factor<float>& sparse, const Factor<float>& dense, Rang
     dense.for_pieces(depths.begin, columns, [&](Panel<float> piece, Range own) {
       piece.copy_to(scratch.block + own.begin - columns.begin, step, depth, own.end - own.begin);
     });
-    const float sum = fold_line<Add>(scratch.block, depth * step);
-    const Mask kept = sum - sum == 0 ? 0 : ~Mask{0};  // zero times infinity is NaN
+    // Zero times infinity is NaN.
+    const Mask kept = find_non_finite(scratch.block, depth * step) < depth * step ? ~Mask{0} : 0;
     sparse.for_pieces(depths.begin, lines, [&](Panel<float> piece, Range own) {
       const Index group = piece.depth_step == 1 ? kBandLines : kLine;
       for (Index line = own.begin; line < own.end; line += group) {

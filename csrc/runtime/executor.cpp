@@ -67,7 +67,6 @@ class Worker {
         interruption_(run.interruption),
         timings_(run.timings ? run.timings + team.index * instructions : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
-    call_.operands = own_.operands;
     call_.scratch = own_.scratch;
     call_.spare = &own_.spare;
     call_.batch = &batch_;
@@ -143,23 +142,30 @@ class Worker {
   void run_range(const Loop& loop, Index begin, Index end, Index part, bool together) {
     const Index length = end - begin;
     const Index slices = length <= loop.chunk ? 1 : (length + loop.chunk - 1) / loop.chunk;
-    std::byte* const* buffers = (together ? workspace_.team_view() : own_).buffers.data();
+    const Workspace::View& view = together ? workspace_.team_view() : own_;
     call_.share = together ? team_ : Share{0, 1};
     for (Index slice = 0; slice < slices; ++slice) {
       const Index first = call_.first = begin + cut(length, slices, slice);
       unit(Unit::slice) = begin + cut(length, slices, slice + 1) - first;
+      call_.is_last = first + unit(Unit::slice) == loop.extent.value_or(unit(Unit::rows));
+      const bool at_start = first == 0 && part == 0;
       for (const Instruction& instruction : loop.instructions) {
-        std::byte** address = own_.operands;
-        bool partial = false;
-        for (const Operand& operand : instruction.operands) {
-          *address++ = buffers[operand.buffer] + operand.step * first + operand.part_step * part;
-          partial |= operand.part_step != 0;
-        }
-        call_.accumulate = partial && slice > 0;
+        call_.operands = view.starts[instruction.number].data();
+        call_.accumulate = false;
+        if (!at_start) move_operands(instruction, part, slice > 0);
         interruption_ ? run_watchfully(loop, instruction) : run_call(instruction);
         if (together) wait();
       }
     }
+  }
+
+  void move_operands(const Instruction& instruction, Index part, bool continues_part) {
+    for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
+      const Operand& operand = instruction.operands[i];
+      own_.operands[i] = call_.operands[i] + operand.step * call_.first + operand.part_step * part;
+      call_.accumulate |= continues_part && operand.part_step != 0;
+    }
+    call_.operands = own_.operands;
   }
 
   bool gives_up() const {

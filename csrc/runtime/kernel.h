@@ -18,7 +18,7 @@ namespace pynet {
 using Index = std::int64_t;
 
 // Every buffer is aligned to this many bytes and followed by as many. Kernels may read a whole
-// vector past the last element; they never write there.
+// vector past the last element; they write there only in a loop's last slice.
 inline constexpr Index kSlack = 64;
 inline constexpr int kMaxDimensions = 16;
 
@@ -94,6 +94,7 @@ struct Call {
   Index units[4];              // the value of each Unit
   Share share;
   bool accumulate;  // add to the output, which holds the sum of earlier rows
+  bool is_last;     // the slice ends its loop, so only slack follows its outputs
   std::byte* scratch;
   Memory* spare;  // see `reserve`
   const Batch* batch;

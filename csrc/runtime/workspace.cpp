@@ -29,22 +29,28 @@ class Layout {
   std::vector<std::pair<Index, Index>> gaps_;
 };
 
+// In the order of their numbers.
+template <class Visit>
+void for_instructions(const Plan& plan, Visit visit) {
+  for (const auto* phases : {&plan.prologue, &plan.step}) {
+    for (const Phase& phase : *phases) {
+      for (const Loop& loop : phase) {
+        for (const Instruction& instruction : loop.instructions) visit(instruction);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 Workspace::Workspace(const Program& program, Index rows, int threads)
     : rows_(rows), threads_(threads), views_(threads > 1 ? threads + 1 : 1) {
   Index scratch_bytes = 0;
   std::size_t operands = 0;
-  for (const auto* phases : {&program.prologue, &program.step}) {
-    for (const Phase& phase : *phases) {
-      for (const Loop& loop : phase) {
-        for (const Instruction& instruction : loop.instructions) {
-          scratch_bytes = std::max(scratch_bytes, instruction.kernel->scratch_bytes);
-          operands = std::max(operands, instruction.operands.size());
-        }
-      }
-    }
-  }
+  for_instructions(program, [&](const Instruction& instruction) {
+    scratch_bytes = std::max(scratch_bytes, instruction.kernel->scratch_bytes);
+    operands = std::max(operands, instruction.operands.size());
+  });
 
   Layout common, own;
   std::vector<Index> offsets;
@@ -63,13 +69,16 @@ Workspace::Workspace(const Program& program, Index rows, int threads)
 
   std::byte* own_start = memory_.data() + own_offset;
   for (View& view : views_) {
-    for (std::size_t i = 0; i < offsets.size(); ++i) {
-      const Buffer& buffer = program.buffers[i];
-      std::byte* start = buffer.storage                 ? buffer.storage->data()
-                         : buffer.place == Place::local ? own_start
-                                                        : memory_.data();
-      view.buffers.push_back(start + offsets[i]);
-    }
+    for_instructions(program, [&](const Instruction& instruction) {
+      std::vector<std::byte*>& starts = view.starts.emplace_back();
+      for (const Operand& operand : instruction.operands) {
+        const Buffer& buffer = program.buffers[operand.buffer];
+        std::byte* start = buffer.storage                 ? buffer.storage->data()
+                           : buffer.place == Place::local ? own_start
+                                                          : memory_.data();
+        starts.push_back(start + offsets[operand.buffer]);
+      }
+    });
     view.operands = reinterpret_cast<std::byte**>(own_start + operands_offset);
     view.scratch = own_start + scratch_offset;
     own.fence_gaps(own_start);

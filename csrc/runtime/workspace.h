@@ -12,7 +12,7 @@ class Workspace {
  public:
   // What one thread needs to call kernels.
   struct View {
-    std::vector<std::byte*> buffers;
+    std::vector<std::vector<std::byte*>> starts;  // of each instruction's operands
     std::byte** operands;
     std::byte* scratch;
     mutable Memory spare;

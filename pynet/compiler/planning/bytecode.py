@@ -32,6 +32,7 @@ from pynet.ops.elementwise import COMPARISONS, Cast, Map
 _OPCODES = {name: number for number, name in enumerate(_core.OPCODES)}
 # A dozen blocks fit the level-1 cache, and each dwarfs an instruction's dispatch.
 _BLOCK_BYTES = 2048
+_MOST_LANES = 16
 _CAN_OVERFLOW = {"add", "subtract", "multiply", "negative", "abs", "power", "floor_divide"}
 _COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "erf"], 4.0)
 _COSTS |= dict.fromkeys(["divide", "sqrt", "divide_by_root_plus", "divide_by_root_of_sum"], 1.2)
@@ -135,6 +136,7 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
             reads.append(sliced(base, None) if extent is None else Access(owner(base)))
         elif (value := scalar_value(x)) is not None:
             length = block if None in shape else min(block, known_size(shape))
+            length += -length % _MOST_LANES  # whole vectors may be computed
             reads.append(Access(constant(np.full(length, value), _stored(x))))
         else:
             reads.append(sliced(x, extent))
