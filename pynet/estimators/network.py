@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from pynet.models import Sequential
 
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
 _AUTO_BATCH = 200
+_CACHED_BYTES = 32 << 20
 
 
 class Head(NamedTuple):
@@ -231,7 +233,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         x, y, weights = self._weigh(data, batch)
         self._monitor.begin(self.model_, rows)
         options = {"callbacks": [self._monitor], "shuffle": self.shuffle, "sample_weight": weights}
-        self.model_.fit(x, y, batch, epochs, verbose=0, **options)
+        self.model_.fit(_narrowed(x), y, batch, epochs, verbose=0, **options)
 
     def _run_lbfgs(self, data: Samples) -> None:
         model, head, monitor = self.model_, self._head, self._monitor
@@ -252,6 +254,14 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         self.best_loss_ = None if self.early_stopping else min(monitor.losses)
         self.validation_scores_ = list(monitor.scores) or None
         self.best_validation_score_ = max(monitor.scores, default=None)
+
+
+def _narrowed(x: Matrix) -> Matrix:
+    """Return small data as float32, so that more of it stays in cache from epoch to epoch."""
+    if isinstance(x, np.ndarray) and x.nbytes <= _CACHED_BYTES:
+        with contextlib.suppress(FloatingPointError), np.errstate(over="raise"):
+            return x.astype("float32", copy=False)
+    return x  # `fit` explains an overflow
 
 
 def _read_only(arrays: list[Array]) -> list[Array]:
