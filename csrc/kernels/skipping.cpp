@@ -106,8 +106,10 @@ float relative_cost(const Factor<float>& sparse, const Factor<float>& dense, boo
   const Panels<float> panels(dense.width, kMostVectors);
   if (panels.vectors < kLeastVectors) return 1;
   const float vectors = static_cast<float>(panels.vectors) / panels.count;
-  const float copying = 5.0f / sparse.width + (sparse.whole.depth_step == 1 ? 0 : 0.6f / vectors) +
-                        (swapped ? 5.0f / dense.depth : 0);
+  const float transposing =
+      (sparse.whole.depth_step == 1 ? 0 : 0.6f / vectors) + (swapped ? 5.0f / dense.depth : 0);
+  // Narrow vectors use only a part of each cache line that a transposition touches.
+  const float copying = 5.0f / sparse.width + transposing * (kLine == 16 ? 1 : 3);
   const float wait = vectors < 7 ? 7 / vectors : 1;  // fewer sums cannot hide their latency
   return (density(sparse) + 0.2f) * wait + copying;
 }
