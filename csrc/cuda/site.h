@@ -11,13 +11,6 @@
 
 namespace pynet::cuda {
 
-PYNET_INLINE Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
-
-template <class T>
-PYNET_INLINE bool is_index(T value, Index limit) {
-  return value >= 0 && value < limit && value == static_cast<Index>(value);
-}
-
 // The state of a run. It lies on the GPU, so that one graph serves every batch of any data.
 struct Control {
   static constexpr unsigned long long kNoFault = ~0ull;

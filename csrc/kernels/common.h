@@ -2,6 +2,7 @@
 // namespace, the standard library included: see runtime/kernel.h.
 #pragma once
 
+#include "kernels/formulas.h"
 #include "runtime/kernel.h"
 #include "simd/vector.h"
 
@@ -9,7 +10,6 @@ namespace pynet::PYNET_ISA {
 
 PYNET_INLINE Index min(Index a, Index b) { return b < a ? b : a; }
 PYNET_INLINE Index max(Index a, Index b) { return a < b ? b : a; }
-PYNET_INLINE Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
 
 PYNET_INLINE Index resolve(Size size, const Call& call) {
   return size.factor * call.units[static_cast<int>(size.unit)];
@@ -18,11 +18,6 @@ PYNET_INLINE Index resolve(Size size, const Call& call) {
 template <class T>
 PYNET_INLINE T* operand(const Call& call, Index number) {
   return reinterpret_cast<T*>(call.operands[number]);
-}
-
-template <class T>
-PYNET_INLINE bool is_index(T value, Index limit) {
-  return value >= 0 && value < limit && value == static_cast<Index>(value);
 }
 
 // Reports a bad value in a row of the call's slice.

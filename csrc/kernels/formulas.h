@@ -1,4 +1,4 @@
-// The functions behind the opcodes that every back end computes alike, with NumPy's meaning.
+// What every back end computes alike. The functions behind opcodes have NumPy's meaning.
 #pragma once
 
 #include <math.h>
@@ -8,6 +8,13 @@
 #include "runtime/kernel.h"
 
 namespace pynet::PYNET_ISA {
+
+PYNET_INLINE Index divide_up(Index a, Index b) { return (a + b - 1) / b; }
+
+template <class T>
+PYNET_INLINE bool is_index(T value, Index limit) {
+  return value >= 0 && value < limit && value == static_cast<Index>(value);
+}
 
 // These five take scalars as well as vectors.
 

@@ -10,7 +10,7 @@ from pynet import runtime
 from pynet._typing import Array, Shape
 from pynet.compiler import cpu, cuda
 from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Output, RowCount
-from pynet.compiler.cuda.executable import CudaExecutable, native
+from pynet.compiler.cuda.executable import CudaExecutable, check_gpu
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
 from pynet.compiler.reuse import Planned, planned_once
@@ -34,7 +34,7 @@ def check_device(caller: str, device: str) -> str:
     if device not in ("cpu", "cuda"):
         raise ValueError(f'{caller}: device must be "cpu" or "cuda", not {device!r}')
     if device == "cuda":
-        native()
+        check_gpu()
     return device
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from pynet.compiler.boundary import Assign, Feed
 from pynet.compiler.plan import Loop, Plan
 from pynet.compiler.sparse import SparseFeed
-from pynet.graph.leaves import Constant, Variable
+from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Placeholder, Primitive, Scope, Tensor, in_order
 
-_MOST_PLANS, _MOST_NODES, _LARGEST_CONSTANT = 8, 2000, 1024
+_MOST_PLANS, _MOST_NODES = 8, 2000
 
 
 class Planned(NamedTuple):
@@ -39,7 +39,9 @@ _entries: dict[Hashable, _Entry] = {}
 def planned_once(roots: list[Tensor], settings: Hashable, make: Callable[[], Planned]) -> Planned:
     """Return `make()`, or what it gave for a graph of the same form and the same settings."""
     global _entries
-    nodes = in_order([*roots, *(x.op.variable for x in roots if isinstance(x.op, Assign))])
+    if not (assigned := [x.op.variable for x in roots if isinstance(x.op, Assign)]):
+        return make()
+    nodes = in_order([*roots, *assigned])
     if (form := _form(roots, nodes)) is None:
         return make()
     if entry := _entries.get((form, settings)):
@@ -52,8 +54,7 @@ def planned_once(roots: list[Tensor], settings: Hashable, make: Callable[[], Pla
 
 def _form(roots: list[Tensor], nodes: list[Tensor]) -> Hashable | None:
     """Return what graphs share if they differ only in their variables, for a small step."""
-    large = any(isinstance(x.op, Constant) and x.op.value.size > _LARGEST_CONSTANT for x in nodes)
-    if large or len(nodes) > _MOST_NODES or not any(isinstance(x.op, Assign) for x in roots):
+    if len(nodes) > _MOST_NODES:
         return None
     places = {x: place for place, x in enumerate(nodes)}
 
@@ -65,6 +66,8 @@ def _form(roots: list[Tensor], nodes: list[Tensor]) -> Hashable | None:
         return Primitive.key(x.op) if isinstance(x.op, Feed | SparseFeed) else x.op.key()
 
     lines = [(describe(x), x.shape, x.dtype, *map(places.get, x.inputs)) for x in nodes]
+    if any(line[0] == id(x.op) for line, x in zip(lines, nodes, strict=True)):
+        return None  # a key that is an address, as a large constant's is, outlives its meaning
     return *lines, *map(places.get, roots)
 
 

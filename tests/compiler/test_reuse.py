@@ -8,7 +8,7 @@ import pytest
 
 import pynet
 from pynet import graph, layers, ops
-from pynet.compiler import cpu
+from pynet.compiler import cpu, reuse
 from tests.training.common import assert_same_bits, classification, classifier, refused, stack
 
 
@@ -61,3 +61,9 @@ def test_a_plan_keeps_no_weights_alive():
     del table
     gc.collect()
     assert storage() is None
+
+
+def test_a_step_with_a_large_constant_is_not_kept():
+    total = graph.Variable(np.zeros(5000))
+    graph.function([], (), {total: total + np.ones(5000)})()
+    assert not reuse._entries

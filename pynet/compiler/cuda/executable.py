@@ -24,21 +24,27 @@ RESIDENT_SHARE = 0.5
 """Of the GPU's free memory, the most that data may take to stay there."""
 
 
-def native() -> Any:
-    """Return the native module, or raise an error that says why CUDA cannot be used."""
+def _native() -> Any:
     try:
-        module = importlib.import_module("pynet._cuda")
+        return importlib.import_module("pynet._cuda")
     except ModuleNotFoundError:
         raise RuntimeError(
             'device="cuda" needs a pynet that was built for it. In its source folder, run: '
             "pip install . -C cmake.define.PYNET_CUDA=ON"
         ) from None
-    module.check_device()
-    return module
+
+
+def check_gpu() -> None:
+    """Raise an error that says why, unless CUDA can be used."""
+    _native().check_device()
+
+
+def _stored_type(feed: Any, dtype: str) -> np.dtype[Any]:
+    return np.dtype("uint8" if feed.dtype == "uint8" else dtype)
 
 
 def _upload(array: Array, dtype: Any) -> _cuda.Memory:
-    memory: _cuda.Memory = native().Memory(array.size * np.dtype(dtype).itemsize)
+    memory: _cuda.Memory = _native().Memory(array.size * np.dtype(dtype).itemsize)
     rows, offset = np.atleast_1d(array), 0
     step = max(WINDOW_BYTES // max(rows[:1].nbytes, 1), 1)
     for start in range(0, len(rows), step):
@@ -56,7 +62,7 @@ def _place(feed: Any, dtype: str | None) -> _cuda.Feed:
     if isinstance(feed, SparseRows):
         indices = _upload(feed.starts, "int64"), _upload(feed.columns, "int64")
         return _upload(feed.values, dtype), np.dtype(dtype).itemsize, *indices
-    stored = np.dtype("uint8" if feed.dtype == "uint8" else dtype)
+    stored = _stored_type(feed, dtype)
     return _upload(feed, stored), stored.itemsize, None, None
 
 
@@ -65,7 +71,7 @@ def _bytes(feed: Any, dtype: str | None) -> int:
         return 0
     if isinstance(feed, SparseRows):
         return 16 * len(feed.values) + 8 * len(feed.starts)
-    return int(feed.size) * (1 if feed.dtype == "uint8" else np.dtype(dtype).itemsize)
+    return int(feed.size) * _stored_type(feed, dtype).itemsize
 
 
 class _Resident(tuple["_cuda.Feed", ...]):
@@ -91,7 +97,7 @@ class CudaExecutable(Executable):
     def keep(self, feeds: tuple[Array, ...], kept: dict[Any, Any]) -> tuple[Any, ...]:
         types = self._program.feed_types
         if types not in kept:
-            fits = sum(map(_bytes, feeds, types)) <= RESIDENT_SHARE * native().free_bytes()
+            fits = sum(map(_bytes, feeds, types)) <= RESIDENT_SHARE * _native().free_bytes()
             kept[types] = _Resident(map(_place, feeds, types)) if fits else feeds
         result: tuple[Any, ...] = kept[types]
         return result
@@ -101,8 +107,9 @@ class _Program:
     """Has the `run` of `_core.Program`."""
 
     def __init__(self, plan: Plan, results: int) -> None:
+        check_gpu()  # an unpickled model has a device that nobody has asked for here
         self._plan, self._results = plan, results
-        self._native: _cuda.Program = native().Program(plan)
+        self._native: _cuda.Program = _native().Program(plan)
         names = list(TYPE_NUMBERS)
         read = {call.parameters.get("feed"): names[call.type] for call in plan.instructions()}
         self.feed_types = tuple(map(read.get, range(len(plan.feeds))))
@@ -174,7 +181,7 @@ class _Program:
         batch_size: int,
         seconds: float,
     ) -> Outcome:
-        results = [native().Memory(x.nbytes) for x in outputs[: self._results]]
+        results = [_native().Memory(x.nbytes) for x in outputs[: self._results]]
         results += [_upload(totals, totals.dtype) for totals in outputs[self._results :]]
         position, fault = self._native.run(feeds, results, order, start, stop, batch_size, seconds)
         for memory, output in zip(results, outputs, strict=True):
