@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from pynet import ops
@@ -42,7 +42,7 @@ def _as_matrices(x: Tensor, stack: Sequence[int], *sides: Sequence[int]) -> Tens
 def tensordot(x1: TensorLike, x2: TensorLike, axes: int | Sequence[Any] = 2) -> Tensor:
     """Sum products over the last `axes` axes of x1 and the first of x2, or over a pair of lists."""
     a, b = unify(x1, x2, at_least="number")
-    first, second = axes if isinstance(axes, Sequence) else (range(-axes, 0), range(axes))
+    first, second = axes if isinstance(axes, Iterable) else (range(-axes, 0), range(axes))
     summed = as_axes("tensordot", first, a.ndim), as_axes("tensordot", second, b.ndim)
     return _contract("tensordot", a, b, summed, ((), ()))
 

@@ -17,10 +17,8 @@ from pynet.ops.shaping import Sized, Sizes, broadcast_shapes, split_sizes
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
     """Return that shape filled with a value."""
     if not is_symbolic([shape, fill_value]):
-        result, value = (
-            np.empty(cast(Any, shape), dtypes.standardize(dtype)),
-            np.asarray(fill_value),
-        )
+        result = np.empty(cast(Any, shape), dtypes.standardize(dtype))
+        value = np.asarray(fill_value)
         if broadcast_shapes("full", result.shape, value.shape) != result.shape:
             raise ValueError(
                 f"full: values of shape {value.shape} cannot fill shape {result.shape}"

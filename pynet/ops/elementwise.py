@@ -95,6 +95,11 @@ def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
     return [cast(x, dtype) for x in tensors]
 
 
+def as_float(x: TensorLike) -> Tensor:
+    """Return a tensor of floats, in which a formula's steps cannot wrap around."""
+    return unify(x, at_least="float")[0]
+
+
 def _make_room(dtype: str, weak: Tensor) -> str:
     """Widen an integer or boolean type only if it cannot hold a constant."""
     assert isinstance(weak.op, Constant)
@@ -177,7 +182,9 @@ def power(x1: TensorLike, x2: TensorLike) -> Tensor:
         raise ValueError(f"power: integers cannot be raised to the negative power {fixed}")
     if fixed in (1, 2, 3, 4):
         return base if fixed == 1 else base * power(base, fixed - 1)
-    if fixed in (-1, -2, -0.5):
+    if fixed == -2:  # 1 / (x * x) would overflow on the way to its gradient
+        return square(1 / base)
+    if fixed in (-1, -0.5):
         return 1 / power(base, -fixed)
     return ops.sqrt(base) if fixed == 0.5 else Map("power")(base, exponent)
 

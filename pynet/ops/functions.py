@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
+
 from pynet._typing import TensorLike
 from pynet.graph import dtypes
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Tensor
 from pynet.ops import stable
-from pynet.ops.elementwise import GRADIENTS, apply, gate, isinf, unify, where
+from pynet.ops.elementwise import GRADIENTS, abs, apply, as_float, gate, isinf, unify, where
+from pynet.ops.shaping import stop_gradient
 
 
 def _of_float(opcode: str, x: TensorLike) -> Tensor:
@@ -54,13 +57,21 @@ def log(x: TensorLike) -> Tensor:
 @eager()
 def log2(x: TensorLike) -> Tensor:
     """Return the logarithm to base 2."""
-    return log(x) / math.log(2)
+    return _log_to_base(2, x)
 
 
 @eager()
 def log10(x: TensorLike) -> Tensor:
     """Return the logarithm to base 10."""
-    return log(x) / math.log(10)
+    return _log_to_base(10, x)
+
+
+def _log_to_base(base: int, x: TensorLike) -> Tensor:
+    """Return a whole number for a power of the base, where the quotient misses by a last digit."""
+    quotient = log(x) / math.log(base)
+    miss = stop_gradient(floor(quotient + 0.5) - quotient)
+    last_digit = 2 * float(np.finfo(quotient.dtype).eps) * abs(quotient)
+    return quotient + where(abs(miss) <= last_digit, miss, 0)
 
 
 @eager()
@@ -80,14 +91,14 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
 @eager()
 def sinh(x: TensorLike) -> Tensor:
     """Return the hyperbolic sine."""
-    (value,) = unify(x, at_least="float")
+    value = as_float(x)
     return (expm1(value) - expm1(-value)) / 2
 
 
 @eager()
 def cosh(x: TensorLike) -> Tensor:
     """Return the hyperbolic cosine."""
-    (value,) = unify(x, at_least="float")
+    value = as_float(x)
     return (exp(value) + exp(-value)) / 2
 
 
@@ -112,7 +123,7 @@ def softplus(x: TensorLike) -> Tensor:
 @eager()
 def log_sigmoid(x: TensorLike) -> Tensor:
     """Return log(sigmoid(x)) without underflow."""
-    return -softplus(-unify(x, at_least="float")[0])
+    return -softplus(-as_float(x))
 
 
 @eager()

@@ -8,7 +8,7 @@ from pynet import ops
 from pynet._typing import Shape, TensorLike, override
 from pynet.graph.eager import eager
 from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops.elementwise import unify
+from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import Sized, split_sizes
 from pynet.ops.window import Window, as_images, make_window, spatial_rank
 
@@ -93,7 +93,7 @@ def _pool(
     padding: str,
     data_format: str | None,
 ) -> Tensor:
-    (x,) = unify(inputs, at_least="float")
+    x = as_float(inputs)
     window = make_window(
         spatial_rank("pool", x), size, size if strides is None else strides, 1, padding
     )

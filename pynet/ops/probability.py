@@ -5,8 +5,9 @@ from __future__ import annotations
 from pynet import ops
 from pynet._typing import Shape, TensorLike, override
 from pynet.graph.eager import eager
+from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops.elementwise import unify
+from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import merge_shapes
 
 
@@ -74,7 +75,7 @@ class Residual(Primitive):
 
 
 def _along(op: Softmax, x: TensorLike, axis: int) -> Tensor:
-    (logits,) = unify(x, at_least="float")
+    logits = as_float(x)
     return ops.moveaxis(op(ops.moveaxis(logits, axis, -1)), -1, axis)
 
 
@@ -93,5 +94,5 @@ def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
 @eager(2)
 def softmax_cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
     """Return -log softmax(logits)[label] along the last axis. A bad label is an error."""
-    (scores,) = unify(logits, at_least="float")
-    return SoftmaxCrossEntropy()(scores, ops.cast(unify(labels)[0], scores.dtype))
+    scores = as_float(logits)
+    return SoftmaxCrossEntropy()(scores, ops.cast(as_tensor(labels), scores.dtype))

@@ -6,19 +6,21 @@ from pynet import ops
 from pynet._typing import TensorLike
 from pynet.graph.eager import eager
 from pynet.graph.tensor import Tensor
-from pynet.ops.functions import sigmoid, tanh
+from pynet.ops.elementwise import as_float
 
 
 @eager()
 def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> Tensor:
     """Return x where it isn't negative, and `negative_slope * x` elsewhere."""
-    return ops.multiply(x, ops.where(x < 0, negative_slope, 1.0))
+    z = as_float(x)
+    return z * ops.where(z < 0, negative_slope, 1.0)
 
 
 @eager()
 def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
     """Return x where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
-    return ops.where(x > 0, x, alpha * ops.expm1(x))
+    z = as_float(x)
+    return ops.where(z > 0, z, alpha * ops.expm1(z))
 
 
 @eager()
@@ -30,18 +32,21 @@ def selu(x: TensorLike) -> Tensor:
 @eager()
 def silu(x: TensorLike) -> Tensor:
     """Return x * sigmoid(x), also known as swish."""
-    return ops.multiply(sigmoid(x), x)
+    z = as_float(x)
+    return ops.sigmoid(z) * z
 
 
 @eager()
 def softsign(x: TensorLike) -> Tensor:
     """Return x / (1 + |x|)."""
-    return ops.divide(x, 1 + ops.abs(x))
+    z = as_float(x)
+    return z / (1 + ops.abs(z))
 
 
 @eager()
 def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
     """Return x times the normal distribution function at x. As in Keras, tanh approximates it."""
+    z = as_float(x)
     if approximate:
-        return ops.multiply(0.5 * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))), x)
-    return ops.multiply(0.5 * (1 + ops.erf(x * math.sqrt(0.5))), x)
+        return 0.5 * (1 + ops.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z**3))) * z
+    return 0.5 * (1 + ops.erf(z * math.sqrt(0.5))) * z

@@ -8,7 +8,7 @@ from pynet.graph import dtypes
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops.elementwise import unify
+from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import Axes, as_axes
 
 
@@ -68,7 +68,7 @@ def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @eager()
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the average."""
-    (values,) = unify(x, at_least="float")
+    values = as_float(x)
     return ops.divide(sum(values, axis, keepdims), ops.size(values, axis))
 
 
@@ -81,7 +81,13 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @eager()
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the square root of the variance."""
-    return ops.sqrt(var(x, axis, keepdims))
+    return _root(var(x, axis, keepdims))
+
+
+def _root(squares: Tensor) -> Tensor:
+    """Return the square root, with a gradient of 0 at zero in place of infinity times 0."""
+    is_zero = ops.equal(squares, 0)
+    return ops.where(is_zero, 0, ops.sqrt(ops.where(is_zero, 1, squares)))
 
 
 @eager()
@@ -97,11 +103,10 @@ def norm(
     """Return the Euclidean norm of the elements, or with `ord=1` the sum of their sizes."""
     if ord is not None and (ord not in (1, 2) or len(as_axes("norm", axis, ops.ndim(x))) != 1):
         raise ValueError(f"norm: ord can be 1 or 2 along one axis, but got {ord} along {axis}")
+    values = as_float(x)
     if ord == 1:
-        return sum(ops.abs(x), axis, keepdims)
-    squares = sum(ops.square(*unify(x, at_least="float")), axis, keepdims)
-    is_zero = ops.equal(squares, 0)  # there the root's slope is infinite, and the norm's is 0
-    return ops.where(is_zero, 0, ops.sqrt(ops.where(is_zero, 1, squares)))
+        return sum(ops.abs(values), axis, keepdims)
+    return _root(sum(ops.square(values), axis, keepdims))
 
 
 @eager()
@@ -111,7 +116,7 @@ def normalize(
     """Divide by the norm of order 1 or 2 along an axis, or by `epsilon` (1e-7) if that is more."""
     least = 1e-7 if epsilon is None else epsilon
     if order == 2:  # with the floor under the root, zeros have a finite gradient
-        squares = sum(ops.square(*unify(x, at_least="float")), axis, keepdims=True)
+        squares = sum(ops.square(as_float(x)), axis, keepdims=True)
         return ops.divide(x, ops.sqrt(ops.maximum(squares, least**2)))
     return ops.divide(x, ops.maximum(norm(x, order, axis, keepdims=True), least))
 
@@ -164,7 +169,7 @@ def all_(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @eager()
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return log(sum(exp(x))) without overflow."""
-    (values,) = unify(x, at_least="float")
+    values = as_float(x)
     peak = ops.stop_gradient(max(values, axis, keepdims=True))
     peak = ops.where(ops.isfinite(peak), peak, 0)
     result = peak + ops.log(sum(ops.exp(values - peak), axis, keepdims=True))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from pynet import ops
 from pynet._typing import TensorLike
 from pynet.graph.eager import eager
@@ -12,15 +16,11 @@ from pynet.ops.shaping import Axes, as_axes, as_axis, known_length
 from pynet.ops.slicing import cut
 
 
-def _with_axis(caller: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
-    """Return x and an axis of it, where None stands for the only axis of the flattened x."""
-    return (ops.ravel(x), 0) if axis is None else (x, as_axis(caller, axis, x.ndim))
-
-
 @eager()
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Return the running sum along an axis of known size, or of the flattened tensor."""
-    sums, axis = _with_axis("cumsum", summable(x), axis)
+    sums = summable(ops.ravel(x) if axis is None else x)
+    axis = as_axis("cumsum", axis or 0, sums.ndim)
     length, span = known_length("cumsum", sums, axis), 1
     while span < length:  # each round doubles the span that every element has summed
         later = cut(sums, axis, span, None) + cut(sums, axis, None, -span)
@@ -55,10 +55,14 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 
 
 @eager()
-def roll(x: TensorLike, shift: int, axis: int | None = None) -> Tensor:
-    """Shift the elements along an axis of known size. Those that leave come back at the start."""
-    tensor, index = _with_axis("roll", as_tensor(x), axis)
-    start = -shift % max(1, known_length("roll", tensor, index))
-    pieces = cut(tensor, index, start, None), cut(tensor, index, None, start)
-    rolled = ops.concatenate(pieces, index)
-    return ops.reshape(rolled, ops.shape(x)) if axis is None else rolled
+def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
+    """Shift the elements along axes of known size. Those that leave come back at the start."""
+    if axis is None:
+        return ops.reshape(roll(ops.ravel(x), shift, 0), ops.shape(x))
+    rolled = as_tensor(x)
+    for distance, along in np.broadcast(shift, axis):
+        index = as_axis("roll", along, rolled.ndim)
+        start = -distance % max(1, known_length("roll", rolled, index))
+        pieces = cut(rolled, index, start, None), cut(rolled, index, None, start)
+        rolled = ops.concatenate(pieces, index)
+    return rolled

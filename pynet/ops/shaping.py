@@ -7,6 +7,8 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from pynet import ops
 from pynet._typing import Shape, TensorLike, override
 from pynet.graph import dtypes
@@ -120,14 +122,17 @@ class Sized(Primitive):
         return resolved(*inputs)
 
 
+def _listed(sizes: int | Tensor | Sizes) -> list[Any]:
+    return list(sizes) if np.iterable(sizes) and not isinstance(sizes, Tensor) else [sizes]
+
+
 def split_sizes(
     caller: str, sizes: int | Tensor | Sizes, least: int = 0
 ) -> tuple[Shape, list[Tensor]]:
     """Return the arguments of a `Sized` primitive: the known sizes, and tensors for the others."""
     known: list[int | None] = []
     unknown = []
-    single = isinstance(sizes, Tensor) or not isinstance(sizes, Iterable)
-    for item in [sizes] if single else sizes:  # type: ignore[union-attr]
+    for item in _listed(sizes):
         if item is None:
             raise ValueError(f"{caller}: a size is None in {sizes}; use ops.shape(x) for x.shape")
         if isinstance(item, Tensor) and scalar_value(item) is None:
@@ -136,7 +141,7 @@ def split_sizes(
             known.append(None)
             unknown.append(item)
             continue
-        number = operator.index(scalar_value(item) if isinstance(item, Tensor) else item)  # type: ignore[arg-type]
+        number = operator.index(scalar_value(item) if isinstance(item, Tensor) else item)
         if number < least:
             raise ValueError(f"{caller}: a size is negative in {sizes}")
         known.append(number)
@@ -322,10 +327,13 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 
 @eager()
-def repeat(x: TensorLike, repeats: int, axis: int | None = None) -> Tensor:
-    """Repeat each element along an axis, or of the flattened tensor."""
+def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+    """Repeat each element along an axis, or of the flattened tensor, by one count or by its own."""
     tensor = ravel(x) if axis is None else as_tensor(x)
     index = as_axis("repeat", axis or 0, tensor.ndim)
+    if isinstance(repeats, Sequence) or (isinstance(repeats, np.ndarray) and repeats.ndim):
+        sources = np.arange(known_length("repeat", tensor, index)).repeat(repeats)
+        return ops.take(tensor, sources, index)
     sizes = shape(tensor)
     before, length, after = sizes[:index], sizes[index], sizes[index + 1 :]
     copies = broadcast_to(expand_dims(tensor, index + 1), (*before, length, repeats, *after))
@@ -335,7 +343,7 @@ def repeat(x: TensorLike, repeats: int, axis: int | None = None) -> Tensor:
 @eager()
 def tile(x: TensorLike, repeats: int | Sizes) -> Tensor:
     """Repeat the whole tensor along each axis."""
-    counts = list(repeats) if isinstance(repeats, Sequence) else [repeats]
+    counts = _listed(repeats)
     result = expand_dims(x, range(len(counts) - ndim(x)))
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         if isinstance(count, Tensor) or count != 1:

@@ -176,7 +176,7 @@ def pad(
 
 def _extend(x: Tensor, axis: int, before: int, after: int, mode: Any) -> Tensor:
     length = known_length(f"pad with mode {mode!r}", x, axis)
-    if not length and (before or after):
+    if not length:
         raise ValueError(f"pad: axis {axis} is empty, so mode {mode!r} has nothing to repeat")
     sources = np.pad(np.arange(length), (before, after), mode).tolist()
     cells = [cut(x, axis, i, i + 1) for i in sources[:before] + sources[before + length :]]

@@ -86,10 +86,11 @@ def check_data_format(data_format: str | None) -> str:
 def make_window(rank: int, size: Any, strides: Any, dilation: Any, padding: str) -> Window:
     """Return the window for one or two spatial axes. A sequence is an image of height 1."""
     same = check_padding(padding) == "same"
-    settings = {"the window's size": size, "strides": strides, "dilation_rate": dilation}
-    columns = [positive_tuple(name, value, rank) for name, value in settings.items()]
-    spans = [Span(*values, same) for values in zip(*columns, strict=True)]  # type: ignore[call-arg]
-    return Window(*[Span(1, 1, 1, False), *spans][-2:])
+    sizes = positive_tuple("the window's size", size, rank)
+    steps = positive_tuple("strides", strides, rank)
+    gaps = positive_tuple("dilation_rate", dilation, rank)
+    spans = [Span(sizes[axis], steps[axis], gaps[axis], same) for axis in range(rank)]
+    return Window(*spans) if rank == 2 else Window(Span(1, 1, 1, False), spans[0])
 
 
 def spatial_rank(caller: str, x: Tensor) -> int:

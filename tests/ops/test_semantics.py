@@ -137,6 +137,33 @@ def test_special_values(name):
     np.testing.assert_allclose(getattr(ops, name)(data), getattr(reference, name)(data), 1e-15)
 
 
+@pytest.mark.parametrize("kind", ["int8", "uint8", "int32"])
+@pytest.mark.parametrize("name", ["softsign", "gelu", "leaky_relu", "silu", "norm", "normalize"])
+def test_formulas_of_narrow_integers_do_not_wrap_around(name, kind):
+    data = np.array([np.iinfo(kind).min, 0, 6, 7, np.iinfo(kind).max], kind)
+    arguments = {"norm": (1,), "normalize": (0, 1)}.get(name, ())
+    with np.errstate(over="ignore"):
+        expected = getattr(reference, name)(data.astype(float), *arguments)
+    np.testing.assert_allclose(getattr(ops, name)(data, *arguments), expected, 1e-6, 1e-30)
+
+
+@pytest.mark.parametrize("name", ["softsign", "gelu", "leaky_relu", "silu", "elu", "selu"])
+def test_activations_take_a_list_of_tensors(name):
+    pair = [graph.Variable(value, "float64") for value in (-1, 2)]
+    expected = getattr(reference, name)(np.array([-1.0, 2]))
+    np.testing.assert_allclose(getattr(ops, name)(pair).eval(), expected)
+
+
+@pytest.mark.parametrize(("base", "most"), [(2, 120), (10, 36)])
+def test_the_logarithm_of_a_power_of_its_base_is_whole(base, most, dtype):
+    exponents, logarithm = np.arange(-most, most), getattr(ops, f"log{base}")
+    powers = (float(base) ** exponents).astype(dtype)
+    np.testing.assert_array_equal(logarithm(powers), exponents)
+    assert (logarithm(powers * 0.999) < exponents).all()
+    ends = logarithm(np.array([0, np.inf, -1], dtype))
+    np.testing.assert_array_equal(ends, [-np.inf, np.inf, np.nan])
+
+
 def test_sums_of_exponentials_at_infinity():
     pairs = np.stack(np.meshgrid(*[[np.nan, np.inf, -np.inf, 1000, -1000]] * 2))
     with np.errstate(invalid="ignore"):
@@ -154,6 +181,9 @@ def test_sums_of_exponentials_at_infinity():
         (lambda x: ops.maximum(x, 1), [1, 0], [0.5, 0]),
         (lambda x: ops.clip(x, 0, 1), [0, 1, 2], [1, 1, 0]),
         (lambda x: x**0, [0, 2], [0, 0]),
+        (lambda x: x**-2, [2.0**-300], [-(2.0**901)]),
+        (ops.std, [3, 3], [0, 0]),
+        (ops.log2, [1, 8], [1 / np.log(2), 1 / np.log(2) / 8]),
         (lambda x: ops.where(x > 0, ops.log(x), 0), [-1, 0, 2], [0, 0, 0.5]),
         (lambda x: ops.where(x > 0, ops.sqrt(x), x), [-1, 4], [1, 0.25]),
         (lambda x: x * ops.stop_gradient(x), [3, 4], [3, 4]),
