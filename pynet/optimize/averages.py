@@ -19,9 +19,12 @@ def ewma(series: TensorLike, a: float, debias: bool = False) -> Array:
     if not 0 < a <= 1:
         raise ValueError(f"ewma: a must be above 0 and at most 1, not {a}")
     x = _as_series("ewma", series)
+    present = ~np.isnan(x)
+    if present.all():
+        return _smooth(x, a, debias)
     result = np.empty_like(x)
     for column in np.ndindex(x.shape[1:]):
-        result[:, *column] = _smooth(x[:, *column], a, debias)
+        result[:, *column] = _smooth_past_gaps(x[:, *column], present[:, *column], a, debias)
     return result
 
 
@@ -58,19 +61,26 @@ def _as_series(caller: str, series: TensorLike) -> Array:
 
 
 def _smooth(x: Array, a: float, debias: bool) -> Array:
-    present = ~np.isnan(x)
-    known = slice(None) if present.all() else present
     if debias:
-        terms = np.where(present, x, 0), present.astype(np.float64)
-        total, weight = (_fading_sum(part, 1 - a)[known] for part in terms)
-        averages: Array = total / weight
+        weights = _fading_sum(np.ones((len(x), *[1] * (x.ndim - 1))), 1 - a)
+        totals = _fading_sum(x.copy(), 1 - a)
+        totals /= weights
+        return totals
+    terms = a * x
+    terms[:1] = x[:1]
+    return _fading_sum(terms, 1 - a)
+
+
+def _smooth_past_gaps(x: Array, present: Array, a: float, debias: bool) -> Array:
+    """Smooth one series, and repeat the last average wherever a value is missing."""
+    if debias:  # the weights go on fading through a gap
+        totals = _fading_sum(np.where(present, x, 0), 1 - a)
+        weights = _fading_sum(present.astype(np.float64), 1 - a)
+        averages = totals[present] / weights[present]
     else:
-        averages = a * x[known]
-        averages[:1] = x[known][:1]
-        _fading_sum(averages, 1 - a)
-    if len(averages) < len(x):
-        averages = np.concatenate([[np.nan], averages])[np.cumsum(present)]
-    return averages
+        averages = _smooth(x[present], a, debias)
+    held: Array = np.concatenate([[np.nan], averages])[np.cumsum(present)]
+    return held
 
 
 def _fading_sum(terms: Array, keep: float) -> Array:
