@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from pynet import config
@@ -15,11 +14,11 @@ from pynet._typing import Array, TensorLike
 from pynet.data.arrays import is_whole, to_numbers
 from pynet.layers import Layer
 from pynet.models import Model
-from pynet.plot import _probe, _style
+from pynet.plot import _probe, _sheet, _style
+from pynet.plot._sheet import Layout
 
-_GAP, _TITLE_HEIGHT = 0.12, 0.24  # as shares of a picture's longer side
+_Limits = tuple[float, float] | None
 _LARGEST_FIGURE = 12  # inches
-_LEAST_DOTS = 8  # along a picture's longer side, so that a gap can be a whole number of dots
 _MOST_TICKS = 16
 _SIGNED = LinearSegmentedColormap.from_list("signed", [_style.colour(0), "white", _style.colour(1)])
 
@@ -41,129 +40,86 @@ def images(
     pixel's number on it. Negative values are blue and positive ones orange; without any negative
     values, the scale goes from white to black. `limits` fixes the ends of the scale.
     """
-    tiles = _as_tiles(pictures)
+    stacks = _as_stacks(pictures)
+    count = sum(map(len, stacks))
     names = None if titles is None else [str(title) for title in titles]
-    if names is not None and len(names) != len(tiles):
-        raise ValueError(f"images: there are {len(tiles)} images but {len(names)} titles")
-    if (values or colorbar) and any(tile.ndim == 3 for tile in tiles):
+    if names is not None and len(names) != count:
+        raise ValueError(f"images: there are {count} images but {len(names)} titles")
+    has_colours = any(stack.ndim == 4 for stack in stacks)
+    if (values or colorbar) and has_colours:
         raise ValueError("images: values and colorbar need images of one channel")
     if columns is None:
-        columns = len(tiles) if len(tiles) <= 6 else math.ceil(math.sqrt(2 * len(tiles)))
-    columns = min(config.check_count("images: columns", columns), len(tiles))
+        columns = count if count <= 6 else math.ceil(math.sqrt(2 * count))
+    columns = min(config.check_count("images: columns", columns), count)
 
-    layout = _lay_out(tiles, columns, titled=names is not None)
+    layout = _sheet.lay_out(stacks, columns, titled=names is not None)
     ax = ax or _new_axes(layout, values, colorbar)
-    finite = np.concatenate([tile[np.isfinite(tile)] for tile in tiles]).astype(float)
-    scale = _colour_scale(finite, limits, cmap)
-    _draw_tiles(ax, tiles, layout, scale)
+    scale = _colour_scale(stacks, limits, cmap)
+    if has_colours:
+        stacks = [_as_rgba(stack, scale, limits) for stack in stacks]
+    _sheet.draw(ax, stacks, layout, scale)
     if values:
-        _write_values(ax, tiles, layout, scale, _number_format(finite))
+        _write_values(ax, stacks, layout, scale)
     if names is not None:
-        _write_titles(ax, tiles, layout, names)
+        _write_titles(ax, layout, names)
     if colorbar:
         _style.add_colorbar(ax, scale, "value")
-    left, top = -0.5 - layout.gap / 2, -0.5 - layout.gap / 2 - layout.headroom
-    ax.set(xlim=(left, left + layout.width), ylim=(top + layout.height, top), xticks=[], yticks=[])
-    ax.spines[:].set_visible(False)
     return ax
 
 
-class _Layout(NamedTuple):
-    """Where the pictures of a grid go, in pixels."""
-
-    corners: list[tuple[float, float]]
-    """The centre of each picture's first pixel."""
-    width: float
-    height: float
-    gap: float
-    headroom: float
-    longest_side: int
-    dots: int
-    """Along a pixel. Each picture starts at a whole number of them."""
-
-
-def _lay_out(tiles: list[Array], columns: int, titled: bool) -> _Layout:
-    """Give each row the height of its tallest picture, and each column the width of its widest."""
-    sizes = np.zeros((math.ceil(len(tiles) / columns), columns, 2), int)
-    sizes.reshape(-1, 2)[: len(tiles)] = [tile.shape[:2] for tile in tiles]
-    side = int(sizes.max())
-    dots = math.ceil(_LEAST_DOTS / side)
-    gap, headroom = (round(share * side * dots) / dots for share in (_GAP, _TITLE_HEIGHT * titled))
-    tops = np.cumsum([0, *sizes[..., 0].max(1) + gap + headroom])
-    lefts = np.cumsum([0, *sizes[..., 1].max(0) + gap])
-    corners = [(lefts[i % columns], tops[i // columns]) for i in range(len(tiles))]
-    return _Layout(corners, lefts[-1], tops[-1], gap, headroom, side, dots)
-
-
-def _as_tiles(pictures: TensorLike) -> list[Array]:
-    """Return each picture with shape (height, width), or with its 3 or 4 colours last."""
-    if not isinstance(pictures, list | tuple):
-        pictures = np.atleast_1d(pictures)
+def _as_stacks(pictures: TensorLike) -> list[Array]:
+    """Return arrays of shape (pictures, height, width), or with 3 or 4 colours last."""
+    is_list = isinstance(pictures, list | tuple)
+    pictures = pictures if is_list else np.atleast_1d(pictures)
     if not len(pictures):
         raise ValueError("images: there is no image to draw")
-    stack = [pictures] if np.ndim(pictures[0]) < 2 else pictures
-    tiles = [to_numbers(one, "images: an image") for one in stack]
-    for tile in tiles:
-        if tile.ndim < 2 or tile.shape[2:] not in ((), (1,), (3,), (4,)) or not tile.size:
+    if np.ndim(pictures[0]) < 2:
+        pictures, is_list = [pictures], True
+    if is_list or pictures.dtype == object:
+        stacks = [to_numbers(one, "images: an image")[None] for one in pictures]
+    else:
+        stacks = [to_numbers(pictures, "images: an image")]
+    for shape in (stack.shape[1:] for stack in stacks):
+        if len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
             raise ValueError(
-                f"images: an image has shape {tile.shape}, not (height, width) or (height, width, "
+                f"images: an image has shape {shape}, not (height, width) or (height, width, "
                 "channels) with 1, 3 or 4 channels"
             )
-    return [tile[..., 0] if tile.shape[2:] == (1,) else tile for tile in tiles]
+    return [stack[..., 0] if stack.shape[3:] == (1,) else stack for stack in stacks]
 
 
-def _new_axes(layout: _Layout, values: bool, colorbar: bool) -> Axes:
-    inches_per_pixel = 0.4 if values else 1.1 / layout.longest_side
+def _new_axes(layout: Layout, values: bool, colorbar: bool) -> Axes:
+    inches_per_pixel = 0.4 if values else 1.1 / layout.sizes.max()
     inches = np.array([layout.width, layout.height]) * inches_per_pixel
     inches *= np.clip(inches.max(), 3, _LARGEST_FIGURE) / inches.max()
     ax: Axes = _style.new_axes((inches[0] + 0.4 + colorbar, inches[1] + 0.4))
     return ax
 
 
-def _colour_scale(
-    finite: Array, limits: tuple[float, float] | None, cmap: str | None
-) -> ScalarMappable:
-    largest = np.abs(finite).max(initial=0) or 1
-    low, high = limits or (-largest if finite.min(initial=0) < 0 else 0, largest)
+def _finite(stacks: list[Array]) -> Array:
+    return np.concatenate([stack[np.isfinite(stack)] for stack in stacks])
+
+
+def _colour_scale(stacks: list[Array], limits: _Limits, cmap: str | None) -> ScalarMappable:
+    if limits is None:
+        finite = _finite(stacks)
+        least, most = float(finite.min(initial=0)), float(finite.max(initial=0))
+        largest = max(-least, most) or 1
+        limits = -largest if least < 0 else 0, largest
+    low, high = limits
     return ScalarMappable(Normalize(low, high), cmap or (_SIGNED if low == -high else "gray_r"))
 
 
-def _draw_tiles(ax: Axes, tiles: list[Array], layout: _Layout, scale: ScalarMappable) -> None:
-    """Draw one image and one set of frames, since each artist costs about a millisecond."""
-    starts = np.array(layout.corners) - 0.5
-    ends = starts + [tile.shape[1::-1] for tile in tiles]
-    if any(tile.ndim == 3 for tile in tiles):
-        tiles = [_as_rgba(tile, scale) for tile in tiles]
-    sheet = _paste(tiles, layout)
-    right, bottom = np.divide(sheet.shape[1::-1], layout.dots) - 0.5
-    image = ax.imshow(
-        sheet, scale.cmap, extent=(-0.5, right, bottom, -0.5), origin="upper", aspect="equal"
-    )
-    image.set_norm(scale.norm)
-    (left, top), (right, bottom) = starts.T, ends.T
-    frames = np.transpose([(left, top), (right, top), (right, bottom), (left, bottom)], (2, 0, 1))
-    ax.add_collection(PolyCollection(list(frames), facecolor="none", edgecolor="0.6", lw=0.6))
-
-
-def _paste(tiles: list[Array], layout: _Layout) -> Array:
-    """Return the pictures in their places, with NaN or a clear colour between them."""
-    dots, depth = layout.dots, tiles[0].shape[2:]
-    size = round(layout.height * dots), round(layout.width * dots)
-    sheet = np.full(size + depth, 0.0 if depth else np.nan)
-    for tile, (x, y) in zip(tiles, layout.corners, strict=True):
-        top, left, block = round(y * dots), round(x * dots), tile.repeat(dots, 0).repeat(dots, 1)
-        sheet[top : top + block.shape[0], left : left + block.shape[1]] = block
-    return sheet
-
-
-def _as_rgba(tile: Array, scale: ScalarMappable) -> Array:
-    """Return colours in [0, 1], given those, bytes, standardized values or a single channel."""
-    if tile.ndim == 2:
-        return scale.to_rgba(tile)
-    low, high = scale.get_clim()
-    if low == 0:
-        high = 1 if high <= 1 and tile.dtype.kind in "bf" else max(high, 255)
-    return scale.to_rgba(((tile.astype(float) - low) / (high - low)).clip(0, 1))
+def _as_rgba(stack: Array, scale: ScalarMappable, limits: _Limits) -> Array:
+    """Return RGBA bytes, given colours in [0, 1], bytes, standardized values or one channel."""
+    lines = stack.reshape(-1, *stack.shape[2:])  # matplotlib takes one picture at a time
+    if stack.ndim == 4:
+        low, high = scale.get_clim()
+        if limits is None and low == 0:
+            high = 1 if high <= 1 and stack.dtype.kind in "bf" else max(high, 255)
+        if stack.dtype != np.uint8 or (low, high) != (0, 255):
+            lines = ((lines.astype(float) - low) / (high - low)).clip(0, 1)
+    return scale.to_rgba(lines, bytes=True).reshape(*stack.shape[:3], 4)
 
 
 def _number_format(finite: Array) -> str:
@@ -176,21 +132,21 @@ def _number_format(finite: Array) -> str:
     return f"z.{sum(largest < bound for bound in (0.1, 10, 100))}f"
 
 
-def _write_values(
-    ax: Axes, tiles: list[Array], layout: _Layout, scale: ScalarMappable, form: str
-) -> None:
-    texts = [[[format(float(value), form) for value in row] for row in tile] for tile in tiles]
-    letters = max(len(text) for rows in texts for row in rows for text in row)
-    for tile, rows, corner in zip(tiles, texts, layout.corners, strict=True):
-        _style.write_values(ax, np.array(rows), scale.to_rgba(tile), corner, letters)
+def _write_values(ax: Axes, stacks: list[Array], layout: Layout, scale: ScalarMappable) -> None:
+    form = _number_format(_finite(stacks).astype(float))
+    pictures = [picture for stack in stacks for picture in stack]
+    texts = [np.vectorize(format)(picture.astype(float), form) for picture in pictures]
+    letters = max(len(text) for table in texts for text in table.flat)
+    for picture, table, corner in zip(pictures, texts, layout.corners, strict=True):
+        _style.write_values(ax, table, scale.to_rgba(picture), corner, letters)
 
 
-def _write_titles(ax: Axes, tiles: list[Array], layout: _Layout, titles: list[str]) -> None:
+def _write_titles(ax: Axes, layout: Layout, titles: list[str]) -> None:
     letters = max(map(len, titles))
-    box = min(tile.shape[1] for tile in tiles) + layout.gap, layout.headroom
-    for tile, title, (x, y) in zip(tiles, titles, layout.corners, strict=True):
-        foot = x + (tile.shape[1] - 1) / 2, y - 0.5 - layout.gap / 4
-        ax.add_artist(_style.FittedText(*foot, title, box, letters, va="bottom"))
+    box = layout.sizes[:, 0].min() + layout.gap, layout.headroom
+    feet = layout.corners[:, 1] - 0.5 - layout.gap / 4
+    for title, x, y in zip(titles, layout.centres[:, 0], feet, strict=True):
+        ax.add_artist(_style.FittedText(x, y, title, box, letters, va="bottom"))
 
 
 def kernels(source: Layer | TensorLike, *, values: bool = False, ax: Axes | None = None) -> Axes:
@@ -239,8 +195,7 @@ def _draw_table(table: Array, across: str, down: str, values: bool, ax: Axes | N
         titles = [f"{across} {index}" for index in range(columns)]
         return images(tiles, titles, values=values, colorbar=not values, ax=ax)
     ax = images(tiles, columns=columns, values=values, colorbar=not values, ax=ax)
-    middle = (np.array(tiles.shape[:0:-1]) - 1) / 2
-    centres = _lay_out(list(tiles), columns, titled=False).corners + middle
+    centres = _sheet.lay_out([tiles], columns, titled=False).centres
     for axis, places in [(ax.xaxis, centres[:columns, 0]), (ax.yaxis, centres[::columns, 1])]:
         numbers = range(0, len(places), math.ceil(len(places) / _MOST_TICKS))
         axis.set_ticks(places[numbers], map(str, numbers))

@@ -1,7 +1,7 @@
 """The paths that optimizers take over a function of one or two numbers."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,17 +10,18 @@ from matplotlib.collections import LineCollection
 
 from pynet import optimize
 from pynet._typing import Array
+from pynet.optimize.objective import Formula
 from pynet.plot import _style
+from pynet.plot._sampling import Sampler, sampler
 from pynet.plot._style import add_legend, colour, label_axes, new_axes
 
 _Range = tuple[float, float]
-_Probe = Callable[[Any], tuple[float, Array]]
 _CURVE_SAMPLES, _CONTOUR_SAMPLES, _CONTOURS = 400, 80, 12
 _MARGIN = 0.25
 
 
 def descent(
-    f: Callable[[Any], Any],
+    f: Formula,
     results: optimize.Result | Mapping[str, optimize.Result],
     *,
     xlim: _Range | None = None,
@@ -44,20 +45,15 @@ def descent(
     if tangents and size == 2:
         raise ValueError("descent: tangents need a function of one number")
 
-    value_and_grad = optimize.value_and_grad(f)
-
-    def probe(point: Any) -> tuple[float, Array]:
-        value, gradient = value_and_grad(np.reshape(point, shapes[0]))
-        return float(value), np.ravel(gradient)
-
+    sample = sampler(f, shapes[0])
     ax = ax or new_axes()
     if size == 1:
         xlim = xlim or _style.padded_range(visited, _MARGIN)
-        _draw_on_curve(ax, probe, paths, xlim, tangents)
+        _draw_on_curve(ax, sample, paths, xlim, tangents)
     else:
         fitted_x, fitted_y = _window(visited)
         xlim, ylim = xlim or fitted_x, ylim or fitted_y
-        _draw_on_contours(ax, probe, paths, xlim, ylim)
+        _draw_on_contours(ax, sample, paths, xlim, ylim)
     ax.set_xlim(xlim)
     if ylim is not None:
         ax.set_ylim(ylim)
@@ -84,28 +80,28 @@ def _draw_paths(ax: Axes, paths: Mapping[str, Array]) -> None:
 
 
 def _draw_on_curve(
-    ax: Axes, probe: _Probe, paths: Mapping[str, Array], xlim: _Range, tangents: bool
+    ax: Axes, sample: Sampler, paths: Mapping[str, Array], xlim: _Range, tangents: bool
 ) -> None:
     x = np.linspace(*xlim, _CURVE_SAMPLES)
-    add_legend(ax, ax.plot(x, [probe(point)[0] for point in x], color="0.4", label="f"))
-    _draw_paths(ax, {name: np.c_[p, [probe(x)[0] for x in p]] for name, p in paths.items()})
+    add_legend(ax, ax.plot(x, sample(x)[0], color="0.4", label="f"))
+    _draw_paths(ax, {name: np.c_[path, sample(path)[0]] for name, path in paths.items()})
     label_axes(ax, "x", "f(x)")
     if tangents:
         reach = np.array([-1, 1]) * (xlim[1] - xlim[0]) / 9
-        segments = []
-        for point in np.concatenate(list(paths.values())):
-            value, slope = probe(point)
-            segments.append(np.c_[point + reach, value + slope * reach])
+        visited = np.concatenate(list(paths.values()))
+        values, slopes = sample(visited)
+        segments = list(np.stack([visited + reach, values[:, None] + slopes * reach], axis=-1))
         lines = LineCollection(segments, color=colour(len(paths)), lw=0.8, label="tangents")
         ax.add_collection(lines, autolim=False)  # a steep tangent should not widen the view
         add_legend(ax, [lines])
 
 
 def _draw_on_contours(
-    ax: Axes, probe: _Probe, paths: Mapping[str, Array], xlim: _Range, ylim: _Range
+    ax: Axes, sample: Sampler, paths: Mapping[str, Array], xlim: _Range, ylim: _Range
 ) -> None:
     across, up = np.linspace(*xlim, _CONTOUR_SAMPLES), np.linspace(*ylim, _CONTOUR_SAMPLES)
-    heights = np.ma.masked_invalid([[probe((x, y))[0] for x in across] for y in up])
+    values, _ = sample(np.stack(np.meshgrid(across, up), axis=-1))
+    heights = np.ma.masked_invalid(values.reshape(len(up), len(across)))
     # Rings that enclose growing shares of the view show a narrow valley as well as its walls.
     shares = np.linspace(0, 1, _CONTOURS + 2)[1:-1] ** 2
     levels = np.unique(np.quantile(heights.compressed(), shares))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.colors import to_rgb, to_rgba_array
 from matplotlib.patches import Patch
 
 from pynet import config
@@ -19,6 +19,7 @@ from pynet.plot._labels import all_classes, are_scores, labels_of, name_of, resp
 from pynet.plot._style import add_legend, colour, label_axes, new_axes
 
 _TINT = 0.25  # how much of its class's colour a region has
+_PROBES, _POWERS = 8, 6  # random directions, and how often the covariance turns them
 
 
 def decision_boundary(
@@ -97,9 +98,10 @@ def _tint(index: int) -> Array:
 
 
 def _draw_regions(ax: Axes, across: Array, up: Array, regions: Array) -> None:
-    tints = np.array([_tint(index) for index in range(regions.max() + 1)])
+    tints = to_rgba_array([_tint(index) for index in range(regions.max() + 1)])
+    pixels = np.rint(255 * tints).astype(np.uint8)[regions]
     extent = across[0], across[-1], up[0], up[-1]
-    ax.imshow(tints[regions], extent=extent, origin="lower", aspect="auto", interpolation="nearest")
+    ax.imshow(pixels, extent=extent, origin="lower", aspect="auto", interpolation="nearest")
     for index in np.unique(regions)[1:]:  # the others' outlines include the first's
         ax.contour(across, up, regions == index, [0.5], colors="0.25", linewidths=0.8)
 
@@ -144,6 +146,16 @@ def embedding(
 
 
 def _project(points: Array) -> Array:
+    """Return the first two principal components, without the cost of finding all the others.
+
+    Multiplying by the covariance turns random directions towards the leading ones. The two are
+    then sought among all the directions that this passed through.
+    """
     centred = points - points.mean(0, dtype=float)
-    directions = np.linalg.svd(centred, full_matrices=False).Vh[:2]
-    return np.pad(centred @ directions.T, [(0, 0), (0, 2 - len(directions))])
+    blocks = [np.random.default_rng(0).normal(size=(points.shape[1], _PROBES))]
+    for _ in range(_POWERS):
+        blocks.append(np.linalg.qr(((centred @ blocks[-1]).T @ centred).T).Q)
+    reduced = centred @ np.linalg.qr(np.hstack(blocks[1:])).Q
+    rising = np.linalg.eigh(reduced.T @ reduced).eigenvectors
+    components: Array = reduced @ rising[:, [-1, -2]]
+    return components

@@ -114,6 +114,25 @@ def test_a_large_table_is_one_image_with_a_few_ticks(rng):
     assert_allclose(ax.get_xticks(), [box.intervalx.mean() for box in boxes(ax)[:64:4]])
 
 
+def test_kernels_that_are_too_small_for_frames_lie_a_pixel_apart(rng):
+    weights = rng.normal(size=(3, 3, 2, 100))
+    ax = plot.kernels(weights)
+    sheet = np.pad(ax.images[0].get_array().filled(np.nan), (0, 1)).reshape(2, 4, 100, 4)
+    assert_array_equal(sheet[:, :3, :, :3], weights.transpose(2, 0, 3, 1))
+    assert np.isnan(sheet[0, 3, :, :3]).all()
+    assert not ax.collections
+
+
+def test_limits_apply_to_colour_images_too():
+    ax = plot.images([np.tile([10.0, 5, 0], (2, 2, 1))], limits=(0, 10))
+    assert_allclose(rendered_at(ax, [(0, 0)]), [[1, 0.5, 0]], atol=0.01)
+
+
+def test_a_stack_of_colour_images_is_drawn_in_order(rng):
+    stack = rng.integers(256, size=(7, 4, 5, 3), dtype="uint8")
+    assert_array_equal(np.array(shown(plot.images(stack)))[..., :3], stack)
+
+
 def test_grey_and_colour_images_share_a_grid_with_clear_gaps():
     ax = plot.images([np.ones((8, 8)), np.tile([0.0, 1, 0], (8, 8, 1))])
     grey, green = (box.get_points().mean(0) for box in boxes(ax))

@@ -46,6 +46,26 @@ def test_paths_in_a_plane_are_drawn_over_true_contours():
     assert (ax.get_xlim(), ax.get_aspect()) == ((-1, 6), 1)
 
 
+LOGISTIC = np.array([[1.0, 2], [-1, 0.5], [0.3, -2]])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: ops.sum(ops.softplus(LOGISTIC @ x)),
+        lambda x: x @ x + x[0],
+        lambda x: ops.mean(ops.softplus(LOGISTIC.repeat(300, 0) @ x)),
+        lambda x: -ops.sum(ops.log_softmax(LOGISTIC @ x)),
+        lambda x: ops.sum(ops.take(x, [0, 1, 1]) ** 2),
+    ],
+)
+def test_contours_are_true_whatever_the_operations(f):
+    ax = plot.descent(f, optimize.minimize(f, [2, 1], SGD(0.1), 5))
+    (contours,) = ax.collections
+    for level, ring in zip(contours.levels, contours.get_paths(), strict=True):
+        assert_allclose([f(point) for point in ring.vertices[::10]], level, atol=0.01)
+
+
 def test_a_run_that_never_moves_still_gets_a_view():
     ax = plot.descent(bowl, optimize.minimize(bowl, [0, 1], SGD(0.1)))
     assert (ax.get_xlim(), ax.get_ylim()) == ((-1, 1), (0, 2))

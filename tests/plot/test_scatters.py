@@ -113,6 +113,15 @@ def test_a_wide_layer_is_projected_on_its_principal_components(rng):
     assert ax.get_xlabel().endswith("principal component 1")
 
 
+@pytest.mark.parametrize(("rows", "units"), [(400, 300), (60, 2000), (3, 100)])
+def test_very_wide_layers_have_the_same_components(rng, rows, units):
+    model = pynet.Sequential([pynet.Input((6,)), layers.Dense(units, activation="relu")])
+    x = rng.normal(size=(rows, 6))
+    ax = plot.embedding(model, -1, x, np.zeros(rows))
+    expected = PCA(2, svd_solver="full").fit_transform(model.predict(x).astype(float))
+    assert_allclose(np.abs(points(ax)["0"]), np.abs(expected), atol=1e-5)
+
+
 def test_many_classes_all_look_different():
     model = pynet.Sequential([pynet.Input((2,)), layers.Dense(2)])
     ax = plot.embedding(model, 0, np.ones((30, 2)), range(30))
