@@ -161,7 +161,7 @@ def _translate_movement(op: Primitive) -> tuple[str, Settings]:
         case slicing.Concatenate():
             return "concatenate", {"axis": op.axis}
         case slicing.Unslice():
-            widths = list(map(_margins, op.cuts, op.sizes))
+            widths = list(map(margins, op.cuts, op.sizes))
             return "" if None in widths else "pad", {"widths": widths}
     return "", {}
 
@@ -174,7 +174,7 @@ def _sliding(window: Window) -> Settings:
     }
 
 
-def _margins(cut: slicing.Cut, length: int | None) -> list[int] | None:
+def margins(cut: slicing.Cut, length: int | None) -> list[int] | None:
     """Return the number of cells before and after a cut, or None if that is not all it leaves."""
     start, stop, step = cut
     if step not in (None, 1):

@@ -229,3 +229,10 @@ def test_a_missing_package_is_named(monkeypatch, path):
 
 def test_a_model_subclass_takes_the_shapes_that_it_was_built_for(path):
     check(subclassed(pynet)[0], path, [noise(5, 3)])
+
+
+def test_an_output_that_is_renamed_takes_no_other_outputs_name(path):
+    x = pynet.Input((3,), name="a")
+    model = pynet.Model(x, [layers.Dense(2, name="a_output")(x), x])
+    check(model, path, [noise(4, 3)])
+    assert [y.name for y in onnx.load(path).graph.output] == ["a_output", "a_output_output"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import pynet
 from pynet import _tree, graph
@@ -34,13 +34,14 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
     results = rewrite(outputs.tensors, _drop_alias, drop_identities)
     for y, name in zip(results, output_names, strict=True):
         builder.add_output(y, name)
-    proto = onnx.helper.make_model(
-        builder.finish(model.name),
-        opset_imports=[onnx.helper.make_opsetid("", OPSET)],
+    proto = onnx.ModelProto(
+        opset_import=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="pynet",
         producer_version=pynet.__version__,
     )
+    proto.graph.name = model.name
+    builder.write(proto.graph)
     with replacing(path) as file:
         file.write(proto.SerializeToString())
 
@@ -59,15 +60,20 @@ def _trace(model: Model) -> tuple[Ports, Ports]:
     if trace.updates:
         names = [variable.name for variable in trace.updates]
         raise ValueError(f"export: an ONNX model keeps no state, but predicting changes {names}")
-    return Ports(feeds, "input", declared.names), Ports(
-        outputs, "output", model._tracer.output_names
-    )
+    output_names = model._tracer.output_names
+    return Ports(feeds, "input", declared.names), Ports(outputs, "output", output_names)
 
 
 def _drop_alias(node: Tensor, uses: Uses) -> Tensor | None:
     return node.inputs[0] if isinstance(node.op, Alias) else None
 
 
-def _distinct(names: Iterable[str], taken: Sequence[str]) -> list[str]:
-    """ONNX has one space of names for inputs and outputs."""
-    return [f"{name}_output" if name in taken else name for name in names]
+def _distinct(outputs: Sequence[str], inputs: Sequence[str]) -> list[str]:
+    """Rename the outputs that are named like inputs: ONNX has one space of names."""
+    names = list(outputs)
+    for i, name in enumerate(outputs):
+        if name in inputs:
+            while name in (*inputs, *names):
+                name += "_output"
+            names[i] = name
+    return names

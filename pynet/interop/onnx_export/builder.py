@@ -42,6 +42,12 @@ def held(name: str, node: Tensor, order: Order | None = None) -> Value:
     return Value(name, natural(node.ndim) if order is None else order, dtypes.STORED_AS[node.dtype])
 
 
+def _fixed_value(x: Tensor) -> Array:
+    if isinstance(x, Variable):
+        return x.array
+    return x.op.value if isinstance(x.op, Constant) else np.asarray(x.numpy())
+
+
 class Builder:
     """An ONNX graph in the making. Tensors are lowered when they are first asked for."""
 
@@ -123,7 +129,7 @@ class Builder:
         return self._forms[key]
 
     def _compute(self, x: Tensor, order: Order, dtype: str) -> str:
-        array = x.op.value if isinstance(x.op, Constant) else np.asarray(x.numpy())
+        array = _fixed_value(x)
         arranged = array.reshape((1,) * (len(order) - x.ndim) + array.shape).transpose(order)
         return self.array(arranged, dtype, x.name if isinstance(x, Variable) else "")
 
@@ -177,8 +183,8 @@ class Builder:
         shape = [free[axis] if size is None else size for axis, size in enumerate(x.shape)]
         return self._onnx.helper.make_tensor_value_info(name, self._type_code(x.dtype), shape)
 
-    def finish(self, name: str) -> Any:
-        """Return the graph, without the nodes and constants that no output needs."""
+    def write(self, graph: Any) -> None:
+        """Fill an empty graph, without the nodes and constants that no output needs."""
         needed, nodes = {output.name for output in self._outputs}, []
         for node in reversed(self._nodes):
             if node.output[0] in needed:
@@ -187,6 +193,10 @@ class Builder:
         arrays = {key: array for key, array in self._arrays.items() if key in needed}
         if (size := sum(array.nbytes for array in arrays.values())) > _MAX_BYTES:
             raise ValueError(f"export: an ONNX file holds under 2 GiB, not {size >> 20} MiB")
-        constants = [self._onnx.numpy_helper.from_array(a, key) for key, a in arrays.items()]
-        ends = self._inputs, self._outputs
-        return self._onnx.helper.make_graph(nodes[::-1], name, *ends, constants)
+        graph.node.extend(reversed(nodes))
+        graph.input.extend(self._inputs)
+        graph.output.extend(self._outputs)
+        for name, array in arrays.items():  # onnx's helpers would copy each weight twice more
+            constant = graph.initializer.add(name=name, dims=array.shape)
+            constant.data_type = self._type_code(array.dtype.name)
+            constant.raw_data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()

@@ -5,6 +5,7 @@ from typing import Any
 
 from pynet.graph.tensor import Tensor
 from pynet.interop.onnx_export.builder import Builder, Order, Value, held, natural
+from pynet.models.operations import margins
 from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast
 from pynet.ops.lookup import Take
@@ -130,22 +131,14 @@ def cut(builder: Builder, node: Tensor, op: Slice) -> Value:
     return held(builder.emit("Slice", builder.get(x, order), *arguments), node, order)
 
 
-def _margins(one: Cut, length: int | None) -> tuple[int, int]:
-    """Return how many cells lie before and after a cut."""
-    start, stop, step = one
-    if step in (None, 1) and length is not None:
-        cells = positions(one, length)
-        return cells.start, length - cells.start - len(cells)
-    if step not in (None, 1) or (start or 0) < 0 or (stop is not None and stop >= 0):
-        raise ValueError(f"export: the operation Unslice cannot be written in ONNX for {one}")
-    return start or 0, -(stop or 0)
-
-
 def pad(builder: Builder, node: Tensor, op: Unslice) -> Value:
     """Surround with zeros."""
     x = node.inputs[0]
     order = builder.order_of(x)
-    before, after = zip(*(_margins(op.cuts[axis], node.shape[axis]) for axis in order), strict=True)
+    widths = [margins(op.cuts[axis], node.shape[axis]) for axis in order]
+    if None in widths:
+        raise ValueError(f"export: the operation Unslice cannot be written in ONNX for {op.cuts}")
+    before, after = zip(*widths, strict=True)
     result = builder.emit("Pad", builder.get(x, order), builder.array(before + after))
     return held(result, node, order)
 
