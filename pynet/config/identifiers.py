@@ -13,19 +13,23 @@ def _squash(name: str) -> str:
     return name.replace("_", "").lower()
 
 
+def _named(kind: str, name: str, known: Mapping[str, Any]) -> Any:
+    if name in known:
+        return known[name]
+    squashed = {_squash(spelling): thing for spelling, thing in known.items()}
+    if _squash(name) in squashed:
+        return squashed[_squash(name)]
+    spell = str.lower if kind == "optimizer" else snake_case  # as Keras spells them
+    listed = ", ".join(sorted(set(map(spell, known))))
+    raise ValueError(f"unknown {kind} {name!r}. The names are: {listed}")
+
+
 def resolve(kind: str, identifier: Any, known: Mapping[str, Any]) -> Any:
     """Return the object or function that a name, a config, a class or a callable stands for."""
     if isinstance(identifier, dict):
         return deserialize(identifier)
     if isinstance(identifier, str):
-        squashed = {_squash(name): thing for name, thing in known.items()}
-        found = custom_object(identifier) or known.get(identifier)
-        found = found or squashed.get(_squash(identifier))
-        if found is None:
-            spell = str.lower if kind == "optimizer" else snake_case  # as Keras spells them
-            listed = ", ".join(sorted({spell(name) for name in known}))
-            raise ValueError(f"unknown {kind} {identifier!r}. The names are: {listed}")
-        identifier = found
+        identifier = custom_object(identifier) or _named(kind, identifier, known)
     made = identifier() if isinstance(identifier, type) else identifier
     if not callable(made) and not isinstance(made, Configurable):
         raise TypeError(f"cannot use {identifier!r} as {kind}")

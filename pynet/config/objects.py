@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from inspect import Parameter, signature
 from typing import Any, ClassVar, Self
 
 from pynet import _tree
@@ -87,14 +88,24 @@ class Configurable:
 
     def get_config(self) -> dict[str, Any]:
         """Return the arguments with which `from_config` makes a fresh object like this one."""
-        cls = type(self)
+        cls: Any = type(self)
         if cls.__init__ is object.__init__:
             return {}
-        if is_built_in(cls.__init__):
-            return dict(serialize({name: self._setting(name) for name in _parameter_names(cls)}))
-        args, kwargs = self._arguments
-        names = cls.__init__.__code__.co_varnames[1 : cls.__init__.__code__.co_argcount]
-        return dict(serialize(dict(zip(names, args, strict=False)) | kwargs))
+        if not is_built_in(cls.__init__):
+            return dict(serialize(self._arguments_by_name()))
+        names = [name for name in _parameter_names(cls) if name not in self._argument_aliases]
+        return dict(serialize({name: self._setting(name) for name in names}))
+
+    def _arguments_by_name(self) -> dict[str, Any]:
+        cls, (args, kwargs) = type(self), self._arguments
+        names = _positional_names(cls)
+        # `save` checks for itself that nothing is lost, and a user's `get_config` may add the rest.
+        if len(args) > len(names) and not _verbatim.get() and is_built_in(cls.get_config):
+            raise ValueError(
+                f"a config holds arguments by name, but {cls.__name__} was given "
+                f"{args[len(names) :]}, which have none. Define get_config and from_config."
+            )
+        return dict(zip(names, args, strict=False)) | kwargs
 
     def _setting(self, name: str) -> Any:
         return getattr(self, name)
@@ -105,16 +116,32 @@ class Configurable:
         return cls(**deserialize(dict(config)))
 
 
-def _parameter_names(cls: type[Configurable]) -> list[str]:
+def _constructors(cls: type) -> Iterator[list[Parameter]]:
+    """Yield the parameters of a class's constructor, and then of those of its base classes."""
+    for base in cls.__mro__[:-1]:
+        if "__init__" in vars(base):
+            yield list(signature(vars(base)["__init__"]).parameters.values())[1:]
+
+
+@functools.cache
+def _parameter_names(cls: type) -> list[str]:
     """Return the constructor's parameters, following `**kwargs` up to the base classes."""
     names: list[str] = []
-    for base in cls.__mro__:
-        if "__init__" in vars(base) and base is not object:
-            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-            names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
-            if not any(p.kind == p.VAR_KEYWORD for p in parameters):
-                break
-    return [name for name in dict.fromkeys(names) if name not in cls._argument_aliases]
+    for parameters in _constructors(cls):
+        names += [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        if not any(p.kind == p.VAR_KEYWORD for p in parameters):
+            break
+    return list(dict.fromkeys(names))
+
+
+def _positional_names(cls: type) -> list[str]:
+    """Return the names of the constructor's positional arguments. It hands on those in `*args`."""
+    names: list[str] = []
+    for parameters in _constructors(cls):
+        names += [p.name for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+        if not any(p.kind == p.VAR_POSITIONAL and p.name == "args" for p in parameters):
+            break
+    return list(dict.fromkeys(names))
 
 
 def serialize(value: Any) -> Any:
@@ -164,21 +191,28 @@ def _family(thing: Any) -> str:
 
 def deserialize(value: Any) -> Any:
     """Undo `serialize`. Names are looked up among pynet's classes and the custom objects only."""
-    if not isinstance(value, list | tuple | dict):
-        return value
     with _sharing() as made:
-        if not isinstance(value, dict):
-            return _tree.like(value, map(deserialize, value))
-        if "class_name" not in value:
-            return {key: deserialize(item) for key, item in value.items()}
-        if "config" not in value and value.get("id") in made:
-            return made[value["id"]]
-        name = value["class_name"]
-        cls = custom_object(name) or value.get("class") or _find_class(value.get("module"), name)
-        result = made[value.get("id", name)] = cls.from_config(value.get("config", {}))
-        return result
+        return _made_from(value, made)
 
 
+def _made_from(value: Any, made: dict[Any, Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return _tree.like(value, [_made_from(item, made) for item in value])
+    if not isinstance(value, dict):
+        return value
+    if "class_name" not in value:
+        return {key: _made_from(item, made) for key, item in value.items()}
+    if "config" not in value and value.get("id") in made:
+        return made[value["id"]]
+    name = value["class_name"]
+    cls = custom_object(name) or value.get("class") or _find_class(value.get("module"), name)
+    result = cls.from_config(value.get("config", {}))
+    if "id" in value:
+        made[value["id"]] = result
+    return result
+
+
+@functools.cache
 def _find_class(family: str | None, name: str) -> type[Configurable]:
     pending: list[type[Configurable]] = [Configurable]
     while pending:
@@ -186,4 +220,6 @@ def _find_class(family: str | None, name: str) -> type[Configurable]:
         if cls.__name__ == name and is_built_in(cls) and family in (None, _family(cls)):
             return cls
         pending += cls.__subclasses__()
+    if str(family).startswith("keras"):
+        raise ValueError(f"the config of {name!r} is Keras's. Move a model as a .keras file.")
     raise ValueError(f"unknown class {name!r}: pass it in custom_objects")

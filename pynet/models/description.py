@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,32 @@ from pynet.layers.calls import call_behind
 from pynet.layers.core import Input
 from pynet.models import operations
 from pynet.models.network import Network
+
+if TYPE_CHECKING:
+    from pynet.models.model import Model
+
+_Model = TypeVar("_Model", bound="Model")
+_NETWORK_KEYS = "input_layers", "steps", "inputs", "outputs", "order"
+
+
+def with_network(settings: dict[str, Any], network: Network | None) -> dict[str, Any]:
+    """Return a subclass's config. If its constructor was given the tensors, describe those."""
+    given = [x for x in _tree.flatten(settings) if isinstance(x, Tensor)]
+    if network is None or set(given).isdisjoint(network.inputs.tensors):
+        return settings
+    if not {"inputs", "outputs"} <= settings.keys():
+        raise ValueError('a config can describe tensors only as arguments "inputs" and "outputs"')
+    return settings | describe(network)
+
+
+def has_network(settings: Mapping[str, Any]) -> bool:
+    """Say whether a config holds the result of `describe`."""
+    return "input_layers" in settings and "steps" in settings
+
+
+def beside_network(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the rest of such a config."""
+    return {key: value for key, value in settings.items() if key not in _NETWORK_KEYS}
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -77,8 +103,20 @@ def describe_input(x: Tensor) -> dict[str, Any]:
     return {"shape": list(x.shape[1:]), "dtype": x.dtype, "name": x.name}
 
 
-def rebuild(description: dict[str, Any]) -> tuple[Nested, Nested]:
-    """Return the inputs and outputs of a new network, with fresh layers, from its description."""
+def make_model(cls: type[_Model], settings: Mapping[str, Any]) -> _Model:
+    """Return a model with fresh layers, from a config that describes its network."""
+    others = config.deserialize(beside_network(settings))  # first, as steps may refer to them
+    inputs, outputs = _rebuild(settings)
+    trainable = others.pop("trainable", True)
+    model = cls(inputs=inputs, outputs=outputs, **others)
+    model._trainable = trainable  # each layer has brought its own
+    assert model._wiring is not None
+    _restore_order(model._wiring, settings)
+    return model
+
+
+def _rebuild(description: Mapping[str, Any]) -> tuple[Nested, Nested]:
+    """Return the inputs and outputs of a new network."""
     tensors = [Input(**settings) for settings in description["input_layers"]]
 
     def look_up(nested: Nested) -> Nested:
@@ -96,7 +134,7 @@ def rebuild(description: dict[str, Any]) -> tuple[Nested, Nested]:
     return look_up(description["inputs"]), look_up(description["outputs"])
 
 
-def restore_order(network: Network, description: Mapping[str, Any]) -> None:
+def _restore_order(network: Network, description: Mapping[str, Any]) -> None:
     """Give a rebuilt network's layers the order that those of the described one had."""
     positions = list(range(len(network.layers)))
     order = description.get("order", positions)

@@ -15,10 +15,10 @@ from pynet.data.sources import ALL_ROWS, Batching, is_stream, optional_count
 from pynet.graph import Tensor, tracing
 from pynet.graph.leaves import as_tensor
 from pynet.layers.base import Layer
-from pynet.layers.calls import placeholders_for
+from pynet.layers.calls import placeholders_for, shapes_of
 from pynet.metrics import Metric
-from pynet.models import description
-from pynet.models.network import Network
+from pynet.models import description, execution
+from pynet.models.network import Network, unwrapped
 from pynet.models.summary import summarize
 from pynet.saving import formats
 from pynet.training import fitting, profiling
@@ -30,8 +30,6 @@ from pynet.training.strategy import Strategy
 from pynet.training.tally import Logs
 from pynet.training.tracer import Tracer
 from pynet.training.trainer import Trainer
-
-_NOT_OVERRIDABLE = "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
 
 
 class Model(Layer):
@@ -54,14 +52,10 @@ class Model(Layer):
     output_names: list[str]
 
     _not_settings = Layer._not_settings | {"history", "stop_training"}
+    _argument_aliases = (*Layer._argument_aliases, "inputs", "outputs")
 
     def __init__(self, inputs: Nested = None, outputs: Nested = None, **kwargs: Any) -> None:
-        for name in _NOT_OVERRIDABLE:
-            if hasattr(type(self), name):
-                raise TypeError(
-                    f"{type(self).__name__} defines {name}, which pynet would never call: the "
-                    "whole step is compiled. Use add_loss in call, or your own loss or optimizer."
-                )
+        execution.refuse_overrides(type(self))
         super().__init__(**kwargs)
         self.history: History | None = None
         self.stop_training = False
@@ -87,8 +81,8 @@ class Model(Layer):
         """Take on a network. If it is `binding`, data must fit its inputs."""
         self._wiring, self.built = network, True
         self.inputs, self.outputs = list(network.inputs.tensors), list(network.outputs.tensors)
-        self.input_shape = _tree.map_leaves(lambda x: x.shape, self.input)
-        self.output_shape = _tree.map_leaves(lambda x: x.shape, self.output)
+        self.input_shape = shapes_of(self.input)
+        self.output_shape = shapes_of(self.output)
         self._tracer.output_names = self.output_names = network.outputs.names
         self._tracer.declared_inputs = network.inputs if binding else None
         if any(x.dtype == "float64" for x in self.inputs):
@@ -111,7 +105,7 @@ class Model(Layer):
             raise NotImplementedError(
                 "a Model needs inputs and outputs, or a subclass that defines call"
             )
-        return _unwrapped(self._wiring.run(*args, **kwargs))
+        return unwrapped(self._wiring.run(*args, **kwargs))
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._predictor.call(inputs, args, kwargs)
@@ -138,12 +132,12 @@ class Model(Layer):
     @property
     @override
     def input(self) -> Any:
-        return _unwrapped(self._wiring.inputs.structure) if self._wiring else super().input
+        return unwrapped(self._wiring.inputs.structure) if self._wiring else super().input
 
     @property
     @override
     def output(self) -> Any:
-        return _unwrapped(self._wiring.outputs.structure) if self._wiring else super().output
+        return unwrapped(self._wiring.outputs.structure) if self._wiring else super().output
 
     def summary(
         self,
@@ -157,7 +151,7 @@ class Model(Layer):
     @override
     def get_config(self) -> dict[str, Any]:
         if type(self).__init__ is not Model.__init__ or self._wiring is None:
-            return super().get_config()
+            return description.with_network(super().get_config(), self._wiring)
         return {"name": self.name, "trainable": self.trainable} | description.describe(self._wiring)
 
     @classmethod
@@ -166,13 +160,9 @@ class Model(Layer):
         cls, settings: Mapping[str, Any], custom_objects: Mapping[str, Any] | None = None
     ) -> Self:
         with config.custom_object_scope(custom_objects):
-            if "steps" not in settings or cls.__init__ is not Model.__init__:
-                return super().from_config(settings)
-            model = cls(*description.rebuild(dict(settings)), name=settings["name"])
-            assert model._wiring is not None
-            description.restore_order(model._wiring, settings)
-            model._trainable = settings["trainable"]  # each layer has brought its own
-            return model
+            if description.has_network(settings):
+                return description.make_model(cls, settings)
+            return super().from_config(settings)
 
     # Training.
 
@@ -183,17 +173,21 @@ class Model(Layer):
         loss_weights: Any = None,
         metrics: Any = None,
         weighted_metrics: Any = None,
-        *,
-        jit_compile: Any = "auto",
+        run_eagerly: bool = False,
         steps_per_execution: int = 1,
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+        *,
         device: str | None = None,
     ) -> None:
         """Choose the optimizer, the losses and the metrics, by name, function or object.
 
         With several outputs, give lists in their order or dicts by their names. Only
-        `weighted_metrics` follow sample and class weights. The speed hints change nothing.
-        A `device` becomes the model's.
+        `weighted_metrics` follow sample and class weights. A `device` becomes the model's.
+        The step is always compiled: `run_eagerly=True` is an error, and Keras's three hints after
+        it change nothing.
         """
+        execution.check_hints(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss)
         device = self.device if device is None else check_device("compile", device)
         earlier = self._trainer
         if earlier is not None and earlier.is_training:
@@ -414,10 +408,6 @@ class Model(Layer):
         formats.export(self, filepath, format)
 
 
-def _unwrapped(tensors: Nested) -> Nested:
-    return tensors[0] if isinstance(tensors, list | tuple) and len(tensors) == 1 else tensors
-
-
 def _batching(caller: str, batch_size: int | None, steps: int | None) -> Batching:
     size = optional_count(f"{caller}: batch_size", batch_size)
     return Batching(size, optional_count(f"{caller}: steps", steps))
@@ -427,9 +417,3 @@ def _results(logs: Logs, as_dict: bool) -> Any:
     if as_dict:
         return logs
     return logs["loss"] if len(logs) == 1 else list(logs.values())
-
-
-def clone_model(model: Model) -> Model:
-    """Return a model of the same structure with new weights, not yet compiled."""
-    clone: Model = config.deserialize(config.serialize(model))
-    return clone

@@ -25,6 +25,11 @@ def _ports(structure: Nested, role: str) -> Ports:
     return Ports(structure, role, [x.name or f"{role}_{i + 1}" for i, x in enumerate(leaves)])
 
 
+def unwrapped(tensors: Nested) -> Nested:
+    """Return the tensor in a list of one, as a model of Keras's does, and anything else as is."""
+    return tensors[0] if isinstance(tensors, list | tuple) and len(tensors) == 1 else tensors
+
+
 class Network:
     """A record of how layers and operations were connected, which can be run on other tensors."""
 
@@ -66,11 +71,10 @@ class Network:
     def run(self, inputs: Nested) -> Nested:
         """Call the same layers and operations on other tensors."""
         given = self.inputs.spread(inputs, "the call")
-        if len(given) == 1 and isinstance(given[0], list | tuple) and len(given[0]) == 1:
-            given = list(given[0])
-        values = dict(
-            zip(self.inputs.tensors, map(_conform, given, self.inputs.tensors), strict=True)
-        )
+        if len(given) == 1:
+            given = [unwrapped(given[0])]
+        pairs = zip(self.inputs.tensors, given, strict=True)
+        values = {port: _conform(x, port) for port, x in pairs}
 
         def replaced(nested: Nested) -> Nested:
             return _tree.map_leaves(lambda x: values[x] if isinstance(x, Tensor) else x, nested)
@@ -85,10 +89,10 @@ class Network:
                 values[node] = results[call][node.op.index]
             elif isinstance(node.op, StandIn):
                 values[node] = values[node.op.written]
-            else:  # with no marks between the layers, a stable formula can now span them
-                values[node] = (
-                    stable.rewrite(node.op(*replaced(node.inputs))) if node.inputs else node
-                )
+            elif node.inputs:  # with no marks between the layers, a stable formula can span them
+                values[node] = stable.rewrite(node.op(*replaced(node.inputs)))
+            else:
+                values[node] = node
         return replaced(self.outputs.structure)
 
 

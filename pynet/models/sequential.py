@@ -34,65 +34,63 @@ class Sequential(Model):
         self._tensors: list[Any] = []  # the input, and each layer's output
         self._inferred = False
         for layer in layers or ():
-            self.add(layer)
+            self._append(layer)
+        self._link()
         if not trainable:
             self.trainable = False
 
     def add(self, layer: Layer | Tensor) -> None:
         """Append a layer. After an Input, or a first layer with `input_shape`, it is built now."""
+        self._append(layer)
+        self._link()
+        self._changed()
+
+    def _append(self, layer: Layer | Tensor) -> None:
         if isinstance(layer, Tensor):
             layer = input_layer_of(layer) or layer
         if not isinstance(layer, Layer):
             raise TypeError(f"Sequential takes layers and one Input, not {layer!r}")
+        is_first = not self._tensors and not self._layers
         if isinstance(layer, InputLayer):
-            if self._tensors or self._layers:
+            if not is_first:
                 raise ValueError("Sequential: an Input can only come first")
-            return self._connect(layer.output, [])
-        if any(other.name == layer.name and other is not layer for other in self._layers):
+            self._tensors = [layer.output]
+            return
+        if any(x.name == layer.name for x in self._tensors[:1] + self._layers if x is not layer):
             raise ValueError(
                 f"Sequential: layers need distinct names, but there is already a {layer.name!r}"
             )
         if self._tensors:
-            with tracing.Untraced():
-                self._tensors.append(layer(self._tensors[-1]))
-            self._link()
-        elif not self._layers and (first := _declared_input(layer)) is not None:
-            self._connect(first, [layer])
-        elif not self._layers:
+            self._tensors += _outputs_of([layer], self._tensors[-1])
+        elif is_first and (first := _declared_input(layer)) is not None:
+            self._tensors = [first, *_outputs_of([layer], first)]
+        elif is_first:
             self.dtype = layer.dtype  # the type that data is read as
         self._layers.append(layer)
-        self._changed()
-        return None
 
     def pop(self) -> Layer:
         """Remove the last layer, and return it."""
         if not self._layers:
             raise ValueError("Sequential: there is no layer to remove")
         layer = self._layers.pop()
-        if self._tensors:
-            self._tensors.pop()
-            self._link()
+        del self._tensors[-1:]
+        self._link()
         self._changed()
         return layer
 
-    def _connect(self, first: Tensor, layers: list[Layer], inferred: bool = False) -> None:
-        tensors = [first]
-        with tracing.Untraced():
-            for layer in layers:
-                tensors.append(layer(tensors[-1]))
-        self._tensors, self._inferred = tensors, inferred
-        self._link()
-
     def _link(self) -> None:
-        # A shape that the first data happened to have doesn't bind later data: the layers decide.
-        self._wire(Network(self._tensors[0], self._tensors[-1]), binding=not self._inferred)
+        if self._tensors:
+            # A shape that the first data happened to have doesn't bind later data: the layers do.
+            self._wire(Network(self._tensors[0], self._tensors[-1]), binding=not self._inferred)
 
     @override
     def build(self, input_shape: Any = None) -> None:
         if input_shape is None and not self._tensors:
             raise ValueError("Sequential.build needs the input's shape, with None for the batch")
         if not self._tensors and is_shape(input_shape):
-            self._connect(Input(input_shape[1:], dtype=self.dtype), self._layers, inferred=True)
+            first = Input(input_shape[1:], dtype=self.dtype)
+            self._tensors, self._inferred = [first, *_outputs_of(self._layers, first)], True
+            self._link()
 
     @override
     def call(self, inputs: Any) -> Any:
@@ -136,6 +134,15 @@ class Sequential(Model):
         if "built_for" in settings:
             model.build(tuple(settings["built_for"]))
         return model
+
+
+def _outputs_of(layers: list[Layer], x: Any) -> list[Any]:
+    """Connect layers one after another, and return the output of each."""
+    outputs = []
+    with tracing.Untraced():
+        for layer in layers:
+            outputs.append(x := layer(x))
+    return outputs
 
 
 def _declared_input(layer: Layer) -> Tensor | None:

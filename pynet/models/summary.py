@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from pynet import _tree
 from pynet.graph.tensor import Tensor, in_order
 from pynet.layers.base import Layer
-from pynet.layers.calls import call_behind
+from pynet.layers.calls import call_behind, shapes_of
 from pynet.models.network import Network
 
 if TYPE_CHECKING:
@@ -33,8 +32,7 @@ def _rows(model: Model, expand_nested: bool, indent: str = "") -> Iterator[dict[
     if (network := model._wiring) is not None:
         tensors = [*network.inputs.tensors, *network.nodes]
         for call in filter(None, dict.fromkeys(map(call_behind, tensors))):
-            shape = _tree.map_leaves(lambda x: x.shape, call.outputs)
-            shapes.setdefault(call.layer, []).append(str(shape))
+            shapes.setdefault(call.layer, []).append(str(shapes_of(call.outputs)))
             feeders.setdefault(call.layer, []).extend(_feeders(network, call.sources))
     for layer in model.layers:
         yield {
@@ -67,9 +65,10 @@ def _table(titles: list[str], rows: list[dict[str, str]]) -> list[str]:
 
 
 def _totals(model: Model) -> list[str]:
-    total = model.count_params()
-    trainable = sum(weight.array.size for weight in model.trainable_weights)
-    kilobytes = sum(weight.array.nbytes for weight in model.weights) / 1024
+    weights = model.weights
+    total = sum(weight.array.size for weight in weights)
+    trainable = sum(weight.array.size for weight in weights if weight.trainable)
+    kilobytes = sum(weight.array.nbytes for weight in weights) / 1024
     size = f"{kilobytes / 1024:.2f} MB" if kilobytes >= 1024 else f"{kilobytes:.2f} KB"
     return [
         f"Total params: {total:,} ({size})",

@@ -36,6 +36,8 @@ def _settings(thing: Configurable | Variable) -> dict[str, Any]:
 
 def _names_in_own_code(cls: type) -> set[str]:
     """Return the names that the user's methods mention."""
+    if is_built_in(cls):
+        return set()
     members = (x for base in cls.__mro__ if not is_built_in(base) for x in vars(base).values())
     methods = map(inspect.unwrap, filter(inspect.isfunction, members))
     return {name for method in methods for name in _names_in(method.__code__)}
@@ -85,11 +87,10 @@ def _leaves_are_alike(first: Any, second: Any) -> bool:
 
 def _traits(function: Any) -> list[Any]:
     """Return what tells functions apart. Identity doesn't, as a constructor makes closures anew."""
-    held: list[Any]
     if isinstance(function, functools.partial):
-        held = [function.args, function.keywords]
-        return [_traits(function.func), *filter(_is_plain, _tree.flatten(held))]
-    held = [getattr(function, "__qualname__", None), getattr(function, "__name__", None)]
+        arguments = _tree.flatten([function.args, function.keywords])
+        return [_traits(function.func), *filter(_is_plain, arguments)]
+    held: list[Any] = [getattr(function, name, None) for name in ("__qualname__", "__name__")]
     if inspect.isfunction(function):
         held += [function.__code__.co_firstlineno, function.__defaults__]
         for cell in function.__closure__ or ():

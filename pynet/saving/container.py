@@ -29,7 +29,6 @@ _OTHER_FORMATS = {
     b"\x80\x05\x95": "a pickle",
 }
 _CHUNK_BYTES = 1 << 19  # stays in the cache between the checksum and the write
-_MOST_NESTING = 64
 
 
 def can_hold(array: Array) -> bool:
@@ -42,18 +41,24 @@ def to_text(description: Any) -> str:
     return json.dumps(description, separators=(",", ":"), allow_nan=False)
 
 
-def from_text(text: str) -> Any:
+def from_text(text: str | bytes, what: str = "its description", deepest: int = 64) -> Any:
     """Undo `to_text`, unless the data is nested so deeply that walking it could overflow."""
+    too_deep = ValueError(f"{what} is nested more than {deepest} levels deep")
     try:
-        level = [description := json.loads(text)]
-        for _ in range(_MOST_NESTING):
-            groups = [x.values() if type(x) is dict else x for x in level]
-            level = [x for group in groups for x in group if type(x) in (list, dict)]
+        data = json.loads(text)
     except RecursionError:
-        level = [text]
+        raise too_deep from None
+    except ValueError as error:
+        raise ValueError(f"{what} is not JSON: {error}") from None
+    level: list[Any] = [data] if type(data) in (list, dict) else []
+    for _ in range(deepest):
+        groups = [x.values() if type(x) is dict else x for x in level]
+        level = [x for group in groups for x in group if type(x) in (list, dict)]
     if level:
-        raise ValueError(f"its description is nested more than {_MOST_NESTING} deep")
-    return description
+        raise too_deep
+    if not isinstance(data, dict):
+        raise ValueError(f"{what} holds no JSON object")
+    return data
 
 
 def write(path: str, text: str, arrays: Mapping[str, Array]) -> None:

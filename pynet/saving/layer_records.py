@@ -49,7 +49,11 @@ def _count_inner(layer: Layer) -> int:
     return sum(not isinstance(inner, InputLayer) for inner in layer._members(Layer))
 
 
-def record_variables(layer: Layer, encoder: Encoder) -> Record:
+def _count_parts(layer: Layer) -> tuple[int, int]:
+    return len(layer._own_weights()), _count_inner(layer)
+
+
+def _record_variables(layer: Layer, encoder: Encoder) -> Record:
     """Return a layer's name, and the names of the arrays with its own weights and state."""
     return {
         "name": layer.name,
@@ -61,7 +65,7 @@ def record_variables(layer: Layer, encoder: Encoder) -> Record:
 def record_weights(layer: Layer, encoder: Encoder) -> Record:
     """Return a layer's record in a file of weights, which has no state of layers without any."""
     bare: Record = {"name": layer.name, "weights": [], "state": {}}
-    saved = record_variables(layer, encoder) if layer._own_weights() else bare
+    saved = _record_variables(layer, encoder) if layer._own_weights() else bare
     return saved | {"columns": _record_columns(layer)}
 
 
@@ -75,7 +79,7 @@ def record(root: Layer, encoder: Encoder) -> list[Record]:
 
 
 def _record(layer: Layer, encoder: Encoder) -> Record:
-    return record_variables(layer, encoder) | {
+    return _record_variables(layer, encoder) | {
         "trainable": layer.trainable,
         "frozen": [i for i, weight in enumerate(layer._own_weights()) if not weight.trainable],
         "build": encoder.encode(layer._build_arguments),
@@ -110,10 +114,10 @@ def _build(layer: Layer, saved: Record, arguments: list[Any] | None) -> None:
             layer._was_called = True  # the layers inside are built by their own records
         layer.build(*arguments)
     wanted = len(saved["weights"]), saved["layers"]
-    if arguments and (len(layer._own_weights()), _count_inner(layer)) != wanted:
+    if arguments and _count_parts(layer) != wanted:
         with tracing.Trace():  # it creates them in `call`
             layer(placeholders_for(arguments[0], layer.dtype))
-    if (found := (len(layer._own_weights()), _count_inner(layer))) != wanted:
+    if (found := _count_parts(layer)) != wanted:
         raise ValueError(
             f'layer "{layer.name}" was saved with {wanted[0]} weights and {wanted[1]} layers of '
             f"its own, but its constructor and `build` give it {found[0]} and {found[1]}"

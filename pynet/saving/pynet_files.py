@@ -30,7 +30,7 @@ class _Change(NamedTuple):
     keys: tuple[str, ...]
 
 
-def save(model: Model, path: str, include_optimizer: bool = True) -> None:
+def save(model: Model, path: str, include_optimizer: bool) -> None:
     """Write a whole model."""
     container.write(path, *_contents(model, include_optimizer))
 
@@ -45,7 +45,7 @@ def settings_beyond_configs(model: Model, include_optimizer: bool) -> list[str]:
     return [change.label for change in _rehearse(model, Encoder(), include_optimizer)[1]]
 
 
-def load(path: str, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Model:
+def load(path: str, custom_objects: Mapping[str, Any] | None, compile: bool) -> Model:
     """Read a whole model."""
     with _explaining(f"cannot load {path}"), config.custom_object_scope(custom_objects):
         text, arrays = container.read(path)
@@ -138,18 +138,21 @@ def _rehearse(
     known = _functions_held_by(encoder.objects) | encoder.custom_objects
     with _explaining(f"{prefix}, which would not load again"), config.custom_object_scope(known):
         twin, decoder = _rebuild(container.to_text(description), encoder.arrays, compile=True)
-        changes: list[_Change] = []
-        triples = zip(layers_of(model), layers_of(twin), description["layers"], strict=True)
-        for layer, rebuilt, record in triples:
-            changes += _changes(layer, rebuilt, record, "attributes")
-            for i, pair in enumerate(
-                zip(layer._own_weights(), rebuilt._own_weights(), strict=True)
-            ):
-                changes += _changes(*pair, record, "weight_attributes", str(i))
+        changes = list(_changes_to_layers(model, twin, description["layers"]))
         for i, thing in decoder.objects.items():
             if not isinstance(thing, Layer):
                 changes += _changes(encoder.objects[i], thing, encoder.entries[i], "attributes")
     return description, changes
+
+
+def _changes_to_layers(
+    model: Model, twin: Model, records: list[layer_records.Record]
+) -> Iterator[_Change]:
+    for layer, rebuilt, record in zip(layers_of(model), layers_of(twin), records, strict=True):
+        yield from _changes(layer, rebuilt, record, "attributes")
+        weights = zip(layer._own_weights(), rebuilt._own_weights(), strict=True)
+        for i, pair in enumerate(weights):
+            yield from _changes(*pair, record, "weight_attributes", str(i))
 
 
 def _changes(original: Any, rebuilt: Any, entry: dict[str, Any], *keys: str) -> Iterator[_Change]:

@@ -12,14 +12,18 @@ from pynet.models.model import Model
 from pynet.saving import layer_records
 from pynet.saving.values import Decoder, Encoder, label_of
 
-_ARGUMENTS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"
+COMPILE_ARGUMENTS = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"
+
+
+def compile_arguments(model: Model) -> dict[str, Any]:
+    """Return the arguments with which `compile` would leave a model as this one is."""
+    return {"optimizer": model.optimizer, **model._compiled().objective.arguments()}
 
 
 def record(model: Model, encoder: Encoder) -> dict[str, Any]:
     """Return the record of a compiled model, whose layers the encoder has met."""
     optimizer, weights, known = model.optimizer, dict(encoder.variables), len(encoder.objects)
-    arguments = {"optimizer": optimizer, **model._compiled().objective.arguments()}
-    encoded = {name: encoder.encode(arguments[name]) for name in _ARGUMENTS}
+    encoded: dict[str, Any] = encoder.encode(compile_arguments(model))
     slots: dict[str, dict[str, str]] = {}
     for (weight, name), slot in list(optimizer._state.slots.items()):
         if weight in weights:  # else its layer has left the model
@@ -49,7 +53,7 @@ def restore(model: Model, saved: Mapping[str, Any], decoder: Decoder) -> None:
     """Compile a model, and tell the decoder of the optimizer's slots."""
     for layer, records in saved["other_layers"]:
         layer_records.restore(decoder.decode(layer), records, decoder)
-    model.compile(**{name: decoder.decode(saved[name]) for name in _ARGUMENTS})
+    model.compile(**{name: decoder.decode(saved[name]) for name in COMPILE_ARGUMENTS})
     optimizer, weights = model.optimizer, decoder.variables
     optimizer.learning_rate = decoder.decode(saved["learning_rate"])
     optimizer.iterations.assign(config.check_count("iterations", saved["iterations"], 0))

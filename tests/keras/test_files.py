@@ -269,3 +269,23 @@ def test_a_model_whose_optimizer_pynet_lacks_loads_uncompiled(optimizer, cause, 
     with pytest.raises(ValueError, match=f"{cause}.*compile=False"):
         keras_files.load(path)
     assert_same(keras_files.load(path, compile=False).get_weights(), model.get_weights())
+
+
+@both_ways
+def test_a_subclass_that_is_given_its_tensors_keeps_its_other_arguments(source, target, path):
+    def subclass(library):
+        class Tagged(library.Model):
+            def __init__(self, inputs, outputs, name=None, *, tag=0, **kwargs):
+                super().__init__(inputs, outputs, name=name, **kwargs)
+                self.tag = tag
+
+            def get_config(self):
+                return super().get_config() | {"tag": self.tag}
+
+        return Tagged
+
+    x = source.Input((3,))
+    model = subclass(source)(x, source.layers.Dense(2)(x), tag=7)
+    loaded = carry(model, target, path, {"Tagged": subclass(target)})
+    assert loaded.tag == 7
+    assert_same(loaded.get_weights(), model.get_weights())

@@ -1,5 +1,7 @@
 """The same scripts under Keras and pynet."""
 
+import inspect
+
 import keras
 import numpy as np
 import pytest
@@ -152,3 +154,9 @@ def test_callbacks_make_the_same_decisions(stacks, seed):
         ]
         model.fit(A, LABELS, epochs=14, shuffle=False, callbacks=hooks, verbose=0)
     assert_same_training(*stacks)
+
+
+def test_compile_takes_the_arguments_of_keras_in_its_order():
+    ours, theirs = (inspect.signature(lib.Model.compile).parameters for lib in (pynet, keras))
+    assert list(ours)[: len(theirs)] == list(theirs)
+    assert [ours[name].default for name in theirs] == [p.default for p in theirs.values()]

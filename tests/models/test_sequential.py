@@ -102,3 +102,11 @@ def test_images_of_unknown_size():
     assert model.evaluate(batches, verbose=0) == pytest.approx(np.mean(losses), rel=1e-5)
     history = model.fit(batches, epochs=10, verbose=0).history["loss"]
     assert history[-1] < history[0]
+
+
+def test_a_layer_that_is_named_like_the_input_is_refused_and_leaves_no_trace():
+    model = pynet.Sequential([pynet.Input((3,), name="a")])
+    with pytest.raises(ValueError, match="already a 'a'"):
+        model.add(layers.Dense(2, name="a"))
+    model.add(layers.Dense(5))
+    assert [weight.shape for weight in model.weights] == [(3, 5), (5,)]

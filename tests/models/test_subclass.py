@@ -101,3 +101,61 @@ def test_a_step_of_ones_own_is_refused_rather_than_ignored():
 
     with pytest.raises(TypeError, match="defines train_step"):
         Custom()
+
+
+class WithoutConstructor(pynet.Model):
+    def build(self, input_shape):
+        self.dense = layers.Dense(2)
+
+    def call(self, x):
+        return self.dense(x)
+
+
+class Tempered(pynet.Model):
+    def __init__(self, *args, temperature=1.0, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.temperature = temperature
+
+    def call(self, x):
+        return super().call(x) / self.temperature
+
+
+def tempered():
+    x = pynet.Input((3,))
+    return Tempered(x, layers.Dense(2)(x), temperature=4.0)
+
+
+@pytest.mark.parametrize("make", [WithoutConstructor, tempered])
+@pytest.mark.parametrize("way", ["clone", "m.pynet", "m.keras"])
+def test_a_subclass_is_made_again_with_weights_of_its_own(make, way, tmp_path):
+    model, x = make(), normal(5, 3)
+    wanted = model.predict(x)
+    if way == "clone":
+        again = pynet.models.clone_model(model)
+        assert not np.allclose(again.predict(x), wanted)
+        again.set_weights(model.get_weights())
+    else:
+        model.save(tmp_path / way)
+        again = pynet.models.load_model(tmp_path / way, {type(model).__name__: type(model)})
+    assert type(again) is type(model)
+    np.testing.assert_array_equal(again.predict(x), wanted)
+
+
+def test_a_clone_that_would_differ_or_share_its_weights_is_refused():
+    class Renamed(pynet.Model):
+        def __init__(self, first, last):
+            super().__init__(first, last)
+
+    class Stack(pynet.Sequential):
+        def __init__(self, units):
+            super().__init__([layers.Dense(units)])
+
+    x, stack = pynet.Input((3,)), Stack(2)
+    with pytest.raises(ValueError, match='only as arguments "inputs" and "outputs"'):
+        pynet.models.clone_model(Renamed(x, layers.Dense(2)(x)))
+    assert pynet.models.clone_model(stack).layers[0].units == 2
+    stack.add(layers.Dense(7))
+    with pytest.raises(ValueError, match="has 2 layers, but its constructor gives it 1"):
+        pynet.models.clone_model(stack)
+    with pytest.raises(TypeError, match=r"needs a model, not 'm\.pynet'"):
+        pynet.models.clone_model("m.pynet")

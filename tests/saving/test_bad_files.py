@@ -182,7 +182,7 @@ def test_absurd_sizes_are_refused_by_name(good, path, monkeypatch):
 @pytest.mark.parametrize("depth", [70, 100_000])
 def test_absurd_nesting_of_values(depth, path):
     container.write(path, "[" * depth + "]" * depth, {})
-    assert_refused(path, "nested more than 64 deep")
+    assert_refused(path, "nested more than 64 levels deep")
 
 
 @pytest.mark.parametrize(

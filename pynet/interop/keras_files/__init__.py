@@ -37,13 +37,13 @@ def _describe(model: Model, layout: weights.Layout, include_optimizer: bool) -> 
 
 def save(model: Model, path: Path, include_optimizer: bool = True) -> None:
     """Write a `.keras` file: the architecture, the weights, and what `compile` and `fit` left."""
-    layout, content = weights.Layout(model), io.BytesIO()
+    layout = weights.Layout(model)
     description, groups = _describe(model, layout, include_optimizer), layout.groups()
     if "compile_config" in description:
         groups |= optimizer_state.groups(model, layout.trainable())
-    hdf5.write(content, groups)
+    content = hdf5.write(groups, checksums=False)  # the archive has its own
     with replacing(path) as file:
-        archive.write(file, description, content.getbuffer())
+        archive.write(file, description, content)
 
 
 def load(
@@ -70,10 +70,9 @@ def load(
 def save_weights(model: Model, path: Path) -> None:
     """Write a `.weights.h5` file."""
     unconfigured.refuse_own_state(model)
-    content = io.BytesIO()  # HDF5 doesn't recover from a write that fails
-    hdf5.write(content, weights.Layout(model).groups())
+    content = hdf5.write(weights.Layout(model).groups(), checksums=True)
     with replacing(path) as file:
-        file.write(content.getbuffer())
+        file.write(content)
 
 
 def load_weights(model: Model, path: Path) -> None:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pynet
 from pynet.interop.keras_files.hdf5 import SIGNATURE
+from pynet.saving.container import from_text
 
 _METADATA, _DESCRIPTION, _WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
 _FORMAT_OF = "3.16.0"  # the release of Keras whose files these imitate
@@ -47,10 +48,10 @@ def read(file: BinaryIO) -> Archive:
         metadata, description, weights = (
             _member(archive, name, size) for name in (_METADATA, _DESCRIPTION, _WEIGHTS)
         )
-    version = str(_parse(metadata, _METADATA).get("keras_version"))
+    version = str(from_text(metadata, _METADATA, _MAX_DEPTH).get("keras_version"))
     if (release := re.match(r"3\.(\d+)", version)) is None:
         raise ValueError(f"it is from Keras {version}, and pynet reads the files of Keras 3")
-    return Archive(int(release[1]), _parse(description, _DESCRIPTION), weights)
+    return Archive(int(release[1]), from_text(description, _DESCRIPTION, _MAX_DEPTH), weights)
 
 
 def _member(archive: zipfile.ZipFile, name: str, archive_size: int) -> bytes:
@@ -64,22 +65,3 @@ def _member(archive: zipfile.ZipFile, name: str, archive_size: int) -> bytes:
         raise ValueError(f"{name} claims {entry.file_size} bytes in a file of {archive_size}")
     with archive.open(entry) as member:
         return member.read(entry.file_size + 1)  # reaching the end checks the CRC
-
-
-def _parse(text: bytes, name: str) -> dict[str, Any]:
-    too_deep = ValueError(f"{name} is nested more than {_MAX_DEPTH} levels deep")
-    try:
-        parsed = json.loads(text)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise ValueError(f"{name} is not JSON: {error}") from None
-    if not isinstance(parsed, dict):
-        raise ValueError(f"{name} holds no JSON object")
-    level: list[Any] = [parsed]
-    for _ in range(_MAX_DEPTH):
-        inside = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [item for items in inside for item in items if isinstance(item, dict | list)]
-    if level:
-        raise too_deep
-    return parsed

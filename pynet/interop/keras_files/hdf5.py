@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -31,24 +32,33 @@ def import_h5py() -> Any:
     return require("h5py", "read and write Keras's files")
 
 
-def write(file: BinaryIO, groups: Mapping[str, Group]) -> None:
-    """Write groups at their paths, with a checksum on all that a reader uses."""
-    h5py = import_h5py()
-    in_header = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    in_header.set_layout(h5py.h5d.COMPACT)  # a scalar can have no checksum of its own
-    with h5py.File(file, "w", libver=("v110", "v110")) as root:
+def write(groups: Mapping[str, Group], checksums: bool) -> memoryview:
+    """Return a file with groups at their paths. `checksums` then cover all that a reader uses."""
+    content = io.BytesIO()  # HDF5 doesn't recover from a write that fails
+    with import_h5py().File(content, "w", libver=("v110", "v110")) as root:
         for path, (name, arrays, columns) in groups.items():
             group = root.create_group(f"{path}/vars")
             group.attrs["name"] = np.bytes_(name.encode())
             if columns:
                 group.attrs[_COLUMNS] = np.bytes_(json.dumps(columns))
             for number, array in enumerate(arrays):
-                if array.ndim and array.size:
-                    group.create_dataset(str(number), data=array, fletcher32=True)
-                    continue
-                kind, space = h5py.h5t.py_create(array.dtype), h5py.h5s.create_simple(array.shape)
-                created = h5py.h5d.create(group.id, b"%d" % number, kind, space, in_header)
-                h5py.Dataset(created)[...] = array
+                _add_dataset(group, str(number), array, checksums)
+    return content.getbuffer()
+
+
+def _add_dataset(group: Any, key: str, array: Array, checksum: bool) -> None:
+    if checksum and array.ndim and array.size:
+        group.create_dataset(key, data=array, fletcher32=True)
+        return
+    h5py = import_h5py()
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_obj_track_times(False)
+    if checksum:  # a scalar can have none of its own, but a header has one
+        settings.set_layout(h5py.h5d.COMPACT)
+    kind = h5py.h5t.py_create(array.dtype, logical=True)
+    space = h5py.h5s.create_simple(array.shape)
+    dataset = h5py.h5d.create(group.id, key.encode(), kind, space, settings)
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.asarray(array, order="C"))
 
 
 class Store:

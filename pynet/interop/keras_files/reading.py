@@ -16,6 +16,7 @@ from pynet.layers import InputLayer, Layer
 from pynet.layers.calls import placeholders_for
 from pynet.layers.naming import reserve_name
 from pynet.models import Model, Sequential
+from pynet.saving.training_records import COMPILE_ARGUMENTS
 from pynet.training.ports import Ports
 
 Entry = Mapping[str, Any]
@@ -29,7 +30,7 @@ _COUNTS = "indices_or_sections", "num_classes", "num_labels", "num_thresholds", 
 """Settings that make tables of their size, which the weights in the file don't vouch for."""
 _MAX_COUNT = 1 << 20
 _MAX_SAMPLE = 1 << 28
-_COMPILED = "optimizer", "loss", "loss_weights", "metrics", "weighted_metrics"
+_FUNCTIONAL_KEYS = "layers", "input_layers", "output_layers", "trainable"
 
 
 class _NotYetError(Exception):
@@ -74,7 +75,7 @@ class Reader:
     def compile(self, model: Model, settings: Entry) -> None:
         """Compile a model as it was when it was saved."""
         try:
-            model.compile(**{key: self._value(settings.get(key)) for key in _COMPILED})
+            model.compile(**{key: self._value(settings.get(key)) for key in COMPILE_ARGUMENTS})
         except (ValueError, TypeError) as error:
             raise ValueError(f"{error} (compile=False loads the model without it)") from error
 
@@ -139,18 +140,21 @@ class Reader:
     def _sequential(self, cls: Any, settings: Entry) -> Any:
         model = cls(name=settings["name"])
         for entry in settings["layers"]:
-            model.add(self._object(entry))
-            _check_sizes(model.outputs if model.built else [], entry["config"].get("name"))
+            model._append(self._object(entry))
+            _check_sizes(model._tensors[-1:], entry["config"].get("name"))
+        model._link()
         return model
 
     def _functional(self, cls: Any, settings: Entry) -> Any:
         steps = {entry["name"]: self._step(entry) for entry in settings["layers"]}
-        waiting = steps
-        while waiting := {k: step for k, step in waiting.items() if _calls_left(step)}:
+        waiting = list(steps)
+        while waiting := [name for name in waiting if _calls_left(steps[name])]:
             if not sum(self._make_calls(name, steps) for name in waiting):
-                raise ValueError(f"the layers {list(waiting)} depend on each other in a circle")
+                raise ValueError(f"the layers {waiting} depend on each other in a circle")
         inputs, outputs = (_ends(settings[key], steps) for key in ("input_layers", "output_layers"))
-        model = cls(inputs, outputs, name=settings["name"])
+        own = {key: item for key, item in settings.items() if key not in _FUNCTIONAL_KEYS}
+        own = {"name": own["name"]} if cls.__init__ is Model.__init__ else self._value(own)
+        model = cls(inputs=inputs, outputs=outputs, **own)
         functions = (step.function for step in steps.values())
         self.orders[model] = [layer for layer in functions if isinstance(layer, Layer)]
         return model

@@ -20,6 +20,7 @@ from pynet.models import Model
 from pynet.saving import column_records
 
 OPTIMIZER = "/optimizer"
+_PARTS, _CONTAINERS = (Layer, Metric), (list, tuple, dict)
 
 
 def class_name(thing: Any) -> str:
@@ -31,19 +32,17 @@ def _keys(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     """Yield the layers and inner lists of a list, each with its key."""
     counts: Counter[str] = Counter()
     for item in items:
-        if isinstance(item, Layer | Metric | list | tuple | dict):
-            is_part = isinstance(item, Layer | Metric)
-            stem = config.snake_case(class_name(item)) if is_part else "container"
+        if isinstance(item, _PARTS + _CONTAINERS):
+            stem = config.snake_case(class_name(item)) if isinstance(item, _PARTS) else "container"
             yield f"{stem}_{counts[stem]}" if counts[stem] else stem, item
             counts[stem] += 1
 
 
-def _own_variables(part: Layer | Metric) -> list[Variable]:
-    return part._own_weights() if isinstance(part, Layer) else list(part.variables)
-
-
-def _columns(part: Layer | Metric) -> list[Any]:
-    return column_records.record(part) if isinstance(part, Layer) else []
+def _group(part: Layer | Metric) -> Group:
+    if isinstance(part, Metric):
+        return Group(part.name, [x.numpy() for x in part.variables])
+    arrays = [x.array.astype(x.dtype, copy=False) for x in part._own_weights()]
+    return Group(part.name, arrays, column_records.record(part))
 
 
 class Layout:
@@ -57,17 +56,22 @@ class Layout:
         self._visit(model, "")
 
     def _visit(self, item: Any, path: str) -> None:
-        if isinstance(item, list | tuple | dict):
+        if isinstance(item, _CONTAINERS):
             for key, inner in _keys(item.values() if isinstance(item, dict) else item):
                 self._visit(inner, f"{path}/{key}")
-        elif isinstance(item, Layer | Metric) and item not in self._paths:
+        elif item not in self._paths:
             self._paths[item] = path
             attributes = self._attributes(item) if isinstance(item, Layer) else {}
             for name in sorted(attributes, key=lambda name: (name.startswith("_"), name)):
                 self._visit(attributes[name], f"{path}/{name}")
 
     def _attributes(self, layer: Layer) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(layer).items() if name != "_arguments"}
+        """Return the attributes that may lead to other parts."""
+        attributes = {
+            name: value
+            for name, value in vars(layer).items()
+            if isinstance(value, _PARTS + _CONTAINERS) and name != "_arguments"
+        }
         if isinstance(layer, Model):
             order = self._given_orders.get(layer) or layer.layers
             attributes["layers"] = self._orders[layer] = list(dict.fromkeys(order))
@@ -88,10 +92,7 @@ class Layout:
 
     def groups(self) -> dict[str, Group]:
         """Return the weights, to be written."""
-        return {
-            path: Group(part.name, [x.numpy() for x in _own_variables(part)], _columns(part))
-            for part, path in self._paths.items()
-        }
+        return {path: _group(part) for part, path in self._paths.items()}
 
     def fill(self, store: Store) -> None:
         """Set the weights from a file, once all of them are known to fit."""

@@ -19,14 +19,16 @@ from pynet.interop.keras_files.weights import class_name
 from pynet.layers import InputLayer, Layer
 from pynet.layers.calls import call_behind
 from pynet.losses.base import FunctionLoss
-from pynet.models import Model, Sequential
+from pynet.models import Model, Sequential, description
 from pynet.models.order import input_layer_of
+from pynet.saving.training_records import compile_arguments
 from pynet.training.ports import Ports
 
 Entry = dict[str, Any]
 _Source = tuple[str, int, int]
 """The name of a step, the number of its call, and that of the output."""
 
+_MODEL_MODULES: dict[type, str] = {Sequential: "keras", Model: "keras.src.models.functional"}
 _LAST = {"data_format": "channels_last"}
 _LACKED: dict[str, Mapping[str, Any]] = {
     "Cropping1D": _LAST,
@@ -48,7 +50,7 @@ class Writer:
         """Return the description of the outermost model, with the arguments of its `compile`."""
         entry = self._layer(model)
         if include_optimizer and model._trainer is not None:
-            settings = {"optimizer": model.optimizer} | model._trainer.objective.arguments()
+            settings = compile_arguments(model)
             settings["loss"] = _tree.map_leaves(_as_given, settings["loss"])
             entry["compile_config"] = self._value(settings)
         return entry
@@ -92,12 +94,12 @@ class Writer:
     def _layer(self, layer: Layer) -> Entry:
         if isinstance(layer, InputLayer):
             return _input_layer(layer.output)
-        constructor = type(layer).__init__
-        if isinstance(layer, Sequential) and constructor is Sequential.__init__:
+        network = layer._wiring if isinstance(layer, Model) else None
+        if isinstance(layer, Sequential) and type(layer).__init__ is Sequential.__init__:
             first = [_input_layer(layer.inputs[0])] if layer.built else []
             entry = _model(layer, {"layers": first + list(map(self._layer, layer.layers))})
-        elif isinstance(layer, Model) and constructor is Model.__init__ and layer._wiring:
-            entry = _model(layer, _Graph(self, SavedNetwork(layer._wiring)).describe())
+        elif network is not None and (own := _beside_tensors(layer)) is not None:
+            entry = _model(layer, self._value(own) | _Graph(self, SavedNetwork(network)).describe())
         else:
             entry = self._object(layer)
         if shape := _built_for(layer):
@@ -202,11 +204,19 @@ def _input_layer(x: Tensor) -> Entry:
     return _entry("keras.layers", "InputLayer", settings)
 
 
-def _model(model: Model, structure: Entry) -> Entry:
+def _model(model: Layer, structure: Entry) -> Entry:
     settings, name = {"name": model.name, "trainable": model.trainable}, class_name(model)
-    module = {Sequential: "keras", Model: "keras.src.models.functional"}.get(type(model))
+    module = _MODEL_MODULES.get(type(model))
     registered = name if module else config.registered_name(type(model))
     return _entry(module, name, settings | structure, None if module == "keras" else registered)
+
+
+def _beside_tensors(model: Layer) -> Entry | None:
+    """Return the other arguments of a model that was given its inputs and outputs, or else None."""
+    if type(model).__init__ is Model.__init__:
+        return {}
+    settings = config.verbatim_config(model)
+    return description.beside_network(settings) if description.has_network(settings) else None
 
 
 def _built_for(layer: Layer) -> Nested:
