@@ -45,7 +45,8 @@ def new_axes(size: tuple[float, float] = (5.5, 4), columns: int = 1) -> Any:
     """Return the axes of a new figure, whose size is in inches."""
     from matplotlib import pyplot  # a caller who brings axes may be doing without it
 
-    return pyplot.subplots(1, columns, figsize=size, layout="constrained")[1]
+    # Unlike "constrained", this layout leaves room for the labels of axes with a fixed aspect.
+    return pyplot.subplots(1, columns, figsize=size, layout="compressed")[1]
 
 
 def label_axes(ax: Axes, x: object, y: object) -> None:

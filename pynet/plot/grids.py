@@ -19,6 +19,7 @@ from pynet.plot._sheet import Layout
 
 _Limits = tuple[float, float] | None
 _LARGEST_FIGURE = 12  # inches
+_LOWEST_FIGURE = 1.6  # inches, which the label of the vertical axis needs
 _MOST_TICKS = 16
 _SIGNED = LinearSegmentedColormap.from_list("signed", [_style.colour(0), "white", _style.colour(1)])
 
@@ -91,8 +92,8 @@ def _as_stacks(pictures: TensorLike) -> list[Array]:
 def _new_axes(layout: Layout, values: bool, colorbar: bool) -> Axes:
     inches_per_pixel = 0.4 if values else 1.1 / layout.sizes.max()
     inches = np.array([layout.width, layout.height]) * inches_per_pixel
-    inches *= np.clip(inches.max(), 3, _LARGEST_FIGURE) / inches.max()
-    ax: Axes = _style.new_axes((inches[0] + 0.4 + colorbar, inches[1] + 0.4))
+    width, height = inches * np.clip(inches.max(), 3, _LARGEST_FIGURE) / inches.max()
+    ax: Axes = _style.new_axes((width + 0.4 + colorbar, max(height + 0.4, _LOWEST_FIGURE)))
     return ax
 
 

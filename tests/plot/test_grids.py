@@ -123,6 +123,13 @@ def test_kernels_that_are_too_small_for_frames_lie_a_pixel_apart(rng):
     assert not ax.collections
 
 
+@pytest.mark.parametrize("shape", [(3, 8), (3, 64), (40, 40)])
+def test_a_table_s_labels_lie_within_its_figure(rng, shape):
+    figure = plot.kernels(rng.normal(0, 0.01, (3, 3, *shape))).figure
+    figure.canvas.draw()
+    assert all(figure.bbox_inches.contains(*corner) for corner in figure.get_tightbbox().corners())
+
+
 def test_limits_apply_to_colour_images_too():
     ax = plot.images([np.tile([10.0, 5, 0], (2, 2, 1))], limits=(0, 10))
     assert_allclose(rendered_at(ax, [(0, 0)]), [[1, 0.5, 0]], atol=0.01)
