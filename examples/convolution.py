@@ -50,5 +50,6 @@ figure.savefig("sliding_window.png")
 noise = np.random.default_rng(0).integers(-9, 10, (5, 5))
 pooled = image.max_pool(noise)
 print(f"Pooling turns {noise.shape} into {pooled.shape}:\n{pooled}")
-ax = plot.images([noise, image.relu(noise), pooled], ["image", "ReLU", "max pool"], values=True)
+titles = "image", "its ReLU", "its max pool"
+ax = plot.images([noise, image.relu(noise), pooled], titles, values=True)
 ax.figure.savefig("pooling.png")

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 HERE = Path(__file__).resolve().parent
@@ -17,6 +18,9 @@ def shrink(source: Path, target: Path) -> None:
     """Save a picture with a palette, which takes about a third of the space."""
     picture = Image.open(source).convert("RGB")
     few = picture.quantize(COLOURS, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE, kmeans=1)
+    palette = np.reshape(few.getpalette(), (-1, 3))
+    palette[palette.sum(1).argmax()] = 255  # pale colours would tint the background
+    few.putpalette(palette.ravel().tolist())
     few.save(target, optimize=True)
 
 
