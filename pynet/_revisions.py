@@ -85,7 +85,7 @@ def _walk(roots: Iterable[Any]) -> Iterator[Any]:
 def _referents(thing: Any) -> Iterable[Any]:
     match thing:
         case Configurable():
-            return [value for name, value in vars(thing).items() if name != "_arguments"]
+            return thing._held()
         case list() | tuple():
             return thing
         case dict():

@@ -18,7 +18,7 @@ struct OutOfMemory : std::runtime_error {
 class Memory {
  public:
   Memory() = default;
-  // `idle` of the bytes may never be touched.
+  // `idle` of the bytes may never be touched, or only by other threads.
   explicit Memory(Index bytes, Index idle = 0);
 
   std::byte* data() const { return data_; }

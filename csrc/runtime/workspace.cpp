@@ -64,7 +64,7 @@ Workspace::Workspace(const Program& program, Index rows, int threads)
   const Index operands_offset = own.reserve(operands * sizeof(std::byte*));
   const Index scratch_offset = own.reserve(scratch_bytes);
   const Index own_offset = common.reserve(own.end(), views_.size());
-  memory_ = Memory(common.end(), scratch_bytes * views_.size());
+  memory_ = Memory(common.end(), scratch_bytes + own.end() * (views_.size() - 1));
   common.fence_gaps(memory_.data());
 
   std::byte* own_start = memory_.data() + own_offset;

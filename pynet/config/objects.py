@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from inspect import Parameter, signature
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 from pynet import _tree
 from pynet.config.checks import check_off
 from pynet.config.registry import custom_object
 from pynet.graph import tracing
 
+_Kind = TypeVar("_Kind")
+_ATOMS = frozenset({type(None), bool, int, float, str})
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 _verbatim: ContextVar[bool] = ContextVar("verbatim", default=False)
 
@@ -69,6 +71,15 @@ class Configurable:
         if is_built_in(type(self).__init__):
             del state["_arguments"]
         return state
+
+    def _held(self) -> list[Any]:
+        """Return the attributes that could be or contain other objects."""
+        items = vars(self).items()
+        return [x for name, x in items if type(x) not in _ATOMS and name != "_arguments"]
+
+    def _members(self, kind: type[_Kind]) -> list[_Kind]:
+        """Return the attributes of a kind, including those in lists, tuples and dicts."""
+        return list(dict.fromkeys([x for x in _tree.flatten(self._held()) if isinstance(x, kind)]))
 
     def _is_setting(self, name: str) -> bool:
         return name[0] != "_" and name not in self._not_settings

@@ -199,15 +199,14 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
                 dtype=dtype,
             )
 
-        with random.seeded(seed):  # of its shuffling and dropout
-            model = Sequential()
-        model.add(layers.Input(sizes[:1], dtype=dtype))
+        stack: list[Any] = [layers.Input(sizes[:1], dtype=dtype)]
         for units in sizes[1:-1]:
-            model.add(dense(units, _ACTIVATIONS[self.activation]))
+            stack.append(dense(units, _ACTIVATIONS[self.activation]))
             if self.dropout:
-                model.add(layers.Dropout(self.dropout))
-        model.add(dense(head.units, head.activation))
-        return model
+                stack.append(layers.Dropout(self.dropout))
+        stack.append(dense(head.units, head.activation))
+        with random.seeded(seed):  # of its shuffling and dropout
+            return Sequential(stack)
 
     def _optimizer(self) -> optimizers.Optimizer:
         if self.solver == "sgd":

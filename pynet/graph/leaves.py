@@ -17,6 +17,7 @@ from pynet.graph.readings import Origin, Reading
 from pynet.graph.tensor import Leaf, Placeholder, Tensor
 
 _MAX_BYTES = 1 << 60
+_SEQUENCES = list, tuple
 _NODES = Tensor, Reading  # as a mere array, a reading would lose its origin
 
 
@@ -87,7 +88,7 @@ def as_tensor(value: TensorLike) -> Tensor:
         return value if trace is None else trace.updates.get(value, value)
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, list | tuple) and is_symbolic(value):
+    if isinstance(value, _SEQUENCES) and is_symbolic(value):
         return pynet.ops.stack(value)
     return constant(value)
 
@@ -95,7 +96,7 @@ def as_tensor(value: TensorLike) -> Tensor:
 def is_symbolic(values: Iterable[Any]) -> bool:
     """Say whether there is a tensor among the values, or within their lists and tuples."""
     for value in values:
-        if isinstance(value, _NODES) or (isinstance(value, list | tuple) and is_symbolic(value)):
+        if isinstance(value, _NODES) or (isinstance(value, _SEQUENCES) and is_symbolic(value)):
             return True
     return False
 
@@ -193,9 +194,7 @@ class Variable(Tensor):
         return tensor
 
     def _check_shape(self, shape: Shape) -> None:
-        if len(shape) != self.ndim or any(
-            new not in (None, old) for new, old in zip(shape, self.shape, strict=True)
-        ):
+        if shape != self.shape and pynet.ops.shaping.merge_shapes(shape, self.shape) is None:
             raise ValueError(f"cannot assign a value of shape {shape} to {self!r}")
 
     def __bool__(self) -> bool:  # type: ignore[override]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -29,7 +29,6 @@ from pynet.layers.calls import Call, ancestry, describe_shapes, shapes_of
 from pynet.layers.eager import NO_MODE, EagerCalls
 from pynet.layers.naming import default_name, reserve_name
 
-_Kind = TypeVar("_Kind")
 _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
     "regularizer": regularizers.get,
     "constraint": constraints.get,
@@ -269,11 +268,6 @@ class Layer(config.Configurable):
         return self._first_call
 
     # Weights.
-
-    def _members(self, kind: type[_Kind]) -> list[_Kind]:
-        """Return the attributes of a kind, including those in lists, tuples and dicts."""
-        values = [value for name, value in vars(self).items() if name != "_arguments"]
-        return list(dict.fromkeys([x for x in _tree.flatten(values) if isinstance(x, kind)]))
 
     def walk(self, inner: Callable[[Layer], list[Layer]] | None = None) -> Iterator[Layer]:
         """Yield this layer and, depth first, each layer inside it once, as `inner` lists them."""

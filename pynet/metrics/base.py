@@ -96,10 +96,8 @@ class Metric(config.Configurable):
         return own + [total for metric in self._inner() for total in metric.variables]
 
     def _inner(self) -> list[Metric]:
-        if config.is_built_in(type(self)):
-            return []  # known at once, which matters in each epoch
-        values = [value for name, value in vars(self).items() if name != "_arguments"]
-        return [x for x in _tree.flatten(values) if isinstance(x, Metric)]
+        is_plain = config.is_built_in(type(self))  # known at once, which matters in each epoch
+        return [] if is_plain else self._members(Metric)
 
     def _sized_total(self, name: str, shape: Sequence[Any]) -> Total:
         """Return a total whose shape only the first batch tells."""

@@ -31,7 +31,7 @@ class Map(Primitive):
 
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        shape = broadcast_shapes(self.opcode, *(x.shape for x in inputs))
+        shape = broadcast_shapes(self.opcode, *[x.shape for x in inputs])
         return shape, "bool" if self.opcode in COMPARISONS else inputs[-1].dtype
 
     @override
@@ -68,23 +68,31 @@ class Cast(Primitive):
 @eager()
 def cast(x: TensorLike, dtype: Any) -> Tensor:
     """Convert to another type. Floats become integers by truncation."""
-    tensor, target = as_tensor(x), dtypes.standardize(dtype)
-    if isinstance(tensor.op, Constant) and (tensor.op.weak or tensor.dtype != target):
+    return _converted(as_tensor(x), dtypes.standardize(dtype))
+
+
+def _is_weak(x: Tensor) -> bool:
+    return isinstance(x.op, Constant) and x.op.weak
+
+
+def _converted(x: Tensor, dtype: str) -> Tensor:
+    if x.dtype == dtype and not _is_weak(x):
+        return x
+    if isinstance(x.op, Constant):
         with np.errstate(over="ignore"):
-            op = Constant(tensor.op.value.astype(target), origin=tensor.op.origin)
-        return Tensor(op, (), tensor.shape, target)
-    if tensor.dtype == target:
-        return tensor
-    return not_equal(tensor, 0) if target == "bool" else Cast(target)(tensor)
+            op = Constant(x.op.value.astype(dtype), origin=x.op.origin)
+        return Tensor(op, (), x.shape, dtype)
+    return not_equal(x, 0) if dtype == "bool" else Cast(dtype)(x)
 
 
 def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
     """Convert values to tensors of one type, which is at least a "number" or a "float" if asked."""
-    tensors = [as_tensor(value) for value in values]
-    weak = [x for x in tensors if isinstance(x.op, Constant) and x.op.weak]
-    firm = [x.dtype for x in tensors if not (isinstance(x.op, Constant) and x.op.weak)]
-    deciding = firm or [x.dtype for x in weak if x.shape] or [x.dtype for x in weak]
-    dtype = functools.reduce(dtypes.promote, deciding)
+    tensors = list(map(as_tensor, values))
+    weak, firm = [], []
+    for x in tensors:
+        (weak if _is_weak(x) else firm).append(x)
+    deciding = firm or [x for x in weak if x.shape] or weak
+    dtype = functools.reduce(dtypes.promote, [x.dtype for x in deciding])
     for x in weak:
         if dtype not in dtypes.FLOATS:
             dtype = _make_room(dtype, x)
@@ -92,7 +100,7 @@ def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
         dtype = dtypes.float_for(dtype)
     elif at_least == "number" and dtype == "bool":
         dtype = "int32"
-    return [cast(x, dtype) for x in tensors]
+    return [_converted(x, dtype) for x in tensors]
 
 
 def as_float(x: TensorLike) -> Tensor:

@@ -62,7 +62,7 @@ def merge_shapes(first: Shape, second: Shape) -> Shape | None:
 def broadcast_shapes(caller: str, *shapes: Shape) -> Shape:
     """Return the shape that these broadcast to."""
     result = max(shapes, key=len)
-    if all(not shape or shape == result for shape in shapes):
+    if {result, ()}.issuperset(shapes):
         return result
     sizes: list[int | None] = []
     for axis in range(-len(result), 0):

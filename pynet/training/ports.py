@@ -8,13 +8,12 @@ from typing import Any
 from pynet import _tree
 from pynet._typing import Nested, Shape
 from pynet.graph.tensor import Tensor
+from pynet.ops.shaping import merge_shapes
 
 
 def fits(shape: Shape, wanted: Shape) -> bool:
     """Say whether a shape agrees with one that may have unknown sizes."""
-    return len(shape) == len(wanted) and all(
-        None in (a, b) or a == b for a, b in zip(shape, wanted, strict=True)
-    )
+    return merge_shapes(wanted, shape) is not None
 
 
 def adjust_last_axis(x: Any, wanted: Shape) -> Any:
