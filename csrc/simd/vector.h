@@ -104,16 +104,44 @@ PYNET_INLINE V fold_lanes(V value, Combine combine) {
   }
 }
 
-// Transposes a square of vectors in place: interleaving its halves log2(Lanes) times does that.
+// Shuffles are cheapest within groups of 16 bytes, or of whole groups.
+template <class V>
+inline constexpr int kGroupLanes = 16 / sizeof(V{}[0]);
+
+// Within each group, alternates between the lanes of a and of b, from their first or second half.
+template <int Half, class V>
+PYNET_INLINE V interleave(V a, V b) {
+  return shuffle<[](int lane) {
+    constexpr int group = kGroupLanes<V>, lanes = sizeof(V) / 16 * group;
+    return lane / group * group + (lane % group + Half * group) / 2 + lane % 2 * lanes;
+  }>(a, b);
+}
+
+// The even or the odd groups of a followed by b.
+template <int Odd, class V>
+PYNET_INLINE V every_other_group(V a, V b) {
+  return shuffle<[](int lane) {
+    constexpr int group = kGroupLanes<V>;
+    return (lane / group * 2 + Odd) * group + lane % group;
+  }>(a, b);
+}
+
+// Transposes a square of vectors in place: each block of groups, and then the square of blocks.
 template <class V, int Lanes>
 PYNET_INLINE void transpose_square(V (&rows)[Lanes]) {
+  constexpr int group = kGroupLanes<V>;
   PYNET_UNROLL for (int round = 1; round < Lanes; round *= 2) {
     V mixed[Lanes];
-    PYNET_UNROLL for (int i = 0; i < Lanes / 2; ++i) {
-      const V a = rows[i], b = rows[i + Lanes / 2];
-      mixed[2 * i] = shuffle<[](int lane) { return lane / 2 + lane % 2 * Lanes; }>(a, b);
-      mixed[2 * i + 1] =
-          shuffle<[](int lane) { return (lane + Lanes) / 2 + lane % 2 * Lanes; }>(a, b);
+    PYNET_UNROLL for (int pair = 0; pair < Lanes / 2; ++pair) {
+      if (round < group) {
+        const int first = pair + pair / (group / 2) * (group / 2);
+        mixed[2 * pair] = interleave<0>(rows[first], rows[first + group / 2]);
+        mixed[2 * pair + 1] = interleave<1>(rows[first], rows[first + group / 2]);
+      } else if constexpr (Lanes > group) {
+        const int first = pair + pair / group * group;
+        mixed[pair] = every_other_group<0>(rows[first], rows[first + group]);
+        mixed[pair + Lanes / 2] = every_other_group<1>(rows[first], rows[first + group]);
+      }
     }
     PYNET_UNROLL for (int i = 0; i < Lanes; ++i) rows[i] = mixed[i];
   }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -216,8 +217,9 @@ class Optimizer(config.Configurable):
             rate = rate / (1 + self.decay * self.iterations)
         count = self.iterations + 1
         result: Updates = {self.iterations: count}
+        typed = functools.cache(lambda dtype: (ops.cast(count, dtype), ops.cast(rate, dtype)))
         for gradient, (_, weight) in zip(gradients, pairs, strict=True):
-            self.step, own_rate = ops.cast(count, weight.dtype), ops.cast(rate, weight.dtype)
+            self.step, own_rate = typed(weight.dtype)
             changes = dict(self.update(weight, gradient, own_rate))
             if weight not in changes:
                 raise ValueError(f"{type(self).__name__}.update must return a value for the weight")

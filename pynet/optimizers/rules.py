@@ -1,5 +1,6 @@
 """The built-in optimizers, with Keras's formulas and defaults."""
 
+import functools
 from typing import Any
 
 from pynet import ops
@@ -55,6 +56,11 @@ def _towards(average: Tensor, value: Tensor, keep: float) -> Tensor:
     return average + (1 - keep) * (value - average)
 
 
+@functools.lru_cache(maxsize=1)  # every weight asks for the same tensor
+def _debiased(rate: Tensor, step: Tensor, beta_1: float, beta_2: float) -> Tensor:
+    return rate * ops.sqrt(1 - beta_2**step) / (1 - beta_1**step)
+
+
 class Adam(_Moments):
     """Divides a running mean of each gradient by the root of a running mean of its square."""
 
@@ -81,7 +87,7 @@ class Adam(_Moments):
         if self.amsgrad:
             peak = self.slot(weight, "peak")
             size = updates[peak] = ops.maximum(peak, size)
-        debiased = rate * ops.sqrt(1 - self.beta_2**self.step) / (1 - self.beta_1**self.step)
+        debiased = _debiased(rate, self.step, self.beta_1, self.beta_2)
         move = debiased * (updates[mean] / (ops.sqrt(size) + self.epsilon))
         return updates | {weight: weight - move}
 
