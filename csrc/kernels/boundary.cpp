@@ -43,8 +43,9 @@ struct Gather : ConfiguredKernel {
     Range done;
     if (!per_row || consecutive) {
       done = share_of(resolve(elements, call), call.share);
+      const bool is_lent = call.operands[0] == feed.data + start * count * sizeof(T);
       convert_range<Source>(result + done.begin, feed, feed.data, start * count + done.begin,
-                            done.end - done.begin);
+                            is_lent ? 0 : done.end - done.begin);
     } else {
       const Range rows = share_of(resolve({1, elements.unit}, call), call.share);
       const Index *order = batch.order, row_step = feed.row_step, stop = batch.stop;
@@ -103,7 +104,8 @@ struct Output : ConfiguredKernel {
     const Index row = (per_row ? call.batch->start : 0) + call.first;
     const auto [begin, end] = share_of(resolve(elements, call), call.share);
     std::byte* to = call.batch->outputs[output] + (row * elements.factor + begin) * sizeof(T);
-    __builtin_memcpy(to, operand<T>(call, 0) + begin, (end - begin) * sizeof(T));
+    const void* from = operand<T>(call, 0) + begin;
+    if (from != to) __builtin_memcpy(to, from, (end - begin) * sizeof(T));  // else it was lent
   }
 };
 

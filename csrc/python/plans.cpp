@@ -4,8 +4,8 @@
 namespace pynet {
 namespace {
 
-Instruction read_instruction(py::handle record, KernelFactory* make_kernel, std::size_t buffers) {
-  Instruction instruction{std::make_unique<Parameters>(), nullptr, {}};
+Instruction read_instruction(py::handle record, KernelFactory* make_kernel, const Plan& plan) {
+  Instruction instruction{std::make_unique<Parameters>(), nullptr, {}, {}};
   for (const auto& [name, value] : field<py::dict>(record, "parameters")) {
     const auto values =
         py::array_t<Index, py::array::c_style | py::array::forcecast>::ensure(value);
@@ -19,8 +19,15 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, std:
   if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
   for (const auto& [buffer, step, part_step] :
        field<std::vector<std::tuple<std::size_t, Index, Index>>>(record, "operands")) {
-    require(buffer < buffers, "an operand refers to no buffer");
+    require(buffer < plan.buffers.size(), "an operand refers to no buffer");
     instruction.operands.push_back({static_cast<int>(buffer), step, part_step});
+  }
+  for (const auto& [operand, port, lent_type, step] :
+       field<std::vector<std::tuple<std::size_t, std::size_t, int, Index>>>(record, "loans")) {
+    require(operand < instruction.operands.size() && port < plan.feeds.size() + plan.outputs.size(),
+            "a loan refers to no operand or port");
+    instruction.loans.push_back(
+        {static_cast<int>(operand), port, static_cast<Type>(lent_type), step});
   }
   return instruction;
 }
@@ -39,8 +46,7 @@ std::vector<Phase> read_phases(py::handle records, KernelFactory* make_kernel, P
                        {}});
       require(phase.back().chunk > 0, "a loop's chunk must be positive");
       for (const py::handle instruction : record.attr("instructions")) {
-        phase.back().instructions.push_back(
-            read_instruction(instruction, make_kernel, plan.buffers.size()));
+        phase.back().instructions.push_back(read_instruction(instruction, make_kernel, plan));
         phase.back().instructions.back().number = plan.instruction_count++;
       }
     }

@@ -6,6 +6,7 @@
 
 #include "runtime/duties.h"
 #include "runtime/interruption.h"
+#include "runtime/loans.h"
 #include "runtime/threads.h"
 #include "runtime/workspace.h"
 
@@ -57,15 +58,16 @@ struct Claims {
 // One member of the team. All members make the same decisions, so they need no messages.
 class Worker {
  public:
-  Worker(const Run& run, const Workspace& workspace, Barrier& barrier, Claims& claims,
-         Faults& faults, Share team, Index instructions)
-      : workspace_(workspace),
+  Worker(const Plan& plan, const Run& run, const Workspace& workspace, Barrier& barrier,
+         Claims& claims, Faults& faults, Share team)
+      : plan_(plan),
+        workspace_(workspace),
         own_(workspace.view(team.index)),
         barrier_(barrier),
         claims_(claims),
         team_(team),
         interruption_(run.interruption),
-        timings_(run.timings ? run.timings + team.index * instructions : nullptr),
+        timings_(run.timings ? run.timings + team.index * plan.instruction_count : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
     call_.scratch = own_.scratch;
     call_.spare = &own_.spare;
@@ -140,19 +142,20 @@ class Worker {
   }
 
   void run_range(const Loop& loop, Index begin, Index end, Index part, bool together) {
-    const Index length = end - begin;
+    const Index length = end - begin, extent = loop.extent.value_or(unit(Unit::rows));
     const Index slices = length <= loop.chunk ? 1 : (length + loop.chunk - 1) / loop.chunk;
     const Workspace::View& view = together ? workspace_.team_view() : own_;
     call_.share = together ? team_ : Share{0, 1};
     for (Index slice = 0; slice < slices; ++slice) {
       const Index first = call_.first = begin + cut(length, slices, slice);
       unit(Unit::slice) = begin + cut(length, slices, slice + 1) - first;
-      call_.is_last = first + unit(Unit::slice) == loop.extent.value_or(unit(Unit::rows));
-      const bool at_start = first == 0 && part == 0;
+      call_.is_last = first + unit(Unit::slice) == extent;
+      const bool borrows = !call_.is_last && !batch_.order;
       for (const Instruction& instruction : loop.instructions) {
         call_.operands = view.starts[instruction.number].data();
         call_.accumulate = false;
-        if (!at_start) move_operands(instruction, part, slice > 0);
+        if (first > 0 || part > 0 || borrows) move_operands(instruction, part, slice > 0);
+        if (borrows) borrow_operands(instruction, extent);
         interruption_ ? run_watchfully(loop, instruction) : run_call(instruction);
         if (together) wait();
       }
@@ -166,6 +169,12 @@ class Worker {
       call_.accumulate |= continues_part && operand.part_step != 0;
     }
     call_.operands = own_.operands;
+  }
+
+  void borrow_operands(const Instruction& instruction, Index extent) {
+    for (const Loan& loan : instruction.loans) {
+      if (std::byte* lent = borrow(plan_, loan, call_, extent)) own_.operands[loan.operand] = lent;
+    }
   }
 
   bool gives_up() const {
@@ -196,6 +205,7 @@ class Worker {
     timings_[instruction.number] += spent.count();
   }
 
+  const Plan& plan_;
   const Workspace& workspace_;
   const Workspace::View& own_;
   Barrier& barrier_;
@@ -227,8 +237,7 @@ Outcome execute(const Program& program, const Run& run, Workspace& workspace, in
   const Index cached_rows = workspace.prologue_version == version ? workspace.prologue_rows : -1;
 
   const auto work = [&](int index, int size) {
-    Worker worker(run, workspace, barrier, claims, faults, {index, size},
-                  program.instruction_count);
+    Worker worker(program, run, workspace, barrier, claims, faults, {index, size});
     Index position = run.start, prologue_rows = cached_rows, until_reading = steps_per_reading;
     bool going = true;
     do {  // no rows is still one step: a sum over nothing has a value

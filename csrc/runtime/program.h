@@ -41,10 +41,19 @@ struct Operand {
   Index part_step;
 };
 
+// An operand that is a copy of a slice of a caller's array, and could be that slice itself.
+struct Loan {
+  int operand;
+  std::size_t port;  // feeds are counted first, and then outputs
+  Type type;
+  Index step;  // in bytes, for each unit of the loop
+};
+
 struct Instruction {
   std::unique_ptr<Parameters> parameters;
   std::unique_ptr<Kernel> kernel;
   std::vector<Operand> operands;
+  std::vector<Loan> loans;
   Index number = 0;  // its place among all those of the program
 };
 

@@ -37,6 +37,17 @@ class Buffer(NamedTuple):
     written: bool = False
 
 
+class Loan(NamedTuple):
+    """An operand that is a slice of a caller's array, which the runtime may use where it lies."""
+
+    operand: int
+    port: int
+    """Feeds are counted first, and then outputs."""
+    type: int
+    step: int
+    """The bytes for each unit of the loop."""
+
+
 class Instruction(NamedTuple):
     """A kernel call. Each operand is (buffer, bytes per unit, bytes per part)."""
 
@@ -45,6 +56,7 @@ class Instruction(NamedTuple):
     parameters: dict[str, Any]
     operands: list[tuple[int, int, int]]
     scope: Scope
+    loans: tuple[Loan, ...] = ()
 
 
 class Loop(NamedTuple):

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pynet.compiler.plan import TYPE_NUMBERS, Buffer, Instruction, Loop, Place, Plan, Port
+from pynet.compiler.plan import TYPE_NUMBERS, Buffer, Instruction, Loan, Loop, Place, Plan, Port
 from pynet.compiler.planning.schedule import Phases
 from pynet.compiler.planning.tasks import Access, Partial, Task, item_bytes
 from pynet.graph import dtypes
@@ -39,6 +39,10 @@ class _Life(NamedTuple):
 
 def _bytes(x: Tensor) -> int:
     return known_size(x.shape) * item_bytes(x.dtype)
+
+
+def _type_number(dtype: str) -> int:
+    return TYPE_NUMBERS[dtypes.STORED_AS[dtype]]
 
 
 def _share_slots(lives: Iterable[_Life]) -> tuple[dict[Tensor, int], list[int]]:
@@ -85,14 +89,25 @@ def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
     return max(chunk, *(task.least_chunk for task in tasks))
 
 
+def _port_of(uses: Sequence[_Use], feeds: int) -> int | None:
+    """Return the caller's array that a tensor is copied from or to, if there is one."""
+    for use in uses:
+        if use.task.kernel == "gather":
+            return int(use.task.parameters["feed"])
+        if use.task.kernel == "output":
+            return feeds + int(use.task.parameters["output"])
+    return None
+
+
 class _Planner:
     """Finds a buffer for each tensor, and a chunk for each loop."""
 
-    def __init__(self, phases: Phases, prologue_length: int, sliced: bool) -> None:
+    def __init__(self, phases: Phases, prologue_length: int, feeds: int, sliced: bool) -> None:
         self.buffers: list[Buffer] = []
         self._homes: dict[Tensor, int] = {}
         self._constants: dict[object, int] = {}
         self._locals: list[int] = []  # a thread runs one loop at a time, so all loops share these
+        self._ports: dict[Tensor, int] = {}
 
         within_loop: dict[int, list[_Life]] = defaultdict(list)
         across_loops = []
@@ -108,6 +123,8 @@ class _Planner:
                     _bytes(x) if first.task.extent == 1 else first.access.step * item_bytes(x.dtype)
                 )
                 within_loop[first.loop].append(_Life(x, first.position, last.position, size))
+                if first.task.extent != 1 and (port := _port_of(uses, feeds)) is not None:
+                    self._ports[x] = port
             else:
                 kept = first.phase < prologue_length <= last.phase
                 across_loops.append(
@@ -159,18 +176,19 @@ class _Planner:
         step = 0 if place == Place.LOCAL else access.step * item_bytes(x.dtype)
         return number, step, _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
 
+    def _instruction(self, task: Task) -> Instruction:
+        accesses = task.reads + task.writes + task.extras
+        loans = tuple(
+            Loan(number, self._ports[x], _type_number(x.dtype), step * item_bytes(x.dtype))
+            for number, (x, step) in enumerate(accesses)
+            if x in self._ports
+        )
+        operands = [self._operand(access, task) for access in accesses]
+        kind = _type_number(task.dtype)
+        return Instruction(task.kernel, kind, task.parameters, operands, task.scope, loans)
+
     def loop(self, tasks: Sequence[Task], chunk: int) -> Loop:
         """Return the record of a loop."""
-        instructions = [
-            Instruction(
-                task.kernel,
-                TYPE_NUMBERS[dtypes.STORED_AS[task.dtype]],
-                task.parameters,
-                [self._operand(x, task) for x in task.reads + task.writes + task.extras],
-                task.scope,
-            )
-            for task in tasks
-        ]
         return Loop(
             tasks[0].extent,
             chunk,
@@ -178,7 +196,7 @@ class _Planner:
             fixed_cost=sum(task.fixed_cost for task in tasks),
             row_cost=sum(task.row_cost for task in tasks),
             updates=any(isinstance(x, Variable) for task in tasks for x, _ in task.writes),
-            instructions=instructions,
+            instructions=list(map(self._instruction, tasks)),
         )
 
 
@@ -186,7 +204,7 @@ def plan_memory(
     prologue: Phases, step: Phases, feeds: list[Port], outputs: list[Port], sliced: bool
 ) -> Plan:
     """Return the plan with all operands placed. Unless `sliced`, each loop is run in one piece."""
-    planner = _Planner(prologue + step, len(prologue), sliced)
+    planner = _Planner(prologue + step, len(prologue), len(feeds), sliced)
     chunks = iter(planner.chunks)
     phases = [[planner.loop(tasks, next(chunks)) for tasks in phase] for phase in prologue + step]
     return Plan(planner.buffers, feeds, outputs, phases[: len(prologue)], phases[len(prologue) :])
