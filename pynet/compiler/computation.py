@@ -2,11 +2,13 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from pynet import runtime
+from pynet._recent import Recent
 from pynet._typing import Array, Shape
 from pynet.compiler import cpu, cuda
 from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Output, RowCount
@@ -24,6 +26,7 @@ from pynet.graph.tensor import Tensor, in_order, known_size
 from pynet.ops.elementwise import Map
 from pynet.ops.sampling import Random
 
+_SHAPE = operator.attrgetter("shape")
 _CACHED_PROGRAMS = 16
 # A plan suits a range of batch sizes, so direct calls are compiled for one of two.
 _FEW_ROWS, _MANY_ROWS = 128, 4096
@@ -62,6 +65,7 @@ class Computation:
         """The states of the random generators among them, each of which a step adds (0, 1) to."""
         self._compile = functools.lru_cache(_CACHED_PROGRAMS)(recipe.compile)
         self._batched = [x.has_rows for x in inputs]
+        self._calls: Recent[tuple[Executable, int]] = Recent(_CACHED_PROGRAMS)
 
     def executable(self, feeds: Sequence[Array], rows: int, typical_rows: int) -> Executable:
         """Return the program for batches of `rows` rows of these feeds.
@@ -83,26 +87,24 @@ class Computation:
 
     def __call__(self, feeds: tuple[Array, ...]) -> Sequence[Array]:
         """Run one step on all the rows of the feeds, and return the outputs."""
-        lengths = {len(feed) for feed in itertools.compress(feeds, self._batched)}
-        if len(lengths) == 1:
-            (rows,) = lengths
-            program = self.executable(
-                feeds, rows, _FEW_ROWS if rows <= 4 * _FEW_ROWS else _MANY_ROWS
-            )
-        else:  # unknown dimensions of unequal length are not rows
-            rows = 1
-            fixed = self._compile(
-                tuple([feed.shape for feed in feeds]),
-                (False,) * len(feeds),
-                None,
-                1,
-                self._gpu or runtime.isa,
-            )
-            assert fixed is not None
-            program = fixed
+        key = runtime.isa, *map(_SHAPE, feeds)
+        program, rows = self._calls.get(key) or self._calls.keep(key, self._for_all_rows(feeds))
         outputs = program.new_outputs(rows)
         program.run(feeds, outputs, 0, rows)
         return program.finish(outputs)
+
+    def _for_all_rows(self, feeds: tuple[Array, ...]) -> tuple[Executable, int]:
+        """Return the program that takes these feeds in one step, and the rows of that step."""
+        lengths = {len(feed) for feed in itertools.compress(feeds, self._batched)}
+        if len(lengths) == 1:
+            (rows,) = lengths
+            typical_rows = _FEW_ROWS if rows <= 4 * _FEW_ROWS else _MANY_ROWS
+            return self.executable(feeds, rows, typical_rows), rows
+        # Unknown dimensions of unequal length are not rows.
+        shapes, dense = tuple(map(_SHAPE, feeds)), (False,) * len(feeds)
+        program = self._compile(shapes, dense, None, 1, self._gpu or runtime.isa)
+        assert program is not None
+        return program, 1
 
 
 class _Recipe:

@@ -15,6 +15,8 @@ from pynet.graph import dtypes
 from pynet.graph.leaves import Variable
 from pynet.graph.tensor import Tensor
 
+_READABLE = frozenset(map(np.dtype, "?efd" + np.typecodes["AllInteger"]))
+
 Outcome = tuple[int, int, tuple[int, int, float] | None]
 """The first row not done, the threads used, and any fault as (tag, position, value)."""
 
@@ -36,9 +38,7 @@ class BadValueError(ValueError):
 def feedable(value: TensorLike) -> Array:
     """Return numbers as an array that the runtime can read, without a copy wherever it can."""
     array = np.asarray(value)
-    if array.dtype.kind in "biuf" and array.dtype.isnative and array.itemsize <= 8:
-        return array
-    return array.astype(dtypes.of_data(array.dtype))
+    return array if array.dtype in _READABLE else array.astype(dtypes.of_data(array.dtype))
 
 
 class Executable:

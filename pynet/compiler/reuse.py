@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
+from pynet._recent import Recent
 from pynet.compiler.boundary import Assign, Feed
 from pynet.compiler.plan import Loop, Plan
 from pynet.compiler.sparse import SparseFeed
@@ -33,12 +34,11 @@ class _Entry(NamedTuple):
     scopes: list[Scope]
 
 
-_entries: dict[Hashable, _Entry] = {}
+_entries: Recent[_Entry] = Recent(_MOST_PLANS)
 
 
 def planned_once(roots: list[Tensor], settings: Hashable, make: Callable[[], Planned]) -> Planned:
     """Return `make()`, or what it gave for a graph of the same form and the same settings."""
-    global _entries
     if not (assigned := [x.op.variable for x in roots if isinstance(x.op, Assign)]):
         return make()
     nodes = in_order([*roots, *assigned])
@@ -47,8 +47,7 @@ def planned_once(roots: list[Tensor], settings: Hashable, make: Callable[[], Pla
     if entry := _entries.get((form, settings)):
         return _bound(entry, nodes)
     planned = make()
-    kept = list(_entries.items())[1 - _MOST_PLANS :]  # a new dict, as other threads may be reading
-    _entries = dict([*kept, ((form, settings), _unbound(planned, nodes))])
+    _entries.keep((form, settings), _unbound(planned, nodes))
     return planned
 
 

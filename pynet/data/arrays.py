@@ -22,7 +22,7 @@ def to_array(value: Any, what: str, float_type: str) -> Array:
     """
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         array = value
-    elif hasattr(value, "tocsr"):
+    elif is_sparse(value):
         raise TypeError(
             f"{what} is a sparse matrix, which only a model's inputs can be: use .toarray()"
         )
@@ -31,6 +31,11 @@ def to_array(value: Any, what: str, float_type: str) -> Array:
     if array.ndim == 0:
         raise ValueError(f"{what} must have one row for each sample, but is {value!r}")
     return feedable(array)
+
+
+def is_sparse(value: Any) -> bool:
+    """Say whether this is a SciPy sparse matrix."""
+    return hasattr(type(value), "tocsr")  # a table would look for a column of that name
 
 
 def to_sparse_rows(matrix: Any, what: str) -> SparseRows:
@@ -58,8 +63,8 @@ def _is_numeric(dtype: Any) -> bool:
 
 def _from_table(table: Any, what: str, float_type: str) -> Array:
     kinds = set(table.dtypes)
-    if len(kinds) == 1 and all(map(_is_numeric, kinds)):
-        return np.asarray(table)
+    if all(map(_is_numeric, kinds)) and (len(kinds) == 1 or table.size <= _BLOCK_ELEMENTS):
+        return np.asarray(table.to_numpy(None if len(kinds) == 1 else "float64"))
     array = np.empty(table.shape, float_type)
     for index, name in enumerate(table.columns):
         column = to_numbers(table.iloc[:, index], f"{what}, column {name!r},")

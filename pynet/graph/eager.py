@@ -1,101 +1,102 @@
 """Lets a function of tensors take arrays and return arrays."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+import inspect
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar, cast
 
 import pynet
+from pynet._recent import Recent
+from pynet._typing import Array
 from pynet.graph import dtypes, steps, tracing
 from pynet.graph.leaves import is_symbolic, placeholder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_CONSTANTS = frozenset({type(None), bool, int, float})
+# Smaller arrays stay in cache whole, and fewer rows are too coarse to divide among threads.
+_WORTH_SLICING, _LEAST_ROWS = 1 << 16, 16
+_functions: Recent[Callable[..., Any]] = Recent(64)
 
 
-def eager(count: int = 1, sequence: bool = False) -> Callable[[_F], _F]:
+class _Operation(NamedTuple):
+    build: Callable[..., Any]
+    operands: int
+    sequence: bool
+    by_rows: bool
+
+
+def eager(count: int = 1, sequence: bool = False, by_rows: bool = False) -> Callable[[_F], _F]:
     """Make a graph function run at once when none of its arguments is a tensor.
 
-    Its first `count` parameters hold data; with `sequence`, each holds a list of arrays.
+    Its first `count` parameters hold data; with `sequence`, the first holds a list of arrays.
+    With `by_rows`, a large first array goes through the cache a few rows at a time.
     """
 
     def decorate(build: _F) -> _F:
-        names = build.__code__.co_varnames[: build.__code__.co_argcount]
+        operation = _Operation(build, count, sequence, by_rows)
 
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_symbolic(args) or is_symbolic(kwargs.values()):
+            if is_symbolic(args) or (kwargs and is_symbolic(kwargs.values())):
                 return steps.take(build, args, kwargs)
-            if len(args) > len(names) or not kwargs.keys().isdisjoint(names[: len(args)]):
-                return build(*args, **kwargs)  # for Python's own error
-            return _run(
-                build, names[:count], sequence, dict(zip(names, args, strict=False)) | kwargs
-            )
+            if len(args) < count:
+                bound = inspect.signature(build).bind(*args, **kwargs)
+                bound.apply_defaults()
+                args, kwargs = bound.args, bound.kwargs
+            return _run(operation, args, kwargs)
 
         return cast(_F, wrapper)
 
     return decorate
 
 
-class _Slot(tuple[tuple[int, ...], str]):
-    """The shape and type of an array argument."""
-
-
-def _run(
-    build: Callable[..., Any], names: tuple[str, ...], sequence: bool, arguments: dict[str, Any]
-) -> Any:
-    arrays = []
-
-    def slot(value: Any) -> _Slot:
-        arrays.append(array := pynet.compiler.executable.feedable(value))
-        return _Slot((array.shape, dtypes.of_data(array.dtype)))
-
-    data = [name for name in names if arguments.get(name) is not None]
+def _run(operation: _Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    data, feedable = args[: operation.operands], pynet.compiler.executable.feedable
     # Beside an array, a Python number stays a constant and so takes the array's type.
-    fed = [name for name in data if type(arguments[name]) not in (bool, int, float)] or data
-    slots = tuple(
-        (name, tuple(map(slot, arguments.pop(name))) if sequence else slot(arguments.pop(name)))
-        for name in fed
-    )
-    settings = tuple((name, _Setting(value)) for name, value in arguments.items())
-    return _compile(build, slots, settings, dtypes.floatx)(*arrays)
+    places = [place for place, x in enumerate(data) if type(x) not in _CONSTANTS]
+    if len(places) < len(data):
+        places = places or [place for place, x in enumerate(data) if x is not None]
+        data = tuple([args[place] for place in places])
+    arrays = list(map(feedable, args[0] if operation.sequence else data))
+    key: list[Hashable] = [operation.build, dtypes.floatx, *places]
+    for array in arrays:
+        key += array.shape, array.dtype
+    if kwargs or len(places) < len(args):
+        settings = [x for place, x in enumerate(args) if place not in places]
+        key += *map(_frozen, settings), tuple(kwargs), *map(_frozen, kwargs.values())
+    if (function := _functions.get(tuple(key))) is None:
+        function = _functions.keep(tuple(key), _compile(operation, args, kwargs, places, arrays))
+    return function(*arrays)
 
 
-class _Setting:
-    """An argument that isn't data, as a cache key that tells 1 from 1.0 and True."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        self._key = self._freeze(value)
-
-    def _freeze(self, value: Any) -> tuple[Any, ...]:
-        if isinstance(value, list | tuple):
-            return tuple(map(self._freeze, value))
-        if hasattr(value, "shape") and hasattr(value, "tobytes") and not isinstance(value, type):
-            return value.dtype, value.shape, value.tobytes()
-        return type(value), repr(value) if isinstance(value, float) else value
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Setting) and self._key == other._key
+def _frozen(setting: Any) -> Hashable:
+    """Return an argument that isn't data as a key, which tells 1 from 1.0 and True."""
+    if type(setting) in _CONSTANTS:
+        return repr(setting)
+    if isinstance(setting, list | tuple):
+        return tuple(map(_frozen, setting))
+    if hasattr(setting, "shape") and hasattr(setting, "tobytes") and not isinstance(setting, type):
+        return setting.dtype, setting.shape, setting.tobytes()
+    return type(setting), setting
 
 
-@functools.lru_cache(maxsize=64)
 def _compile(
-    build: Callable[..., Any],
-    slots: tuple[tuple[str, Any], ...],
-    settings: tuple[tuple[str, _Setting], ...],
-    floatx: str,
+    operation: _Operation,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    places: list[int],
+    arrays: list[Array],
 ) -> Callable[..., Any]:
-    inputs = []
-
-    def tensor(slot: Any) -> Any:
-        if not isinstance(slot, _Slot):
-            return [tensor(item) for item in slot]
-        inputs.append(placeholder(*slot))
-        return inputs[-1]
-
-    tensors = {name: tensor(slot) for name, slot in slots}
+    """Return the operation as a function of the arrays, which stand at `places` among its args."""
+    shapes: list[Any] = [array.shape for array in arrays]
+    if operation.by_rows and _is_worth_slicing(arrays[0]):
+        shapes[0] = None, *shapes[0][1:]
+    inputs = list(map(placeholder, shapes, [dtypes.of_data(array.dtype) for array in arrays]))
+    tensors = dict(zip(places, [inputs] if operation.sequence else inputs, strict=True))
     with tracing.Untraced():
-        outputs = build(**tensors, **{name: setting.value for name, setting in settings})
+        outputs = operation.build(*(tensors.get(*item) for item in enumerate(args)), **kwargs)
     return pynet.graph.function(inputs, outputs)
+
+
+def _is_worth_slicing(array: Array) -> bool:
+    return array.ndim > 1 and array.size >= _WORTH_SLICING and len(array) >= _LEAST_ROWS

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pynet import _tree, graph, ops
+from pynet._recent import Recent
 from pynet._revisions import trace_checked
 from pynet._typing import Array, Nested, Shape
 from pynet.compiler.executable import feedable
@@ -39,10 +40,7 @@ class EagerCalls:
     """Runs a layer on arrays, and keeps the latest compiled functions."""
 
     def __init__(self) -> None:
-        self._functions: dict[Hashable, Callable[..., Any]] = {}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return EagerCalls, ()
+        self._functions: Recent[Callable[..., Any]] = Recent(_CACHED_CALLS)
 
     def run(
         self,
@@ -61,8 +59,7 @@ class EagerCalls:
         if function is None:
             function = _compile(layer, arguments, specs, generator)
             key = outline, *specs, layer.state_of_settings()  # tracing may have built the layer
-            recent = list(self._functions.items())[1 - _CACHED_CALLS :]
-            self._functions = dict([*recent, (key, function)])
+            self._functions.keep(key, function)
         return function(*arrays)
 
 

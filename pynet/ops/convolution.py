@@ -107,7 +107,7 @@ def _channel_clash(caller: str, images: Tensor, kernel: Tensor) -> ValueError:
     )
 
 
-@eager(2)
+@eager(2, by_rows=True)
 def conv(
     inputs: TensorLike,
     kernel: TensorLike,
@@ -131,7 +131,7 @@ def conv(
     return as_images(x, data_format, convolve)
 
 
-@eager(2)
+@eager(2, by_rows=True)
 def depthwise_conv(
     inputs: TensorLike,
     kernel: TensorLike,
@@ -158,7 +158,7 @@ def _transposed_length(span: Span, length: Any) -> Any:
     return length * span.stride + (0 if span.same else max(span.reach - span.stride, 0))
 
 
-@eager(2)
+@eager(2, by_rows=True)
 def conv_transpose(
     inputs: TensorLike,
     kernel: TensorLike,

@@ -100,7 +100,7 @@ def _pool(
     return as_images(x, data_format, kind(window))
 
 
-@eager()
+@eager(by_rows=True)
 def max_pool(
     inputs: TensorLike,
     pool_size: int | Sequence[int],
@@ -112,7 +112,7 @@ def max_pool(
     return _pool(MaxPool, inputs, pool_size, strides, padding, data_format)
 
 
-@eager()
+@eager(by_rows=True)
 def average_pool(
     inputs: TensorLike,
     pool_size: int | Sequence[int],

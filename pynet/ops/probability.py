@@ -79,13 +79,13 @@ def _along(op: Softmax, x: TensorLike, axis: int) -> Tensor:
     return ops.moveaxis(op(ops.moveaxis(logits, axis, -1)), -1, axis)
 
 
-@eager()
+@eager(by_rows=True)
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """Return exp(x) scaled to sum to 1 along an axis."""
     return _along(Softmax(), x, axis)
 
 
-@eager()
+@eager(by_rows=True)
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """Return log(softmax(x)) without underflow."""
     return _along(Softmax(log=True), x, axis)

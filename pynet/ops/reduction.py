@@ -59,26 +59,26 @@ def summable(x: TensorLike) -> Tensor:
     return tensor if tensor.dtype in dtypes.FLOATS else ops.cast(tensor, "int64")
 
 
-@eager()
+@eager(by_rows=True)
 def sum(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Add up the elements. Integers and booleans are summed as int64."""
     return _reduce("sum", summable(x), axis, keepdims)
 
 
-@eager()
+@eager(by_rows=True)
 def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the average."""
     values = as_float(x)
     return ops.divide(sum(values, axis, keepdims), ops.size(values, axis))
 
 
-@eager()
+@eager(by_rows=True)
 def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the mean squared deviation from the mean."""
     return mean(ops.square(x - mean(x, axis, keepdims=True)), axis, keepdims)
 
 
-@eager()
+@eager(by_rows=True)
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the square root of the variance."""
     return _root(var(x, axis, keepdims))
@@ -90,13 +90,13 @@ def _root(squares: Tensor) -> Tensor:
     return ops.where(is_zero, 0, ops.sqrt(ops.where(is_zero, 1, squares)))
 
 
-@eager()
+@eager(by_rows=True)
 def moments(x: TensorLike, axes: Axes, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """Return the mean and the variance."""
     return mean(x, axes, keepdims), var(x, axes, keepdims)
 
 
-@eager()
+@eager(by_rows=True)
 def norm(
     x: TensorLike, ord: int | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Tensor:
@@ -109,7 +109,7 @@ def norm(
     return _root(sum(ops.square(values), axis, keepdims))
 
 
-@eager()
+@eager(by_rows=True)
 def normalize(
     x: TensorLike, axis: int = -1, order: int = 2, epsilon: float | None = None
 ) -> Tensor:
@@ -121,7 +121,7 @@ def normalize(
     return ops.divide(x, ops.maximum(norm(x, order, axis, keepdims=True), least))
 
 
-@eager()
+@eager(by_rows=True)
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the largest element, or NaN if there is one. Ties share the gradient evenly."""
     return _reduce("max", as_tensor(x), axis, keepdims)
@@ -131,14 +131,14 @@ def _reversed_order(x: Tensor) -> Tensor:
     return -x if x.dtype in dtypes.FLOATS else -1 - ops.cast(x, "int64")
 
 
-@eager()
+@eager(by_rows=True)
 def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the smallest element, or NaN if there is one. Ties share the gradient evenly."""
     tensor = as_tensor(x)
     return ops.cast(_reversed_order(max(_reversed_order(tensor), axis, keepdims)), tensor.dtype)
 
 
-@eager()
+@eager(by_rows=True)
 def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Return the index of the first largest element, along an axis or in the flattened tensor."""
     tensor = as_tensor(x)
@@ -148,25 +148,25 @@ def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Te
     return ops.reshape(flat, [1] * tensor.ndim) if keepdims else flat
 
 
-@eager()
+@eager(by_rows=True)
 def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Return the index of the first smallest element, along an axis or in the flattened tensor."""
     return argmax(_reversed_order(as_tensor(x)), axis, keepdims)
 
 
-@eager()
+@eager(by_rows=True)
 def any_(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Say whether any element is non-zero."""
     return sum(ops.cast(ops.not_equal(x, 0), "float32"), axis, keepdims) > 0
 
 
-@eager()
+@eager(by_rows=True)
 def all_(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Say whether every element is non-zero."""
     return ~any_(ops.equal(x, 0), axis, keepdims)
 
 
-@eager()
+@eager(by_rows=True)
 def logsumexp(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return log(sum(exp(x))) without overflow."""
     values = as_float(x)

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from pynet._recent import Recent
 from pynet._revisions import Watch, trace_checked
 from pynet.graph import tracing
 from pynet.graph.repeating import Results
@@ -25,7 +26,7 @@ class TraceCache:
         self._seen: Hashable = None
         self._watch = Watch()
         self._revision = -1
-        self._entries: dict[Hashable, Any] = {}
+        self._entries: Recent[Any] = Recent(_CACHED_TRACES)
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,11 +56,10 @@ class TraceCache:
             self.notice_changes()
             revision = tracing.revision
             if revision != self._revision and self._settings() != self._seen:
-                self._entries = {}
+                self._entries.clear()
             if (entry := self._entries.get(key)) is None:
                 entry = trace_checked(self._sources(), make, results) if results else make()
-                kept = list(self._entries.items())[-_CACHED_TRACES:]
-                self._entries = dict([*kept, (key, entry)])
+                self._entries.keep(key, entry)
                 # Tracing builds layers, which changes them: look again.
                 revision, settings = tracing.revision, self._settings()
                 if settings != self._seen:

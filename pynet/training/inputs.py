@@ -9,7 +9,7 @@ import numpy as np
 
 from pynet._typing import Array, Nested
 from pynet.compiler.sparse import SparseRows
-from pynet.data.arrays import first_failure, holds_arrays, to_sparse_rows
+from pynet.data.arrays import first_failure, holds_arrays, is_sparse, to_sparse_rows
 from pynet.data.fields import Field, common_rows, is_table, read_field
 from pynet.graph import dtypes
 from pynet.graph.tensor import Tensor
@@ -51,7 +51,7 @@ def read_inputs(
     fields = []
     for index, (value, port) in enumerate(zip(values, ports.tensors, strict=True)):
         label, read_as = ports.label(what, index), port.dtype if declared else dtype
-        if hasattr(value, "tocsr"):
+        if is_sparse(value):
             if read_as not in dtypes.FLOATS or (declared and port.ndim != 2):
                 raise ValueError(
                     f"{label} is a sparse matrix, but the input is not a vector of floats"

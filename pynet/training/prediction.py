@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pynet import _tree, config, runtime
+from pynet._recent import Recent
 from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList
 from pynet.compiler import BadValueError, Computation, Executable
@@ -54,7 +55,7 @@ class Predictor:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._shortcuts: dict[Hashable, _Shortcut] = {}
+        self._shortcuts: Recent[_Shortcut] = Recent(_MOST_SHORTCUTS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self._tracer,)
@@ -89,10 +90,8 @@ class Predictor:
         program = self._computation(inputs).executable((x,), size, _TYPICAL_ROWS)
         quick = program.plan.cost(inputs.rows) < SLICE_SECONDS * 1e9
         if quick and inputs.rows <= _batch_rows(program, batch_size):
-            if len(self._shortcuts) >= _MOST_SHORTCUTS:
-                self._shortcuts = {}
             shortcut = _Shortcut(revision, runtime.isa, program, output.shape, output.dtype)
-            self._shortcuts[x.shape, x.dtype, batch_size] = shortcut
+            self._shortcuts.keep((x.shape, x.dtype, batch_size), shortcut)
 
     def _computation(self, inputs: Inputs) -> Computation:
         tracer = self._tracer

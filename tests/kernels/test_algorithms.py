@@ -23,7 +23,7 @@ def any_algorithm(monkeypatch, rng):
 
     monkeypatch.setattr(convolutions, "_best", pick)
     yield
-    eager._compile.cache_clear()
+    eager._functions.clear()
 
 
 @pytest.mark.parametrize("seed", range(60))
