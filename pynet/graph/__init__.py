@@ -1,7 +1,7 @@
 """Symbolic graphs: build tensors with `pynet.ops`, differentiate them and compile them."""
 
+from pynet.graph import connections as connections
 from pynet.graph import readings as readings
-from pynet.graph import steps as steps
 from pynet.graph import tracing as tracing
 from pynet.graph.leaves import Variable, constant, placeholder
 from pynet.graph.tensor import Tensor

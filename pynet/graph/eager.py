@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import pynet
 from pynet._recent import Recent
 from pynet._typing import Array
-from pynet.graph import dtypes, steps, tracing
+from pynet.graph import connections, dtypes, tracing
 from pynet.graph.leaves import is_symbolic, placeholder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -38,7 +38,7 @@ def eager(count: int = 1, sequence: bool = False, by_rows: bool = False) -> Call
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_symbolic(args) or (kwargs and is_symbolic(kwargs.values())):
-                return steps.take(build, args, kwargs)
+                return connections.take(build, args, kwargs)
             if len(args) < count:
                 bound = inspect.signature(build).bind(*args, **kwargs)
                 bound.apply_defaults()
@@ -69,7 +69,7 @@ def _run(operation: _Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return function(*arrays)
 
 
-def _frozen(setting: Any) -> Hashable:
+def _frozen(setting: Any) -> Any:
     """Return an argument that isn't data as a key, which tells 1 from 1.0 and True."""
     if type(setting) in _CONSTANTS:
         return repr(setting)

@@ -211,7 +211,7 @@ class Tensor:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> Tensor:
-        item: Tensor = pynet.graph.steps.take(pynet.ops.slicing.get_item, (self, key), {})
+        item: Tensor = pynet.graph.connections.take(pynet.ops.slicing.get_item, (self, key), {})
         return item
 
     def __repr__(self) -> str:

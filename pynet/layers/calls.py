@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pynet import _tree, graph
 from pynet._typing import Nested, override
-from pynet.graph.steps import StandIn
+from pynet.graph.connections import StandIn
 from pynet.graph.tensor import Alias, Tensor, in_order
 
 if TYPE_CHECKING:

@@ -1,7 +1,7 @@
 """What the graph behind some predictions says about their range."""
 
+from pynet.graph.connections import source
 from pynet.graph.leaves import Variable, scalar_value
-from pynet.graph.steps import source
 from pynet.graph.tensor import Placeholder, Tensor, in_order
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.elementwise import Cast

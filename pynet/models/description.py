@@ -10,8 +10,8 @@ import numpy as np
 
 from pynet import _tree, config
 from pynet._typing import Nested
+from pynet.graph.connections import StandIn, verbatim
 from pynet.graph.leaves import Constant, Variable, constant
-from pynet.graph.steps import StandIn, verbatim
 from pynet.graph.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.calls import call_behind

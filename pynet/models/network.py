@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pynet import _tree, ops
 from pynet._typing import Nested
-from pynet.graph.steps import StandIn
+from pynet.graph.connections import StandIn
 from pynet.graph.tensor import Placeholder, Tensor, in_order
 from pynet.layers.base import Layer
 from pynet.layers.calls import Call, LayerOutput, made_from

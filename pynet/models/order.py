@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from pynet.graph.steps import StandIn
+from pynet.graph.connections import StandIn
 from pynet.graph.tensor import Tensor, in_order
 from pynet.layers.base import Layer
 from pynet.layers.calls import call_behind

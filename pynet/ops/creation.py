@@ -7,7 +7,7 @@ import numpy as np
 
 from pynet import ops
 from pynet._typing import Array, Shape, TensorLike, override
-from pynet.graph import dtypes, steps
+from pynet.graph import connections, dtypes
 from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor, constant, is_symbolic
 from pynet.graph.tensor import Tensor
@@ -117,7 +117,7 @@ def diagonal_numbers(rows: int | Tensor, columns: int | Tensor) -> Any:
 def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:
     """Return a tensor as a tensor and anything else as an array, of the given type."""
     if is_symbolic([x]):
-        return steps.take(as_tensor, (x,), {}) if dtype is None else ops.cast(x, dtype)
+        return connections.take(as_tensor, (x,), {}) if dtype is None else ops.cast(x, dtype)
     return np.asarray(x, dtype)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -88,9 +89,7 @@ def _converted(x: Tensor, dtype: str) -> Tensor:
 def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
     """Convert values to tensors of one type, which is at least a "number" or a "float" if asked."""
     tensors = list(map(as_tensor, values))
-    weak, firm = [], []
-    for x in tensors:
-        (weak if _is_weak(x) else firm).append(x)
+    weak, firm = list(filter(_is_weak, tensors)), list(itertools.filterfalse(_is_weak, tensors))
     deciding = firm or [x for x in weak if x.shape] or weak
     dtype = functools.reduce(dtypes.promote, [x.dtype for x in deciding])
     for x in weak:

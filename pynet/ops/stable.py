@@ -6,8 +6,8 @@ This happens as each node is built, so gradients are taken of the stable form.
 from collections.abc import Callable
 
 from pynet import ops
+from pynet.graph.connections import is_verbatim, source
 from pynet.graph.leaves import scalar_value
-from pynet.graph.steps import is_verbatim, source
 from pynet.graph.tensor import Tensor
 
 

@@ -11,8 +11,8 @@ from pynet import _tree, config
 from pynet._extras import require
 from pynet._typing import Nested
 from pynet.graph import Tensor, Variable
+from pynet.graph.connections import StandIn, as_written
 from pynet.graph.leaves import scalar_value
-from pynet.graph.steps import StandIn, as_written
 from pynet.graph.tensor import Leaf, Placeholder, in_order
 from pynet.layers.calls import Call, call_behind, made_from, shapes_of
 from pynet.models import Model

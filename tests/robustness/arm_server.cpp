@@ -46,6 +46,10 @@ Buffer buffer() {
   return {place, number(), place == Place::storage ? block() : nullptr, number() != 0};
 }
 
+Loan loan() {
+  return {static_cast<int>(number()), number<std::size_t>(), static_cast<Type>(number()), number()};
+}
+
 Instruction instruction() {
   auto parameters = std::make_unique<Parameters>();
   for (auto& entry : list([] { return std::pair{text(), integers()}; })) {
@@ -56,7 +60,7 @@ Instruction instruction() {
   std::unique_ptr<Kernel> kernel(
       find_instruction_set("neon").make_kernel(name.c_str(), type, *parameters));
   return {std::move(parameters), std::move(kernel),
-          list([] { return Operand{static_cast<int>(number()), number(), number()}; })};
+          list([] { return Operand{static_cast<int>(number()), number(), number()}; }), list(loan)};
 }
 
 Loop loop() {

@@ -39,7 +39,8 @@ def instruction_record(call):
     parameters = [
         (name, np.array(value, "int64").ravel().tolist()) for name, value in call.parameters.items()
     ]
-    return parameters, call.kernel, call.type, [tuple(operand) for operand in call.operands]
+    operands, loans = (list(map(tuple, records)) for records in (call.operands, call.loans))
+    return parameters, call.kernel, call.type, operands, loans
 
 
 def loop_record(loop):

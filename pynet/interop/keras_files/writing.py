@@ -10,8 +10,8 @@ import numpy as np
 
 from pynet import _tree, config, layers
 from pynet._typing import Nested
+from pynet.graph.connections import StandIn
 from pynet.graph.leaves import Constant
-from pynet.graph.steps import StandIn
 from pynet.graph.tensor import Tensor
 from pynet.interop.keras_files import names
 from pynet.interop.keras_files.operations import Operation, SavedNetwork, operation_for
