@@ -18,6 +18,13 @@ LINEAR = {
 }
 NETWORKS = {"pynet": estimators.MLPClassifier, "sklearn": neural_network.MLPClassifier}
 VOCABULARIES = {"256 features": 2**8, "16,777,216 features": 2**24}
+DENSE = {
+    "regression": ("SGDRegressor", 0, {"learning_rate": "constant"}),
+    "2 classes": ("SGDClassifier", 2, {}),
+    "7 classes": ("SGDClassifier", 7, {}),
+    "2 classes, L1": ("SGDClassifier", 2, {"penalty": "l1"}),
+    "2 classes, averaged": ("SGDClassifier", 2, {"average": True}),
+}
 LEAST_ACCURACY = {"noun or not": 0.907, "category": 0.739}  # half a point below scikit-learn's
 
 
@@ -73,6 +80,19 @@ def test_collisions(measure, case, contender):
     y = x @ rng.normal(size=features) > 0
     model = LINEAR[contender](**SETTINGS)
     assert measure(lambda: model.fit(x, y)).score(x, y) > 0.9
+
+
+@pytest.mark.parametrize("contender", ["pynet", "sklearn"])
+@pytest.mark.parametrize("shape", ["200x10", "20000x60", "3000x700"])
+@pytest.mark.parametrize("case", DENSE)
+def test_dense(measure, case, shape, contender):
+    """Ten epochs of a linear model on dense rows, on one thread."""
+    name, classes, settings = DENSE[case]
+    x = np.random.default_rng(0).normal(size=tuple(map(int, shape.split("x"))))
+    y = x[:, :classes].argmax(axis=1) if classes else x[:, 0]
+    kind = getattr(estimators if contender == "pynet" else linear_model, name)
+    model = kind(max_iter=10, tol=None, eta0=1e-3, random_state=0, **settings)
+    assert measure(lambda: model.fit(x, y)).score(x, y) > 0.3
 
 
 @pytest.mark.parametrize("contender", NETWORKS)

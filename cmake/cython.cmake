@@ -9,5 +9,7 @@ add_custom_command(
   VERBATIM)
 
 Python_add_library(_loop MODULE WITH_SOABI _loop.c)
+# Dense and sparse rows must round alike, and a loop with a choice in it may still use vectors.
+target_compile_options(_loop PRIVATE -ffp-contract=off -fno-trapping-math)
 set_target_properties(_loop PROPERTIES C_VISIBILITY_PRESET hidden)
 install(TARGETS _loop DESTINATION pynet/estimators)

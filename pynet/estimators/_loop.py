@@ -8,7 +8,8 @@ Weights have the shape (features, outputs), so one pass over a row trains every 
 import cython
 import numpy as np
 from cython import bint, double, longlong, p_double, p_longlong, p_uint, p_void, pointer, ulonglong
-from cython.cimports.libc.math import exp, fabs, log
+from cython.cimports.cpython.buffer import PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cython.cimports.libc.math import copysign, exp, fabs, log
 from cython.cimports.pynet.estimators._intrinsics import fetch_add, prefetch
 
 real = cython.fused_type(cython.float, cython.double)
@@ -31,7 +32,8 @@ CACHE_LINE = cython.declare(longlong, 64)
 MULTIPLIER = cython.declare(ulonglong, 6364136223846793005)  # of Knuth's 64-bit generator
 
 Point = cython.struct(loss=double, slope=double)
-Row = cython.struct(first=longlong, size=longlong, columns=p_uint)
+Row = cython.struct(first=longlong, size=longlong, columns=p_uint, is_dense=bint)
+Books = cython.struct(paid=p_void, offsets=p_double, scale=double, owed=double, scale_sum=double)
 
 
 @cython.cfunc
@@ -91,10 +93,16 @@ def view(like: pointer[real], memory: p_void) -> pointer[real]:
 
 
 @cython.cfunc
+@cython.exceptval(check=True)
 def address(array) -> p_void:
     """Return where a contiguous array begins, or NULL for None."""
-    location: cython.size_t = 0 if array is None else array.ctypes.data
-    return cython.cast(p_void, location)
+    if array is None:
+        return cython.NULL
+    buffer = cython.declare("Py_buffer")
+    PyObject_GetBuffer(array, cython.address(buffer), PyBUF_SIMPLE)
+    start: p_void = buffer.buf
+    PyBuffer_Release(cython.address(buffer))
+    return start
 
 
 def shuffle(order: longlong[::1], seed: ulonglong):
@@ -259,9 +267,9 @@ class Worker:
     def row(self, ahead: longlong) -> Row:
         sample: longlong = self.sample(ahead)
         if not self.starts:
-            return Row(sample * self.features, self.features, self.columns)
+            return Row(sample * self.features, self.features, self.columns, True)
         first: longlong = self.starts[sample]
-        return Row(first, self.starts[sample + 1] - first, self.columns + first)
+        return Row(first, self.starts[sample + 1] - first, self.columns + first, False)
 
 
 @cython.cfunc
@@ -275,12 +283,13 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
         prefetch(worker.row_weights + sample)
     row: Row = worker.row(10)
     x: pointer[real] = view(weights, worker.values) + row.first
+    if row.is_dense:  # the processor follows a longer row
+        prefetch_span(x, min(row.size * cython.sizeof(x[0]), 16 * CACHE_LINE))
+        return
     j: longlong
-    for j in range(4):  # a fixed count mispredicts no branch; the processor follows a longer row
+    for j in range(4):  # a fixed count mispredicts no branch
         prefetch(x + min(8 * j, row.size))
         prefetch(row.columns + min(16 * j, row.size))
-    if not worker.starts:
-        return
     prefetch(worker.starts + sample)
     row = worker.row(3)
     outputs: longlong = worker.outputs
@@ -295,38 +304,54 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
-    """scores = x @ weights."""
-    x: pointer[real] = view(weights, worker.values) + row.first
-    scores: pointer[real] = view(weights, worker.scores)
-    outputs: longlong = worker.outputs
+def dot(row: Row, x: pointer[real], other: pointer[real], stride: longlong) -> double:
+    """Return x times every `stride`-th number of `other`, or with no stride times x itself.
+
+    The column picks the partial sum, so a dense row and its sparse copy give the same bits.
+    """
+    sums = cython.declare(double[8], [0, 0, 0, 0, 0, 0, 0, 0])
+    done: longlong = row.size & -8 if row.is_dense else 0
     j: longlong
-    k: longlong
-    if outputs == 1:
-        total: real = 0
-        for j in range(row.size):
-            total += x[j] * weights[row.columns[j]]
-        scores[0] = total
-        return
-    for k in range(outputs):
-        scores[k] = 0
-    for j in range(row.size):
-        value: real = x[j]
-        feature: pointer[real] = weights + row.columns[j] * outputs
-        for k in range(outputs):
-            scores[k] += value * feature[k]
+    i: longlong
+    for j in range(0, done, 8):
+        for i in range(8):
+            sums[i] += cython.cast(double, x[j + i]) * other[(j + i) * max(stride, 1)]
+    for j in range(done, row.size):
+        column: longlong = row.columns[j]
+        sums[column & 7] += cython.cast(double, x[j]) * other[column * stride if stride else j]
+    return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def reach(worker: Worker, x: pointer[real], size: longlong) -> double:
-    """Return the share of a quadratic loss's error that a step of weight 1 would remove."""
-    square: double = 0
+def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
+    """scores = x @ weights. The sums of four outputs at a time stay in registers."""
+    x: pointer[real] = view(weights, worker.values) + row.first
+    scores: pointer[real] = view(weights, worker.scores)
+    outputs: longlong = worker.outputs
     j: longlong
-    for j in range(size):
-        square += cython.cast(double, x[j]) * x[j]
+    k: longlong
+    for k in range(0, outputs & -4, 4):
+        a: real = 0
+        b: real = 0
+        c: real = 0
+        d: real = 0
+        for j in range(row.size):
+            w: pointer[real] = weights + row.columns[j] * outputs + k
+            a, b, c, d = a + x[j] * w[0], b + x[j] * w[1], c + x[j] * w[2], d + x[j] * w[3]
+        scores[k], scores[k + 1], scores[k + 2], scores[k + 3] = a, b, c, d
+    for k in range(outputs & -4, outputs):
+        scores[k] = dot(row, x, weights + k, outputs)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def reach(worker: Worker, x: pointer[real], row: Row) -> double:
+    """Return the share of a quadratic loss's error that a step of weight 1 would remove."""
     step: longlong = worker.position
+    square: double = dot(row, x, x, 0)
     return worker.curvature * (worker.rates[step] * square + worker.intercept_rates[step])
 
 
@@ -345,7 +370,7 @@ def find_step(worker: Worker, weights: pointer[real]) -> cython.void:
     step: longlong = worker.position
     target: double = worker.targets[worker.sample(0)]
     row_weight: double = worker.row_weights[worker.sample(0)] if worker.row_weights else 1.0
-    share: double = reach(worker, x, row.size) if worker.curvature else 0.0
+    share: double = reach(worker, x, row) if worker.curvature else 0.0
     rate: double = worker.rates[step] / worker.scales[step + 1]
     point: Point
     k: longlong
@@ -375,48 +400,93 @@ def find_step(worker: Worker, weights: pointer[real]) -> cython.void:
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
+def add_row(
+    row: Row, x: pointer[real], weights: pointer[real], stride: longlong, change: real
+) -> cython.void:
+    """Add x times `change` to every `stride`-th weight."""
+    j: longlong
+    if row.is_dense and stride == 1:
+        for j in range(row.size):
+            weights[j] += x[j] * change
+    else:
+        for j in range(row.size):
+            weights[row.columns[j] * stride] += x[j] * change
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
 def take_step(worker: Worker, weights: pointer[real]) -> cython.void:
     """weights += outer(x, changes)."""
+    if worker.paid or worker.weight_offsets:
+        take_lazy_step(worker, weights)
+        return
     row: Row = worker.row(0)
     x: pointer[real] = view(weights, worker.values) + row.first
     changes: pointer[real] = view(weights, worker.changes)
     outputs: longlong = worker.outputs
     j: longlong
     k: longlong
-    if worker.paid or worker.weight_offsets:
-        for j in range(row.size):
-            if x[j] != 0:  # a stored zero must act as an absent one
-                for k in range(outputs):
-                    move_weight(worker, weights, row.columns[j] * outputs + k, x[j] * changes[k])
-    elif worker.moves and outputs == 1:
-        change: real = changes[0]
-        for j in range(row.size):
-            weights[row.columns[j]] += x[j] * change
-    elif worker.moves:
-        for j in range(row.size):
-            value: real = x[j]
-            feature: pointer[real] = weights + row.columns[j] * outputs
-            for k in range(outputs):
-                feature[k] += value * changes[k]
+    for k in range(0, outputs & -4, 4):
+        a, b, c, d = changes[k], changes[k + 1], changes[k + 2], changes[k + 3]
+        for j in range(row.size if a or b or c or d else 0):
+            w: pointer[real] = weights + row.columns[j] * outputs + k
+            w[0], w[1], w[2], w[3] = (
+                w[0] + x[j] * a,
+                w[1] + x[j] * b,
+                w[2] + x[j] * c,
+                w[3] + x[j] * d,
+            )
+    for k in range(outputs & -4, outputs):
+        if changes[k]:
+            add_row(row, x, weights + k, outputs, changes[k])
 
 
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def move_weight(worker: Worker, weights: pointer[real], at: longlong, change: real) -> cython.void:
-    """Change one weight, collect the L1 penalty that it owes, and keep its average right."""
+def take_lazy_step(worker: Worker, weights: pointer[real]) -> cython.void:
+    """Take a step that also keeps up with the L1 penalty or the average."""
+    row: Row = worker.row(0)
+    x: pointer[real] = view(weights, worker.values) + row.first
     step: longlong = worker.position
+    books = Books(
+        worker.paid,
+        worker.weight_offsets,
+        worker.scales[step + 1],
+        worker.owed[step] if worker.paid else 0.0,
+        worker.scale_sums[step] if worker.weight_offsets else 0.0,
+    )
+    j: longlong
+    k: longlong
+    for k in range(worker.outputs):
+        change: real = view(weights, worker.changes)[k]
+        if row.is_dense and worker.outputs == 1:
+            for j in range(row.size):
+                move_weight(books, weights, j, x[j], change)
+        else:
+            for j in range(row.size):
+                move_weight(books, weights, row.columns[j] * worker.outputs + k, x[j], change)
+
+
+@cython.inline
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def move_weight(
+    books: Books, weights: pointer[real], at: longlong, x: real, change: real
+) -> cython.void:
+    """Change one weight, collect the L1 penalty that it owes, and keep its average right."""
     old: real = weights[at]
-    new: real = old + change
-    if worker.paid and new != 0:
-        paid: pointer[real] = view(weights, worker.paid) + at
-        scale: double = worker.scales[step + 1]
-        sign: double = 1.0 if new > 0 else -1.0
+    new: real = old + x * change
+    if books.paid:
+        paid: pointer[real] = view(weights, books.paid) + at
+        sign: double = copysign(1.0, new)
         # A worker at a later step may have collected more than is owed at this one.
-        due: double = max(worker.owed[step] - sign * paid[0], 0.0)
-        cut: real = sign * min(fabs(new), due / scale)
+        due: double = max(books.owed - sign * paid[0], 0.0) / books.scale
+        cut: real = sign * min(fabs(new), due if x else 0.0)  # a stored zero acts as an absent one
         new -= cut
-        paid[0] += cut * scale
+        paid[0] += cut * books.scale
     weights[at] = new
-    if worker.weight_offsets:
-        worker.weight_offsets[at] -= (cython.cast(double, new) - old) * worker.scale_sums[step]
+    if books.offsets:
+        books.offsets[at] -= (cython.cast(double, new) - old) * books.scale_sum

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ClassVar, NamedTuple, Self
@@ -41,7 +42,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     t_: float
     _average: Average | None
     _density: float
-    _shuffler: np.random.Generator
+    _shuffler: np.random.BitGenerator
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -128,7 +129,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _restart(self, rows: Rows, random: np.random.RandomState) -> None:
         self.t_, self._average, self._density = 1.0, None, rows.density()
-        self._shuffler = np.random.default_rng(random.randint(1 << 31))
+        self._shuffler = np.random.PCG64(random.randint(1 << 31))
 
     def _descent(self, rows: Rows, task: Task, start: Coefficients, reports_loss: bool) -> Descent:
         l1_share = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty, 0.0)
@@ -182,7 +183,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _epoch(self, descent: Descent, order: Array, pool: ThreadPoolExecutor, epoch: int) -> float:
         if self.shuffle:
-            shuffle(order, int(self._shuffler.integers(1 << 63)))
+            shuffle(order, self._shuffler.random_raw())
         loss = descent.run_epoch(order, pool)
         self.n_iter_ = epoch
         self._check_finite(loss)
@@ -190,8 +191,8 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
             print(f"Epoch {epoch}: loss {loss:.6f}")
         return loss
 
-    def _check_finite(self, *values: Any) -> None:
-        if not all(np.isfinite(np.einsum("i->", np.ravel(value))) for value in values):
+    def _check_finite(self, total: float) -> None:
+        if not math.isfinite(total):
             raise FloatingPointError(
                 f"training diverged in epoch {self.n_iter_}. Scale the data, with StandardScaler "
                 "for example, or lower the learning rate."
@@ -213,7 +214,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     def _keep(self, descent: Descent) -> None:
         """Set the fitted attributes."""
         result, steps = descent.settle(), descent.schedule.step_sum
-        self._check_finite(*result)
+        self._check_finite(sum(float(np.einsum("i->", x.ravel())) for x in result))
         earlier, self._average = self._average, None
         if steps:
             sums = descent.sums()

@@ -48,6 +48,18 @@ def test_steps_equal_scikit_learns(kind, classes, variant, rng):
         assert_allclose(ours.predict_proba(x), theirs.predict_proba(x), atol=1e-7)
 
 
+@pytest.mark.parametrize("classes", [2, 4, 7, 9])
+@pytest.mark.parametrize("features", [7, 16, 19])
+@pytest.mark.parametrize("extra", [{}, {"penalty": "l1"}, {"average": True}], ids=str)
+def test_any_number_of_classes_and_features(classes, features, extra):
+    x, y = problem(SGDClassifier(), classes, features=features)
+    settings = IN_ORDER | {"learning_rate": "constant", "eta0": 0.005, "alpha": 0.02} | extra
+    ours, theirs = (
+        kind(**settings).fit(x, y) for kind in (SGDClassifier, linear_model.SGDClassifier)
+    )
+    assert_allclose(parameters(ours), parameters(theirs), rtol=1e-7, atol=1e-9)
+
+
 @pytest.mark.parametrize("random_start", [False, True])
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 def test_the_perceptron_follows_the_classical_rule(random_start, form, rng):
@@ -73,10 +85,10 @@ def untidy(x):
     return matrix
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [2, 3, 9])
 @pytest.mark.parametrize("extra", [{}, {"penalty": "elasticnet", "average": 50}])
 def test_no_bit_depends_on_storage_or_stretches(classes, extra, dtype, monkeypatch):
-    x, y = problem(SGDClassifier(), classes, density=0.3)
+    x, y = problem(SGDClassifier(), classes, features=19, density=0.3)
     x = x.astype(dtype)
 
     def fit(data):
