@@ -284,7 +284,7 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
     row: Row = worker.row(10)
     x: pointer[real] = view(weights, worker.values) + row.first
     if row.is_dense:  # the processor follows a longer row
-        prefetch_span(x, min(row.size * cython.sizeof(x[0]), 16 * CACHE_LINE))
+        prefetch_span(x, min(row.size * cython.sizeof(x[0]), 128 * CACHE_LINE))
         return
     j: longlong
     for j in range(4):  # a fixed count mispredicts no branch
