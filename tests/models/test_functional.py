@@ -191,3 +191,11 @@ def test_summary_keeps_names_as_text(capsys):
     printed = capsys.readouterr().out
     assert "\x1b" not in printed
     assert r"<b>\x1b[2J\n (Dense)" in printed
+
+
+def test_a_clone_keeps_the_penalty_on_the_model_s_own_output():
+    x = pynet.Input((2,))
+    model = pynet.Model(x, x * 2, activity_regularizer=pynet.regularizers.L2(0.5))
+    clone = pynet.models.clone_model(model)
+    clone.compile(loss="mse")
+    assert clone.evaluate(np.ones((3, 2)), np.full((3, 2), 2), verbose=0) == 4
