@@ -44,8 +44,9 @@ struct Gather : ConfiguredKernel {
     if (!per_row || consecutive) {
       done = share_of(resolve(elements, call), call.share);
       const bool is_lent = call.operands[0] == feed.data + start * count * sizeof(T);
-      convert_range<Source>(result + done.begin, feed, feed.data, start * count + done.begin,
-                            is_lent ? 0 : done.end - done.begin);
+      if (!is_lent)
+        convert_range<Source>(result + done.begin, feed, feed.data, start * count + done.begin,
+                              done.end - done.begin);
     } else {
       const Range rows = share_of(resolve({1, elements.unit}, call), call.share);
       const Index *order = batch.order, row_step = feed.row_step, stop = batch.stop;

@@ -22,12 +22,14 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, cons
     require(buffer < plan.buffers.size(), "an operand refers to no buffer");
     instruction.operands.push_back({static_cast<int>(buffer), step, part_step});
   }
-  for (const auto& [operand, port, lent_type, step] :
-       field<std::vector<std::tuple<std::size_t, std::size_t, int, Index>>>(record, "loans")) {
-    require(operand < instruction.operands.size() && port < plan.feeds.size() + plan.outputs.size(),
+  for (const auto& [operand, is_output, port, lent_type, step] :
+       field<std::vector<std::tuple<std::size_t, bool, std::size_t, int, Index>>>(record,
+                                                                                  "loans")) {
+    require(operand < instruction.operands.size() &&
+                port < (is_output ? plan.outputs : plan.feeds).size(),
             "a loan refers to no operand or port");
     instruction.loans.push_back(
-        {static_cast<int>(operand), port, static_cast<Type>(lent_type), step});
+        {static_cast<int>(operand), is_output, port, static_cast<Type>(lent_type), step});
   }
   return instruction;
 }

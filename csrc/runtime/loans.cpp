@@ -18,12 +18,10 @@ std::byte* borrow(const Plan& plan, const Loan& loan, const Call& call, Index ex
   const Index end = call.first + call.units[static_cast<int>(Unit::slice)];
   if ((extent - end) * loan.step < kSlack) return nullptr;
   const Batch& batch = *call.batch;
-  const bool is_feed = loan.port < plan.feeds.size();
-  const std::size_t number = is_feed ? loan.port : loan.port - plan.feeds.size();
-  const bool per_row = (is_feed ? plan.feeds : plan.outputs)[number].per_row;
+  const bool per_row = (loan.is_output ? plan.outputs : plan.feeds)[loan.port].per_row;
   const Index offset = ((per_row ? batch.start : 0) + call.first) * loan.step;
-  if (!is_feed) return batch.outputs[number] + offset;
-  const Feed& feed = batch.feeds[number];
+  if (loan.is_output) return batch.outputs[loan.port] + offset;
+  const Feed& feed = batch.feeds[loan.port];
   if (!is_laid_out_as(feed, loan, per_row)) return nullptr;
   return const_cast<std::byte*>(feed.data) + offset;  // no kernel writes to its inputs
 }

@@ -44,7 +44,8 @@ struct Operand {
 // An operand that is a copy of a slice of a caller's array, and could be that slice itself.
 struct Loan {
   int operand;
-  std::size_t port;  // feeds are counted first, and then outputs
+  bool is_output;
+  std::size_t port;
   Type type;
   Index step;  // in bytes, for each unit of the loop
 };

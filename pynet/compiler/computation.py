@@ -5,8 +5,6 @@ import itertools
 import operator
 from collections.abc import Collection, Mapping, Sequence
 
-import numpy as np
-
 from pynet import runtime
 from pynet._recent import Recent
 from pynet._typing import Array, Shape
@@ -15,12 +13,12 @@ from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Outpu
 from pynet.compiler.cuda.executable import CudaExecutable, check_gpu
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
+from pynet.compiler.planning.tasks import item_bytes
 from pynet.compiler.reuse import Planned, planned_once
 from pynet.compiler.rewriting import like
 from pynet.compiler.simplify import simplify
 from pynet.compiler.sparse import Densify, SparseFeed, SparseRows
 from pynet.compiler.specialize import RowsMixedError, specialize
-from pynet.graph import dtypes
 from pynet.graph.leaves import Variable, constant
 from pynet.graph.tensor import Tensor, in_order, known_size
 from pynet.ops.elementwise import Map
@@ -172,8 +170,7 @@ class _Recipe:
         for number, (declared, x) in enumerate(zip(self.outputs, results, strict=True)):
             per_row = any(port.per_row for port in feed_ports) and x.shape[:1] == (rows,)
             per_row = per_row and (declared.has_rows or rows is None)
-            item_bytes = np.dtype(dtypes.STORED_AS[x.dtype]).itemsize
-            output_ports.append(Port(known_size(x.shape[per_row:]) * item_bytes, per_row))
+            output_ports.append(Port(known_size(x.shape[per_row:]) * item_bytes(x.dtype), per_row))
             roots[number] = Output(number, per_row)(x)
         if self.total_count:
             output_ports.append(Port(8 * self.total_count, False))

@@ -41,8 +41,8 @@ class Loan(NamedTuple):
     """An operand that is a slice of a caller's array, which the runtime may use where it lies."""
 
     operand: int
+    is_output: bool
     port: int
-    """Feeds are counted first, and then outputs."""
     type: int
     step: int
     """The bytes for each unit of the loop."""

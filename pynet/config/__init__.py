@@ -6,6 +6,7 @@ from pynet.config.objects import (
     Configurable,
     deserialize,
     is_built_in,
+    parameter_names,
     serialize,
     snake_case,
     verbatim_config,
@@ -20,6 +21,7 @@ from pynet.config.registry import (
 
 __all__ = [
     "Configurable", "check_choice", "check_count", "check_off", "check_range", "custom_object",
-    "custom_object_scope", "deserialize", "is_built_in", "public", "register_keras_serializable",
-    "registered_name", "resolve", "serialize", "snake_case", "verbatim_config", "without_package",
+    "custom_object_scope", "deserialize", "is_built_in", "parameter_names", "public",
+    "register_keras_serializable", "registered_name", "resolve", "serialize", "snake_case",
+    "verbatim_config", "without_package",
 ]  # fmt: skip

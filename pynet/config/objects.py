@@ -104,7 +104,7 @@ class Configurable:
             return {}
         if not is_built_in(cls.__init__):
             return dict(serialize(self._arguments_by_name()))
-        names = [name for name in _parameter_names(cls) if name not in self._argument_aliases]
+        names = [name for name in parameter_names(cls) if name not in self._argument_aliases]
         return dict(serialize({name: self._setting(name) for name in names}))
 
     def _arguments_by_name(self) -> dict[str, Any]:
@@ -135,7 +135,7 @@ def _constructors(cls: type) -> Iterator[list[Parameter]]:
 
 
 @functools.cache
-def _parameter_names(cls: type) -> list[str]:
+def parameter_names(cls: type) -> list[str]:
     """Return the constructor's parameters, following `**kwargs` up to the base classes."""
     names: list[str] = []
     for parameters in _constructors(cls):

@@ -63,15 +63,18 @@ def _is_numeric(dtype: Any) -> bool:
 
 def _from_table(table: Any, what: str, float_type: str) -> Array:
     kinds = set(table.dtypes)
-    if all(map(_is_numeric, kinds)) and (len(kinds) == 1 or table.size <= _BLOCK_ELEMENTS):
-        return np.asarray(table.to_numpy(None if len(kinds) == 1 else "float64"))
+    is_plain = all(map(_is_numeric, kinds))
+    if is_plain and len(kinds) == 1:
+        return np.asarray(table.to_numpy())
     array = np.empty(table.shape, float_type)
-    for index, name in enumerate(table.columns):
-        column = to_numbers(table.iloc[:, index], f"{what}, column {name!r},")
-        with np.errstate(over="ignore"):
-            array[:, index] = column
-        if float_type == "float32" and (np.abs(array[:, index]) >= 2**24).any():
-            return _from_table(table, what, "float64")  # the model may need every digit of an id
+    with np.errstate(over="ignore"):
+        if is_plain and table.size <= _BLOCK_ELEMENTS:  # taking a column costs more than its copy
+            array[...] = table.to_numpy(float_type)
+        else:
+            for index, name in enumerate(table.columns):
+                array[:, index] = to_numbers(table.iloc[:, index], f"{what}, column {name!r},")
+    if float_type == "float32" and any((abs(x) >= 2**24).any() for x in blocks_of_rows(array)):
+        return _from_table(table, what, "float64")  # the model may need every digit of an id
     return array
 
 

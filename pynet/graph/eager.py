@@ -2,8 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
 
 import pynet
 from pynet._recent import Recent
@@ -12,6 +15,7 @@ from pynet.graph import connections, dtypes, tracing
 from pynet.graph.leaves import is_symbolic, placeholder
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_FORM = operator.attrgetter("shape", "dtype")
 _CONSTANTS = frozenset({type(None), bool, int, float})
 # Smaller arrays stay in cache whole, and fewer rows are too coarse to divide among threads.
 _WORTH_SLICING, _LEAST_ROWS = 1 << 16, 16
@@ -40,7 +44,7 @@ def eager(count: int = 1, sequence: bool = False, by_rows: bool = False) -> Call
             if is_symbolic(args) or (kwargs and is_symbolic(kwargs.values())):
                 return connections.take(build, args, kwargs)
             if len(args) < count:
-                bound = inspect.signature(build).bind(*args, **kwargs)
+                bound = inspect.signature(build).bind_partial(*args, **kwargs)
                 bound.apply_defaults()
                 args, kwargs = bound.args, bound.kwargs
             return _run(operation, args, kwargs)
@@ -51,22 +55,22 @@ def eager(count: int = 1, sequence: bool = False, by_rows: bool = False) -> Call
 
 
 def _run(operation: _Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    data, feedable = args[: operation.operands], pynet.compiler.executable.feedable
-    # Beside an array, a Python number stays a constant and so takes the array's type.
-    places = [place for place, x in enumerate(data) if type(x) not in _CONSTANTS]
-    if len(places) < len(data):
-        places = places or [place for place, x in enumerate(data) if x is not None]
-        data = tuple([args[place] for place in places])
-    arrays = list(map(feedable, args[0] if operation.sequence else data))
-    key: list[Hashable] = [operation.build, dtypes.floatx, *places]
-    for array in arrays:
-        key += array.shape, array.dtype
+    places = _fed_places(args[: operation.operands])
+    data = args[0] if operation.sequence and places else map(args.__getitem__, places)
+    arrays = list(map(pynet.compiler.executable.feedable, data))
+    key = operation.build, dtypes.floatx, *places, *map(_FORM, arrays)
     if kwargs or len(places) < len(args):
         settings = [x for place, x in enumerate(args) if place not in places]
         key += *map(_frozen, settings), tuple(kwargs), *map(_frozen, kwargs.values())
-    if (function := _functions.get(tuple(key))) is None:
-        function = _functions.keep(tuple(key), _compile(operation, args, kwargs, places, arrays))
+    if (function := _functions.get(key)) is None:
+        function = _functions.keep(key, _compile(operation, args, kwargs, places, arrays))
     return function(*arrays)
+
+
+def _fed_places(data: tuple[Any, ...]) -> list[int]:
+    """Return which are fed. Beside an array, a number stays a constant and so takes its type."""
+    places = [place for place, x in enumerate(data) if type(x) not in _CONSTANTS]
+    return places or [place for place, x in enumerate(data) if x is not None]
 
 
 def _frozen(setting: Any) -> Any:
@@ -75,8 +79,8 @@ def _frozen(setting: Any) -> Any:
         return repr(setting)
     if isinstance(setting, list | tuple):
         return tuple(map(_frozen, setting))
-    if hasattr(setting, "shape") and hasattr(setting, "tobytes") and not isinstance(setting, type):
-        return setting.dtype, setting.shape, setting.tobytes()
+    if hasattr(setting, "__array__") and not isinstance(setting, type):
+        return *_FORM(array := np.asarray(setting)), array.tobytes()
     return type(setting), setting
 
 
@@ -89,10 +93,10 @@ def _compile(
 ) -> Callable[..., Any]:
     """Return the operation as a function of the arrays, which stand at `places` among its args."""
     shapes: list[Any] = [array.shape for array in arrays]
-    if operation.by_rows and _is_worth_slicing(arrays[0]):
+    if operation.by_rows and arrays and _is_worth_slicing(arrays[0]):
         shapes[0] = None, *shapes[0][1:]
     inputs = list(map(placeholder, shapes, [dtypes.of_data(array.dtype) for array in arrays]))
-    tensors = dict(zip(places, [inputs] if operation.sequence else inputs, strict=True))
+    tensors = dict(zip(places, [inputs] if operation.sequence else inputs, strict=False))
     with tracing.Untraced():
         outputs = operation.build(*(tensors.get(*item) for item in enumerate(args)), **kwargs)
     return pynet.graph.function(inputs, outputs)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _Model = TypeVar("_Model", bound="Model")
 _NETWORK_KEYS = "input_layers", "steps", "inputs", "outputs", "order"
+_APART = "__network__"  # a subclass's arguments could have the names of those keys
 
 
 def with_network(settings: dict[str, Any], network: Network | None) -> dict[str, Any]:
@@ -33,17 +34,19 @@ def with_network(settings: dict[str, Any], network: Network | None) -> dict[str,
         return settings
     if not {"inputs", "outputs"} <= settings.keys():
         raise ValueError('a config can describe tensors only as arguments "inputs" and "outputs"')
-    return settings | describe(network)
+    others = {key: value for key, value in settings.items() if key not in ("inputs", "outputs")}
+    return others | {_APART: describe(network)}
 
 
 def has_network(settings: Mapping[str, Any]) -> bool:
     """Say whether a config holds the result of `describe`."""
-    return "input_layers" in settings and "steps" in settings
+    return _APART in settings or ("input_layers" in settings and "steps" in settings)
 
 
 def beside_network(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the rest of such a config."""
-    return {key: value for key, value in settings.items() if key not in _NETWORK_KEYS}
+    taken = [_APART] if _APART in settings else _NETWORK_KEYS
+    return {key: value for key, value in settings.items() if key not in taken}
 
 
 def describe(network: Network) -> dict[str, Any]:
@@ -106,12 +109,13 @@ def describe_input(x: Tensor) -> dict[str, Any]:
 def make_model(cls: type[_Model], settings: Mapping[str, Any]) -> _Model:
     """Return a model with fresh layers, from a config that describes its network."""
     others = config.deserialize(beside_network(settings))  # first, as steps may refer to them
-    inputs, outputs = _rebuild(settings)
+    described = settings.get(_APART, settings)
+    inputs, outputs = _rebuild(described)
     trainable = others.pop("trainable", True)
     model = cls(inputs=inputs, outputs=outputs, **others)
     model._trainable = trainable  # each layer has brought its own
     assert model._wiring is not None
-    _restore_order(model._wiring, settings)
+    _restore_order(model._wiring, described)
     return model
 
 

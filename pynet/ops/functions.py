@@ -10,7 +10,7 @@ from pynet.graph.eager import eager
 from pynet.graph.leaves import as_tensor
 from pynet.graph.tensor import Tensor
 from pynet.ops import stable
-from pynet.ops.elementwise import GRADIENTS, abs, apply, as_float, gate, isinf, unify, where
+from pynet.ops.elementwise import GRADIENTS, apply, as_float, gate, isinf, unify, where
 from pynet.ops.shaping import stop_gradient
 
 
@@ -69,9 +69,9 @@ def log10(x: TensorLike) -> Tensor:
 def _log_to_base(base: int, x: TensorLike) -> Tensor:
     """Return a whole number for a power of the base, where the quotient misses by a last digit."""
     quotient = log(x) / math.log(base)
-    miss = stop_gradient(floor(quotient + 0.5) - quotient)
-    last_digit = 2 * float(np.finfo(quotient.dtype).eps) * abs(quotient)
-    return quotient + where(abs(miss) <= last_digit, miss, 0)
+    whole = floor(quotient + 0.5)
+    is_power = abs(base**whole / as_float(x) - 1) <= float(np.finfo(quotient.dtype).eps)
+    return quotient + where(is_power, stop_gradient(whole - quotient), 0)
 
 
 @eager()

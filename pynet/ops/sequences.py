@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -62,7 +63,7 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor
     rolled = as_tensor(x)
     for distance, along in np.broadcast(shift, axis):
         index = as_axis("roll", along, rolled.ndim)
-        start = -distance % max(1, known_length("roll", rolled, index))
+        start = -operator.index(distance) % max(1, known_length("roll", rolled, index))
         pieces = cut(rolled, index, start, None), cut(rolled, index, None, start)
         rolled = ops.concatenate(pieces, index)
     return rolled

@@ -327,13 +327,15 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 
 
 @eager()
-def repeat(x: TensorLike, repeats: int | Sequence[int], axis: int | None = None) -> Tensor:
+def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
     """Repeat each element along an axis, or of the flattened tensor, by one count or by its own."""
     tensor = ravel(x) if axis is None else as_tensor(x)
     index = as_axis("repeat", axis or 0, tensor.ndim)
-    if isinstance(repeats, Sequence) or (isinstance(repeats, np.ndarray) and repeats.ndim):
-        sources = np.arange(known_length("repeat", tensor, index)).repeat(repeats)
-        return ops.take(tensor, sources, index)
+    if not isinstance(repeats, Tensor) and np.ndim(repeats):
+        counts, sources = np.asarray(repeats), np.arange(known_length("repeat", tensor, index))
+        if counts.dtype.kind not in "iu" or counts.shape not in (sources.shape, (1,)):
+            raise ValueError(f"repeat: needs one whole count, or {len(sources)}, but got {repeats}")
+        return ops.take(tensor, sources.repeat(counts.astype(int)), index)
     sizes = shape(tensor)
     before, length, after = sizes[:index], sizes[index], sizes[index + 1 :]
     copies = broadcast_to(expand_dims(tensor, index + 1), (*before, length, repeats, *after))

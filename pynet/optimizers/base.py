@@ -46,7 +46,7 @@ class Optimizer(config.Configurable):
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
     _not_settings = frozenset({"learning_rate", "lr", "step"})
-    _caches = ("_applied", "step")
+    _caches: ClassVar[tuple[str, ...]] = ("_applied", "step")
     _unsupported: ClassVar[Mapping[str, Any]] = {
         "use_ema": False,
         "ema_momentum": 0.99,

@@ -1,6 +1,5 @@
 """The built-in optimizers, with Keras's formulas and defaults."""
 
-import functools
 from typing import Any
 
 from pynet import ops
@@ -56,13 +55,11 @@ def _towards(average: Tensor, value: Tensor, keep: float) -> Tensor:
     return average + (1 - keep) * (value - average)
 
 
-@functools.lru_cache(maxsize=1)  # every weight asks for the same tensor
-def _debiased(rate: Tensor, step: Tensor, beta_1: float, beta_2: float) -> Tensor:
-    return rate * ops.sqrt(1 - beta_2**step) / (1 - beta_1**step)
-
-
 class Adam(_Moments):
     """Divides a running mean of each gradient by the root of a running mean of its square."""
+
+    _caches = (*Optimizer._caches, "_factor")
+    _factor: tuple[Tensor, Tensor] | None = None
 
     def __init__(
         self,
@@ -87,9 +84,15 @@ class Adam(_Moments):
         if self.amsgrad:
             peak = self.slot(weight, "peak")
             size = updates[peak] = ops.maximum(peak, size)
-        debiased = _debiased(rate, self.step, self.beta_1, self.beta_2)
-        move = debiased * (updates[mean] / (ops.sqrt(size) + self.epsilon))
+        move = rate * self._debiasing() * (updates[mean] / (ops.sqrt(size) + self.epsilon))
         return updates | {weight: weight - move}
+
+    def _debiasing(self) -> Tensor:
+        """Return the factor that makes up for both means' start at zero. All weights share it."""
+        if self._factor is None or self._factor[0] is not self.step:
+            factor = ops.sqrt(1 - self.beta_2**self.step) / (1 - self.beta_1**self.step)
+            self._factor = self.step, factor
+        return self._factor[1]
 
 
 class AdamW(Adam):

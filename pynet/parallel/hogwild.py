@@ -6,12 +6,15 @@ import contextlib
 import itertools
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from pynet import config, runtime
 from pynet._typing import Array, override
 from pynet.data.sources import Stretch
+from pynet.graph import Variable
+from pynet.optimizers.base import State
 from pynet.training.examples import Examples
 from pynet.training.steps import SLICE_SECONDS, Step
 from pynet.training.strategy import Runner, Strategy
@@ -43,7 +46,17 @@ class Hogwild(Strategy):
         trainer.check_on_cpu("Hogwild")
         workers = self.workers or runtime.get_num_threads()
         with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild") as pool:
-            yield _Crew(pool, workers, self.lock)
+            yield _Crew(pool, workers, self.lock, trainer.state)
+
+
+def _coupled_slots(state: State) -> list[Variable]:
+    """Return the slots of weights that have several, which workers must not share.
+
+    If a race kept a new mean of Adam's but lost the square beside it, the step would be the mean
+    divided by epsilon.
+    """
+    counts = Counter(weight for weight, _ in state.slots)
+    return [slot for (weight, _), slot in state.slots.items() if counts[weight] > 1]
 
 
 class _Round:
@@ -80,8 +93,8 @@ class _Round:
 class _Crew(Runner):
     """The workers of one `fit`. The calling thread is the first of them."""
 
-    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool) -> None:
-        self._pool, self._count = pool, count
+    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool, state: State) -> None:
+        self._pool, self._count, self._races, self._state = pool, count, not lock, state
         self._turn = threading.Lock() if lock else contextlib.nullcontext()
         self._step: Step | None = None
         self._workers: list[Step] = []
@@ -91,7 +104,9 @@ class _Crew(Runner):
         self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
     ) -> int:
         if step is not self._step:
-            self._step, self._workers = step, [step.for_worker() for _ in range(self._count)]
+            private = _coupled_slots(self._state) if self._races else []
+            others = [step.for_worker(private) for _ in range(self._count - 1)]
+            self._step, self._workers = step, [step.for_worker(), *others]
         size = stretch.batch_size
         batches = -(-(stop - start) // size)
         step_seconds = step.program(stretch.data.feeds, size, size).plan.cost(size) * 1e-9

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -51,10 +52,10 @@ class Step:
         count = max(place.stop for place in self.totals.values())
         return np.zeros(count + 16)[8:-8]  # on cache lines that no other thread writes
 
-    def for_worker(self) -> Step:
-        """Return a step for a thread of its own, which shares the weights but not the counters."""
-        worker = copy.copy(self)
-        worker._stand_ins = {x: Variable(x.numpy(), trainable=False) for x in self._counters}
+    def for_worker(self, private: Iterable[Variable] = ()) -> Step:
+        """Return a step for a thread of its own, with copies of the counters and of `private`."""
+        worker, own = copy.copy(self), [*self._counters, *private]
+        worker._stand_ins = {x: Variable(x.numpy(), trainable=False) for x in own}
         worker._latest = None
         return worker
 

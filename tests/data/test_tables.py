@@ -4,6 +4,7 @@ import pytest
 
 import pynet
 from pynet import layers
+from pynet.data.arrays import to_array
 from tests.training.common import normal, refused, regressor, stack
 
 TABLE = pd.DataFrame(normal(12, 3), columns=["a", "b", "c"])
@@ -109,3 +110,11 @@ def test_a_layer_that_two_tables_share_takes_either():
     model.fit([TABLE, other], Y, verbose=0)
     np.testing.assert_array_equal(shared(other), shared(TABLE))
     assert not model.predict([REVERSED, other]).any()
+
+
+@pytest.mark.parametrize("rows", [3, 140_000])
+@pytest.mark.parametrize(("largest", "dtype"), [(7, "float32"), (2**24 + 1, "float64")])
+def test_a_mixed_table_s_type_depends_on_its_values_alone(rows, largest, dtype):
+    table = pd.DataFrame({"id": np.full(rows, largest), "share": 0.5, "flag": True})
+    expected = np.tile(np.array([largest, 0.5, 1], dtype), (rows, 1))
+    np.testing.assert_array_equal(to_array(table, "x", "float32"), expected, strict=True)

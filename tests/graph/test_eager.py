@@ -52,5 +52,5 @@ def test_calls_that_differ_only_a_little_keep_their_own_programs():
 
 def test_data_may_be_passed_by_name():
     assert ops.subtract(x2=[1, 2], x1=[5, 5]).tolist() == [4, 3]
-    with pytest.raises(TypeError, match="x2"):
+    with pytest.raises(TypeError, match=r"subtract.*x2"):
         ops.subtract([1, 2])

@@ -159,3 +159,25 @@ def test_a_clone_that_would_differ_or_share_its_weights_is_refused():
         pynet.models.clone_model(stack)
     with pytest.raises(TypeError, match=r"needs a model, not 'm\.pynet'"):
         pynet.models.clone_model("m.pynet")
+
+
+class Unrolled(pynet.Model):
+    """Takes no name, and its arguments have the names of keys that describe a network."""
+
+    def __init__(self, inputs, outputs, steps=3, order=1):
+        super().__init__(inputs, outputs)
+        self.steps, self.order = steps, order
+
+
+@pytest.mark.parametrize("suffix", [None, ".pynet", ".keras"])
+def test_a_connected_subclass_keeps_arguments_of_any_name(suffix, tmp_path):
+    x = pynet.Input((3,))
+    model = Unrolled(x, pynet.layers.Dense(2)(x), steps=7, order=5)
+    if suffix is None:
+        again = pynet.models.clone_model(model)
+        again.set_weights(model.get_weights())
+    else:
+        model.save(path := tmp_path / f"model{suffix}")
+        again = pynet.models.load_model(path, custom_objects={"Unrolled": Unrolled})
+    assert (again.steps, again.order) == (7, 5)
+    np.testing.assert_array_equal(again.predict(np.eye(3)), model.predict(np.eye(3)))

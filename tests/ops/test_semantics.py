@@ -1,6 +1,7 @@
 """Types, integers, empty arrays, corners of gradients, and errors."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pynet import graph, ops
@@ -302,3 +303,23 @@ def test_the_gradient_of_many_picks_counts_them(rng):
     x, indices = graph.placeholder((None, 4)), rng.integers(4, size=(3, 9))
     (slope,) = graph.grad(ops.sum(ops.take_along_axis(x, indices)), [x])
     np.testing.assert_array_equal(slope.eval({x: np.ones((3, 4))}), np.eye(4)[indices].sum(1))
+
+
+def test_only_a_power_of_the_base_has_a_whole_logarithm():
+    assert ops.log10(np.float32([1e-3, 1, 1e3, 1e6])).tolist() == [-3, 0, 3, 6]
+    assert ops.log2(np.float32([0, 2**19, np.inf])).tolist() == [-np.inf, 19, np.inf]
+    assert ops.log2(np.float32(2**19 - 1)) < 19
+    assert ops.log10(np.float32(999_998)) < 6
+
+
+@pytest.mark.parametrize("kind", [np.uint32, np.int8])
+def test_shifts_and_counts_may_be_of_any_integer_type(kind):
+    x = np.arange(300)
+    np.testing.assert_array_equal(ops.roll(x, kind(1)), np.roll(x, 1))
+    assert ops.repeat(x[:2], pd.Series([2, 1], dtype=kind)).tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("counts", [[1.5, 2.9], [1, 2, 3]])
+def test_repeat_refuses_counts_that_do_not_fit(counts):
+    with pytest.raises(ValueError, match="repeat: needs one whole count, or 2"):
+        ops.repeat(np.arange(2), counts)

@@ -47,7 +47,8 @@ Buffer buffer() {
 }
 
 Loan loan() {
-  return {static_cast<int>(number()), number<std::size_t>(), static_cast<Type>(number()), number()};
+  return {static_cast<int>(number()), number() != 0, number<std::size_t>(),
+          static_cast<Type>(number()), number()};
 }
 
 Instruction instruction() {

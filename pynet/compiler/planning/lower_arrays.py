@@ -42,7 +42,7 @@ def _feed(op: Feed, node: Tensor, context: Context) -> list[Task]:
     }
     cost = _LINE_COST + 0.1 * known_size(node.shape)
     task = Task("gather", node.dtype, extent, [], [node], parameters, cost)
-    task.reads_batch, task.can_fail = True, op.finite
+    task.reads_batch, task.can_fail, task.port = True, op.finite, (False, op.number)
     return [task]
 
 
@@ -50,7 +50,9 @@ def _feed(op: Feed, node: Tensor, context: Context) -> list[Task]:
 def _output(op: Output, node: Tensor, context: Context) -> list[Task]:
     extent, elements = _slicing(node, op.per_row)
     parameters = {"output": op.number, "elements": elements, "per_row": op.per_row}
-    return [Task("output", node.dtype, extent, node.inputs, [], parameters)]
+    task = Task("output", node.dtype, extent, node.inputs, [], parameters)
+    task.port = True, op.number
+    return [task]
 
 
 @lowers(Accumulate)

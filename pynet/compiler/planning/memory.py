@@ -89,25 +89,15 @@ def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
     return max(chunk, *(task.least_chunk for task in tasks))
 
 
-def _port_of(uses: Sequence[_Use], feeds: int) -> int | None:
-    """Return the caller's array that a tensor is copied from or to, if there is one."""
-    for use in uses:
-        if use.task.kernel == "gather":
-            return int(use.task.parameters["feed"])
-        if use.task.kernel == "output":
-            return feeds + int(use.task.parameters["output"])
-    return None
-
-
 class _Planner:
     """Finds a buffer for each tensor, and a chunk for each loop."""
 
-    def __init__(self, phases: Phases, prologue_length: int, feeds: int, sliced: bool) -> None:
+    def __init__(self, phases: Phases, prologue_length: int, sliced: bool) -> None:
         self.buffers: list[Buffer] = []
         self._homes: dict[Tensor, int] = {}
         self._constants: dict[object, int] = {}
         self._locals: list[int] = []  # a thread runs one loop at a time, so all loops share these
-        self._ports: dict[Tensor, int] = {}
+        self._ports: dict[Tensor, tuple[bool, int]] = {}
 
         within_loop: dict[int, list[_Life]] = defaultdict(list)
         across_loops = []
@@ -123,8 +113,9 @@ class _Planner:
                     _bytes(x) if first.task.extent == 1 else first.access.step * item_bytes(x.dtype)
                 )
                 within_loop[first.loop].append(_Life(x, first.position, last.position, size))
-                if first.task.extent != 1 and (port := _port_of(uses, feeds)) is not None:
-                    self._ports[x] = port
+                ports = [use.task.port for use in uses if use.task.port]
+                if ports and first.task.extent != 1:
+                    self._ports[x] = ports[0]
             else:
                 kept = first.phase < prologue_length <= last.phase
                 across_loops.append(
@@ -179,7 +170,7 @@ class _Planner:
     def _instruction(self, task: Task) -> Instruction:
         accesses = task.reads + task.writes + task.extras
         loans = tuple(
-            Loan(number, self._ports[x], _type_number(x.dtype), step * item_bytes(x.dtype))
+            Loan(number, *self._ports[x], _type_number(x.dtype), step * item_bytes(x.dtype))
             for number, (x, step) in enumerate(accesses)
             if x in self._ports
         )
@@ -204,7 +195,7 @@ def plan_memory(
     prologue: Phases, step: Phases, feeds: list[Port], outputs: list[Port], sliced: bool
 ) -> Plan:
     """Return the plan with all operands placed. Unless `sliced`, each loop is run in one piece."""
-    planner = _Planner(prologue + step, len(prologue), len(feeds), sliced)
+    planner = _Planner(prologue + step, len(prologue), sliced)
     chunks = iter(planner.chunks)
     phases = [[planner.loop(tasks, next(chunks)) for tasks in phase] for phase in prologue + step]
     return Plan(planner.buffers, feeds, outputs, phases[: len(prologue)], phases[len(prologue) :])

@@ -111,6 +111,8 @@ class Task:
         """Whether the kernel checks the data, and may report a bad value."""
         self.reads_batch = False
         """Whether it reads the caller's arrays, which no operand shows."""
+        self.port: tuple[bool, int] | None = None
+        """If it only copies between its operand and the caller: whether to an output, and which."""
         self.can_prefetch = False
         """Whether it takes an extra operand like its output, to fetch into the cache."""
         self.parts = 0

@@ -138,7 +138,7 @@ class Reader:
     # Models.
 
     def _sequential(self, cls: Any, settings: Entry) -> Any:
-        model = cls(name=settings["name"])
+        model = _named(cls, settings["name"])
         for entry in settings["layers"]:
             model._append(self._object(entry))
             _check_sizes(model._tensors[-1:], entry["config"].get("name"))
@@ -154,7 +154,7 @@ class Reader:
         inputs, outputs = (_ends(settings[key], steps) for key in ("input_layers", "output_layers"))
         own = {key: item for key, item in settings.items() if key not in _FUNCTIONAL_KEYS}
         own = {"name": own["name"]} if cls.__init__ is Model.__init__ else self._value(own)
-        model = cls(inputs=inputs, outputs=outputs, **own)
+        model = _named(cls, inputs=inputs, outputs=outputs, **own)
         functions = (step.function for step in steps.values())
         self.orders[model] = [layer for layer in functions if isinstance(layer, Layer)]
         return model
@@ -223,3 +223,11 @@ def _check_sizes(tensors: Nested, name: str) -> None:
     for x in _tree.flatten(tensors):
         if known_size(x.shape[1:]) > _MAX_SAMPLE:
             raise ValueError(f"layer {name!r} has an absurd shape: {x.shape}")
+
+
+def _named(cls: Any, /, name: str, **arguments: Any) -> Any:
+    """Return a new model with that name, even if its constructor takes none."""
+    takes_name = "name" in config.parameter_names(cls)
+    model = cls(**arguments, **({"name": name} if takes_name else {}))
+    model.name = name
+    return model
