@@ -37,7 +37,7 @@ class BadValueError(ValueError):
 
 def feedable(value: TensorLike) -> Array:
     """Return numbers as an array that the runtime can read, without a copy wherever it can."""
-    array = np.asarray(value)
+    array = dtypes.as_array(value)
     return array if array.dtype in _READABLE else array.astype(dtypes.of_data(array.dtype))
 
 

@@ -57,7 +57,7 @@ class Monitor(Callback):
                 self.model.stop_training = True
 
     def _validate(self, score: float) -> None:
-        if self._stops_early and score > max(self.scores, default=-math.inf):
+        if self._stops_early and score >= max(self.scores, default=-math.inf):
             self._best_weights = self.model.get_weights()
         self.scores.append(score)
 

@@ -19,6 +19,7 @@ from pynet.estimators.inputs import Matrix
 from pynet.estimators.monitor import Monitor, RateRule
 from pynet.estimators.plateau import Plateau, warn_unconverged
 from pynet.models import Sequential
+from pynet.training.columns import own_keepers
 
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
 _AUTO_BATCH = 200
@@ -160,6 +161,9 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         weights = self.model_.get_weights() if warm else self._draw_weights(sizes, generator)
         model = self._stack(sizes, head, generator.randint(1 << 31))
         model.set_weights(weights)
+        if hasattr(self, "feature_names_in_"):
+            for keeper in own_keepers(model, 0):
+                keeper.keep(list(self.feature_names_in_))
         model.compile(self._optimizer(), head.loss, [head.loss_weight])
 
         # scikit-learn waits one epoch longer here than in its linear models.

@@ -35,6 +35,15 @@ def of_data(dtype: np.dtype[Any]) -> str:
     return stand_ins.get(dtype.name, dtype.name)
 
 
+def as_array(value: Any) -> Array:
+    """Return `np.asarray(value)`, but floats for a table of numbers that would give objects."""
+    array = np.asarray(value)
+    may_be_numbers = array.dtype.hasobject and hasattr(value, "columns") and hasattr(value, "iloc")
+    if may_be_numbers and all(dtype.kind in "biuf" for dtype in value.dtypes):
+        return np.asarray(value.to_numpy("float64", na_value=np.nan))
+    return array
+
+
 def converted(array: Array, dtype: str, owner: object) -> Array:
     """Return an array in another type. Values are rounded or truncated, but must be in range."""
     if array.dtype == dtype:

@@ -66,7 +66,7 @@ def constant(value: TensorLike, dtype: Any = None, name: str = "") -> Tensor:
 
     Without a dtype, it takes the float type of any tensor that it is combined with.
     """
-    array = np.asarray(value)
+    array = dtypes.as_array(value)
     natural = dtypes.of_data(array.dtype)
     chosen = natural if dtype is None else dtypes.standardize(dtype)
     origin = value.origin if isinstance(value, Reading) else None
@@ -154,8 +154,18 @@ class Variable(Tensor):
         self._trainable = bool(value) and self.dtype in dtypes.FLOATS
         tracing.note_change()
 
+    @property
+    def value(self) -> Self:
+        """The variable itself, which is a tensor. Code for Keras asks for this."""
+        return self
+
     def numpy(self) -> Array:
         """Return a copy of the current value."""
+        if self._trainable and tracing.current() is not None:
+            raise TypeError(
+                f"numpy() would freeze {self!r} into the compiled step, and it would never train. "
+                "Use the variable itself, or ops.stop_gradient of it."
+            )
         return self.array.astype(self.dtype)
 
     def assign(self, value: TensorLike) -> None:

@@ -118,7 +118,7 @@ def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:
     """Return a tensor as a tensor and anything else as an array, of the given type."""
     if is_symbolic([x]):
         return connections.take(as_tensor, (x,), {}) if dtype is None else ops.cast(x, dtype)
-    return np.asarray(x, dtype)
+    return np.asarray(dtypes.as_array(x), dtype)
 
 
 def convert_to_numpy(x: TensorLike) -> Array:

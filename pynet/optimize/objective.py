@@ -28,7 +28,7 @@ class Point(NamedTuple):
 
 def widened(values: TensorLike) -> Array:
     """Return data in a type that keeps the arithmetic in float64. Integers can still index."""
-    array = np.asarray(values)
+    array = dtypes.as_array(values)
     is_float = dtypes.of_data(array.dtype) in dtypes.FLOATS
     if is_float or (array.dtype == np.uint64 and array.max(initial=0) > np.iinfo(np.int64).max):
         return np.asarray(array, "float64")

@@ -171,6 +171,8 @@ class RMSprop(Optimizer):
 class Adagrad(Optimizer):
     """Divides each gradient by the root of the sum of all its squares so far."""
 
+    _slots_are_sums = True
+
     def __init__(
         self,
         learning_rate: Any = 0.001,

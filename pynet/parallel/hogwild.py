@@ -6,15 +6,15 @@ import contextlib
 import itertools
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from pynet import config, runtime
 from pynet._typing import Array, override
+from pynet.compiler import Executable
 from pynet.data.sources import Stretch
 from pynet.graph import Variable
-from pynet.optimizers.base import State
+from pynet.optimizers import Optimizer
 from pynet.training.examples import Examples
 from pynet.training.steps import SLICE_SECONDS, Step
 from pynet.training.strategy import Runner, Strategy
@@ -46,17 +46,17 @@ class Hogwild(Strategy):
         trainer.check_on_cpu("Hogwild")
         workers = self.workers or runtime.get_num_threads()
         with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild") as pool:
-            yield _Crew(pool, workers, self.lock, trainer.state)
+            yield _Crew(pool, workers, self.lock, trainer)
 
 
-def _coupled_slots(state: State) -> list[Variable]:
-    """Return the slots of weights that have several, which workers must not share.
+def _private_slots(optimizer: Optimizer, program: Executable) -> list[Variable]:
+    """Return the slots that each worker keeps for itself: all but sums, which races hardly change.
 
-    If a race kept a new mean of Adam's but lost the square beside it, the step would be the mean
-    divided by epsilon.
+    Every step rewrites all of a running average. If a race kept Adam's new mean but lost the square
+    beside it, the step would be that mean divided by epsilon.
     """
-    counts = Counter(weight for weight, _ in state.slots)
-    return [slot for (weight, _), slot in state.slots.items() if counts[weight] > 1]
+    slots = [] if optimizer._slots_are_sums else optimizer._state.slots.values()
+    return list(itertools.filterfalse(program.updates_by_line, slots))
 
 
 class _Round:
@@ -93,8 +93,8 @@ class _Round:
 class _Crew(Runner):
     """The workers of one `fit`. The calling thread is the first of them."""
 
-    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool, state: State) -> None:
-        self._pool, self._count, self._races, self._state = pool, count, not lock, state
+    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool, trainer: Trainer) -> None:
+        self._pool, self._count, self._races, self._trainer = pool, count, not lock, trainer
         self._turn = threading.Lock() if lock else contextlib.nullcontext()
         self._step: Step | None = None
         self._workers: list[Step] = []
@@ -103,13 +103,14 @@ class _Crew(Runner):
     def train(
         self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
     ) -> int:
+        size = stretch.batch_size
+        program = step.program(stretch.data.feeds, size, size)
         if step is not self._step:
-            private = _coupled_slots(self._state) if self._races else []
+            private = _private_slots(self._trainer.optimizer, program) if self._races else []
             others = [step.for_worker(private) for _ in range(self._count - 1)]
             self._step, self._workers = step, [step.for_worker(), *others]
-        size = stretch.batch_size
         batches = -(-(stop - start) // size)
-        step_seconds = step.program(stretch.data.feeds, size, size).plan.cost(size) * 1e-9
+        step_seconds = program.plan.cost(size) * 1e-9
         claim = min(
             int(_CLAIM_SECONDS / step_seconds), batches // (_CLAIMS_PER_WORKER * self._count)
         )

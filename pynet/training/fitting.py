@@ -206,7 +206,7 @@ def _check_finite(trainer: Trainer, held: Source[Examples]) -> None:
 
 def _checked(strategy: Strategy | None, data: Data) -> Strategy:
     if not isinstance(strategy, Strategy | None):
-        raise TypeError(f"fit: strategy must be one of pynet.parallel's, not {strategy!r}")
+        raise TypeError(f"fit: strategy must be an object like Hogwild(), not {strategy!r}")
     strategy = strategy or Strategy()
     if not strategy.takes_streams and is_stream(data.x, data.y):
         raise ValueError(

@@ -118,3 +118,20 @@ def test_a_mixed_table_s_type_depends_on_its_values_alone(rows, largest, dtype):
     table = pd.DataFrame({"id": np.full(rows, largest), "share": 0.5, "flag": True})
     expected = np.tile(np.array([largest, 0.5, 1], dtype), (rows, 1))
     np.testing.assert_array_equal(to_array(table, "x", "float32"), expected, strict=True)
+
+
+def test_dummies_beside_floats_are_numbers_outside_a_model_too():
+    table = pd.DataFrame({"size": [1.0, 4.0], "red": [True, False]})
+    array, x = np.array([[1, 1], [4, 0]], "float64"), pynet.graph.placeholder((None, 2))
+    for function in (
+        pynet.layers.Dense(3),
+        pynet.ops.mean,
+        pynet.ops.convert_to_tensor,
+        pynet.graph.function([x], x * 2),
+        lambda data: pynet.graph.constant(data).eval(),
+        lambda data: pynet.losses.MeanSquaredError()(data, array * 2),
+        lambda data: pynet.optimize.value_and_grad(lambda w, d: (w * d).sum())(1.0, data)[1],
+    ):
+        np.testing.assert_array_equal(function(table), function(array), strict=True)
+    with pytest.raises(TypeError, match="expected numbers"):
+        pynet.ops.mean(table.assign(name=["1", "2"]))

@@ -1,6 +1,7 @@
 """The networks train as scikit-learn's do, and their additions work."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -191,3 +192,22 @@ def test_a_part_of_the_data_may_have_no_weight():
     for rows in [y == 0] + 10 * [y >= 0]:
         model.partial_fit(x[rows], y[rows], classes=[0, 1, 2])
     assert set(model.predict(x)) == {1, 2}
+
+
+@unconverged
+def test_the_model_knows_the_columns_that_the_estimator_does():
+    x, y = problem(MLPClassifier(), features=3)
+    table = pd.DataFrame(x, columns=["a", "b", "c"])
+    model = MLPClassifier(max_iter=3).fit(table, y).model_
+    np.testing.assert_array_equal(model.predict(table[["c", "a", "b"]]), model.predict(x))
+
+
+@unconverged
+def test_early_stopping_does_not_undo_epochs_in_which_the_accuracy_was_flat(rng):
+    x = rng.normal(size=(5000, 5))
+    y = x[:, 0] + rng.normal(size=5000) > 2.9
+    stopped = MLPClassifier(early_stopping=True, random_state=0)
+    stopped.fit(x, y, X_val=x[:300], y_val=np.zeros(300, bool))
+    assert stopped.validation_scores_[-1] == stopped.validation_scores_[-5] == 1
+    plain = MLPClassifier(max_iter=stopped.n_iter_, random_state=0).fit(x, y)
+    np.testing.assert_array_equal(parameters(stopped), parameters(plain))

@@ -94,3 +94,25 @@ def test_set_weights_changes_nothing_if_one_shape_is_wrong():
 def test_a_forgotten_return_is_explained():
     with pytest.raises(TypeError, match=r'layer "mine".*returned None'):
         layers.Lambda(lambda x: None, name="mine")(X)
+
+
+class Scale(pynet.layers.Layer):
+    def __init__(self, read):
+        super().__init__()
+        self.read = read
+
+    def build(self, input_shape):
+        self.factor = self.add_weight((), "ones")
+        self.first_factor = self.factor.numpy()
+
+    def call(self, x):
+        return x * self.read(self.factor)
+
+
+def test_a_weight_s_value_trains_and_its_array_is_refused():
+    model = pynet.Sequential([Scale(lambda weight: weight.value)])
+    model.compile(pynet.optimizers.SGD(0.25), "mse")
+    model.train_on_batch(np.ones((1, 1)), np.full((1, 1), 3))
+    assert model.get_weights() == [2]
+    with pytest.raises(TypeError, match="would never train"):
+        Scale(lambda weight: weight.numpy())(np.ones((1, 1)))

@@ -122,3 +122,18 @@ def test_wrong_arguments_are_errors(ratings):
         factorization().fit(*ratings, strategy="hogwild")
     with pytest.raises(ValueError, match="yields batches"):
         factorization().fit(iter([ratings]), strategy=Hogwild(2))
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamax", "nadam", "rmsprop"])
+def test_races_do_not_blow_up_steps_that_divide_by_a_running_average(optimizer, rng):
+    ids = rng.integers(4000, size=(30_000, 1))
+    y = rng.normal(size=4000)[ids]
+
+    def largest_weight(strategy):
+        pynet.utils.set_random_seed(0)
+        model = pynet.Sequential([layers.Embedding(4000, 8), layers.Flatten(), layers.Dense(1)])
+        model.compile(optimizer, "mse")
+        model.fit(ids, y, epochs=2, verbose=0, strategy=strategy)
+        return np.abs(model.get_weights()[0]).max()
+
+    assert largest_weight(Hogwild(2)) < 1.5 * largest_weight(None)
