@@ -287,7 +287,7 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
         prefetch_span(x, min(row.size * cython.sizeof(x[0]), 128 * CACHE_LINE))
         return
     j: longlong
-    for j in range(4):  # a fixed count mispredicts no branch
+    for j in range(8):  # a fixed count mispredicts no branch
         prefetch(x + min(8 * j, row.size))
         prefetch(row.columns + min(16 * j, row.size))
     prefetch(worker.starts + sample)
