@@ -7,7 +7,8 @@ namespace {
 
 constexpr double kTimingSeconds = 400e-6;
 constexpr double kRestPerLoss = 150;
-constexpr double kLeastLoss = 0.1;  // the change of team itself isn't free
+constexpr double kLongestFirstRest = 0.04;  // seconds
+constexpr double kLeastLoss = 0.1;          // the change of team itself isn't free
 constexpr double kMargin = 1.05;
 
 }  // namespace
@@ -17,7 +18,8 @@ Pacer::Turn Pacer::next(int most, double step_cost) {
     most_ = incumbent_ = most;
     step_cost_ = step_cost;
     trying_fewer_ = true;
-    enter(Stage::settled, std::max(kTimingSeconds, kRestPerLoss * step_cost / most * 1e-9));
+    rest_ = 0;
+    enter(Stage::settled, std::max(kTimingSeconds, rest_per_step()));
   }
   const bool challenging =
       stage_ == Stage::warming_challenger || stage_ == Stage::timing_challenger;
@@ -54,13 +56,18 @@ void Pacer::end_trial() {
   const double speed = work_ / seconds_, spent = trial_seconds_ + seconds_;
   if (speed > kMargin * incumbent_speed_) {
     incumbent_ = challenger_;
+    rest_ = 0;
     return enter(Stage::settled, kTimingSeconds);  // the next size may be better still
   }
   trying_fewer_ = !trying_fewer_;
   // Rest in proportion to the time that the trial lost, so a close contest is soon held again.
   const double lost = spent * std::max(1 - speed / incumbent_speed_, kLeastLoss);
-  enter(Stage::settled, kRestPerLoss * lost);
+  // But the system may just have stalled it, so only a run of losses earns a long rest.
+  rest_ = std::min(kRestPerLoss * lost, std::max({kLongestFirstRest, rest_per_step(), 3 * rest_}));
+  enter(Stage::settled, rest_);
 }
+
+double Pacer::rest_per_step() const { return kRestPerLoss * step_cost_ / most_ * 1e-9; }
 
 void Pacer::enter(Stage stage, double seconds) {
   stage_ = stage;

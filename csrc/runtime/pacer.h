@@ -24,6 +24,7 @@ class Pacer {
   void enter(Stage stage, double seconds);
   void start_trial();
   void end_trial();
+  double rest_per_step() const;  // what a trial that loses one whole step should be followed by
 
   int most_ = 0;
   double step_cost_ = 0;
@@ -32,6 +33,7 @@ class Pacer {
   bool trying_fewer_ = true;
   double incumbent_speed_ = 0;
   double trial_seconds_ = 0;
+  double rest_ = 0;
 
   Stage stage_ = Stage::settled;
   double stage_seconds_ = 0;

@@ -14,7 +14,7 @@ from pynet._typing import Array
 from pynet.estimators._loop import Worker
 from pynet.estimators.inputs import Matrix
 from pynet.estimators.schedule import LEAST_SCALE, Schedule, Stretch
-from pynet.estimators.team import TeamSizer
+from pynet.estimators.team import TRIAL_SHARE, TeamSizer
 
 # Cache lines of weights that a stretch visits: some milliseconds, after which Ctrl-C gets a turn.
 _STRETCH_WORK = 1 << 20
@@ -116,17 +116,20 @@ class Descent:
         """Take a step for each of these rows. Return their mean loss."""
         loss, done = 0.0, 0
         length = longest = math.ceil(len(order) / math.ceil(len(order) / self._longest))
+        trial = math.ceil(self._longest * TRIAL_SHARE)
         while done < len(order):
-            stretch = self.schedule.advance(order[done : done + length])
-            loss += self._run(stretch, pool)
+            size = self._sizer.choose()
+            count = length if self._sizer.is_proven(size) else min(length, trial)
+            stretch = self.schedule.advance(order[done : done + count])
+            loss += self._run(stretch, size, pool)
             done += len(stretch.order)
             if self.schedule.scale < LEAST_SCALE:
                 self._fold()
-            length = min(2 * len(stretch.order), longest)  # folds may be cutting stretches short
+                length = len(stretch.order)  # the next fold may come as soon
+            length = min(2 * length, longest)
         return loss / len(order)
 
-    def _run(self, stretch: Stretch, pool: Executor) -> float:
-        size = self._sizer.choose()
+    def _run(self, stretch: Stretch, size: int, pool: Executor) -> float:
         workers = self._workers[:size]
         for worker in workers:
             worker.begin(stretch, _HIDDEN_RATE / size if size > 1 else 0.0)

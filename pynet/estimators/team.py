@@ -7,7 +7,9 @@ they gain depends on the data, the loss and how far apart the cores are, which c
 import math
 
 _RETRY_AFTER = 4  # stretches, for a size that was as quick as the best
-_RETRY_COST = 1 / 30  # of the time, at most, goes to trying a slower size again
+TRIAL_SHARE = 1 / 6
+"""The length of a stretch that only tries a size, beside that of the others."""
+_RETRY_COST = 1 / 60  # of the time, at most, goes to trying a slower size again
 _FASTEST_RISE = 1.5  # of a cost, so that one interruption doesn't rule a size out for long
 
 
@@ -27,9 +29,13 @@ class TeamSizer:
         best = min(self._costs, key=self._costs.__getitem__)
         if least := self._costs[best]:
             for size, cost in self._costs.items():
-                if self._ages[size] > _RETRY_AFTER + (cost / least - 1) / _RETRY_COST:
+                if self._ages[size] > _RETRY_AFTER + (cost / least - 1) * TRIAL_SHARE / _RETRY_COST:
                     return size
         return best
+
+    def is_proven(self, size: int) -> bool:
+        """Say whether this size was the quickest of all, or is the only one."""
+        return 0 < self._costs[size] == min(self._costs.values()) or len(self._costs) == 1
 
     def record(self, size: int, cost: float) -> None:
         """Note the seconds that a row took with that many threads."""
