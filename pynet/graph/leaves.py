@@ -117,7 +117,7 @@ class Variable(Tensor):
     def __init__(
         self, value: TensorLike, dtype: Any = None, trainable: bool = True, name: str = ""
     ) -> None:
-        initial = np.asarray(value)
+        initial = dtypes.as_array(value)
         natural = dtypes.of_data(initial.dtype)
         if dtype is None and (hasattr(value, "dtype") or natural not in dtypes.FLOATS):
             dtype = natural
@@ -161,11 +161,8 @@ class Variable(Tensor):
 
     def numpy(self) -> Array:
         """Return a copy of the current value."""
-        if self._trainable and tracing.current() is not None:
-            raise TypeError(
-                f"numpy() would freeze {self!r} into the compiled step, and it would never train. "
-                "Use the variable itself, or ops.stop_gradient of it."
-            )
+        if (trace := tracing.current()) is not None:
+            trace.copied.add(self)
         return self.array.astype(self.dtype)
 
     def assign(self, value: TensorLike) -> None:

@@ -24,6 +24,8 @@ class Trace:
         self.updates: dict[Variable, Tensor] = {}
         self.increments: dict[Variable, Tensor] = {}
         """What is added to each running total."""
+        self.copied: set[Variable] = set()
+        """The variables whose values the code took as arrays."""
         self.losses: list[Tensor] = []
         self.layer_inputs: list[tuple[Any, Any]] = []
         """Each layer that was called, with its first argument."""

@@ -1,5 +1,7 @@
 """A model's structure again, with new weights."""
 
+import copy
+
 from pynet import config
 from pynet.models.model import Model
 from pynet.models.sequential import Sequential
@@ -15,4 +17,8 @@ def clone_model(model: Model) -> Model:
             f'clone_model: model "{model.name}" has {len(model.layers)} layers, but its '
             f"constructor gives it {len(clone.layers)}. Add them all in the constructor."
         )
+    originals = {x.name: x for x in model.walk() if isinstance(x, Model)}
+    for inner in clone.walk():  # a model's config, like Keras's, has no place for this
+        if isinstance(inner, Model) and inner.name in originals:
+            inner.activity_regularizer = copy.deepcopy(originals[inner.name].activity_regularizer)
     return clone

@@ -152,10 +152,7 @@ class Model(Layer):
     def get_config(self) -> dict[str, Any]:
         if type(self).__init__ is not Model.__init__ or self._wiring is None:
             return description.with_network(super().get_config(), self._wiring)
-        own: dict[str, Any] = {"name": self.name, "trainable": self.trainable}
-        if self.activity_regularizer is not None:
-            own["activity_regularizer"] = config.serialize(self.activity_regularizer)
-        return own | description.describe(self._wiring)
+        return {"name": self.name, "trainable": self.trainable} | description.describe(self._wiring)
 
     @classmethod
     @override

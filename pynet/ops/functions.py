@@ -71,7 +71,7 @@ def _log_to_base(base: int, x: TensorLike) -> Tensor:
     quotient = log(x) / math.log(base)
     whole = floor(quotient + 0.5)
     is_power = abs(base**whole / as_float(x) - 1) <= float(np.finfo(quotient.dtype).eps)
-    return quotient + where(is_power, stop_gradient(whole - quotient), 0)
+    return quotient + where(is_power & (whole != 0), stop_gradient(whole - quotient), 0)
 
 
 @eager()

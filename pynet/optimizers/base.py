@@ -56,7 +56,6 @@ class Optimizer(config.Configurable):
     }
 
     _follows_a_function = False
-    _slots_are_sums = False
 
     step: Tensor
     """Within `update`: the number of this update, from 1, in the weight's type."""

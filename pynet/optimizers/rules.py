@@ -1,5 +1,6 @@
 """The built-in optimizers, with Keras's formulas and defaults."""
 
+import operator
 from typing import Any
 
 from pynet import ops
@@ -59,7 +60,7 @@ class Adam(_Moments):
     """Divides a running mean of each gradient by the root of a running mean of its square."""
 
     _caches = (*Optimizer._caches, "_factor")
-    _factor: tuple[Tensor, Tensor] | None = None
+    _factor: tuple[tuple[Any, ...], Tensor] | None = None
 
     def __init__(
         self,
@@ -89,9 +90,10 @@ class Adam(_Moments):
 
     def _debiasing(self) -> Tensor:
         """Return the factor that makes up for both means' start at zero. All weights share it."""
-        if self._factor is None or self._factor[0] is not self.step:
+        sources = self.step, self.beta_1, self.beta_2
+        if self._factor is None or not all(map(operator.is_, sources, self._factor[0])):
             factor = ops.sqrt(1 - self.beta_2**self.step) / (1 - self.beta_1**self.step)
-            self._factor = self.step, factor
+            self._factor = sources, factor
         return self._factor[1]
 
 
@@ -170,8 +172,6 @@ class RMSprop(Optimizer):
 
 class Adagrad(Optimizer):
     """Divides each gradient by the root of the sum of all its squares so far."""
-
-    _slots_are_sums = True
 
     def __init__(
         self,

@@ -9,7 +9,9 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from pynet import config, runtime
+import numpy as np
+
+from pynet import config, graph, ops, runtime
 from pynet._typing import Array, override
 from pynet.compiler import Executable
 from pynet.data.sources import Stretch
@@ -49,14 +51,22 @@ class Hogwild(Strategy):
             yield _Crew(pool, workers, self.lock, trainer)
 
 
-def _private_slots(optimizer: Optimizer, program: Executable) -> list[Variable]:
-    """Return the slots that each worker keeps for itself: all but sums, which races hardly change.
+def _running_averages(optimizer: Optimizer, program: Executable) -> list[Variable]:
+    """Return the slots that fade when the gradient is zero, which workers must not share.
 
-    Every step rewrites all of a running average. If a race kept Adam's new mean but lost the square
+    Every step rewrites all of such a slot. If a race kept Adam's new mean but lost the square
     beside it, the step would be that mean divided by epsilon.
     """
-    slots = [] if optimizer._slots_are_sums else optimizer._state.slots.values()
-    return list(itertools.filterfalse(program.updates_by_line, slots))
+    owners = {slot: weight for (weight, _), slot in optimizer._state.slots.items()}
+    stepped = [x for x in dict.fromkeys(owners.values()) if not program.updates_by_line(x)]
+    updates = optimizer.updates([(ops.zeros_like(x), x) for x in stepped]) if stepped else {}
+    if not (slots := [x for x in owners if x in updates]):
+        return []
+    # From 1, a fading slot falls, while one that follows its weight rises towards the weight's 2.
+    starts = dict.fromkeys(slots, 1) | dict.fromkeys(stepped, 2)
+    fades = graph.function(list(starts), [ops.any(updates[x] < 1) for x in slots])
+    values = [np.broadcast_to(np.array(n, x.dtype), x.array.shape) for x, n in starts.items()]
+    return list(itertools.compress(slots, fades(*values)))
 
 
 class _Round:
@@ -94,7 +104,12 @@ class _Crew(Runner):
     """The workers of one `fit`. The calling thread is the first of them."""
 
     def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool, trainer: Trainer) -> None:
-        self._pool, self._count, self._races, self._trainer = pool, count, not lock, trainer
+        self._pool, self._count, self._races, self._trainer = (
+            pool,
+            count,
+            count > 1 and not lock,
+            trainer,
+        )
         self._turn = threading.Lock() if lock else contextlib.nullcontext()
         self._step: Step | None = None
         self._workers: list[Step] = []
@@ -106,7 +121,7 @@ class _Crew(Runner):
         size = stretch.batch_size
         program = step.program(stretch.data.feeds, size, size)
         if step is not self._step:
-            private = _private_slots(self._trainer.optimizer, program) if self._races else []
+            private = _running_averages(self._trainer.optimizer, program) if self._races else []
             others = [step.for_worker(private) for _ in range(self._count - 1)]
             self._step, self._workers = step, [step.for_worker(), *others]
         batches = -(-(stop - start) // size)
@@ -118,6 +133,7 @@ class _Crew(Runner):
         futures = []
         try:
             for worker in self._workers[1:batches]:
+                worker.copy_private()  # a callback may have changed the originals
                 futures.append(self._pool.submit(work, worker, self._turn))
         except RuntimeError as error:
             # Pools refuse work once the main thread has ended. This thread then claims it all.

@@ -43,6 +43,8 @@ class StepGraph:
             _check_owned(loss, model)
         with scoped(("(optimizer)", "update")):
             updates = trace.updates | (optimizer.minimize(loss, trainable) if optimizer else {})
+        if self.trains:
+            _check_not_copied([x for x in trainable if x in trace.copied and x not in updates])
         _assign_update_scopes(model, updates)
 
         self.updates, self.increments = updates, trace.increments
@@ -138,4 +140,13 @@ def _check_owned(loss: Tensor, model: Layer) -> None:
             "so they would never be trained. Make their layer a part of the model or an attribute "
             "of it, not of a Lambda's closure or of a loss. To keep them fixed, set their "
             "`trainable` to False."
+        )
+
+
+def _check_not_copied(idle: list[Variable]) -> None:
+    """Refuse weights that get no gradient because the model's code reads only their arrays."""
+    if idle:
+        raise ValueError(
+            f"numpy() made constants of {[x.name or x for x in idle]}, so they would never train. "
+            "Use the weights themselves or, to keep them fixed, set their `trainable` to False."
         )

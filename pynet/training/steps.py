@@ -59,6 +59,11 @@ class Step:
         worker._latest = None
         return worker
 
+    def copy_private(self) -> None:
+        """Give a worker's private variables the present values of the model's."""
+        for original, own in (self._stand_ins or {}).items():
+            own.storage.copy_from(original.storage, 1)
+
     def skip_to(self, steps: int) -> None:
         """Set this step's counters to what the model's would be after that many more steps."""
         for counter, increment in self._counters.items():

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
@@ -166,6 +167,8 @@ def test_a_warm_start_goes_on_from_the_coefficients():
     once = SGDClassifier(**settings | {"max_iter": 6}).fit(x, y)
     assert_allclose(parameters(twice), parameters(once))
     with pytest.raises(ValueError, match=r"shape \(3, 8\), but this data needs \(3, 4\)"):
+        SGDClassifier().fit(x[:, :4], y, coef_init=once.coef_)
+    with pytest.raises(ValueError, match="X has 4 features"):
         twice.fit(x[:, :4], y)
 
 
@@ -186,3 +189,12 @@ def test_every_order_of_rows_is_equally_likely(rng):
         counts[tuple(order)] += 1
     assert len(counts) == 24
     assert stats.chisquare(list(counts.values())).pvalue > 0.01
+
+
+@pytest.mark.parametrize("kind", [Perceptron, SGDClassifier, SGDRegressor])
+def test_a_warm_start_refuses_columns_in_another_order(kind):
+    x, y = problem(kind(), features=2)
+    table = pd.DataFrame(x, columns=["a", "b"])
+    model = kind(warm_start=True, tol=None, max_iter=2).fit(table, y)
+    with pytest.raises(ValueError, match="same order"):
+        model.fit(table[["b", "a"]], y)

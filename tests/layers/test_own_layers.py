@@ -109,10 +109,16 @@ class Scale(pynet.layers.Layer):
         return x * self.read(self.factor)
 
 
-def test_a_weight_s_value_trains_and_its_array_is_refused():
-    model = pynet.Sequential([Scale(lambda weight: weight.value)])
+def scaling(read):
+    model = pynet.Sequential([Scale(read), pynet.layers.Dense(1, kernel_initializer="ones")])
     model.compile(pynet.optimizers.SGD(0.25), "mse")
     model.train_on_batch(np.ones((1, 1)), np.full((1, 1), 3))
-    assert model.get_weights() == [2]
-    with pytest.raises(TypeError, match="would never train"):
-        Scale(lambda weight: weight.numpy())(np.ones((1, 1)))
+    return model.get_weights()[0]
+
+
+def test_a_weight_s_array_is_refused_only_if_that_stops_its_training():
+    teacher = pynet.graph.Variable(1.0)
+    assert scaling(lambda weight: weight.value) == 2
+    assert scaling(lambda weight: weight * weight.numpy() * teacher.numpy()) == 2
+    with pytest.raises(ValueError, match="would never train"):
+        scaling(lambda weight: weight.numpy())

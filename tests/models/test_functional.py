@@ -199,3 +199,10 @@ def test_a_clone_keeps_the_penalty_on_the_model_s_own_output():
     clone = pynet.models.clone_model(model)
     clone.compile(loss="mse")
     assert clone.evaluate(np.ones((3, 2)), np.full((3, 2), 2), verbose=0) == 4
+
+
+def test_a_keras_file_refuses_to_lose_that_penalty(tmp_path):
+    x = pynet.Input((2,))
+    model = pynet.Model(x, x * 2, activity_regularizer="l2")
+    with pytest.raises(ValueError, match="activity_regularizer"):
+        model.save(tmp_path / "model.keras")

@@ -310,6 +310,7 @@ def test_only_a_power_of_the_base_has_a_whole_logarithm():
     assert ops.log2(np.float32([0, 2**19, np.inf])).tolist() == [-np.inf, 19, np.inf]
     assert ops.log2(np.float32(2**19 - 1)) < 19
     assert ops.log10(np.float32(999_998)) < 6
+    assert ops.log2(np.float32(1 + 2**-23)) == pytest.approx(np.log2(1 + 2**-23), rel=1e-6)
 
 
 @pytest.mark.parametrize("kind", [np.uint32, np.int8])

@@ -178,3 +178,14 @@ def test_a_gradient_whose_square_overflows_is_still_clipped(clipping):
     weight = pynet.Variable(np.zeros(2, "float32"))
     optimizers.SGD(1.0, **{clipping: 1.0}).apply_gradients([(np.array([3e25, 4e25]), weight)])
     np.testing.assert_allclose(weight.numpy(), [-0.6, -0.8], rtol=1e-6)
+
+
+def test_a_subclass_of_adam_may_give_each_weight_its_own_betas():
+    class Varied(pynet.optimizers.Adam):
+        def update(self, weight, gradient, rate):
+            self.beta_2 = 0.9 if weight.name == "b" else 0.999
+            return super().update(weight, gradient, rate)
+
+    a, b = (pynet.graph.Variable(0.0, name=name) for name in "ab")
+    pynet.graph.function([], (), Varied(0.01).minimize(a + b))()
+    assert [float(a), float(b)] == pytest.approx([-0.01, -0.01], rel=1e-4)

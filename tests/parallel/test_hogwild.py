@@ -9,6 +9,7 @@ import pytest
 import pynet
 from pynet import callbacks, layers, optimizers
 from pynet.parallel import Hogwild
+from pynet.training.steps import Step
 
 USERS = ITEMS = 2000
 
@@ -137,3 +138,45 @@ def test_races_do_not_blow_up_steps_that_divide_by_a_running_average(optimizer, 
         return np.abs(model.get_weights()[0]).max()
 
     assert largest_weight(Hogwild(2)) < 1.5 * largest_weight(None)
+
+
+class Tracking(optimizers.Optimizer):
+    """Has a running average, a sum, and a slow copy of the weight."""
+
+    def update(self, weight, gradient, rate):
+        mean, total, slow = (self.slot(weight, name) for name in ("mean", "total", "slow"))
+        slots = {mean: 0.9 * mean + gradient, total: total + gradient, slow: (slow + weight) / 2}
+        return slots | {weight: weight - rate * gradient}
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "private"),
+    [(Tracking, {"mean"}), (optimizers.Adam, {"mean", "square"}), (optimizers.Adagrad, set())],
+)
+def test_workers_share_every_slot_but_running_averages(optimizer, private, rng, monkeypatch):
+    copied, for_worker = set(), Step.for_worker
+
+    def record(step, variables=()):
+        copied.update(x.name.rpartition("/")[2] for x in variables)
+        return for_worker(step, variables)
+
+    monkeypatch.setattr(Step, "for_worker", record)
+    x, y = rng.random((200, 5)), rng.random(200)
+    noisy_network(optimizer()).fit(x, y, verbose=0, strategy=Hogwild(2))
+    assert copied == private
+
+
+def test_a_callback_s_change_to_the_slots_reaches_every_worker(rng):
+    model = pynet.Sequential([layers.Dense(1)])
+    model.compile(optimizers.SGD(1e-6, 0.9999), "mse")
+    seen = []
+
+    def halt(epoch, logs):
+        seen.append(model.get_weights()[0])
+        for variable in model.optimizer.variables[1:]:  # the rate and the velocities
+            variable.assign(np.zeros(variable.shape))
+
+    x, y = rng.random((50_000, 5)), rng.random(50_000)
+    stop = callbacks.LambdaCallback(on_epoch_end=halt)
+    model.fit(x, y, 4, epochs=2, verbose=0, callbacks=[stop], strategy=Hogwild(2))
+    np.testing.assert_array_equal(*seen)

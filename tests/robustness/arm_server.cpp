@@ -46,6 +46,8 @@ Buffer buffer() {
   return {place, number(), place == Place::storage ? block() : nullptr, number() != 0};
 }
 
+Port port() { return {number(), number() != 0, number() != 0}; }
+
 Loan loan() {
   return {static_cast<int>(number()), number() != 0, number<std::size_t>(),
           static_cast<Type>(number()), number()};
@@ -92,6 +94,8 @@ void send(const void* from, std::size_t bytes) { std::fwrite(from, 1, bytes, std
 void serve_one_run() {
   Program program;
   program.buffers = list(buffer);
+  program.feeds = list(port);
+  program.outputs = list(port);
   program.prologue = list(phase);
   program.step = list(phase);
   program.parts = number();

@@ -64,7 +64,9 @@ class RemoteProgram:
         phases = [
             [list(map(loop_record, phase)) for phase in part] for part in (plan.prologue, plan.step)
         ]
-        self.code = encode((*phases, plan.parts, plan.prologue_counts_rows))
+        self.code = encode(
+            (plan.feeds, plan.outputs, *phases, plan.parts, plan.prologue_counts_rows)
+        )
 
     def run(self, feeds, outputs, order, start, stop, batch_size, threads, *_):
         buffers = self.plan.buffers
