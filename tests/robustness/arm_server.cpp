@@ -1,6 +1,7 @@
 // Runs the programs that on_arm.py writes to its input, so that testing needs no Python for Arm.
 #include <cstdio>
 #include <limits>
+#include <utility>
 
 #include "runtime/isa.h"
 #include "runtime/program.h"
@@ -53,6 +54,8 @@ Loan loan() {
           static_cast<Type>(number()), number()};
 }
 
+Index instruction_count = 0;  // of the program that is being read
+
 Instruction instruction() {
   auto parameters = std::make_unique<Parameters>();
   for (auto& entry : list([] { return std::pair{text(), integers()}; })) {
@@ -63,7 +66,8 @@ Instruction instruction() {
   std::unique_ptr<Kernel> kernel(
       find_instruction_set("neon").make_kernel(name.c_str(), type, *parameters));
   return {std::move(parameters), std::move(kernel),
-          list([] { return Operand{static_cast<int>(number()), number(), number()}; }), list(loan)};
+          list([] { return Operand{static_cast<int>(number()), number(), number()}; }), list(loan),
+          instruction_count++};
 }
 
 Loop loop() {
@@ -98,6 +102,7 @@ void serve_one_run() {
   program.outputs = list(port);
   program.prologue = list(phase);
   program.step = list(phase);
+  program.instruction_count = std::exchange(instruction_count, 0);
   program.parts = number();
   program.prologue_counts_rows = number();
   std::vector<Block> kept, results;
