@@ -33,6 +33,7 @@ MULTIPLIER = cython.declare(ulonglong, 6364136223846793005)  # of Knuth's 64-bit
 
 Point = cython.struct(loss=double, slope=double)
 Row = cython.struct(first=longlong, size=longlong, columns=p_uint, is_dense=bint)
+# What a step needs for the L1 penalty and the average. As a copy, it can stay in registers.
 Books = cython.struct(paid=p_void, offsets=p_double, scale=double, owed=double, scale_sum=double)
 
 

@@ -104,12 +104,8 @@ class _Crew(Runner):
     """The workers of one `fit`. The calling thread is the first of them."""
 
     def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool, trainer: Trainer) -> None:
-        self._pool, self._count, self._races, self._trainer = (
-            pool,
-            count,
-            count > 1 and not lock,
-            trainer,
-        )
+        self._pool, self._count, self._trainer = pool, count, trainer
+        self._races = count > 1 and not lock
         self._turn = threading.Lock() if lock else contextlib.nullcontext()
         self._step: Step | None = None
         self._workers: list[Step] = []
