@@ -17,24 +17,32 @@ struct Pooling {
   // Calls visit(offset, number) for each cell in the window of a pooled element.
   template <class Visit>
   PYNET_DEVICE void for_cells(Index i, Visit visit) const {
-    const Index window = i / channels, line = window / across.windows;
-    for (Index number = 0; number < down.taps * across.taps; ++number) {
-      const Index y = down.cell(line % down.windows, number / across.taps);
-      const Index x = across.cell(window % across.windows, number % across.taps);
-      const Index pixel = (line / down.windows * down.length + y) * across.length + x;
-      if (y >= 0 && x >= 0) visit(pixel * channels + i % channels, number);
-    }
+    for_taps(
+        i, {down.windows, across.windows}, {down.length, across.length},
+        [](const Axis& axis, Index at, Index tap) { return axis.cell(at, tap); }, visit);
   }
 
   // Calls visit(pooled offset, the element's number there) for each window that holds an element.
   template <class Visit>
   PYNET_DEVICE void for_windows(Index i, Visit visit) const {
-    const Index pixel = i / channels, line = pixel / across.length;
+    for_taps(
+        i, {down.length, across.length}, {down.windows, across.windows},
+        [](const Axis& axis, Index at, Index tap) { return axis.window(at, tap); }, visit);
+  }
+
+  struct Grid {
+    Index height, width;
+  };
+
+  // Follows each tap from an element of one grid to the other. `link` is negative if it leads out.
+  template <class Link, class Visit>
+  PYNET_DEVICE void for_taps(Index i, Grid from, Grid to, Link link, Visit visit) const {
+    const Index pixel = i / channels, line = pixel / from.width;
     for (Index number = 0; number < down.taps * across.taps; ++number) {
-      const Index y = down.window(line % down.length, number / across.taps);
-      const Index x = across.window(pixel % across.length, number % across.taps);
-      const Index window = (line / down.length * down.windows + y) * across.windows + x;
-      if (y >= 0 && x >= 0) visit(window * channels + i % channels, number);
+      const Index y = link(down, line % from.height, number / across.taps);
+      const Index x = link(across, pixel % from.width, number % across.taps);
+      const Index reached = (line / from.height * to.height + y) * to.width + x;
+      if (y >= 0 && x >= 0) visit(reached * channels + i % channels, number);
     }
   }
 

@@ -27,6 +27,12 @@ def for_rows(root: Tensor, leaf: Tensor, values: Tensor) -> Tensor | None:
     return _with_rows(root, lifted, rows)
 
 
+def rows_within(root: Tensor, elements: int) -> int:
+    """Return how many rows, at least one, keep every tensor behind the root within that size."""
+    largest = max(known_size(x.shape) for x in in_order([root]) if x.has_rows)
+    return max(elements // max(largest, 1), 1)
+
+
 def _with_rows(x: Tensor, lifted: Mapping[Tensor, Tensor], rows: Any) -> Tensor:
     return lifted[x] if x in lifted else ops.broadcast_to(x, (rows, *dimensions(x)))
 

@@ -32,6 +32,11 @@ def all_or_nothing(estimator: Any) -> Iterator[None]:
         raise
 
 
+def starts_warm(estimator: Any) -> bool:
+    """Say whether `fit` goes on from what the estimator has already learned."""
+    return bool(estimator.warm_start and estimator.__sklearn_is_fitted__())
+
+
 def read(estimator: Any, x: Any, y: Any = "no_validation", *, reset: bool, **options: Any) -> Any:
     """Return x as a matrix of floats, and y too if it is given. `reset` records x's columns."""
     if sparse.issparse(x) and x.ndim == 2:

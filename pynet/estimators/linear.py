@@ -64,9 +64,6 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         self.coef_ = _dense(self.coef_)
         return self
 
-    def _starts_warm(self) -> bool:
-        return bool(self.warm_start) and self.__sklearn_is_fitted__()
-
     def _outputs(self, x: Any) -> Array:
         check_is_fitted(self)
         return _apply(inputs.read(self, x, reset=False), self.coef_.T, self.intercept_)
@@ -96,7 +93,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _fit(self, x: Matrix, task: Task, coef_init: Any, intercept_init: Any) -> None:
         """Train until the cost stops falling, or for `max_iter` epochs."""
-        if self._starts_warm():
+        if inputs.starts_warm(self):
             coef_init = self.coef_ if coef_init is None else coef_init
             intercept_init = self.intercept_ if intercept_init is None else intercept_init
         rows, random = Rows.of(x), check_random_state(self.random_state)

@@ -134,7 +134,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
     ) -> Self:
         """Train until there is no more gain. `X_val` and `y_val` are scored after each epoch."""
         self._check_parameters()
-        warm = self.warm_start and self.__sklearn_is_fitted__()
+        warm = inputs.starts_warm(self)
         with inputs.all_or_nothing(self):
             x, labels = self._read(X, y, reset=not warm)
             classes = unique_labels(labels)
@@ -329,7 +329,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):  # type:
     ) -> Self:
         """Train until there is no more gain. `X_val` and `y_val` are scored after each epoch."""
         self._check_parameters()
-        warm = self.warm_start and self.__sklearn_is_fitted__()
+        warm = inputs.starts_warm(self)
         with inputs.all_or_nothing(self):
             data, held = self._samples(X, y, sample_weight, reset=not warm), None
             if _has_validation_set(X_val, y_val, sample_weight_val):

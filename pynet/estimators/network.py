@@ -117,7 +117,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, head: Head, data: Samples, held: Samples | None, strata: Array | None) -> None:
         """Train a new model: from random weights or, with `warm_start`, from the last one's."""
         generator = check_random_state(self.random_state)
-        self._start(head, data, generator, self.warm_start and self.__sklearn_is_fitted__())
+        self._start(head, data, generator, inputs.starts_warm(self))
         if self.early_stopping and held is None:
             parts = inputs.hold_out(len(data.y), self.validation_fraction, strata, generator)
             data, held = map(data.take, parts)

@@ -35,10 +35,10 @@ class _LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         """Train from zeros, from the given coefficients or, with `warm_start`, from the last."""
         self._check_parameters()
         with inputs.all_or_nothing(self):
-            x, labels = inputs.read(self, X, y, reset=not self._starts_warm())
+            x, labels = inputs.read(self, X, y, reset=not inputs.starts_warm(self))
             check_classification_targets(labels)
             classes = np.unique(labels)
-            if self._starts_warm():
+            if inputs.starts_warm(self):
                 inputs.check_same_classes(self.classes_, classes)
             self.classes_ = classes
             self._fit(x, self._task(labels, sample_weight, False), coef_init, intercept_init)
@@ -277,7 +277,7 @@ class SGDRegressor(RegressorMixin, LinearEstimator):  # type: ignore[misc]
         """Train from zeros, from the given coefficients or, with `warm_start`, from the last."""
         self._check_parameters()
         with inputs.all_or_nothing(self):
-            x, targets = inputs.read(self, X, y, reset=not self._starts_warm(), y_numeric=True)
+            x, targets = inputs.read(self, X, y, reset=not inputs.starts_warm(self), y_numeric=True)
             self._fit(x, self._task(targets, sample_weight), coef_init, intercept_init)
         return self
 

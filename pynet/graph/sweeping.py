@@ -7,11 +7,11 @@ import numpy as np
 
 from pynet._typing import Array
 from pynet.compiler import Computation
-from pynet.compiler.batching import for_rows
+from pynet.compiler.batching import for_rows, rows_within
 from pynet.compiler.specialize import specialize
 from pynet.graph.jacobians import Sweep
 from pynet.graph.leaves import Variable, as_tensor, placeholder, scalar_value
-from pynet.graph.tensor import Tensor, in_order, known_size
+from pynet.graph.tensor import Tensor, known_size
 
 _MOST_ELEMENTS = 1 << 22  # of any tensor, for all the seeds of one call
 
@@ -34,8 +34,7 @@ def compile_at_once(
     if (rows := for_rows(body, seed, seeds)) is None:
         return None
     computation = Computation([*fixed.values(), seeds], [rows], held, device=device)
-    largest = max(known_size(x.shape) for x in in_order([rows]) if x.has_rows)
-    step = max(_MOST_ELEMENTS // max(largest, 1), 1)
+    step = rows_within(rows, _MOST_ELEMENTS)
 
     def run(feeds: tuple[Array, ...]) -> Array:
         result = np.empty((count, math.prod(sizes[seed.ndim :])), body.dtype)

@@ -68,9 +68,10 @@ def log10(x: TensorLike) -> Tensor:
 
 def _log_to_base(base: int, x: TensorLike) -> Tensor:
     """Return a whole number for a power of the base, where the quotient misses by a last digit."""
-    quotient = log(x) / math.log(base)
+    value = as_float(x)
+    quotient = log(value) / math.log(base)
     whole = floor(quotient + 0.5)
-    is_power = abs(base**whole / as_float(x) - 1) <= float(np.finfo(quotient.dtype).eps)
+    is_power = abs(base**whole / value - 1) <= float(np.finfo(quotient.dtype).eps)
     return quotient + where(is_power & (whole != 0), stop_gradient(whole - quotient), 0)
 
 

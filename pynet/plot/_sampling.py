@@ -6,9 +6,8 @@ import numpy as np
 
 from pynet import graph, ops
 from pynet._typing import Array
-from pynet.compiler.batching import for_rows
+from pynet.compiler.batching import for_rows, rows_within
 from pynet.compiler.specialize import specialize
-from pynet.graph.tensor import in_order, known_size
 from pynet.optimize.objective import Formula, differentiate
 
 Sampler = Callable[[Array], tuple[Array, Array]]
@@ -25,8 +24,7 @@ def sampler(f: Formula, shape: tuple[int, ...]) -> Sampler:
     if (lifted := for_rows(body, x, rows)) is None:
         program, step = graph.function([x], body[None]), None
     else:
-        largest = max(known_size(node.shape) for node in in_order([lifted]) if node.has_rows)
-        program, step = graph.function([rows], lifted), max(_MOST_ELEMENTS // largest, 1)
+        program, step = graph.function([rows], lifted), rows_within(lifted, _MOST_ELEMENTS)
 
     def sample(points: Array) -> tuple[Array, Array]:
         points = points.reshape(-1, *shape)

@@ -109,11 +109,8 @@ class Predictor:
         """Return `model(x, *args, **kwargs)` for arrays."""
         tracer, plain = self._tracer, not args and kwargs.keys() <= {"training"}
         inferring = plain and type(x) is np.ndarray and not kwargs.get("training")
-        if (
-            inferring
-            and tracer.device == "cpu"
-            and tracer.traces.get("built in", self._is_all_built_in)
-        ):
+        on_cpu = tracer.device == "cpu"  # a call runs there, whatever the model's device
+        if inferring and on_cpu and tracer.traces.get("built in", self._is_all_built_in):
             with contextlib.suppress(ValueError):  # unlike `predict`, a call takes NaN
                 return self.predict(x, ALL_ROWS, 0)
         outline, fields, _ = (tracer.inputs if plain else tracer.read)(x, "the input")
