@@ -9,7 +9,7 @@ import cython
 import numpy as np
 from cython import bint, double, longlong, p_double, p_longlong, p_uint, p_void, pointer, ulonglong
 from cython.cimports.cpython.buffer import PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from cython.cimports.libc.math import copysign, exp, fabs, log
+from cython.cimports.libc.math import copysign, exp, fabs, log, pow, sqrt
 from cython.cimports.pynet.estimators._intrinsics import fetch_add, prefetch
 
 real = cython.fused_type(cython.float, cython.double)
@@ -29,14 +29,26 @@ INSENSITIVE = cython.declare(cython.int, LOSSES.index("epsilon_insensitive"))
 # Rows that a worker claims at once: few enough that all workers are at nearly the same step.
 CLAIM = cython.declare(longlong, 128)
 CACHE_LINE = cython.declare(longlong, 64)
+GENTLE_RATE = cython.declare(double, 0.01)  # too small to unsettle an intercept, so never damped
+SHORT_ROW = cython.declare(longlong, 48)  # entries that are fetched with no look at a row's length
 MULTIPLIER = cython.declare(ulonglong, 6364136223846793005)  # of Knuth's 64-bit generator
 
 Point = cython.struct(loss=double, slope=double)
 Row = cython.struct(first=longlong, size=longlong, columns=p_uint, is_dense=bint)
+Schedule = cython.struct(  # see the class of that name
+    eta=double, power=double, delay=double, l1=double, l2=double, fits_intercept=bint,
+    intercept_share=double, average_from=double, least_scale=double,
+    step=double, scale=double, owed=double, scale_sum=double, step_sum=double,
+)  # fmt: skip
+# A step's rates, and the schedule's totals from before it.
+Step = cython.struct(
+    rate=double, intercept_rate=double, scale=double, scale_sum=double, step_sum=double
+)
 # What a step needs for the L1 penalty and the average. As a copy, it can stay in registers.
 Books = cython.struct(paid=p_void, offsets=p_double, scale=double, owed=double, scale_sum=double)
 
 
+@cython.inline
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
@@ -69,6 +81,34 @@ def residual_loss(kind: cython.int, residual: double, epsilon: double) -> Point:
     if kind == INSENSITIVE:
         return Point(excess, sign if excess > 0 else 0.0)
     return Point(excess * excess, 2 * sign * excess)
+
+
+@cython.inline
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def advance(schedule: pointer[Schedule]) -> Step:
+    """Move the schedule on by one step, and return that step."""
+    age: double = schedule.step + schedule.delay
+    if schedule.power != 1:  # the default powers are worth sparing a call to pow
+        age = sqrt(sqrt(age)) if schedule.power == 0.25 else pow(age, schedule.power)
+    rate: double = schedule.eta / age
+    damped: double = max(schedule.intercept_share * rate, min(rate, GENTLE_RATE))
+    step = Step(
+        rate,
+        damped if schedule.fits_intercept else 0.0,
+        schedule.scale,
+        schedule.scale_sum,
+        schedule.step_sum,
+    )
+    # A penalty so strong that the decay would be 0 or less clears the weights.
+    schedule.scale *= max(1 - schedule.l2 * rate, schedule.least_scale * schedule.least_scale)
+    schedule.owed += schedule.l1 * rate
+    if 0 < schedule.average_from <= schedule.step:
+        schedule.scale_sum += schedule.scale
+        schedule.step_sum += 1
+    schedule.step += 1
+    return step
 
 
 @cython.cfunc
@@ -123,6 +163,8 @@ class Worker:
 
     loss = cython.declare(double, visibility="readonly")
     """The sum of the losses of this worker's rows, since `begin`."""
+    schedule = cython.declare(Schedule, visibility="readonly")
+    """This worker's copy, which also passes through the steps that other workers take."""
     _owners: list  # of the memory behind the pointers
 
     # See `Rows`.
@@ -146,17 +188,13 @@ class Worker:
     paid: p_void
     weight_offsets: p_double
     intercept_offsets: p_double
-    # See `Stretch`.
+    # See `begin`.
     order: p_longlong
     count: longlong
-    rates: p_double
-    intercept_rates: p_double
-    scales: p_double
-    owed: p_double
-    scale_sums: p_double
-    step_sums: p_double
     cursor: p_longlong
+    first_step: double
     # This worker's own.
+    step: Step
     position: longlong
     claimed: longlong
     moves: bint
@@ -191,23 +229,21 @@ class Worker:
         self.held = cython.cast(p_double, address(scratch[2]))
         self._owners = [None, scratch, *vars(descent).values()]
 
-    def begin(self, stretch, hold_limit):
-        """Join in a stretch. Changes of the intercepts may wait until their rates sum to this."""
-        self._owners[0] = stretch
-        self.order = cython.cast(p_longlong, address(stretch.order))
-        self.rates = cython.cast(p_double, address(stretch.rates))
-        self.intercept_rates = cython.cast(p_double, address(stretch.intercept_rates))
-        self.scales = cython.cast(p_double, address(stretch.scales))
-        self.owed = cython.cast(p_double, address(stretch.owed))
-        self.scale_sums = cython.cast(p_double, address(stretch.scale_sums))
-        self.step_sums = cython.cast(p_double, address(stretch.step_sums))
-        self.cursor = cython.cast(p_longlong, address(stretch.cursor))
-        self.count, self.hold_limit = len(stretch.order), hold_limit
+    def begin(self, schedule, order, cursor, hold_limit):
+        """Join in a stretch of steps on these rows, of which `cursor[0]` have been claimed.
+
+        Changes of the intercepts may wait until their rates sum to `hold_limit`.
+        """
+        self._owners[0] = order, cursor
+        self.schedule, self.first_step = vars(schedule), schedule.step
+        self.order = cython.cast(p_longlong, address(order))
+        self.cursor = cython.cast(p_longlong, address(cursor))
+        self.count, self.hold_limit = len(order), hold_limit
         self.position = self.claimed = 0
         self.loss = 0
 
     def run(self):
-        """Train on rows until the stretch has none left."""
+        """Train on rows until the stretch has none left, or the scale has to be folded."""
         with cython.nogil:
             while self.read():
                 self.write()
@@ -220,13 +256,21 @@ class Worker:
         if self.position == self.claimed:
             self.position = fetch_add(self.cursor, CLAIM)
             self.claimed = min(self.position + CLAIM, self.count)
-        if self.position >= self.count:
+        schedule: pointer[Schedule] = cython.address(self.schedule)
+        goal: double = self.first_step + min(self.position + 1, self.count)
+        while schedule.step < goal and schedule.scale >= schedule.least_scale:
+            self.step = advance(schedule)
+        if schedule.step <= self.first_step + self.position:
             self.publish_intercepts()
             return False
-        if self.single:
-            find_step(self, cython.cast(cython.p_float, self.weights))
+        if self.single and self.outputs == 1:  # a constant lets the compiler drop loops and strides
+            find_step(self, cython.cast(cython.p_float, self.weights), 1)
+        elif self.single:
+            find_step(self, cython.cast(cython.p_float, self.weights), self.outputs)
+        elif self.outputs == 1:
+            find_step(self, cython.cast(p_double, self.weights), 1)
         else:
-            find_step(self, cython.cast(p_double, self.weights))
+            find_step(self, cython.cast(p_double, self.weights), self.outputs)
         return True
 
     @cython.ccall
@@ -246,15 +290,15 @@ class Worker:
     @cython.nogil
     @cython.exceptval(check=False)
     def publish_intercepts(self) -> cython.void:
-        step: longlong = min(self.position, self.count - 1)
         k: longlong
         for k in range(self.outputs):
             self.intercepts[k] += self.held[k]
             if self.intercept_offsets:
-                self.intercept_offsets[k] -= self.held[k] * self.step_sums[step]
+                self.intercept_offsets[k] -= self.held[k] * self.step.step_sum
             self.held[k] = 0
         self.held_rate = 0
 
+    @cython.inline
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
@@ -262,6 +306,7 @@ class Worker:
         """Return the number of the row that comes so many steps from now."""
         return self.order[min(self.position + ahead, self.count - 1)]
 
+    @cython.inline
     @cython.cfunc
     @cython.nogil
     @cython.exceptval(check=False)
@@ -273,10 +318,22 @@ class Worker:
         return Row(first, self.starts[sample + 1] - first, self.columns + first, False)
 
 
+@cython.inline
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
+def prefetch_entries(x: pointer[real], row: Row, first: longlong) -> cython.void:
+    """Start to load 16 entries of a sparse row, or its end."""
+    prefetch(x + min(first, row.size))
+    prefetch(x + min(first + 8, row.size))
+    prefetch(row.columns + min(first, row.size))
+
+
+@cython.inline
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def look_ahead(worker: Worker, weights: pointer[real], outputs: longlong) -> cython.void:
     """Shuffled rows miss the cache three times in a chain, so fetch each link some steps early."""
     sample: longlong = worker.sample(20)
     prefetch(worker.targets + sample)
@@ -288,12 +345,12 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
         prefetch_span(x, min(row.size * cython.sizeof(x[0]), 128 * CACHE_LINE))
         return
     j: longlong
-    for j in range(8):  # a fixed count mispredicts no branch
-        prefetch(x + min(8 * j, row.size))
-        prefetch(row.columns + min(16 * j, row.size))
+    for j in range(0, SHORT_ROW, 16):  # a fixed count mispredicts no branch
+        prefetch_entries(x, row, j)
+    for j in range(SHORT_ROW, min(row.size + 16, 1024), 16):
+        prefetch_entries(x, row, j)
     prefetch(worker.starts + sample)
     row = worker.row(3)
-    outputs: longlong = worker.outputs
     if outputs == 1:
         for j in range(row.size):
             prefetch(weights + row.columns[j])
@@ -302,6 +359,7 @@ def look_ahead(worker: Worker, weights: pointer[real]) -> cython.void:
             prefetch_span(weights + row.columns[j] * outputs, outputs * cython.sizeof(weights[0]))
 
 
+@cython.inline
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
@@ -323,17 +381,23 @@ def dot(row: Row, x: pointer[real], other: pointer[real], stride: longlong) -> d
     return ((sums[0] + sums[1]) + (sums[2] + sums[3])) + ((sums[4] + sums[5]) + (sums[6] + sums[7]))
 
 
+@cython.inline
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
+def score(worker: Worker, weights: pointer[real], row: Row, outputs: longlong) -> cython.void:
     """scores = x @ weights. The sums of four outputs at a time stay in registers."""
     x: pointer[real] = view(weights, worker.values) + row.first
     scores: pointer[real] = view(weights, worker.scores)
-    outputs: longlong = worker.outputs
     j: longlong
     k: longlong
-    for k in range(0, outputs & -4, 4):
+    block: longlong
+    if outputs < 4:
+        for k in range(outputs):
+            scores[k] = dot(row, x, weights + k, outputs)
+        return
+    for block in range((outputs + 3) // 4):
+        k = min(4 * block, outputs - 4)  # the last four may overlap the ones before
         a: real = 0
         b: real = 0
         c: real = 0
@@ -342,47 +406,45 @@ def score(worker: Worker, weights: pointer[real], row: Row) -> cython.void:
             w: pointer[real] = weights + row.columns[j] * outputs + k
             a, b, c, d = a + x[j] * w[0], b + x[j] * w[1], c + x[j] * w[2], d + x[j] * w[3]
         scores[k], scores[k + 1], scores[k + 2], scores[k + 3] = a, b, c, d
-    for k in range(outputs & -4, outputs):
-        scores[k] = dot(row, x, weights + k, outputs)
 
 
+@cython.inline
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
 def reach(worker: Worker, x: pointer[real], row: Row) -> double:
     """Return the share of a quadratic loss's error that a step of weight 1 would remove."""
-    step: longlong = worker.position
-    square: double = dot(row, x, x, 0)
-    return worker.curvature * (worker.rates[step] * square + worker.intercept_rates[step])
+    return worker.curvature * (worker.step.rate * dot(row, x, x, 0) + worker.step.intercept_rate)
 
 
+@cython.inline
 @cython.cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def find_step(worker: Worker, weights: pointer[real]) -> cython.void:
+def find_step(worker: Worker, weights: pointer[real], outputs: longlong) -> cython.void:
     """Set each output's entry of `changes`: what its weights gain for each unit of input."""
     row: Row = worker.row(0)
-    score(worker, weights, row)
-    look_ahead(worker, weights)
+    look_ahead(worker, weights, outputs)
+    score(worker, weights, row, outputs)
 
     x: pointer[real] = view(weights, worker.values) + row.first
     scores: pointer[real] = view(weights, worker.scores)
     changes: pointer[real] = view(weights, worker.changes)
-    step: longlong = worker.position
+    step: Step = worker.step
     target: double = worker.targets[worker.sample(0)]
     row_weight: double = worker.row_weights[worker.sample(0)] if worker.row_weights else 1.0
     share: double = reach(worker, x, row) if worker.curvature else 0.0
-    rate: double = worker.rates[step] / worker.scales[step + 1]
+    rate: double = step.rate / worker.schedule.scale
     point: Point
     k: longlong
     worker.moves = False
-    for k in range(worker.outputs):
+    for k in range(outputs):
         label: double = target
         weight: double = row_weight
         if worker.class_weights:  # the target is a class, and this output sets one against the rest
             label = 1.0 if target == k else -1.0
             weight *= worker.class_weights[k] if target == k else 1.0
-        output: double = scores[k] * worker.scales[step] + worker.intercepts[k] + worker.held[k]
+        output: double = scores[k] * step.scale + worker.intercepts[k] + worker.held[k]
         if worker.kind <= MODIFIED_HUBER:
             point = margin_loss(worker.kind, label * output, worker.reports_loss)
             point.slope *= label
@@ -392,10 +454,10 @@ def find_step(worker: Worker, weights: pointer[real]) -> cython.void:
         if weight * share > 1:  # a step past the row's own minimum is how descent diverges
             weight = 1 / share
         changes[k] = -rate * weight * point.slope
-        worker.held[k] -= worker.intercept_rates[step] * weight * point.slope
+        worker.held[k] -= step.intercept_rate * weight * point.slope
         worker.moves |= changes[k] != 0
     if worker.moves:
-        worker.held_rate += worker.intercept_rates[step] * row_weight
+        worker.held_rate += step.intercept_rate * row_weight
 
 
 @cython.cfunc
@@ -450,13 +512,12 @@ def take_lazy_step(worker: Worker, weights: pointer[real]) -> cython.void:
     """Take a step that also keeps up with the L1 penalty or the average."""
     row: Row = worker.row(0)
     x: pointer[real] = view(weights, worker.values) + row.first
-    step: longlong = worker.position
     books = Books(
         worker.paid,
         worker.weight_offsets,
-        worker.scales[step + 1],
-        worker.owed[step] if worker.paid else 0.0,
-        worker.scale_sums[step] if worker.weight_offsets else 0.0,
+        worker.schedule.scale,
+        worker.schedule.owed,
+        worker.step.scale_sum,
     )
     j: longlong
     k: longlong

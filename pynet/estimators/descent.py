@@ -13,7 +13,7 @@ from scipy import sparse
 from pynet._typing import Array
 from pynet.estimators._loop import Worker
 from pynet.estimators.inputs import Matrix
-from pynet.estimators.schedule import LEAST_SCALE, Schedule, Stretch
+from pynet.estimators.schedule import Schedule
 from pynet.estimators.team import TRIAL_SHARE, TeamSizer
 
 # Cache lines of weights that a stretch visits: some milliseconds, after which Ctrl-C gets a turn.
@@ -110,32 +110,29 @@ class Descent:
         self.threads, self._sizer = threads, TeamSizer(threads)
         row_work = (rows.values.size // rows.samples + 16) * math.ceil(task.outputs / 8)
         self._longest = max(1, _STRETCH_WORK * threads // row_work)
+        self._trial = math.ceil(self._longest * TRIAL_SHARE)
         self._workers = [Worker(self) for _ in range(threads)]
 
     def run_epoch(self, order: Array, pool: Executor) -> float:
         """Take a step for each of these rows. Return their mean loss."""
-        loss, done = 0.0, 0
-        length = longest = math.ceil(len(order) / math.ceil(len(order) / self._longest))
-        trial = math.ceil(self._longest * TRIAL_SHARE)
-        while done < len(order):
+        schedule, first, loss = self.schedule, self.schedule.step, 0.0
+        length = math.ceil(len(order) / math.ceil(len(order) / self._longest))
+        while (done := int(schedule.step - first)) < len(order):
             size = self._sizer.choose()
-            count = length if self._sizer.is_proven(size) else min(length, trial)
-            stretch = self.schedule.advance(order[done : done + count])
-            loss += self._run(stretch, size, pool)
-            done += len(stretch.order)
-            if self.schedule.scale < LEAST_SCALE:
+            count = length if self._sizer.is_proven(size) else min(length, self._trial)
+            loss += self._run(order[done : done + count], size, pool)
+            if schedule.scale < schedule.least_scale:
                 self._fold()
-                length = len(stretch.order)  # the next fold may come as soon
-            length = min(2 * length, longest)
         return loss / len(order)
 
-    def _run(self, stretch: Stretch, size: int, pool: Executor) -> float:
-        workers = self._workers[:size]
+    def _run(self, order: Array, size: int, pool: Executor) -> float:
+        schedule, workers, cursor = self.schedule, self._workers[:size], np.zeros(1, np.int64)
         for worker in workers:
-            worker.begin(stretch, _HIDDEN_RATE / size if size > 1 else 0.0)
-        started = time.perf_counter()
+            worker.begin(schedule, order, cursor, _HIDDEN_RATE / size if size > 1 else 0.0)
+        first, started = schedule.step, time.perf_counter()
         run_together(workers, pool)
-        self._sizer.record(size, (time.perf_counter() - started) / len(stretch.order))
+        vars(schedule).update(workers[0].schedule)
+        self._sizer.record(size, (time.perf_counter() - started) / (schedule.step - first))
         return sum(worker.loss for worker in workers)
 
     def _fold(self) -> None:

@@ -140,7 +140,8 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
             *self._rate_formula(),
             l1=strength * l1_share,
             l2=strength * (1 - l1_share),
-            intercept_share=share if self.fit_intercept else None,
+            fits_intercept=self.fit_intercept,
+            intercept_share=share,
             average_from=int(self.average),
             step=self.t_,
         )
