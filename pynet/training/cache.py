@@ -55,7 +55,7 @@ class TraceCache:
         with self._lock:
             self.notice_changes()
             revision = tracing.revision
-            if revision != self._revision and self._settings() != self._seen:
+            if self._entries and revision != self._revision and self._settings() != self._seen:
                 self._entries.clear()
             if (entry := self._entries.get(key)) is None:
                 entry = trace_checked(self._sources(), make, results) if results else make()
