@@ -90,7 +90,7 @@ def residual_loss(kind: cython.int, residual: double, epsilon: double) -> Point:
 def advance(schedule: pointer[Schedule]) -> Step:
     """Move the schedule on by one step, and return that step."""
     age: double = schedule.step + schedule.delay
-    if schedule.power != 1:  # the default powers are worth sparing a call to pow
+    if schedule.power != 1:  # the regressor's default power is worth sparing a call
         age = sqrt(sqrt(age)) if schedule.power == 0.25 else pow(age, schedule.power)
     rate: double = schedule.eta / age
     damped: double = max(schedule.intercept_share * rate, min(rate, GENTLE_RATE))
@@ -161,8 +161,6 @@ def shuffle(order: longlong[::1], seed: ulonglong):
 class Worker:
     """One thread's part in a `Descent`. Workers share its weights, and take no lock."""
 
-    loss = cython.declare(double, visibility="readonly")
-    """The sum of the losses of this worker's rows, since `begin`."""
     schedule = cython.declare(Schedule, visibility="readonly")
     """This worker's copy, which also passes through the steps that other workers take."""
     _owners: list  # of the memory behind the pointers
@@ -183,6 +181,7 @@ class Worker:
     outputs: longlong
     reports_loss: bint
     # See `Descent`.
+    active: cython.p_char
     weights: p_void
     intercepts: p_double
     paid: p_void
@@ -200,6 +199,7 @@ class Worker:
     moves: bint
     scores: p_void
     changes: p_void
+    losses: p_double
     held: p_double  # changes of the intercepts that the other workers cannot see yet
     held_rate: double
     hold_limit: double
@@ -218,15 +218,17 @@ class Worker:
         self.class_weights = cython.cast(p_double, address(task.class_weights))
         self.outputs, self.reports_loss = task.outputs, descent.reports_loss
 
+        self.active = cython.cast(cython.p_char, address(descent.active))
         self.weights, self.paid = address(descent.weights), address(descent.paid)
         self.intercepts = cython.cast(p_double, address(descent.intercepts))
         self.weight_offsets = cython.cast(p_double, address(descent.weight_offsets))
         self.intercept_offsets = cython.cast(p_double, address(descent.intercept_offsets))
 
         padding = 16  # so that no other worker's memory shares a cache line
-        scratch = np.zeros((3, task.outputs + 2 * padding))[:, padding:]
+        scratch = np.zeros((4, task.outputs + 2 * padding))[:, padding:]
         self.scores, self.changes = address(scratch[0]), address(scratch[1])
         self.held = cython.cast(p_double, address(scratch[2]))
+        self.losses = cython.cast(p_double, address(scratch[3]))
         self._owners = [None, scratch, *vars(descent).values()]
 
     def begin(self, schedule, order, cursor, hold_limit):
@@ -240,7 +242,14 @@ class Worker:
         self.cursor = cython.cast(p_longlong, address(cursor))
         self.count, self.hold_limit = len(order), hold_limit
         self.position = self.claimed = 0
-        self.loss = 0
+
+    def take_losses(self):
+        """Return each output's sum of the losses of this worker's rows, and start them again."""
+        k: longlong
+        sums = [self.losses[k] for k in range(self.outputs)]
+        for k in range(self.outputs):
+            self.losses[k] = 0
+        return sums
 
     def run(self):
         """Train on rows until the stretch has none left, or the scale has to be folded."""
@@ -389,15 +398,19 @@ def score(worker: Worker, weights: pointer[real], row: Row, outputs: longlong) -
     """scores = x @ weights. The sums of four outputs at a time stay in registers."""
     x: pointer[real] = view(weights, worker.values) + row.first
     scores: pointer[real] = view(weights, worker.scores)
+    active: cython.p_char = worker.active
     j: longlong
     k: longlong
     block: longlong
     if outputs < 4:
         for k in range(outputs):
-            scores[k] = dot(row, x, weights + k, outputs)
+            if active[k]:
+                scores[k] = dot(row, x, weights + k, outputs)
         return
     for block in range((outputs + 3) // 4):
         k = min(4 * block, outputs - 4)  # the last four may overlap the ones before
+        if not (active[k] | active[k + 1] | active[k + 2] | active[k + 3]):
+            continue
         a: real = 0
         b: real = 0
         c: real = 0
@@ -439,6 +452,9 @@ def find_step(worker: Worker, weights: pointer[real], outputs: longlong) -> cyth
     k: longlong
     worker.moves = False
     for k in range(outputs):
+        if not worker.active[k]:
+            changes[k] = 0
+            continue
         label: double = target
         weight: double = row_weight
         if worker.class_weights:  # the target is a class, and this output sets one against the rest
@@ -450,7 +466,7 @@ def find_step(worker: Worker, weights: pointer[real], outputs: longlong) -> cyth
             point.slope *= label
         else:
             point = residual_loss(worker.kind, output - label, worker.epsilon)
-        worker.loss += weight * point.loss
+        worker.losses[k] += weight * point.loss
         if weight * share > 1:  # a step past the row's own minimum is how descent diverges
             weight = 1 / share
         changes[k] = -rate * weight * point.slope
@@ -522,6 +538,8 @@ def take_lazy_step(worker: Worker, weights: pointer[real]) -> cython.void:
     j: longlong
     k: longlong
     for k in range(worker.outputs):
+        if not worker.active[k]:
+            continue
         change: real = view(weights, worker.changes)[k]
         if row.is_dense and worker.outputs == 1:
             for j in range(row.size):

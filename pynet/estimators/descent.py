@@ -13,7 +13,7 @@ from scipy import sparse
 from pynet._typing import Array
 from pynet.estimators._loop import Worker
 from pynet.estimators.inputs import Matrix
-from pynet.estimators.schedule import Schedule
+from pynet.estimators.schedule import Schedule, Totals
 from pynet.estimators.team import TRIAL_SHARE, TeamSizer
 
 # Cache lines of weights that a stretch visits: some milliseconds, after which Ctrl-C gets a turn.
@@ -107,25 +107,29 @@ class Descent:
         self.weight_offsets = np.zeros(shape) if schedule.average_from else None
         """The sum of the weights over all counted steps, less `scale_sum` times the stored ones."""
         self.intercept_offsets = np.zeros(task.outputs) if schedule.average_from else None
+        self.active = np.ones(task.outputs, bool)
+        """Which outputs still train."""
+        self._totals = np.empty((4, task.outputs))
         self.threads, self._sizer = threads, TeamSizer(threads)
         row_work = (rows.values.size // rows.samples + 16) * math.ceil(task.outputs / 8)
         self._longest = max(1, _STRETCH_WORK * threads // row_work)
         self._trial = math.ceil(self._longest * TRIAL_SHARE)
         self._workers = [Worker(self) for _ in range(threads)]
 
-    def run_epoch(self, order: Array, pool: Executor) -> float:
-        """Take a step for each of these rows. Return their mean loss."""
-        schedule, first, loss = self.schedule, self.schedule.step, 0.0
+    def run_epoch(self, order: Array, pool: Executor) -> list[float]:
+        """Take a step for each of these rows. Return each active output's mean loss, or else 0."""
+        schedule, first = self.schedule, self.schedule.step
         length = math.ceil(len(order) / math.ceil(len(order) / self._longest))
         while (done := int(schedule.step - first)) < len(order):
             size = self._sizer.choose()
             count = length if self._sizer.is_proven(size) else min(length, self._trial)
-            loss += self._run(order[done : done + count], size, pool)
+            self._run(order[done : done + count], size, pool)
             if schedule.scale < schedule.least_scale:
                 self._fold()
-        return loss / len(order)
+        sums = zip(*map(Worker.take_losses, self._workers), strict=True)
+        return [sum(parts) / len(order) for parts in sums]
 
-    def _run(self, order: Array, size: int, pool: Executor) -> float:
+    def _run(self, order: Array, size: int, pool: Executor) -> None:
         schedule, workers, cursor = self.schedule, self._workers[:size], np.zeros(1, np.int64)
         for worker in workers:
             worker.begin(schedule, order, cursor, _HIDDEN_RATE / size if size > 1 else 0.0)
@@ -133,41 +137,60 @@ class Descent:
         run_together(workers, pool)
         vars(schedule).update(workers[0].schedule)
         self._sizer.record(size, (time.perf_counter() - started) / (schedule.step - first))
-        return sum(worker.loss for worker in workers)
 
-    def _fold(self) -> None:
+    def finish(self, outputs: list[int]) -> None:
+        """Leave these outputs as they are from now on."""
+        self._latest_totals()
+        self.active[outputs] = False
+
+    def _latest_totals(self) -> Totals:
+        """Return the schedule's totals as of each output's last step."""
+        np.copyto(self._totals.T, self.schedule.totals(), where=self.active[:, None])
+        return Totals(*self._totals)
+
+    def _fold(self) -> Totals:
         """Make the stored weights the true ones."""
-        schedule = self.schedule
+        totals = self._latest_totals()
         if self.weight_offsets is not None:
-            self.weight_offsets += np.float64(schedule.scale_sum) * self.weights
-        if schedule.scale != 1:
-            self.weights *= float(schedule.scale)
-        schedule.scale, schedule.scale_sum = 1.0, 0.0
+            self.weight_offsets += totals.scale_sum * self.weights
+        if (totals.scale != 1).any():
+            self.weights *= totals.scale.astype(self.weights.dtype)
+        self.schedule.scale = totals.scale[:] = 1.0
+        self.schedule.scale_sum = totals.scale_sum[:] = 0.0
+        return totals
 
-    def penalty(self) -> float:
-        """Return the penalty on the weights."""
-        schedule, flat, total = self.schedule, self.weights.ravel(), 0.0
+    def with_penalties(self, losses: list[float]) -> list[float]:
+        """Return each active output's loss plus the penalty on its weights."""
+        schedule, weights = self.schedule, self.weights
         if schedule.l2:  # unlike a BLAS call, this leaves no threads spinning on the workers' cores
-            total += schedule.l2 / 2 * schedule.scale**2 * np.einsum("i,i", flat, flat)
+            squares = np.einsum("ij,ij->j", weights, weights)
+            losses = _plus(losses, schedule.l2 / 2 * schedule.scale**2, squares)
         if schedule.l1:
-            total += schedule.l1 * schedule.scale * np.abs(flat).sum()
-        return float(total)
+            losses = _plus(
+                losses, schedule.l1 * schedule.scale, np.einsum("ij->j", np.abs(weights))
+            )
+        return losses
 
     def settle(self) -> Coefficients:
         """Apply all the penalties that are still due, and return the coefficients themselves."""
-        self._fold()
+        owed = self._fold().owed.astype(self.weights.dtype)
         if self.paid is not None:
             signs = np.sign(self.weights)
-            cuts = signs * np.minimum(np.abs(self.weights), self.schedule.owed - signs * self.paid)
+            cuts = signs * np.minimum(np.abs(self.weights), owed - signs * self.paid)
             self.weights -= cuts
             self.paid += cuts
         return Coefficients(self.weights, self.intercepts)
 
-    def sums(self) -> Coefficients:
-        """After `settle`, return the coefficients' sums over the steps that count."""
+    def sums(self) -> tuple[Coefficients, Array]:
+        """After `settle`, return each output's sums over the steps that count, and their number."""
         assert self.weight_offsets is not None and self.intercept_offsets is not None
-        intercepts = self.intercept_offsets + self.schedule.step_sum * self.intercepts
-        return Coefficients(self.weight_offsets, intercepts)
+        steps = self._latest_totals().step_sum
+        intercepts = self.intercept_offsets + steps * self.intercepts
+        return Coefficients(self.weight_offsets, intercepts), steps
+
+
+def _plus(costs: list[float], factor: float, sizes: Array) -> list[float]:
+    return [cost + factor * size for cost, size in zip(costs, sizes.tolist(), strict=True)]
 
 
 def run_together(workers: list[Worker], pool: Executor) -> None:

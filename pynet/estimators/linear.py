@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -28,7 +28,7 @@ class Average(NamedTuple):
 
     latest: Coefficients
     sums: Coefficients
-    steps: float
+    steps: Array
 
 
 class LinearEstimator(BaseEstimator):  # type: ignore[misc]
@@ -169,28 +169,39 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     def _run(
         self, descent: Descent, order: Array, score: Callable[[Descent], float] | None
     ) -> None:
-        plateau = Plateau(self.tol, self.n_iter_no_change)
+        """Train until each output's cost has had a plateau at the last rate."""
+        outputs = range(descent.task.outputs)
+        plateaus = [Plateau(self.tol, self.n_iter_no_change) for _ in outputs]
+        improving = set(outputs)
         with ThreadPoolExecutor(descent.threads) as pool:
             for epoch in range(1, self.max_iter + 1):
-                loss = self._epoch(descent, order, pool, epoch)
+                losses = self._epoch(descent, order, pool, epoch)
                 if self.tol is None:
                     continue
-                if plateau.is_reached(-score(descent) if score else loss + descent.penalty()):
+                costs = (
+                    [-score(descent)] * len(outputs) if score else descent.with_penalties(losses)
+                )
+                if level := [k for k in improving if plateaus[k].is_reached(costs[k])]:
+                    improving.difference_update(level)
                     if not (rate := lowered_rate(self.learning_rate, descent.schedule.eta)):
-                        return
-                    descent.schedule.eta = rate
+                        descent.finish(level)
+                        if not improving:
+                            return
+                    elif not improving:  # they share the rate, so it waits for the last of them
+                        descent.schedule.eta, improving = rate, set(outputs)
         if self.tol is not None:
             warn_unconverged(f"max_iter={self.max_iter} was reached. Raise it for a better fit.")
 
-    def _epoch(self, descent: Descent, order: Array, pool: ThreadPoolExecutor, epoch: int) -> float:
+    def _epoch(self, descent: Descent, order: Array, pool: Executor, epoch: int) -> list[float]:
         if self.shuffle:
             shuffle(order, self._shuffler.random_raw())
-        loss = descent.run_epoch(order, pool)
+        losses = descent.run_epoch(order, pool)
         self.n_iter_ = epoch
-        self._check_finite(loss)
+        self._check_finite(sum(losses))
         if self.verbose:
-            print(f"Epoch {epoch}: loss {loss:.6f}")
-        return loss
+            left = "" if descent.active.all() else f", {descent.active.sum()} classes still train"
+            print(f"Epoch {epoch}: loss {sum(losses):.6f}{left}")
+        return losses
 
     def _check_finite(self, total: float) -> None:
         if not math.isfinite(total):
@@ -214,15 +225,21 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep(self, descent: Descent) -> None:
         """Set the fitted attributes."""
-        result, steps = descent.settle(), descent.schedule.step_sum
+        result = descent.settle()
         self._check_finite(sum(float(np.einsum("i->", x.ravel())) for x in result))
         earlier, self._average = self._average, None
-        if steps:
-            sums = descent.sums()
+        if descent.schedule.step_sum:
+            sums, steps = descent.sums()
             if earlier is not None:
                 sums, steps = Coefficients(*map(np.add, sums, earlier.sums)), steps + earlier.steps
             self._average = Average(result, sums, steps)
-            result = Coefficients(sums.weights / steps, sums.intercepts / steps)
+            # An output that finished before the average began keeps its latest coefficients.
+            result = Coefficients(
+                *(
+                    np.divide(total, steps, out=latest.astype(float), where=steps > 0)
+                    for total, latest in zip(sums, result, strict=True)
+                )
+            )
         weights, self.intercept_ = (x.astype(descent.weights.dtype, copy=False) for x in result)
         self.coef_ = weights.T if is_classifier(self) else weights[:, 0]
         self.t_ = descent.schedule.step

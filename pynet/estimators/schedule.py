@@ -5,6 +5,16 @@ this depends on the step alone, so each worker moves its own copy on, with no wo
 """
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Totals(NamedTuple):
+    """The running totals of a `Schedule`: numbers, or arrays with one for each output."""
+
+    scale: Any
+    owed: Any
+    scale_sum: Any
+    step_sum: Any
 
 
 @dataclass
@@ -31,3 +41,7 @@ class Schedule:
     """The sum of the scales after the steps that count towards the average."""
     step_sum: float = 0.0
     """The number of those steps."""
+
+    def totals(self) -> Totals:
+        """Return the running totals."""
+        return Totals(self.scale, self.owed, self.scale_sum, self.step_sum)

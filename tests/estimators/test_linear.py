@@ -154,6 +154,51 @@ def test_training_stops_on_a_plateau(kind, early_stopping):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.parametrize("classes", [3, 7])
+@pytest.mark.parametrize("extra", [{}, {"loss": "log_loss"}, {"average": True}], ids=str)
+def test_each_class_stops_where_scikit_learns_does(classes, extra):
+    x, y = problem(SGDClassifier(), classes)
+    settings = {"shuffle": False, "penalty": None, "learning_rate": "constant", "eta0": 0.01}
+    ours, theirs = (
+        kind(**settings | extra).fit(x, y) for kind in (SGDClassifier, linear_model.SGDClassifier)
+    )
+    assert ours.n_iter_ == theirs.n_iter_
+    assert_allclose(parameters(ours), parameters(theirs), rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {},
+        {"penalty": "l1"},
+        {"penalty": "elasticnet", "average": True},
+        {"average": 6000},  # some classes have finished by then
+        {"learning_rate": "constant", "eta0": 0.02, "alpha": 0.1, "tol": 1e-7, "average": True},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_a_class_that_has_stopped_stays_as_if_trained_alone(extra, form):
+    x, y = problem(SGDClassifier(), classes=6, density=0.7)
+    settings = {"alpha": 0.003, "random_state": 0} | extra
+    together = SGDClassifier(**settings).fit(form(x), y)
+    alone = [SGDClassifier(**settings).fit(x, y == label) for label in together.classes_]
+    epochs = [model.n_iter_ for model in alone]
+    assert together.n_iter_ == max(epochs) > min(epochs)
+    assert_allclose(together.coef_, np.vstack([model.coef_ for model in alone]), atol=1e-9)
+    assert_allclose(together.intercept_, [model.intercept_[0] for model in alone], atol=1e-9)
+
+
+def test_an_adaptive_rate_serves_every_class():
+    x, y = problem(SGDClassifier(), classes=4)
+    settings = {"learning_rate": "adaptive", "eta0": 0.1, "alpha": 0.01}
+    model = SGDClassifier("log_loss", random_state=0, **settings).fit(x, y)
+    for label, coef in zip(model.classes_, model.coef_, strict=True):
+        exact = linear_model.LogisticRegression(C=1 / (0.01 * len(y)), tol=1e-8).fit(x, y == label)
+        # scikit-learn's own descent ends 0.03 to 0.05 away, and a constant rate more than 0.1.
+        assert_allclose(coef, exact.coef_[0], atol=0.05)
+
+
 def test_an_adaptive_rate_reaches_least_squares():
     x, y = problem(SGDRegressor())
     model = SGDRegressor(learning_rate="adaptive", penalty=None, random_state=0).fit(x, y)
