@@ -244,8 +244,13 @@ def clip(x: TensorLike, x_min: TensorLike, x_max: TensorLike) -> Tensor:
     """Limit x to a range; either bound may be None. A value on a bound keeps its gradient."""
     result = as_tensor(x)
     if x_min is not None:
-        result = where(result < x_min, x_min, result)
-    return result if x_max is None else where(result > x_max, x_max, result)
+        result = _bounded(result, x_min, result < x_min)
+    return result if x_max is None else _bounded(result, x_max, result > x_max)
+
+
+def _bounded(x: Tensor, bound: TensorLike, is_beyond: Tensor) -> Tensor:
+    may_be_nan = not isinstance(bound, int | float) or bound != bound
+    return where(is_beyond | isnan(as_tensor(bound)) if may_be_nan else is_beyond, bound, x)
 
 
 @eager(3)

@@ -93,14 +93,19 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
 def sinh(x: TensorLike) -> Tensor:
     """Return the hyperbolic sine."""
     value = as_float(x)
-    return (expm1(value) - expm1(-value)) / 2
+    return _half_expm1(value) - _half_expm1(-value)
+
+
+def _half_expm1(x: Tensor) -> Tensor:
+    """Return (exp(x) - 1) / 2, which is finite for a little longer than exp(x) is."""
+    root = expm1(x / 2)
+    return root * (root / 2 + 1)
 
 
 @eager()
 def cosh(x: TensorLike) -> Tensor:
     """Return the hyperbolic cosine."""
-    value = as_float(x)
-    return (exp(value) + exp(-value)) / 2
+    return 1 + 2 * sinh(as_float(x) / 2) ** 2
 
 
 @eager()

@@ -138,6 +138,22 @@ def test_special_values(name):
     np.testing.assert_allclose(getattr(ops, name)(data), getattr(reference, name)(data), 1e-15)
 
 
+@pytest.mark.parametrize("name", ["sinh", "cosh"])
+def test_hyperbolic_functions_overflow_no_sooner_than_their_values(name, dtype):
+    data = (np.log(np.finfo(dtype).max) + np.array([[0.5], [0.8]], dtype)) * np.int8([1, -1])
+    with np.errstate(over="ignore"):
+        expected = getattr(np, name)(data)
+    assert np.isfinite(expected).sum() == 2
+    np.testing.assert_allclose(getattr(ops, name)(data), expected, 4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("bound", [np.nan, np.array([np.nan, 1, 1, 1])])
+def test_clipping_keeps_nan_in_the_values_and_in_the_bounds(bound):
+    data = np.array([0, np.nan, 0, 2])
+    for low, high in (bound, None), (None, bound), (bound, 3), (-1, bound):
+        np.testing.assert_array_equal(ops.clip(data, low, high), np.clip(data, low, high))
+
+
 @pytest.mark.parametrize("kind", ["int8", "uint8", "int32"])
 @pytest.mark.parametrize("name", ["softsign", "gelu", "leaky_relu", "silu", "norm", "normalize"])
 def test_formulas_of_narrow_integers_do_not_wrap_around(name, kind):
