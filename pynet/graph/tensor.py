@@ -171,6 +171,8 @@ class Tensor:
         This compiles on every call; `graph.function` compiles once.
         """
         feeds = feeds or {}
+        if (trace := pynet.graph.tracing.current()) is not None:
+            trace.copied.update(x for x in in_order([self]) if isinstance(x, pynet.graph.Variable))
         result: Array = pynet.graph.function(list(feeds), self)(*feeds.values())
         return result
 

@@ -122,3 +122,5 @@ def test_a_weight_s_array_is_refused_only_if_that_stops_its_training():
     assert scaling(lambda weight: weight * weight.numpy() * teacher.numpy()) == 2
     with pytest.raises(ValueError, match="would never train"):
         scaling(lambda weight: weight.numpy())
+    with pytest.raises(ValueError, match="would never train"):
+        scaling(lambda weight: (2 * weight).numpy())
