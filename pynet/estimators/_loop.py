@@ -12,6 +12,8 @@ from cython.cimports.cpython.buffer import PyBUF_SIMPLE, PyBuffer_Release, PyObj
 from cython.cimports.libc.math import copysign, exp, fabs, log, pow, sqrt
 from cython.cimports.pynet.estimators._intrinsics import fetch_add, prefetch
 
+from pynet.estimators import schedule as _schedule
+
 real = cython.fused_type(cython.float, cython.double)
 
 LOSSES = (
@@ -29,6 +31,10 @@ INSENSITIVE = cython.declare(cython.int, LOSSES.index("epsilon_insensitive"))
 # Rows that a worker claims at once: few enough that all workers are at nearly the same step.
 CLAIM = cython.declare(longlong, 128)
 CACHE_LINE = cython.declare(longlong, 64)
+LEAST_SCALE = cython.declare(double, _schedule.LEAST_SCALE)
+# Where the rate is too large for a row, a step removes this share of its error. Removing all of it
+# would fit each row's noise.
+CAUTIOUS_SHARE = cython.declare(double, 0.25)
 GENTLE_RATE = cython.declare(double, 0.01)  # too small to unsettle an intercept, so never damped
 SHORT_ROW = cython.declare(longlong, 48)  # entries that are fetched with no look at a row's length
 MULTIPLIER = cython.declare(ulonglong, 6364136223846793005)  # of Knuth's 64-bit generator
@@ -37,7 +43,7 @@ Point = cython.struct(loss=double, slope=double)
 Row = cython.struct(first=longlong, size=longlong, columns=p_uint, is_dense=bint)
 Schedule = cython.struct(  # see the class of that name
     eta=double, power=double, delay=double, l1=double, l2=double, fits_intercept=bint,
-    intercept_share=double, average_from=double, least_scale=double,
+    intercept_share=double, average_from=double,
     step=double, scale=double, owed=double, scale_sum=double, step_sum=double,
 )  # fmt: skip
 # A step's rates, and the schedule's totals from before it.
@@ -102,7 +108,7 @@ def advance(schedule: pointer[Schedule]) -> Step:
         schedule.step_sum,
     )
     # A penalty so strong that the decay would be 0 or less clears the weights.
-    schedule.scale *= max(1 - schedule.l2 * rate, schedule.least_scale * schedule.least_scale)
+    schedule.scale *= max(1 - schedule.l2 * rate, LEAST_SCALE * LEAST_SCALE)
     schedule.owed += schedule.l1 * rate
     if 0 < schedule.average_from <= schedule.step:
         schedule.scale_sum += schedule.scale
@@ -162,7 +168,7 @@ class Worker:
     """One thread's part in a `Descent`. Workers share its weights, and take no lock."""
 
     schedule = cython.declare(Schedule, visibility="readonly")
-    """This worker's copy, which also passes through the steps that other workers take."""
+    """A copy that also passes through the others' steps, so all workers' copies end up equal."""
     _owners: list  # of the memory behind the pointers
 
     # See `Rows`.
@@ -175,6 +181,7 @@ class Worker:
     kind: cython.int
     epsilon: double
     curvature: double
+    mean_weight: double
     targets: p_double
     row_weights: p_double
     class_weights: p_double
@@ -213,6 +220,7 @@ class Worker:
 
         self.kind = LOSSES.index(task.loss)
         self.epsilon, self.curvature = task.epsilon, task.curvature
+        self.mean_weight = task.mean_weight
         self.targets = cython.cast(p_double, address(task.targets))
         self.row_weights = cython.cast(p_double, address(task.row_weights))
         self.class_weights = cython.cast(p_double, address(task.class_weights))
@@ -267,9 +275,9 @@ class Worker:
             self.claimed = min(self.position + CLAIM, self.count)
         schedule: pointer[Schedule] = cython.address(self.schedule)
         goal: double = self.first_step + min(self.position + 1, self.count)
-        while schedule.step < goal and schedule.scale >= schedule.least_scale:
+        while schedule.step < goal and schedule.scale >= LEAST_SCALE:
             self.step = advance(schedule)
-        if schedule.step <= self.first_step + self.position:
+        if schedule.step <= self.first_step + self.position:  # no row is left, or a fold is due
             self.publish_intercepts()
             return False
         if self.single and self.outputs == 1:  # a constant lets the compiler drop loops and strides
@@ -447,6 +455,9 @@ def find_step(worker: Worker, weights: pointer[real], outputs: longlong) -> cyth
     target: double = worker.targets[worker.sample(0)]
     row_weight: double = worker.row_weights[worker.sample(0)] if worker.row_weights else 1.0
     share: double = reach(worker, x, row) if worker.curvature else 0.0
+    caution: double = 1.0
+    if share * worker.mean_weight > 1:  # not the row's own, so that a heavier row never counts less
+        caution = CAUTIOUS_SHARE / (share * worker.mean_weight)
     rate: double = step.rate / worker.schedule.scale
     point: Point
     k: longlong
@@ -467,6 +478,7 @@ def find_step(worker: Worker, weights: pointer[real], outputs: longlong) -> cyth
         else:
             point = residual_loss(worker.kind, output - label, worker.epsilon)
         worker.losses[k] += weight * point.loss
+        weight *= caution
         if weight * share > 1:  # a step past the row's own minimum is how descent diverges
             weight = 1 / share
         changes[k] = -rate * weight * point.slope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 import time
 from concurrent.futures import Executor
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from scipy import sparse
 from pynet._typing import Array
 from pynet.estimators._loop import Worker
 from pynet.estimators.inputs import Matrix
-from pynet.estimators.schedule import Schedule, Totals
+from pynet.estimators.schedule import LEAST_SCALE, Schedule
 from pynet.estimators.team import TRIAL_SHARE, TeamSizer
 
 # Cache lines of weights that a stretch visits: some milliseconds, after which Ctrl-C gets a turn.
@@ -21,6 +22,7 @@ _STRETCH_WORK = 1 << 20
 # The most that the rates of all unpublished intercept steps may add up to. Steps that other workers
 # cannot see are taken again by each of them, and overshoot once their rates add up to about 1.
 _HIDDEN_RATE = 0.5
+_TOTALS = "scale", "owed", "scale_sum", "step_sum"
 _CURVATURES = {"squared_error": 1.0, "squared_hinge": 2.0, "squared_epsilon_insensitive": 2.0}
 
 
@@ -76,6 +78,7 @@ class Task:
             None if array is None else _plain(array, np.float64)
             for array in (row_weights, class_weights)
         )
+        self.mean_weight = 1.0 if row_weights is None else float(row_weights.mean())
         self.outputs = 1 if class_weights is None else len(class_weights)
 
 
@@ -109,7 +112,8 @@ class Descent:
         self.intercept_offsets = np.zeros(task.outputs) if schedule.average_from else None
         self.active = np.ones(task.outputs, bool)
         """Which outputs still train."""
-        self._totals = np.empty((4, task.outputs))
+        self._totals = np.zeros(task.outputs, [(name, float) for name in _TOTALS])
+        """The schedule's totals at each output's latest step, as of `_note_totals`."""
         self.threads, self._sizer = threads, TeamSizer(threads)
         row_work = (rows.values.size // rows.samples + 16) * math.ceil(task.outputs / 8)
         self._longest = max(1, _STRETCH_WORK * threads // row_work)
@@ -120,11 +124,11 @@ class Descent:
         """Take a step for each of these rows. Return each active output's mean loss, or else 0."""
         schedule, first = self.schedule, self.schedule.step
         length = math.ceil(len(order) / math.ceil(len(order) / self._longest))
-        while (done := int(schedule.step - first)) < len(order):
+        while (done := round(schedule.step - first)) < len(order):
             size = self._sizer.choose()
             count = length if self._sizer.is_proven(size) else min(length, self._trial)
             self._run(order[done : done + count], size, pool)
-            if schedule.scale < schedule.least_scale:
+            if schedule.scale < LEAST_SCALE:
                 self._fold()
         sums = zip(*map(Worker.take_losses, self._workers), strict=True)
         return [sum(parts) / len(order) for parts in sums]
@@ -140,42 +144,40 @@ class Descent:
 
     def finish(self, outputs: list[int]) -> None:
         """Leave these outputs as they are from now on."""
-        self._latest_totals()
+        self._note_totals()
         self.active[outputs] = False
 
-    def _latest_totals(self) -> Totals:
-        """Return the schedule's totals as of each output's last step."""
-        np.copyto(self._totals.T, self.schedule.totals(), where=self.active[:, None])
-        return Totals(*self._totals)
+    def _note_totals(self) -> None:
+        self._totals[self.active] = operator.attrgetter(*_TOTALS)(self.schedule)
 
-    def _fold(self) -> Totals:
+    def _fold(self) -> None:
         """Make the stored weights the true ones."""
-        totals = self._latest_totals()
+        self._note_totals()
+        scales, scale_sums = self._totals["scale"], self._totals["scale_sum"]
         if self.weight_offsets is not None:
-            self.weight_offsets += totals.scale_sum * self.weights
-        if (totals.scale != 1).any():
-            self.weights *= totals.scale.astype(self.weights.dtype)
-        self.schedule.scale = totals.scale[:] = 1.0
-        self.schedule.scale_sum = totals.scale_sum[:] = 0.0
-        return totals
+            self.weight_offsets += scale_sums * self.weights
+        if (scales != 1).any():
+            self.weights *= scales.astype(self.weights.dtype)
+        self.schedule.scale = scales[:] = 1.0
+        self.schedule.scale_sum = scale_sums[:] = 0.0
 
     def with_penalties(self, losses: list[float]) -> list[float]:
-        """Return each active output's loss plus the penalty on its weights."""
-        schedule, weights = self.schedule, self.weights
-        if schedule.l2:  # unlike a BLAS call, this leaves no threads spinning on the workers' cores
-            squares = np.einsum("ij,ij->j", weights, weights)
-            losses = _plus(losses, schedule.l2 / 2 * schedule.scale**2, squares)
-        if schedule.l1:
-            losses = _plus(
-                losses, schedule.l1 * schedule.scale, np.einsum("ij->j", np.abs(weights))
-            )
-        return losses
+        """Add the L2 penalty on its weights to each output's loss. Only active outputs' are right.
+
+        An L1 penalty is left out: on sparse data it creeps down long after the fit has stopped
+        getting better.
+        """
+        if not (factor := self.schedule.l2 / 2 * self.schedule.scale**2):
+            return losses
+        # Unlike a BLAS call, this leaves no threads spinning on the workers' cores.
+        squares = np.einsum("ij,ij->j", self.weights, self.weights).tolist()
+        return [loss + factor * square for loss, square in zip(losses, squares, strict=True)]
 
     def settle(self) -> Coefficients:
         """Apply all the penalties that are still due, and return the coefficients themselves."""
-        owed = self._fold().owed.astype(self.weights.dtype)
+        self._fold()
         if self.paid is not None:
-            signs = np.sign(self.weights)
+            signs, owed = np.sign(self.weights), self._totals["owed"].astype(self.weights.dtype)
             cuts = signs * np.minimum(np.abs(self.weights), owed - signs * self.paid)
             self.weights -= cuts
             self.paid += cuts
@@ -184,13 +186,9 @@ class Descent:
     def sums(self) -> tuple[Coefficients, Array]:
         """After `settle`, return each output's sums over the steps that count, and their number."""
         assert self.weight_offsets is not None and self.intercept_offsets is not None
-        steps = self._latest_totals().step_sum
+        steps = self._totals["step_sum"].copy()
         intercepts = self.intercept_offsets + steps * self.intercepts
         return Coefficients(self.weight_offsets, intercepts), steps
-
-
-def _plus(costs: list[float], factor: float, sizes: Array) -> list[float]:
-    return [cost + factor * size for cost, size in zip(costs, sizes.tolist(), strict=True)]
 
 
 def run_together(workers: list[Worker], pool: Executor) -> None:

@@ -35,7 +35,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     """A linear model that is trained one row at a time."""
 
     _losses: ClassVar[tuple[str, ...]]
-    _damps_intercept = True
+    _is_classical = False  # without a penalty, the intercept is a weight like any other
 
     coef_: Any
     intercept_: Array
@@ -135,7 +135,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         l1_share = {"l1": 1.0, "elasticnet": self.l1_ratio}.get(self.penalty, 0.0)
         strength = 0.0 if self.penalty is None else self.alpha
         # An intercept is in every row. Damped by the density, it moves as an average weight does.
-        share = self._density if self._damps_intercept else 1.0
+        share = 1.0 if self._is_classical and not strength else self._density
         schedule = Schedule(
             *self._rate_formula(),
             l1=strength * l1_share,
@@ -171,10 +171,12 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     ) -> None:
         """Train until each output's cost has had a plateau at the last rate."""
         outputs = range(descent.task.outputs)
-        plateaus = [Plateau(self.tol, self.n_iter_no_change) for _ in outputs]
+        # The losses are weighted, and the scale of the weights must not decide when they level off.
+        unit = 1.0 if score else descent.task.mean_weight
+        plateaus = [Plateau(unit * (self.tol or 0), self.n_iter_no_change) for _ in outputs]
         improving = set(outputs)
         with ThreadPoolExecutor(descent.threads) as pool:
-            for epoch in range(1, self.max_iter + 1):
+            for epoch in range(1, int(self.max_iter) + 1):
                 losses = self._epoch(descent, order, pool, epoch)
                 if self.tol is None:
                     continue
@@ -199,8 +201,9 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
         self.n_iter_ = epoch
         self._check_finite(sum(losses))
         if self.verbose:
-            left = "" if descent.active.all() else f", {descent.active.sum()} classes still train"
-            print(f"Epoch {epoch}: loss {sum(losses):.6f}{left}")
+            active = descent.active
+            part = "" if active.all() else f", for {active.sum()} of the {len(active)} classes"
+            print(f"Epoch {epoch}: loss {sum(losses):.6f}{part}")
         return losses
 
     def _check_finite(self, total: float) -> None:
@@ -211,7 +214,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
             )
 
     def _scorer(self, x: Matrix, task: Task, held: Array) -> Callable[[Descent], float]:
-        """Return a function that scores the latest coefficients on the held-out rows."""
+        """Return a function that scores the held-out rows, for as long as all outputs train."""
         weights = None if task.row_weights is None else task.row_weights[held]
 
         def score(descent: Descent) -> float:

@@ -167,7 +167,7 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         model.compile(self._optimizer(), head.loss, [head.loss_weight])
 
         # scikit-learn waits one epoch longer here than in its linear models.
-        plateau = Plateau(self.tol, self.n_iter_no_change + 1)
+        plateau = Plateau(self.tol, float(self.n_iter_no_change) + 1)
         if self.solver == "lbfgs" and not self.early_stopping:  # it has its own test
             plateau = Plateau(self.tol, math.inf)
         kind = self.learning_rate if self.solver == "sgd" else "constant"

@@ -5,16 +5,9 @@ this depends on the step alone, so each worker moves its own copy on, with no wo
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-
-class Totals(NamedTuple):
-    """The running totals of a `Schedule`: numbers, or arrays with one for each output."""
-
-    scale: Any
-    owed: Any
-    scale_sum: Any
-    step_sum: Any
+LEAST_SCALE = 1e-6
+"""Below this the scale must be folded into the weights, before they lose range or precision."""
 
 
 @dataclass
@@ -32,8 +25,6 @@ class Schedule:
     average_from: int
     """The first step that counts towards the average, or 0 for no average."""
     step: float
-    least_scale: float = 1e-6
-    """Below this the scale must be folded into the weights, before they lose range or precision."""
     scale: float = 1.0
     owed: float = 0.0
     """The L1 penalty on any weight, from the start."""
@@ -41,7 +32,3 @@ class Schedule:
     """The sum of the scales after the steps that count towards the average."""
     step_sum: float = 0.0
     """The number of those steps."""
-
-    def totals(self) -> Totals:
-        """Return the running totals."""
-        return Totals(self.scale, self.owed, self.scale_sum, self.step_sum)

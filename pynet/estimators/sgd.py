@@ -84,11 +84,13 @@ class _LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
 class Perceptron(_LinearClassifier):
     """The perceptron rule: for each row, `w -= eta0 / 2 * (sign(x·w) - y) * x`, with labels ±1.
 
-    The intercept is the weight of a constant input of 1. The parameters are scikit-learn's.
+    Without a penalty, the intercept is the weight of a constant input of 1. The parameters are
+    scikit-learn's.
     """
 
     loss, learning_rate, epsilon, power_t = "perceptron", "constant", 0.0, 0.0
-    average = hogwild = _damps_intercept = False
+    average = hogwild = False
+    _is_classical = True
 
     def __init__(
         self,

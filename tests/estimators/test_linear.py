@@ -13,7 +13,7 @@ from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 from pynet.estimators import Perceptron, SGDClassifier, SGDRegressor, _loop, descent
-from tests.estimators.common import parameters, partial_fit, problem
+from tests.estimators.common import made_up_text, parameters, partial_fit, problem
 
 # With no zeros and steps too short to overshoot, scikit-learn's dense loop is the same algorithm.
 IN_ORDER = {"shuffle": False, "tol": None, "max_iter": 3}
@@ -132,6 +132,48 @@ def test_large_inputs_do_not_make_a_squared_loss_diverge():
 
 
 @pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # from scikit-learn's own checks
+@pytest.mark.parametrize(("weight", "removed"), [(0.2, 0.05), (1, 0.25), (3, 0.75), (7, 1)])
+def test_too_high_a_rate_removes_a_quarter_of_an_average_rows_error(weight, removed):
+    x, y = np.diag(np.full(8, 100.0)), np.ones(8)
+    weights = np.r_[weight, np.full(7, (8 - weight) / 7)]
+    model = SGDRegressor(penalty=None, fit_intercept=False).partial_fit(x, y, weights)
+    assert model.predict(x)[0] == pytest.approx(removed)
+
+
+@pytest.mark.parametrize("kind", [SGDClassifier, SGDRegressor])
+def test_the_scale_of_the_weights_does_not_decide_when_to_stop(kind):
+    x, y = problem(kind())
+    settings = {"penalty": None, "learning_rate": "constant", "random_state": 0}
+    plain = kind(eta0=0.001, **settings).fit(x, y)
+    light = kind(eta0=0.001 * 128, **settings).fit(x, y, sample_weight=1 / 128)
+    assert light.n_iter_ == plain.n_iter_ > 10
+    assert_allclose(parameters(light), parameters(plain))
+
+
+def test_a_penalized_perceptron_learns_text_as_well_as_scikit_learns():
+    x, y = made_up_text(rows=4000, features=2**12)
+    ours, theirs = (
+        np.mean([kind(penalty="l2", random_state=seed).fit(x, y).score(x, y) for seed in range(10)])
+        for kind in (Perceptron, linear_model.Perceptron)
+    )
+    assert ours > theirs - 0.02
+
+
+def test_an_l1_penalty_does_not_prolong_training_on_word_counts():
+    x, y = made_up_text(rows=2000, features=2**12)
+    x.data[:] = 1
+    ours, theirs = (
+        np.mean([kind(penalty="l1", random_state=seed).fit(x, y).n_iter_ for seed in range(5)])
+        for kind in (SGDClassifier, linear_model.SGDClassifier)
+    )
+    assert ours < 1.5 * theirs
+
+
+def test_max_iter_may_be_the_largest_of_its_type():
+    model = SGDRegressor(max_iter=np.uint8(255), tol=None).fit(*problem(SGDRegressor()))
+    assert model.n_iter_ == 255
+
+
 def test_overflow_is_an_error_that_keeps_the_model():
     x, y = problem(SGDClassifier())
     model = SGDClassifier(random_state=0).fit(x, y)
