@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn import linear_model, neural_network
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import scale
 
 from examples.text_classification import DEFAULT_FOLDER, SETTINGS, load_tasks
 from pynet import estimators
@@ -93,6 +94,20 @@ def test_dense(measure, case, shape, contender):
     kind = getattr(estimators if contender == "pynet" else linear_model, name)
     model = kind(max_iter=10, tol=None, eta0=1e-3, random_state=0, **settings)
     assert measure(lambda: model.fit(x, y)).score(x, y) > 0.3
+
+
+@pytest.mark.parametrize("contender", ["pynet", "sklearn"])
+@pytest.mark.parametrize("case", ["scaled digits"])
+def test_defaults(measure, note, case, contender):
+    """A whole fit of SGDClassifier with its defaults: the mean over ten seeds."""
+    x, y = load_digits(return_X_y=True)
+    x, x_test, y, y_test = train_test_split(scale(x), y, random_state=0)
+    kind = (estimators if contender == "pynet" else linear_model).SGDClassifier
+    models = [kind(random_state=seed) for seed in range(10)]
+    measure(lambda: [model.fit(x, y) for model in models], len(models))
+    accuracy = np.mean([model.score(x_test, y_test) for model in models])
+    note(f"accuracy {accuracy:.2%}")
+    assert accuracy > 0.935
 
 
 @pytest.mark.parametrize("contender", NETWORKS)
