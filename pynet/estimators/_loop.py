@@ -275,7 +275,7 @@ class Worker:
             self.claimed = min(self.position + CLAIM, self.count)
         schedule: pointer[Schedule] = cython.address(self.schedule)
         goal: double = self.first_step + min(self.position + 1, self.count)
-        while schedule.step < goal and schedule.scale >= LEAST_SCALE:
+        while schedule.step < goal and not schedule.scale < LEAST_SCALE:  # NaN goes on to fail
             self.step = advance(schedule)
         if schedule.step <= self.first_step + self.position:  # no row is left, or a fold is due
             self.publish_intercepts()

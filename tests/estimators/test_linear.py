@@ -169,6 +169,11 @@ def test_an_l1_penalty_does_not_prolong_training_on_word_counts():
     assert ours < 1.5 * theirs
 
 
+def test_an_infinite_rate_is_reported_as_divergence():
+    with pytest.raises(FloatingPointError, match="diverged"):
+        SGDClassifier(penalty=None, alpha=1e30).fit(*problem(SGDClassifier()))
+
+
 def test_max_iter_may_be_the_largest_of_its_type():
     model = SGDRegressor(max_iter=np.uint8(255), tol=None).fit(*problem(SGDRegressor()))
     assert model.n_iter_ == 255
