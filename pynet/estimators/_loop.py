@@ -364,7 +364,7 @@ def look_ahead(worker: Worker, weights: pointer[real], outputs: longlong) -> cyt
     j: longlong
     for j in range(0, SHORT_ROW, 16):  # a fixed count mispredicts no branch
         prefetch_entries(x, row, j)
-    for j in range(SHORT_ROW, min(row.size + 16, 1024), 16):
+    for j in range(SHORT_ROW, min(row.size + 16, 1024), 16):  # the processor follows the rest
         prefetch_entries(x, row, j)
     prefetch(worker.starts + sample)
     row = worker.row(3)

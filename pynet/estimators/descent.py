@@ -117,16 +117,16 @@ class Descent:
         self.threads, self._sizer = threads, TeamSizer(threads)
         row_work = (rows.values.size // rows.samples + 16) * math.ceil(task.outputs / 8)
         self._longest = max(1, _STRETCH_WORK * threads // row_work)
-        self._trial = math.ceil(self._longest * TRIAL_SHARE)
         self._workers = [Worker(self) for _ in range(threads)]
 
     def run_epoch(self, order: Array, pool: Executor) -> list[float]:
         """Take a step for each of these rows. Return each active output's mean loss, or else 0."""
         schedule, first = self.schedule, self.schedule.step
         length = math.ceil(len(order) / math.ceil(len(order) / self._longest))
+        trial = math.ceil(self._longest * TRIAL_SHARE)
         while (done := round(schedule.step - first)) < len(order):
             size = self._sizer.choose()
-            count = length if self._sizer.is_proven(size) else min(length, self._trial)
+            count = length if self._sizer.is_proven(size) else min(length, trial)
             self._run(order[done : done + count], size, pool)
             if schedule.scale < LEAST_SCALE:
                 self._fold()

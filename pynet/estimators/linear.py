@@ -30,12 +30,19 @@ class Average(NamedTuple):
     sums: Coefficients
     steps: Array
 
+    def mean(self) -> Coefficients:
+        """Return the average or, for an output that finished before it began, the latest."""
+        means = [latest.astype(float) for latest in self.latest]
+        for total, mean in zip(self.sums, means, strict=True):
+            np.divide(total, self.steps, out=mean, where=self.steps > 0)
+        return Coefficients(*means)
+
 
 class LinearEstimator(BaseEstimator):  # type: ignore[misc]
     """A linear model that is trained one row at a time."""
 
     _losses: ClassVar[tuple[str, ...]]
-    _is_classical = False  # without a penalty, the intercept is a weight like any other
+    _is_classical = False  # if so, only a penalty makes it damp the intercept
 
     coef_: Any
     intercept_: Array
@@ -236,13 +243,7 @@ class LinearEstimator(BaseEstimator):  # type: ignore[misc]
             if earlier is not None:
                 sums, steps = Coefficients(*map(np.add, sums, earlier.sums)), steps + earlier.steps
             self._average = Average(result, sums, steps)
-            # An output that finished before the average began keeps its latest coefficients.
-            result = Coefficients(
-                *(
-                    np.divide(total, steps, out=latest.astype(float), where=steps > 0)
-                    for total, latest in zip(sums, result, strict=True)
-                )
-            )
+            result = self._average.mean()
         weights, self.intercept_ = (x.astype(descent.weights.dtype, copy=False) for x in result)
         self.coef_ = weights.T if is_classifier(self) else weights[:, 0]
         self.t_ = descent.schedule.step

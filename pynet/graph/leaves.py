@@ -14,7 +14,7 @@ from pynet import _core
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.graph import dtypes, tracing
 from pynet.graph.readings import Origin, Reading
-from pynet.graph.tensor import Leaf, Placeholder, Tensor
+from pynet.graph.tensor import Leaf, Placeholder, Tensor, in_order
 
 _MAX_BYTES = 1 << 60
 _SEQUENCES = list, tuple
@@ -231,3 +231,8 @@ class Total(Variable):
         earlier = trace.increments.get(self)
         trace.increments[self] = increment if earlier is None else earlier + increment
         return None
+
+
+def variables_of(x: Tensor) -> list[Variable]:
+    """Return the variables that a tensor depends on."""
+    return [node for node in in_order([x]) if isinstance(node, Variable)]

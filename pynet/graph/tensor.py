@@ -172,7 +172,7 @@ class Tensor:
         """
         feeds = feeds or {}
         if (trace := pynet.graph.tracing.current()) is not None:
-            trace.copied.update(x for x in in_order([self]) if isinstance(x, pynet.graph.Variable))
+            trace.copied.update(pynet.graph.leaves.variables_of(self))
         result: Array = pynet.graph.function(list(feeds), self)(*feeds.values())
         return result
 

@@ -15,8 +15,7 @@ from pynet import config, graph, ops
 from pynet._typing import TensorLike
 from pynet.graph import Tensor, Updates, Variable, tracing
 from pynet.graph.autodiff import backpropagate, check_differentiable
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import in_order
+from pynet.graph.leaves import as_tensor, variables_of
 
 
 class State:
@@ -198,7 +197,7 @@ class Optimizer(config.Configurable):
         By default they change every trainable variable that the loss has a gradient for.
         """
         if variables is None:
-            variables = [x for x in in_order([loss]) if isinstance(x, Variable) and x.trainable]
+            variables = [x for x in variables_of(loss) if x.trainable]
         check_differentiable("minimize", [loss, *variables])
         if any(size != 1 for size in loss.shape):
             raise ValueError(f"minimize: the loss must be a scalar, but has shape {loss.shape}")

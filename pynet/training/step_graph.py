@@ -6,7 +6,7 @@ import functools
 
 from pynet import metrics, ops
 from pynet.graph.autodiff import backpropagate
-from pynet.graph.leaves import Total, Variable, as_tensor
+from pynet.graph.leaves import Total, Variable, as_tensor, variables_of
 from pynet.graph.tensor import NO_SCOPE, Tensor, in_order, scoped
 from pynet.layers.base import Layer
 from pynet.losses.targets import Targets
@@ -131,7 +131,7 @@ def _assign_update_scopes(model: Layer, updates: dict[Variable, Tensor]) -> None
 def _check_owned(loss: Tensor, model: Layer) -> None:
     """Refuse trainable variables that the loss has a gradient for, but no update would reach."""
     owned = {x for layer in model.walk() for x in [*layer._own_weights(), *layer._state]}
-    variables = (x for x in in_order([loss]) if isinstance(x, Variable))
+    variables = variables_of(loss)
     strays = [x for x in variables if x.trainable and x not in owned and not isinstance(x, Total)]
     gradients = backpropagate(loss, ops.ones_like(loss), strays) if strays else []
     if names := [x.name or x for x, g in zip(strays, gradients, strict=True) if g is not None]:

@@ -131,7 +131,6 @@ def test_large_inputs_do_not_make_a_squared_loss_diverge():
     assert SGDRegressor(random_state=0).fit(1000 * x, y - 1).score(1000 * x, y - 1) > 0.9
 
 
-@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # from scikit-learn's own checks
 @pytest.mark.parametrize(("weight", "removed"), [(0.2, 0.05), (1, 0.25), (3, 0.75), (7, 1)])
 def test_too_high_a_rate_removes_a_quarter_of_an_average_rows_error(weight, removed):
     x, y = np.diag(np.full(8, 100.0)), np.ones(8)
@@ -179,6 +178,7 @@ def test_max_iter_may_be_the_largest_of_its_type():
     assert model.n_iter_ == 255
 
 
+@pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")  # from scikit-learn's own checks
 def test_overflow_is_an_error_that_keeps_the_model():
     x, y = problem(SGDClassifier())
     model = SGDClassifier(random_state=0).fit(x, y)
