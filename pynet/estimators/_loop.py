@@ -36,6 +36,7 @@ LEAST_SCALE = cython.declare(double, _schedule.LEAST_SCALE)
 # would fit each row's noise.
 CAUTIOUS_SHARE = cython.declare(double, 0.25)
 GENTLE_RATE = cython.declare(double, 0.01)  # too small to unsettle an intercept, so never damped
+NEAR_BYTES = cython.declare(longlong, 512 << 10)  # of weights that stay in a level-2 cache
 SHORT_ROW = cython.declare(longlong, 48)  # entries that are fetched with no look at a row's length
 MULTIPLIER = cython.declare(ulonglong, 6364136223846793005)  # of Knuth's 64-bit generator
 
@@ -367,6 +368,8 @@ def look_ahead(worker: Worker, weights: pointer[real], outputs: longlong) -> cyt
     for j in range(SHORT_ROW, min(row.size + 16, 1024), 16):  # the processor follows the rest
         prefetch_entries(x, row, j)
     prefetch(worker.starts + sample)
+    if worker.features * outputs * cython.sizeof(weights[0]) <= NEAR_BYTES:
+        return
     row = worker.row(3)
     if outputs == 1:
         for j in range(row.size):

@@ -22,6 +22,7 @@ _STRETCH_WORK = 1 << 20
 # The most that the rates of all unpublished intercept steps may add up to. Steps that other workers
 # cannot see are taken again by each of them, and overshoot once their rates add up to about 1.
 _HIDDEN_RATE = 0.5
+_FILLED_COLUMN = 16  # entries
 _TOTALS = "scale", "owed", "scale_sum", "step_sum"
 _CURVATURES = {"squared_error": 1.0, "squared_hinge": 2.0, "squared_epsilon_insensitive": 2.0}
 
@@ -44,7 +45,8 @@ class Rows(NamedTuple):
         if not sparse.issparse(x):
             return cls(_plain(x), np.arange(features, dtype=np.uint32), None, features, count)
         if not x.has_canonical_format:  # sums must run in the order of a dense copy's
-            x = x.copy()
+            # Going through columns sorts by counting, which pays while they are well filled.
+            x = x.tocsc().tocsr() if x.nnz > _FILLED_COLUMN * features else x.copy()
             x.sum_duplicates()
         columns = x.indices.view(np.uint32) if x.indices.dtype == np.int32 else x.indices
         starts = _plain(x.indptr, np.int64)

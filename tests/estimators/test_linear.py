@@ -106,6 +106,14 @@ def test_no_bit_depends_on_storage_or_stretches(classes, extra, dtype, monkeypat
     assert_array_equal(fit(x), expected)
 
 
+@pytest.mark.parametrize("rows", [6, 60])  # few entries to a column, and many
+def test_unsorted_rows_train_as_sorted_ones_and_stay_as_they_were(rows):
+    x, y = problem(SGDRegressor(), rows=rows, features=19, density=0.3)
+    messy, model = untidy(x), SGDRegressor(**IN_ORDER)
+    assert_array_equal(parameters(model.fit(messy, y)), parameters(model.fit(x, y)))
+    assert_array_equal(messy.indices, untidy(x).indices)
+
+
 @pytest.mark.parametrize("extra", [{}, {"alpha": 30.0}, {"alpha": 1e3}])
 def test_the_average_is_the_mean_of_the_steps(extra):
     x, y = problem(SGDRegressor(), rows=60)
