@@ -1,19 +1,21 @@
 // Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any steps.
 #include "cuda/product.h"
+#include "kernels/batch_broadcast.h"
 
 namespace pynet::cuda {
 namespace {
 
 template <class T>
 struct Matrices {
-  static Matrices of(const T* data, Table steps) {
-    return {data, steps.data[0], steps.data[1], steps.data[2]};
+  static Matrices of(const T* data, Table batch, Table steps) {
+    return {data, BatchBroadcast(batch), steps.data[0], steps.data[1], steps.data[2]};
   }
   PYNET_DEVICE T operator()(Index matrix, Index i, Index j) const {
-    return data[matrix * matrix_step + i * row_step + j * column_step];
+    return data[batch.index(matrix) * matrix_step + i * row_step + j * column_step];
   }
 
   const T* data;
+  BatchBroadcast batch;
   Index matrix_step, row_step, column_step;
 };
 
@@ -32,9 +34,12 @@ template <class T>
 void matmul(const Site& site) {
   const Shape shape{site.count("matrices"), site.count("rows"), site.integer("columns"),
                     site.count("depth")};
-  multiply<T>(site, Dense<T>{shape, Matrices<T>::of(site.operand<T>(0), site.table("a_steps")),
-                             Matrices<T>::of(site.operand<T>(1), site.table("b_steps")),
-                             Epilogue<T>::of(site)});
+  multiply<T>(
+      site,
+      Dense<T>{shape,
+               Matrices<T>::of(site.operand<T>(0), site.table("a_batch"), site.table("a_steps")),
+               Matrices<T>::of(site.operand<T>(1), site.table("b_batch"), site.table("b_steps")),
+               Epilogue<T>::of(site)});
 }
 
 }  // namespace

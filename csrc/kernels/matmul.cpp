@@ -1,4 +1,5 @@
 // Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any steps.
+#include "kernels/batch_broadcast.h"
 #include "kernels/epilogue.h"
 #include "kernels/skipping.h"
 
@@ -31,6 +32,7 @@ struct Matmul : ConfiguredKernel {
   const Table a_steps = table(parameters, "a_steps");  // matrix, row, depth
   const Table b_steps = table(parameters, "b_steps");  // matrix, depth, column
   const Table c_steps = table(parameters, "c_steps");  // matrix, row
+  const BatchBroadcast a_batch{table(parameters, "a_batch")}, b_batch{table(parameters, "b_batch")};
   const Epilogue epilogue{parameters};
   const bool is_packed = integer(parameters, "packed");       // b is the result of PackPanels
   const bool has_upcoming = integer(parameters, "upcoming");  // an operand after the output
@@ -65,15 +67,15 @@ struct Matmul : ConfiguredKernel {
     const bool whole = count >= 4 * call.share.count;
     const Range own = share_of(count, whole ? call.share : kAlone);
     for (Index matrix = own.begin; matrix < own.end; ++matrix) {
-      const Factor<T> a{
-          {operand<T>(call, 0) + matrix * a_steps.data[0], a_steps.data[2], a_steps.data[1]},
-          resolve(rows, call),
-          total};
-      const Factor<T> b{
-          {operand<T>(call, 1) + matrix * b_steps.data[0], b_steps.data[1], b_steps.data[2]},
-          columns,
-          total,
-          is_packed};
+      const Factor<T> a{{operand<T>(call, 0) + a_batch.index(matrix) * a_steps.data[0],
+                         a_steps.data[2], a_steps.data[1]},
+                        resolve(rows, call),
+                        total};
+      const Factor<T> b{{operand<T>(call, 1) + b_batch.index(matrix) * b_steps.data[0],
+                         b_steps.data[1], b_steps.data[2]},
+                        columns,
+                        total,
+                        is_packed};
       Product<T> output{.c_rows = {c_steps.data[1]}, .resume = call.accumulate};
       epilogue.attach(output, call, matrix * c_steps.data[0], 0);
       if (has_upcoming) output.upcoming = operand<T>(call, 3);

@@ -69,9 +69,12 @@ std::vector<Port> read_ports(py::handle records) {
 
 void read_plan(py::handle record, KernelFactory* make_kernel, Plan& plan) {
   for (const py::handle entry : record.attr("buffers")) {
-    const Buffer buffer{
-        static_cast<Place>(field<int>(entry, "place")), field<Index>(entry, "bytes"),
-        field<std::shared_ptr<Storage>>(entry, "storage"), field<bool>(entry, "written")};
+    const Buffer buffer{static_cast<Place>(field<int>(entry, "place")),
+                        field<Index>(entry, "bytes"),
+                        field<std::shared_ptr<Storage>>(entry, "storage"),
+                        field<bool>(entry, "written"),
+                        field<Index>(entry, "row_bytes"),
+                        field<Index>(entry, "slice_bytes")};
     require(buffer.place == Place::storage
                 ? buffer.storage && buffer.storage->bytes() >= buffer.bytes
                 : !buffer.storage && !buffer.written && buffer.bytes >= 0,

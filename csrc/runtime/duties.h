@@ -29,6 +29,7 @@ struct Duty {
 // How many threads the run has enough work for.
 int useful_threads(const Program& program, const Run& run);
 
+// A phase's loop over rows comes first, so it goes to the first threads: `Workspace` counts on it.
 // Appends a member's duty in each loop of a phase, for a batch of that many rows.
 void assign_duties(const Phase& phase, Index rows, Share member, std::vector<Duty>& duties);
 

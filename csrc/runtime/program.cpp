@@ -66,6 +66,7 @@ Outcome Program::run(const Run& run) {
   }
   const int threads = useful_threads(*this, run);
   auto workspace = take_workspace(std::min(run.batch_size, run.stop - run.start), threads);
+  workspace->attach();
   const Outcome outcome =
       (threads == 1 ? execute : execute_paced)(*this, run, *workspace, threads, version);
   for (const Buffer& buffer : buffers) {

@@ -20,11 +20,12 @@ inline Index parts_of(Index rows, Index most) { return std::clamp<Index>(rows, 1
 inline constexpr double kLongWork = 5e7;
 
 enum class Place {
-  storage,  // a variable or constant
-  fixed,    // `bytes` in the workspace
-  rows,     // `bytes` for each row of the batch
-  partial,  // `bytes` for each partial sum
-  local,    // `bytes` for each thread: a value that lives only within one slice of a loop
+  storage,     // a variable or constant
+  fixed,       // `bytes` in the workspace
+  rows,        // `bytes` for each row of the batch
+  partial,     // `bytes` for each partial sum
+  local,       // `bytes` for each thread: a value that lives only within one slice of a loop
+  persistent,  // `bytes` that the prologue fills, and later runs read
 };
 
 struct Buffer {
@@ -32,6 +33,14 @@ struct Buffer {
   Index bytes;
   std::shared_ptr<Storage> storage;
   bool written;
+  // Loops over rows need this much of a local buffer for each row, up to that of a whole slice.
+  Index row_bytes;
+  Index slice_bytes;
+
+  Index local_bytes(Index rows) const {
+    const bool is_whole = row_bytes == 0 || rows > slice_bytes / row_bytes;
+    return std::max(bytes, is_whole ? slice_bytes : rows * row_bytes);
+  }
 };
 
 // An operand starts at its buffer + step × the slice's first unit + part_step × the part.

@@ -1,6 +1,7 @@
 // The memory that one run of a program works in.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "runtime/pacer.h"
@@ -8,6 +9,8 @@
 
 namespace pynet {
 
+// A workspace owns only the prologue's results. All that dies with a run lies in an arena, which
+// the programs of one thread share, so a program for each of many shapes costs little memory.
 class Workspace {
  public:
   // What one thread needs to call kernels.
@@ -21,6 +24,8 @@ class Workspace {
   Workspace(const Program& program, Index rows, int threads);
 
   bool fits(Index rows, int threads) const { return rows <= rows_ && threads <= threads_; }
+  // Points the views into the calling thread's arena.
+  void attach();
   const View& view(int thread) const { return views_[thread]; }
   // The local buffers that threads use when they work on one slice together.
   const View& team_view() const { return views_.back(); }
@@ -32,9 +37,18 @@ class Workspace {
   std::uint64_t prologue_version = 0;
 
  private:
+  class Layout;
+
+  // Reserves all the buffers. Once there is memory behind the layouts, it also fills the views.
+  void lay_out(Layout& persistent, Layout& arena);
+
+  const Program& program_;
   Index rows_;
   int threads_;
-  Memory memory_;
+  Index arena_bytes_;
+  Index idle_bytes_ = 0;  // of the arena, which the calling thread may never touch
+  Memory persistent_;
+  std::shared_ptr<Memory> arena_;
   std::vector<View> views_;
 };
 

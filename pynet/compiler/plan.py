@@ -26,6 +26,7 @@ class Place(IntEnum):
     ROWS = 2
     PARTIAL = 3
     LOCAL = 4
+    PERSISTENT = 5
 
 
 class Buffer(NamedTuple):
@@ -35,6 +36,9 @@ class Buffer(NamedTuple):
     bytes: int
     storage: _core.Storage | None = None
     written: bool = False
+    row_bytes: int = 0
+    slice_bytes: int = 0
+    """Loops over rows need `row_bytes` of a local buffer for each row, up to this much."""
 
 
 class Loan(NamedTuple):

@@ -40,6 +40,8 @@ def _matmul(
         "rows": rows,
         "depth": depth,
         "columns": columns,
+        "a_batch": (1, 0),
+        "b_batch": (1, 0),
         "a_steps": (0, *a_steps),
         "b_steps": (0, *b_steps),
         "c_steps": (0, columns),

@@ -18,6 +18,7 @@ from pynet.graph.tensor import Tensor, known_size
 _SLICE_BYTES = 256 << 10
 _TILE_MULTIPLE = 24  # of every tile's height
 _MAX_CHUNK, _MAX_CHUNK_BYTES = 240, 32 << 10  # more units than this only while they stay this small
+_MAX_SLICE_BYTES = 32 << 20  # past this, a slice's own work dwarfs reading the weights
 
 
 class _Use(NamedTuple):
@@ -86,7 +87,8 @@ def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
     unit_bytes = max(unit_bytes, 4)
     chunk = min(_SLICE_BYTES // unit_bytes, max(_MAX_CHUNK, _MAX_CHUNK_BYTES // unit_bytes))
     chunk -= chunk % _TILE_MULTIPLE if chunk > _TILE_MULTIPLE else 0
-    return max(chunk, *(task.least_chunk for task in tasks))
+    amortizing = min(max(task.least_chunk for task in tasks), _MAX_SLICE_BYTES // unit_bytes)
+    return max(chunk, amortizing, 1)
 
 
 class _Planner:
@@ -116,11 +118,10 @@ class _Planner:
                 ports = [use.task.port for use in uses if use.task.port]
                 if ports and first.task.extent != 1:
                     self._ports[x] = ports[0]
+            elif first.phase < prologue_length <= last.phase:
+                self._homes[x] = self._add(Buffer(Place.PERSISTENT, _bytes(x)))
             else:
-                kept = first.phase < prologue_length <= last.phase
-                across_loops.append(
-                    _Life(x, first.phase, len(phases) if kept else last.phase, _bytes(x))
-                )
+                across_loops.append(_Life(x, first.phase, last.phase, _bytes(x)))
         self._add_shared(across_loops)
         self.chunks = []
         for number, loop in enumerate(loop for phase in phases for loop in phase):
@@ -156,8 +157,12 @@ class _Planner:
         by_size = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
         numbers = dict(zip(by_size, self._locals, strict=False))
         for slot, number in numbers.items():
-            size = max(self.buffers[number].bytes, sizes[slot] * chunk)
-            self.buffers[number] = Buffer(Place.LOCAL, size)
+            old, unit = self.buffers[number], sizes[slot]
+            if loop[0].extent is None:
+                row, whole = max(old.row_bytes, unit), max(old.slice_bytes, unit * chunk)
+                self.buffers[number] = old._replace(row_bytes=row, slice_bytes=whole)
+            else:
+                self.buffers[number] = old._replace(bytes=max(old.bytes, unit * chunk))
         self._homes.update((x, numbers[slot]) for x, slot in slots.items())
         return chunk
 
