@@ -3,14 +3,13 @@
 import importlib
 from types import ModuleType
 
-from pynet import graph
-
-# isort: split
 from pynet import (
+    _formats,
     activations,
     backend,
     callbacks,
     constraints,
+    graph,
     initializers,
     layers,
     losses,
@@ -20,6 +19,7 @@ from pynet import (
     optimizers,
     random,
     regularizers,
+    runtime,
     saving,
     utils,
 )
@@ -32,13 +32,19 @@ from pynet.neural_network import NeuralNetwork
 from pynet.optimizers import Optimizer
 from pynet.runtime import get_num_threads, set_num_threads, show_config
 
-__version__ = "0.1.0"
+__version__ = runtime.VERSION
 __all__ = [
     "Input", "Layer", "Loss", "Metric", "Model", "NeuralNetwork", "Optimizer", "Sequential",
     "Variable", "activations", "backend", "callbacks", "constraints", "get_num_threads", "graph",
     "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "random",
     "regularizers", "saving", "set_num_threads", "show_config", "utils",
 ]  # fmt: skip
+
+_formats.MODULES.update(
+    pynet="pynet.saving.pynet_files",
+    keras="pynet.interop.keras_files",
+    onnx="pynet.interop.onnx_export",
+)
 
 _LOADED_ON_FIRST_USE = {"parallel", "datasets", "estimators", "image", "optimize", "plot"}
 

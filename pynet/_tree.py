@@ -39,3 +39,8 @@ def unflatten(structure: Nested, leaves: Iterable[Any]) -> Nested:
     """Return `leaves` arranged like `structure`."""
     remaining = iter(leaves)
     return map_leaves(lambda _: next(remaining), structure)
+
+
+def copy(nested: Nested) -> Nested:
+    """Return new lists, tuples and dicts around the same leaves."""
+    return map_leaves(lambda leaf: leaf, nested)

@@ -5,8 +5,8 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.graph.eager import eager
-from pynet.graph.tensor import Tensor
+from pynet.ir.dispatch import eager
+from pynet.ir.tensor import Tensor
 from pynet.ops import (
     elu,
     leaky_relu,

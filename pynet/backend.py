@@ -5,10 +5,10 @@ from typing import Any
 
 from pynet import config, graph
 from pynet._typing import Nested
-from pynet.graph import dtypes
+from pynet.data.ports import Ports
+from pynet.ir import dtypes, tracing
 from pynet.layers import naming
 from pynet.ops import window
-from pynet.training.ports import Ports
 
 __all__ = [
     "clear_session", "epsilon", "floatx", "function", "image_data_format", "set_floatx",
@@ -34,6 +34,7 @@ def image_data_format() -> str:
 def set_image_data_format(data_format: str) -> None:
     """Set where new layers expect the channels."""
     window.image_data_format = window.check_data_format(data_format)
+    tracing.note_change()
 
 
 def floatx() -> str:
@@ -44,6 +45,7 @@ def floatx() -> str:
 def set_floatx(value: str) -> None:
     """Set the float type of new layers: "float32", the fast one, or "float64"."""
     dtypes.floatx = config.check_choice("floatx", value, *dtypes.FLOATS)
+    tracing.note_change()
 
 
 def epsilon() -> float:

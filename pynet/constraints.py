@@ -5,7 +5,7 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike, override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 
 __all__ = [
     "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "get", "max_norm", "min_max_norm",

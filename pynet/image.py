@@ -9,7 +9,8 @@ import numpy as np
 
 from pynet import config, graph, ops
 from pynet._typing import Array, TensorLike
-from pynet.graph import Tensor, dtypes
+from pynet.graph import Tensor
+from pynet.ir import dtypes
 
 __all__ = ["convolve", "max_pool", "relu"]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from pynet import config, ops, random
 from pynet._typing import Array
-from pynet.graph import dtypes
+from pynet.ir import dtypes
 
 __all__ = [
     "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer",

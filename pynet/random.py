@@ -18,12 +18,13 @@ import numpy as np
 
 from pynet import _restoring, _tree, ops
 from pynet._typing import TensorLike
-from pynet.graph import dtypes, tracing
-from pynet.graph.eager import eager
-from pynet.graph.leaves import Variable, as_tensor, constant, is_symbolic
-from pynet.graph.tensor import Tensor
-from pynet.ops.sampling import Random
-from pynet.ops.shaping import Sizes, broadcast_shapes, split_sizes
+from pynet.ir import dtypes, tracing
+from pynet.ir.dispatch import Operation, recorded, run
+from pynet.ir.leaves import Variable, as_tensor, constant, is_symbolic
+from pynet.ir.shapes import broadcast_shapes
+from pynet.ir.tensor import Tensor
+from pynet.ops.sampling import draw
+from pynet.ops.shaping import Sizes
 
 __all__ = ["SeedGenerator", "bernoulli", "dropout", "normal", "randint", "uniform"]
 
@@ -57,6 +58,8 @@ def new_seed() -> int:
 class SeedGenerator:
     """A stream of random numbers that moves on with each step that draws from it."""
 
+    _revision = 0  # like a layer, it counts by its identity in a trace
+
     def __init__(self, seed: int | None = None, name: str = "seed_generator") -> None:
         start = new_seed() if seed is None else operator.index(seed) % (1 << 63)
         self.state = Variable([start, 0], "int64", trainable=False, name=name)
@@ -89,16 +92,15 @@ def _fixed_state(seed: int) -> list[int]:
 
 def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed | _Fed, nth: int = 0) -> Tensor:
     """Return standard numbers. `nth` sets apart several draws from one fixed seed."""
-    sizes, unknown = split_sizes("random", shape)
     if dtypes.standardize(dtype) not in dtypes.FLOATS:
         raise TypeError(f"random: dtype must be a float type, not {dtype}; see randint")
     if seed is None:
         trace = tracing.current()
         seed = trace.generator if trace is not None and trace.generator else SeedGenerator()
     if isinstance(seed, SeedGenerator):
-        return ops.cast(Random(sizes, normal, seed.next_stream())(seed.state, *unknown), dtype)
+        return ops.cast(draw(seed.state, shape, normal, seed.next_stream()), dtype)
     state = seed.state if isinstance(seed, _Fed) else constant(_fixed_state(seed), "int64")
-    return ops.cast(Random(sizes, normal, nth)(state, *unknown), dtype)
+    return ops.cast(draw(state, shape, normal, nth), dtype)
 
 
 def _result(tensor: Tensor, *arguments: Any) -> Any:
@@ -110,10 +112,11 @@ def _compiled_once(distribution: _F) -> _F:
     """Let calls with the same plain numbers share one program, whatever their seeds."""
     names = distribution.__code__.co_varnames[: distribution.__code__.co_argcount]
 
-    @eager()
     def from_state(state: Any, args: Any, settings: Any) -> Any:
         with tracing.Trace():
-            return distribution(*args, **dict(settings), seed=_Fed(state))
+            return distribution(*args, **settings, seed=_Fed(state))
+
+    operation = Operation(distribution.__name__, from_state)
 
     @functools.wraps(distribution)
     def wrapper(*args: Any, seed: Seed = None, **kwargs: Any) -> Any:
@@ -124,12 +127,12 @@ def _compiled_once(distribution: _F) -> _F:
             return distribution(*args, seed=seed, **kwargs)
         if not isinstance(seed, SeedGenerator):
             state = np.array(_fixed_state(new_seed() if seed is None else seed))
-            return from_state(state, args, tuple(kwargs.items()))
-        numbers = from_state(seed.state.numpy(), args, tuple(kwargs.items()))
+            return run(operation, (state, args, kwargs), {})
+        numbers = run(operation, (seed.state.numpy(), args, kwargs), {})
         seed.state.assign_add([0, 1])
         return numbers
 
-    return cast(_F, wrapper)
+    return cast(_F, recorded()(wrapper))
 
 
 @_compiled_once
@@ -195,6 +198,7 @@ def bernoulli(
     return result
 
 
+@recorded()
 def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed = None) -> Tensor:
     """Zero each element with probability `rate`, and scale the others to keep the mean.
 

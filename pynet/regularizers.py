@@ -4,7 +4,7 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike, override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
 

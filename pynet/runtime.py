@@ -9,6 +9,7 @@ import numpy as np
 
 from pynet import _core
 
+VERSION = "0.1.0"
 _MAX_THREADS = 1024
 
 
@@ -83,11 +84,9 @@ def get_num_threads() -> int:
 
 def show_config() -> None:
     """Print the version, the instruction set in use, the threads and the compiler."""
-    from pynet import __version__
-
     threads = "OpenMP" if _core.HAS_OPENMP else "built without OpenMP"
     print(
-        f"pynet:           {__version__}\n"
+        f"pynet:           {VERSION}\n"
         f"instruction set: {isa} (available: {', '.join(_core.INSTRUCTION_SETS)})\n"
         f"threads:         {get_num_threads()} ({threads})\n"
         f"compiler:        {_core.COMPILER}\n"

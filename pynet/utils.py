@@ -10,7 +10,7 @@ from pynet._typing import Array, TensorLike
 from pynet.config import custom_object_scope, register_keras_serializable
 from pynet.data.sources import PyDataset
 from pynet.data.windows import timeseries_dataset_from_array
-from pynet.graph import dtypes
+from pynet.ir import dtypes
 
 __all__ = [
     "PyDataset", "Sequence", "custom_object_scope", "register_keras_serializable",

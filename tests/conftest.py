@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from pynet import _core, runtime
-from pynet.compiler import check_device, reuse
+from pynet.compiler import check_device, plans
+from pynet.compiler.backend import Backend
 
 # A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -23,7 +24,20 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(autouse=True)
 def forget_plans():
     """Keep a test that changes the compiler's choices from meeting another's plans."""
-    reuse._entries.clear()
+    plans._plans.clear()
+
+
+@pytest.fixture
+def plans_made(monkeypatch):
+    """A list that gains each plan that a back end makes."""
+    made, original = [], Backend.plan
+
+    def plan(*args):
+        made.append((result := original(*args))[0])
+        return result
+
+    monkeypatch.setattr(Backend, "plan", plan)
+    return made
 
 
 @pytest.fixture

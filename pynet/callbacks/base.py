@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from pynet import config
 from pynet._typing import override
-
-if TYPE_CHECKING:
-    from pynet.models.model import Model
 
 Logs: TypeAlias = Any
 """A dict from names to figures. The loop always passes one; a subclass's `super()` call may not."""
@@ -18,13 +15,13 @@ Logs: TypeAlias = Any
 class Callback:
     """The base class. Override any of the `on_` methods; `self.model` and `self.params` are set."""
 
-    model: Model
+    model: Any
     params: dict[str, Any]
     leads = True
     """False on all MPI ranks but the first, which alone should print and write files."""
     _fit_validates = False
 
-    def set_model(self, model: Model) -> None:
+    def set_model(self, model: Any) -> None:
         """Note the model that is about to run."""
         self.model = model
 
@@ -125,7 +122,7 @@ class CallbackList:
     def __init__(
         self,
         callbacks: list[Callback],
-        model: Model,
+        model: Any,
         params: dict[str, Any],
         validates: bool | None = None,
         leads: bool = True,

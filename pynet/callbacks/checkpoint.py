@@ -6,12 +6,11 @@ import os
 import string
 from typing import Any
 
-from pynet import config
+from pynet import _formats, config
 from pynet._atomic import check_replaceable
 from pynet._typing import override
 from pynet.callbacks.base import Logs
 from pynet.callbacks.monitors import Monitor
-from pynet.saving import formats
 
 
 class ModelCheckpoint(Monitor):
@@ -24,7 +23,7 @@ class ModelCheckpoint(Monitor):
 
     def __init__(
         self,
-        filepath: formats.Path,
+        filepath: _formats.Path,
         monitor: str = "val_loss",
         verbose: int = 0,
         save_best_only: bool = False,
@@ -44,7 +43,7 @@ class ModelCheckpoint(Monitor):
             vars(self)["on_train_batch_end"] = self._after_batch
 
     def _writer(self) -> Any:
-        return formats.writer("ModelCheckpoint", self.filepath, self.save_weights_only)
+        return _formats.writer("ModelCheckpoint", self.filepath, self.save_weights_only)
 
     @override
     def on_train_begin(self, logs: Logs = None) -> None:

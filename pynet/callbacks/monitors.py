@@ -7,7 +7,8 @@ import math
 from pynet import config, losses, metrics
 from pynet._typing import Array, override
 from pynet.callbacks.base import Callback, Logs
-from pynet.graph import Variable, dtypes
+from pynet.graph import Variable
+from pynet.ir import dtypes
 
 _RISING = (
     "acc", "auc", "precision", "recall", "r2", "f1", "true_positives", "true_negatives",

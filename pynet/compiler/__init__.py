@@ -1,7 +1,7 @@
 """Turns a graph into a native program.
 
-`specialize` and `simplify` produce the graph that all back ends share. `cpu` and `cuda` each plan
-it, with the passes in `planning`.
+`specialize` and `simplify` produce the graph that all back ends share. A `Backend` plans it, with
+its own rules and the passes in `planning`.
 """
 
 from pynet.compiler.computation import Computation, check_device

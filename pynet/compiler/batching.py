@@ -5,9 +5,10 @@ from typing import Any
 
 from pynet import ops
 from pynet.compiler.planning.tasks import dimensions
-from pynet.graph.tensor import Tensor, in_order, known_size
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor, in_order
 from pynet.ops.elementwise import Cast, Map
-from pynet.ops.linear import Dense, OuterSum
+from pynet.ops.linear import MatMul, is_dense
 from pynet.ops.reduction import Reduce
 from pynet.ops.shaping import Broadcast, Reshape, Transpose
 from pynet.ops.slicing import WHOLE, Concatenate, Slice, Unslice
@@ -61,12 +62,14 @@ def _lift(node: Tensor, lifted: Mapping[Tensor, Tensor], rows: Any) -> Tensor | 
             return Unslice((None, *sizes), (WHOLE, *cuts))(lifted[first], rows)
         case Concatenate(axis):
             return Concatenate(axis + 1)(*(_with_rows(x, lifted, rows) for x in node.inputs))
-        case Dense() | OuterSum() if not all(x in lifted for x in node.inputs):
-            return ops.reshape(_lift_product(node, lifted, rows), shape)
+        case MatMul() if (is_dense(node) or node.ndim == 2) and not all(
+            map(lifted.__contains__, node.inputs)
+        ):
+            return ops.reshape(_lift_product(op, node, lifted, rows), shape)
     return None
 
 
-def _lift_product(node: Tensor, lifted: Mapping[Tensor, Tensor], rows: Any) -> Tensor:
+def _lift_product(op: MatMul, node: Tensor, lifted: Mapping[Tensor, Tensor], rows: Any) -> Tensor:
     """Return one large product: all the rows of one factor against the other, which is fixed."""
 
     def matrix(x: Tensor, transposed: bool) -> Tensor:
@@ -74,9 +77,8 @@ def _lift_product(node: Tensor, lifted: Mapping[Tensor, Tensor], rows: Any) -> T
         flat = ops.reshape(lifted[x], (rows, *sizes)) if x in lifted else ops.reshape(x, sizes)
         return ops.swapaxes(flat, -1, -2) if transposed else flat
 
-    (a, b), op = node.inputs, node.op
-    a_transposed, b_transposed = (False, op.transposed) if isinstance(op, Dense) else (True, False)
+    a, b = node.inputs
     if a in lifted:
-        return Dense(b_transposed)(matrix(a, a_transposed), matrix(b, False))
-    swapped = Dense(not a_transposed)(matrix(b, not b_transposed), matrix(a, False))
+        return MatMul(False, op.transpose_b)(matrix(a, op.transpose_a), matrix(b, False))
+    swapped = MatMul(False, not op.transpose_a)(matrix(b, not op.transpose_b), matrix(a, False))
     return ops.swapaxes(swapped, -1, -2)

@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 
 from pynet._typing import override
-from pynet.graph.leaves import Variable
-from pynet.graph.tensor import Leaf, Primitive, Tensor
+from pynet.ir.leaves import Variable
+from pynet.ir.tensor import Along, Constant, Leaf, Primitive, Tensor
 
 
 class Feed(Leaf):
@@ -19,6 +19,16 @@ class Feed(Leaf):
         return f"input {self.number} holds {value}"
 
 
+class Argument(Constant):
+    """A constant whose value the plan leaves open, so that it also serves graphs with others."""
+
+    number: int = 0
+
+    @override
+    def key(self) -> Hashable:
+        return Argument, self.number, self.value.shape
+
+
 class RowCount(Primitive):
     """The number of rows in the batch."""
 
@@ -27,8 +37,8 @@ class Effect(Primitive):
     """Something that a step does with its input. These are the roots of a compiled graph."""
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return node.has_rows
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps"
 
 
 class Output(Effect):
@@ -45,8 +55,8 @@ class Accumulate(Effect):
     offset: int
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return False
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes"
 
 
 class CheckFinite(Effect):
@@ -65,13 +75,9 @@ class Assign(Effect):
     @override
     def infer(self, *inputs: Tensor) -> tuple[tuple[int | None, ...], str]:
         (value,) = inputs
-        if not value.has_rows and value.shape != self.variable.shape:
+        if value.shape != self.variable.shape:
             raise ValueError(f"cannot assign a value of shape {value.shape} to {self.variable!r}")
         return value.shape, value.dtype
-
-    @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return False
 
     @override
     def key(self) -> Hashable:

@@ -1,33 +1,56 @@
 """What a step computes and changes, compiled on demand for the shapes that it is fed."""
 
+from __future__ import annotations
+
 import functools
 import itertools
 import operator
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any, cast
 
-from pynet import runtime
+from pynet import _core, runtime
 from pynet._recent import Recent
 from pynet._typing import Array, Shape
-from pynet.compiler import cpu, cuda
-from pynet.compiler.boundary import Accumulate, Assign, CheckFinite, Feed, Output, RowCount
-from pynet.compiler.cuda.executable import CudaExecutable, check_gpu
+from pynet.compiler.backend import Backend
+from pynet.compiler.boundary import (
+    Accumulate,
+    Argument,
+    Assign,
+    CheckFinite,
+    Feed,
+    Output,
+    RowCount,
+)
+from pynet.compiler.cpu import Cpu
+from pynet.compiler.cuda import Cuda
+from pynet.compiler.cuda.executable import check_gpu
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
 from pynet.compiler.planning.tasks import item_bytes
-from pynet.compiler.reuse import Planned, planned_once
-from pynet.compiler.rewriting import like
+from pynet.compiler.plans import NODE_BYTES, Planned, bind, planned_once
 from pynet.compiler.simplify import simplify
 from pynet.compiler.sparse import Densify, SparseFeed, SparseRows
 from pynet.compiler.specialize import RowsMixedError, specialize
-from pynet.graph.leaves import Variable, constant
-from pynet.graph.tensor import Tensor, in_order, known_size
+from pynet.ir.dispatch import unrecorded
+from pynet.ir.leaves import Variable, constant, value_of
+from pynet.ir.rewriting import between, expand, like
+from pynet.ir.shapes import Rows, known_size
+from pynet.ir.structure import Structure, structure_of
+from pynet.ir.tensor import Constant, Scope, Tensor, in_order
 from pynet.ops.elementwise import Map
 from pynet.ops.sampling import Random
 
 _SHAPE = operator.attrgetter("shape")
-_CACHED_PROGRAMS = 16
+_LEAST_PROGRAMS = 4
+_WARP_BYTES = 128
 # A plan suits a range of batch sizes, so direct calls are compiled for one of two.
 _FEW_ROWS, _MANY_ROWS = 128, 4096
+
+BACKENDS: dict[str, Backend] = {
+    **{name: Cpu(name, size) for name, size in _core.INSTRUCTION_SETS.items()},
+    "cuda": Cuda("cuda", _WARP_BYTES),
+}
+"""By name. `runtime.isa` says which one the device "cpu" is."""
 
 
 def check_device(caller: str, device: str) -> str:
@@ -56,30 +79,73 @@ class Computation:
         device: str = "cpu",
     ) -> None:
         self._gpu = None if device == "cpu" else device
-        recipe = _Recipe(inputs, outputs, updates or {}, totals, finite)
-        self.variables = recipe.variables
-        """Those that a step changes."""
-        self.generators = recipe.generators
-        """The states of the random generators among them, each of which a step adds (0, 1) to."""
-        self._compile = functools.lru_cache(_CACHED_PROGRAMS)(recipe.compile)
+        self._inputs, self._outputs, self._totals = inputs, outputs, totals
         self._batched = [x.has_rows for x in inputs]
-        self._calls: Recent[tuple[Executable, int]] = Recent(_CACHED_PROGRAMS)
+        fed = set(inputs)
+        self._finite_feeds = tuple(map(set(finite).__contains__, inputs))
+        self._checked = [x for x in finite if x not in fed]
+        updates = dict(updates or {})
+        nodes = between(fed, [*outputs, *updates.values(), *totals])
+        states = dict.fromkeys(x.inputs[0] for x in nodes if isinstance(x.op, Random))
+        self.generators = [x for x in states if isinstance(x, Variable) and x not in updates]
+        """The states of the random generators, each of which a step adds (0, 1) to."""
+        self._updates = updates | {
+            x: Map("add")(x, constant([0, 1], "int64")) for x in self.generators
+        }
+        self.variables = list(self._updates)
+        """Those that a step changes."""
+        self._programs: Recent[Executable | None] = Recent(_LEAST_PROGRAMS, _bytes_of)
+        self._calls: Recent[tuple[Executable, int]] = Recent(4 * _LEAST_PROGRAMS)
+        self._constants: dict[Hashable, Any] = {}
+
+    @functools.cached_property
+    def structure(self) -> Structure:
+        """The graph without its values."""
+        groups = self._outputs, self._checked, self._totals, self._updates.values(), self._updates
+        found = structure_of(self._inputs, [x for group in groups for x in group])
+        return found._replace(key=(found.key, *map(len, groups), self._finite_feeds))
+
+    @property
+    def bytes(self) -> int:
+        """Roughly what the graph and its programs take."""
+        programs = sum(map(_bytes_of, list(self._programs.values())))
+        return programs + self._graph_bytes
+
+    @functools.cached_property
+    def _graph_bytes(self) -> int:
+        _, arguments, nodes = self.structure
+        arrays = [x.op.value for x in arguments if isinstance(x.op, Constant)]
+        return NODE_BYTES * len(nodes) + 3 * sum(array.nbytes for array in arrays)
+
+    def computes_as(self, other: Computation) -> bool:
+        """Say whether two graphs are alike, in the values of their variables and constants too."""
+        ours, theirs = self.structure, other.structure
+        pairs = zip(ours.arguments, theirs.arguments, strict=True)
+        return ours.key == theirs.key and all(
+            a is b or value_of(a).tobytes() == value_of(b).tobytes() for a, b in pairs
+        )
+
+    def take_programs_of(self, other: Computation) -> None:
+        """Use another's programs, if it does the same to the same variables."""
+        ours, theirs = self.structure.arguments, other.structure.arguments
+        pairs = zip(ours, theirs, strict=False)
+        if all(a is b for a, b in pairs if isinstance(a, Variable)) and self.computes_as(other):
+            self._programs, self._constants = other._programs, other._constants
 
     def executable(self, feeds: Sequence[Array], rows: int, typical_rows: int) -> Executable:
         """Return the program for batches of `rows` rows of these feeds.
 
         Usually one program serves any number of rows. It is tuned for `typical_rows`.
         """
-        shapes = [
-            (None, *feed.shape[1:]) if batched else feed.shape
-            for feed, batched in zip(feeds, self._batched, strict=True)
-        ]
+        shapes = tuple(
+            [
+                (None, *feed.shape[1:]) if batched else feed.shape
+                for feed, batched in zip(feeds, self._batched, strict=True)
+            ]
+        )
         sparse = tuple([isinstance(feed, SparseRows) for feed in feeds])
-        program = self._compile(tuple(shapes), sparse, None, typical_rows, self._gpu or runtime.isa)
-        if program is None:
-            program = self._compile(
-                tuple(shapes), sparse, rows, max(rows, 1), self._gpu or runtime.isa
-            )
+        program = self._program(shapes, sparse, None, typical_rows)
+        program = program or self._program(shapes, sparse, rows, max(rows, 1))
         assert program is not None
         return program
 
@@ -99,96 +165,101 @@ class Computation:
             typical_rows = _FEW_ROWS if rows <= 4 * _FEW_ROWS else _MANY_ROWS
             return self.executable(feeds, rows, typical_rows), rows
         # Unknown dimensions of unequal length are not rows.
-        shapes, dense = tuple(map(_SHAPE, feeds)), (False,) * len(feeds)
-        program = self._compile(shapes, dense, None, 1, self._gpu or runtime.isa)
+        program = self._program(tuple(map(_SHAPE, feeds)), (False,) * len(feeds), None, 1)
         assert program is not None
         return program, 1
 
+    def _program(
+        self, shapes: tuple[Shape, ...], sparse: tuple[bool, ...], rows: int | None, typical: int
+    ) -> Executable | None:
+        """Return the program for that many rows or, given None, for any number if it can be."""
+        backend = BACKENDS[self._gpu or runtime.isa]
+        settings = shapes, sparse, rows, typical, backend
+        if (found := self._programs.get(settings, self)) is not self:
+            return cast(Executable | None, found)
+        with unrecorded():
+            planned = planned_once(
+                self.structure, settings, functools.partial(self._plan, *settings)
+            )
+        if planned is None:
+            return self._programs.keep(settings, None)
+        bound = planned._replace(plan=bind(planned.plan, self.structure.arguments, self._constants))
+        return self._programs.keep(settings, backend.executable(bound, rows, backend.name))
 
-class _Recipe:
-    """The graph of a computation. Kept apart from the cache of programs, which refers to it."""
+    def scopes(self, program: Executable) -> list[Scope]:
+        """Return the scope of each of a program's instructions."""
+        nodes, planned = self.structure.nodes, program.planned
+        own = dict(zip(planned.scopes, (x.scope for x in nodes), strict=True))
+        return [own.get(call.scope, call.scope) for call in program.plan.instructions()]
 
-    def __init__(
-        self,
-        inputs: Sequence[Tensor],
-        outputs: Sequence[Tensor],
-        updates: Mapping[Variable, Tensor],
-        totals: Sequence[Tensor],
-        finite: Collection[Tensor],
-    ) -> None:
-        self.inputs, self.outputs, self.finite = inputs, outputs, set(finite)
-        *offsets, self.total_count = itertools.accumulate(
-            (known_size(x.shape) for x in totals), initial=0
-        )
-        fed = set(inputs)
-        updates = dict(updates)
-        self.generators: list[Variable] = []
-        for node in in_order(
-            [*outputs, *updates.values(), *totals], lambda x: () if x in fed else x.inputs
-        ):
-            if (
-                isinstance(node.op, Random)
-                and isinstance(state := node.inputs[0], Variable)
-                and state not in updates
-            ):
-                updates[state] = Map("add")(state, constant([0, 1], "int64"))
-                self.generators.append(state)
-        self.variables = list(updates)
-        effects = [
-            *((CheckFinite(), x) for x in finite if x not in fed),
-            *((Accumulate(len(outputs), at), x) for at, x in zip(offsets, totals, strict=True)),
-            *((Assign(variable), x) for variable, x in updates.items()),
-        ]
-        self.effects = [like(x, op, x) for op, x in effects]
-
-    def compile(
+    def _plan(
         self,
         shapes: tuple[Shape, ...],
         sparse: tuple[bool, ...],
         rows: int | None,
         typical_rows: int,
-        isa: str,
-    ) -> Executable | None:
-        """Compile for that many rows or, given None, for any number if the graph allows."""
-        feeds = {}
-        for number, (x, shape) in enumerate(zip(self.inputs, shapes, strict=True)):
-            op = Feed(number, per_row=None in shape, finite=x in self.finite)
-            feeds[x] = Tensor(op, (), (rows, *shape[1:]) if op.per_row else shape, x.dtype)
-            if sparse[number]:
-                handle = Tensor(SparseFeed(number), (), (rows, 0), x.dtype)
-                feeds[x] = like(feeds[x], Densify(), handle)
+        backend: Backend,
+        firsts: list[int],
+    ) -> Planned | None:
+        leaves = self._feeds(shapes, sparse, Rows(1) if rows is None else rows)
+        for x, first in zip(self.structure.arguments, firsts, strict=True):
+            if isinstance(x.op, Constant):
+                leaves[x] = like(x, Argument(x.op.value, number=first))
+        *offsets, total_count = itertools.accumulate(
+            (known_size(x.shape) for x in self._totals), initial=0
+        )
+        count = len(self._outputs)
+        roots = [
+            *self._outputs,
+            *(like(x, CheckFinite(), x) for x in self._checked),
+            *(
+                like(x, Accumulate(count, at), x)
+                for at, x in zip(offsets, self._totals, strict=True)
+            ),
+            *(like(x, Assign(variable), x) for variable, x in self._updates.items()),
+        ]
+        if not all(backend.supports(x.op) for x in self.structure.nodes):
+            roots = expand(roots, backend.supports, self._inputs)
         try:
-            roots = specialize([*self.outputs, *self.effects], feeds)
+            roots = specialize(roots, leaves)
         except RowsMixedError:
             return None
-        results = roots[: len(self.outputs)]
+
+        results = roots[:count]
         feed_ports = [
             Port(known_size(shape), None in shape, flag)
             for shape, flag in zip(shapes, sparse, strict=True)
         ]
+        is_fixed = rows is not None and any(port.per_row for port in feed_ports)
         output_ports = []
-        for number, (declared, x) in enumerate(zip(self.outputs, results, strict=True)):
-            per_row = any(port.per_row for port in feed_ports) and x.shape[:1] == (rows,)
-            per_row = per_row and (declared.has_rows or rows is None)
-            output_ports.append(Port(known_size(x.shape[per_row:]) * item_bytes(x.dtype), per_row))
-            roots[number] = Output(number, per_row)(x)
-        if self.total_count:
-            output_ports.append(Port(8 * self.total_count, False))
-        settings = tuple(feed_ports), tuple(output_ports), typical_rows, isa
-        make = functools.partial(_plan, roots, feed_ports, output_ports, typical_rows, isa)
-        plan, checks, mixes_rows = planned_once(roots, settings, make)
-        kind = CudaExecutable if isa == "cuda" else Executable
-        return kind(plan, results, checks, rows, mixes_rows or rows is not None, isa)
+        for number, (declared, x) in enumerate(zip(self._outputs, results, strict=True)):
+            has_fixed_rows = is_fixed and declared.has_rows and x.shape[:1] == (rows,)
+            size = known_size(x.shape[has_fixed_rows:]) * item_bytes(x.dtype)
+            output_ports.append(Port(size, x.has_rows or has_fixed_rows))
+            roots[number] = Output(number, output_ports[-1].per_row)(x)
+        if total_count:
+            output_ports.append(Port(8 * total_count, False))
+
+        roots = simplify(roots)
+        mixes_rows = rows is not None or any(map(_mixes_rows, in_order(roots[:count])))
+        plan, checks = backend.plan(roots, feed_ports, output_ports, typical_rows)
+        return Planned(plan, results, checks, mixes_rows)
+
+    def _feeds(
+        self, shapes: tuple[Shape, ...], sparse: tuple[bool, ...], rows: int
+    ) -> dict[Tensor, Tensor]:
+        feeds = {}
+        for number, (x, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
+            op = Feed(number, per_row=None in shape, finite=self._finite_feeds[number])
+            feeds[x] = Tensor(op, (), (rows, *shape[1:]) if op.per_row else shape, x.dtype)
+            if sparse[number]:
+                handle = Tensor(SparseFeed(number), (), (rows, 0), x.dtype)
+                feeds[x] = like(feeds[x], Densify(), handle)
+        return feeds
 
 
-def _plan(
-    roots: list[Tensor], feeds: list[Port], outputs: list[Port], typical_rows: int, isa: str
-) -> Planned:
-    roots = simplify(roots)
-    mixes_rows = any(map(_mixes_rows, in_order(x for x in roots if isinstance(x.op, Output))))
-    if isa == "cuda":
-        return Planned(*cuda.make_plan(roots, feeds, outputs, typical_rows), mixes_rows)
-    return Planned(*cpu.make_plan(roots, feeds, outputs, typical_rows, isa), mixes_rows)
+def _bytes_of(program: Executable | None) -> int:
+    return program.planned.bytes if program else 0
 
 
 def _mixes_rows(node: Tensor) -> bool:

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from pynet import _core, runtime
-from pynet._typing import Array, TensorLike
+from pynet._typing import Array
 from pynet.compiler.plan import Place, Plan
-from pynet.graph import dtypes
-from pynet.graph.leaves import Variable
-from pynet.graph.tensor import Tensor
-
-_READABLE = frozenset(map(np.dtype, "?efd" + np.typecodes["AllInteger"]))
+from pynet.compiler.plans import Planned
+from pynet.ir import dtypes
+from pynet.ir.leaves import Variable
+from pynet.ir.tensor import Tensor
 
 Outcome = tuple[int, int, tuple[int, int, float] | None]
 """The first row not done, the threads used, and any fault as (tag, position, value)."""
@@ -35,45 +34,34 @@ class BadValueError(ValueError):
         return ValueError, (str(self),)  # the node cannot travel to another process
 
 
-def feedable(value: TensorLike) -> Array:
-    """Return numbers as an array that the runtime can read, without a copy wherever it can."""
-    array = dtypes.as_array(value)
-    return array if array.dtype in _READABLE else array.astype(dtypes.of_data(array.dtype))
-
-
 class Executable:
     """A program for feeds of certain shapes. Threads may run it at the same time."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        results: Sequence[Tensor],
-        checks: Sequence[Tensor],
-        fixed_rows: int | None,
-        mixes_rows: bool,
-        isa: str,
-    ) -> None:
+    def __init__(self, planned: Planned, fixed_rows: int | None, isa: str) -> None:
+        plan, results, self._checks, self.mixes_rows, *_ = self.planned = planned
         self.plan, self.isa = plan, isa
         self.fixed_rows = fixed_rows
         """The only batch size that the program takes, if it cannot take any."""
-        self.mixes_rows = mixes_rows
-        """Whether a row's results depend on the batch that it is in."""
         self.row_bytes = sum(buffer.bytes for buffer in plan.buffers if buffer.place == Place.ROWS)
         """The workspace that each row of a batch needs."""
         self.threads_used = 0
         """The size of the team in the latest run."""
         self.timings: Array | None = None
         """If set, runs add the seconds of each [thread, instruction] to it."""
-        self._checks = checks
         self._sparsely_updated = {
             plan.buffers[number].storage
             for call in plan.instructions()
             if call.kernel == "update_lines"
             for number, *_ in call.operands[2 : 2 + call.parameters["tables"]]
         }
-        self._results = [
-            (port.per_row, x.shape[port.per_row :], np.dtype(dtypes.STORED_AS[x.dtype]))
+        self.rows_per_row = [
+            int(x.shape[0] or 0) if x.has_rows else int(port.per_row)
             for x, port in zip(results, plan.outputs, strict=False)
+        ]
+        """For each output, what a row of the batch adds to its first axis."""
+        self._results = [
+            (factor, x.shape[factor > 0 :], np.dtype(dtypes.STORED_AS[x.dtype]))
+            for x, factor in zip(results, self.rows_per_row, strict=True)
         ]
         self._conversions = [
             (number, x.dtype)
@@ -109,8 +97,8 @@ class Executable:
         """Return arrays to hold the results for that many rows."""
         return tuple(
             [
-                np.empty((rows, *shape) if per_row else shape, dtype)
-                for per_row, shape, dtype in self._results
+                np.empty((factor * rows, *shape) if factor else shape, dtype)
+                for factor, shape, dtype in self._results
             ]
         )
 

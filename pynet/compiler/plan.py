@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from pynet import _core
-from pynet.graph.tensor import Scope
+from pynet.ir.tensor import Scope
 
 TYPE_NUMBERS = {"float32": 0, "float64": 1, "int64": 2}
 
@@ -39,6 +39,8 @@ class Buffer(NamedTuple):
     row_bytes: int = 0
     slice_bytes: int = 0
     """Loops over rows need `row_bytes` of a local buffer for each row, up to this much."""
+    argument: int | None = None
+    """Which of the graph's variables and constants is to be its storage."""
 
 
 class Loan(NamedTuple):

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from pynet.compiler.rewriting import Uses, like, rewrite
 from pynet.compiler.sparse import keep_sparse
-from pynet.graph.leaves import scalar_value
-from pynet.graph.tensor import Tensor, known_size
-from pynet.ops.elementwise import Map
+from pynet.ir.leaves import scalar_value
+from pynet.ir.rewriting import Uses, like, rewrite
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
+from pynet.ops.elementwise import Map, opcode_of
 from pynet.ops.pooling import MaxUnpool
 from pynet.ops.shaping import Broadcast, Reshape, Transpose
 
@@ -18,7 +19,7 @@ def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
         drop_identities,
         _merge_rearrangements,
         _sink_transposes,
-        _gate_early,
+        _relu_gradient_first,
         _mask_late,
         keep_sparse,
     )
@@ -35,7 +36,7 @@ def drop_identities(node: Tensor, uses: Uses | None = None) -> Tensor | None:
             return node.inputs[0]
         case Map("subtract") if scalar_value(node.inputs[1]) == 0:
             return node.inputs[0]
-        case Map("negative") if node.inputs[0].op.label == "negative":
+        case Map("negative") if opcode_of(node.inputs[0]) == "negative":
             return node.inputs[0].inputs[0]
     return None
 
@@ -78,41 +79,43 @@ def _sink_transposes(node: Tensor, uses: Uses) -> Tensor | None:
     return order(node.op(*(x.inputs[0] if x.shape else x for x in node.inputs)))
 
 
-def _gate_early(node: Tensor, uses: Uses) -> Tensor | None:
+def _relu_gradient_first(node: Tensor, uses: Uses) -> Tensor | None:
     """Apply ReLU's gradient before the gradient of the max-pool or reshape that followed the ReLU.
 
-    A winner is positive exactly if its maximum is, and there are fewer maxima.
+    The cell at an argmax is positive exactly if the maximum is, and there are fewer maxima.
     """
-    if node.op.label != "gate":
+    if opcode_of(node) != "gate":
         return None
-    gradient, opener = node.inputs
-    if gradient.shape != opener.shape or uses[gradient] > 1:
+    gradient, activation = node.inputs
+    if gradient.shape != activation.shape or uses[gradient] > 1:
         return None
     if isinstance(gradient.op, MaxUnpool):
-        values, winners = gradient.inputs
-        maxima = winners.inputs[0]
-        if maxima.inputs[0] is opener:
-            return like(node, gradient.op, _gated(values, maxima), winners)
-    return _gated(gradient, opener) if isinstance(gradient.op, Reshape) else None
+        values, argmax = gradient.inputs
+        maxima = argmax.inputs[0]
+        if maxima.inputs[0] is activation:
+            return like(node, gradient.op, _through_relu(values, maxima), argmax)
+    return _through_relu(gradient, activation) if isinstance(gradient.op, Reshape) else None
 
 
-def _gated(gradient: Tensor, opener: Tensor) -> Tensor:
+def _through_relu(gradient: Tensor, activation: Tensor) -> Tensor:
     inner = gradient.inputs[0] if isinstance(gradient.op, Reshape) else gradient
-    assert known_size(inner.shape) == known_size(opener.shape)
-    return reshaped(like(inner, Map("gate"), inner, reshaped(opener, inner.shape)), gradient.shape)
+    assert known_size(inner.shape) == known_size(activation.shape)
+    return reshaped(
+        like(inner, Map("gate"), inner, reshaped(activation, inner.shape)), gradient.shape
+    )
 
 
 def _mask_late(node: Tensor, uses: Uses) -> Tensor | None:
     """Zero a gradient after the arithmetic on it, so that the unused side of `where` may be NaN."""
-    label = node.op.label
-    masked = [x for x in node.inputs if x.op.label == "mask" and x.shape == node.shape]
+    opcode = opcode_of(node)
+    masked = [x for x in node.inputs if opcode_of(x) == "mask" and x.shape == node.shape]
     if not masked:
         return None
     condition = masked[0].inputs[1]
-    if label in ("add", "subtract"):
+    if opcode in ("add", "subtract"):
         if len(masked) < 2 or masked[1].inputs[1] is not condition:
             return None
-    elif label == "multiply" or (label in ("divide", "negative") and masked[0] is node.inputs[0]):
+    elif opcode == "multiply" or (opcode in ("divide", "negative") and masked[0] is node.inputs[0]):
         del masked[1:]
     else:
         return None

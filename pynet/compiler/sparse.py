@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pynet._typing import Array, override
-from pynet.compiler.rewriting import Uses, like
-from pynet.graph.tensor import Leaf, Primitive, Tensor, known_size
-from pynet.ops.elementwise import Map
-from pynet.ops.linear import Dense, OuterSum
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.shapes import Rows, known_size
+from pynet.ir.tensor import Leaf, Primitive, Tensor
+from pynet.ops.elementwise import opcode_of
+from pynet.ops.linear import MatMul, is_outer_sum
 from pynet.ops.lookup import ScatterAdd
 from pynet.ops.shaping import Reshape
 from pynet.ops.slicing import Concatenate
@@ -84,17 +85,13 @@ def keep_sparse(node: Tensor, uses: Uses) -> Tensor | None:
     """Let products read a sparse feed directly, and join the gradients of a shared table."""
     first = node.inputs[0] if node.inputs else node
     if isinstance(first.op, Densify):
-        if isinstance(node.op, Dense) and not node.op.transposed:
+        if node.op.key() == MatMul().key() and node.ndim == 2:
             return like(node, SparseProduct(), first.inputs[0], node.inputs[1])
-        if isinstance(node.op, OuterSum):
+        if is_outer_sum(node):
             return like(
                 node, ScatterAdd(node.shape, "a sparse matrix"), node.inputs[1], first.inputs[0]
             )
-    if (
-        isinstance(node.op, Map)
-        and node.op.opcode == "add"
-        and all(map(_is_lookup_gradient, node.inputs))
-    ):
+    if opcode_of(node) == "add" and all(map(_is_lookup_gradient, node.inputs)):
         width = known_size(node.shape[1:])
         if width and all(x.shape == node.shape and uses[x] == 1 for x in node.inputs):
             values, indices = zip(*(x.inputs for x in node.inputs), strict=True)
@@ -111,4 +108,4 @@ def _is_lookup_gradient(x: Tensor) -> bool:
 
 
 def _side_by_side(tensors: tuple[Tensor, ...]) -> Tensor:
-    return Concatenate(1)(*(Reshape((None, known_size(x.shape)))(x) for x in tensors))
+    return Concatenate(1)(*(Reshape((Rows(1), known_size(x.shape)))(x) for x in tensors))

@@ -1,43 +1,86 @@
 """Fixes every dimension of a graph but the number of rows, which stays a run-time argument."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from pynet.compiler.boundary import RowCount
 from pynet.compiler.simplify import drop_identities
-from pynet.graph import dtypes
-from pynet.graph.leaves import constant, scalar_value
-from pynet.graph.tensor import Alias, Leaf, Placeholder, Tensor, in_order, scoped
-from pynet.ops.elementwise import Cast, Map
+from pynet.ir import dtypes
+from pynet.ir.leaves import constant, scalar_value
+from pynet.ir.rewriting import between
+from pynet.ir.shapes import Rows, rows_axes
+from pynet.ir.tensor import Alias, Along, Leaf, Placeholder, Primitive, Tensor, scoped
+from pynet.ops.creation import Range
+from pynet.ops.elementwise import Cast, Map, opcode_of
 from pynet.ops.shaping import Size, Sized
 
 _SIZE_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
 
 
 class RowsMixedError(Exception):
-    """The graph can only be compiled for one number of rows at a time."""
+    """A node relates the rows to one another, or suits only some numbers of them."""
+
+    def __init__(self, node: Tensor) -> None:
+        self.node = node
+
+
+class Followed(NamedTuple):
+    """A graph whose sizes are all numbers or `Rows`."""
+
+    nodes: dict[Tensor, Tensor]
+    """What stands for each node."""
+    reductions: Mapping[Tensor, str]
+    """The nodes that take the "sum" or the "max" over the rows."""
+
+
+def follow_rows(roots: Sequence[Tensor], feeds: Mapping[Tensor, Tensor]) -> Followed:
+    """Rebuild a graph on `feeds`, or raise if it could not take a batch in parts.
+
+    This one rule serves threads, which take slices of the rows, and the ranks of an MPI job.
+    """
+    done, reductions = dict(feeds), {}
+    has_rows = any(feed.has_rows for feed in feeds.values())
+    for old in between(feeds, roots):
+        inputs = [done[source] for source in old.inputs]
+        try:
+            with scoped(old.scope):
+                node = done[old] = _rebuild(old, inputs)
+        except ValueError as error:
+            if has_rows:
+                raise RowsMixedError(old) from error
+            raise
+        if has_rows and not isinstance(old.op, Size | Alias):
+            if (along := _along_rows(old.op, node, inputs)) == "mixes":
+                raise RowsMixedError(old)
+            if along != "maps":
+                reductions[old] = along
+    return Followed(done, reductions)
+
+
+def _along_rows(op: Primitive, node: Tensor, inputs: list[Tensor]) -> Along:
+    growing = len(rows_axes(node.shape))
+    if isinstance(op, Range) and growing and not op.addresses_rows:
+        return "mixes"
+    places = [(index, axis) for index, x in enumerate(inputs) for axis in rows_axes(x.shape)]
+    if not places:
+        return "maps" if growing < 2 else "mixes"
+    applied = Tensor(op, tuple(inputs), node.shape, node.dtype)
+    along, *others = {op.along(applied, *place) for place in places}
+    return along if not others and growing == (along == "maps") else "mixes"
 
 
 def specialize(roots: Sequence[Tensor], feeds: Mapping[Tensor, Tensor]) -> list[Tensor]:
-    """Rebuild the roots on `feeds`. Afterwards None in a shape is the rows, and only on axis 0."""
-    done = dict(feeds)
-    has_rows = any(feed.has_rows for feed in feeds.values())
-    for old in in_order(roots, lambda node: () if node in feeds else node.inputs):
-        if old in done:
-            continue
-        inputs = [done[source] for source in old.inputs]
-        with scoped(old.scope):
-            node = done[old] = _rebuild(old, inputs, has_rows)
-        if any(node is source for source in inputs):
-            continue
-        touches_rows = node.has_rows or any(source.has_rows for source in node.inputs)
-        if None in node.shape[1:] or (touches_rows and not node.op.keeps_rows(node)):
-            raise RowsMixedError
-    return [done[root] for root in roots]
+    """Like `follow_rows`, for kernels: they want the rows on axis 0, and only sum over them."""
+    nodes, reductions = follow_rows(roots, feeds)
+    for old, node in nodes.items():
+        if rows_axes(node.shape[1:]) or isinstance(node.op, Range) or reductions.get(old) == "max":
+            raise RowsMixedError(old)
+    return [nodes[root] for root in roots]
 
 
-def _rebuild(old: Tensor, inputs: list[Tensor], has_rows: bool) -> Tensor:
+def _rebuild(old: Tensor, inputs: list[Tensor]) -> Tensor:
     match op := old.op:
         case Placeholder():
             raise ValueError(f"no value is fed for {old!r}: add it to the inputs")
@@ -46,26 +89,30 @@ def _rebuild(old: Tensor, inputs: list[Tensor], has_rows: bool) -> Tensor:
         case Alias():
             return inputs[0]
         case Size(axis):
-            length = inputs[0].shape[axis]
-            return (
-                Tensor(RowCount(), (), (), "int64") if length is None else constant(length, "int64")
-            )
+            length = inputs[0].shape[axis] or 0
+            rows, factor = Tensor(RowCount(), (), (), "int64"), constant(int(length), "int64")
+            return _fold(Map("multiply")(rows, factor)) if type(length) is Rows else factor
         case Sized(sizes):
             count = len(inputs) - sizes.count(None)
             given = iter(inputs[count:])
-            known = [_size(next(given), has_rows) if size is None else size for size in sizes]
+            known = [_size(next(given)) if size is None else size for size in sizes]
             return op.resolve(tuple(known), inputs[:count])
         case Map() | Cast() if not old.shape:
             return _fold(op(*inputs))
     return op(*inputs)
 
 
-def _size(tensor: Tensor, has_rows: bool) -> int | None:
-    if isinstance(tensor.op, RowCount):
-        return None
-    size: int | None = scalar_value(tensor)
-    if size is None and has_rows:
-        raise RowsMixedError
+def _size(x: Tensor) -> int:
+    """Return the size that a scalar stands for."""
+    if isinstance(x.op, RowCount):
+        return Rows(1)
+    if opcode_of(x) in ("multiply", "floor_divide"):
+        a, b = map(_size, x.inputs)
+        if opcode_of(x) == "multiply" and (type(a) is Rows) != (type(b) is Rows):
+            return Rows(a * b) if a * b else 0
+        if opcode_of(x) == "floor_divide" and type(b) is not Rows and b and a % b == 0:
+            return Rows(a // b)
+    size: int | None = scalar_value(x)
     if size is None or size < 0:
         raise ValueError("a size must follow from the shapes of the inputs, and not be negative")
     return size
@@ -77,8 +124,8 @@ def _fold(node: Tensor) -> Tensor:
     if None not in values and node.inputs[0].dtype in dtypes.INTEGERS:
         if isinstance(node.op, Cast):
             return constant(values[0], node.dtype)
-        if node.op.label in _SIZE_ARITHMETIC:
+        if (opcode := opcode_of(node)) in _SIZE_ARITHMETIC:
             with np.errstate(all="ignore"):
-                return constant(getattr(np, node.op.label)(*values), node.dtype)
+                return constant(getattr(np, str(opcode))(*values), node.dtype)
     simpler = drop_identities(node)
     return node if simpler is None else simpler

@@ -1,14 +1,13 @@
 """Settings: how they are checked, named, and turned into plain data and back."""
 
+from pynet._names import snake_case
 from pynet.config.checks import check_choice, check_count, check_off, check_range
 from pynet.config.identifiers import public, resolve
 from pynet.config.objects import (
     Configurable,
     deserialize,
-    is_built_in,
     parameter_names,
     serialize,
-    snake_case,
     verbatim_config,
 )
 from pynet.config.registry import (
@@ -18,6 +17,7 @@ from pynet.config.registry import (
     registered_name,
     without_package,
 )
+from pynet.ir.tracing import is_built_in
 
 __all__ = [
     "Configurable", "check_choice", "check_count", "check_off", "check_range", "custom_object",

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pynet.config.objects import Configurable, deserialize, snake_case
+from pynet._names import snake_case
+from pynet.config.objects import Configurable, deserialize
 from pynet.config.registry import custom_object
 
 

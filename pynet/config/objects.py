@@ -4,31 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import re
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from inspect import Parameter, signature
+from numbers import Real
 from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
 
 from pynet import _tree
 from pynet.config.checks import check_off
 from pynet.config.registry import custom_object
-from pynet.graph import tracing
+from pynet.ir import tracing
+from pynet.ir.tracing import fingerprint, is_built_in
 
 _Kind = TypeVar("_Kind")
 _ATOMS = frozenset({type(None), bool, int, float, str})
+_CONTAINERS = list, tuple, dict
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 _verbatim: ContextVar[bool] = ContextVar("verbatim", default=False)
-
-
-def is_built_in(thing: Any) -> bool:
-    """Say whether a class or function is one of pynet's."""
-    return str(getattr(thing, "__module__", "")).partition(".")[0] == "pynet"
-
-
-def snake_case(name: str) -> str:
-    """Spell a class's name as Keras does for its objects: MaxPooling2D → max_pooling2d."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[^_])(?=[A-Z][a-z])", "_", name).lower()
 
 
 class Configurable:
@@ -49,6 +43,11 @@ class Configurable:
     """Settings that only the constructor reads, so that changing them is an error."""
     _arguments: tuple[tuple[Any, ...], dict[str, Any]]
     _revision = 0
+    _trainable: Any = None
+    _is_built_in: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        cls._is_built_in = is_built_in(cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Remember the arguments, which are the config of a class that doesn't define its own."""
@@ -57,13 +56,20 @@ class Configurable:
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) and self._is_fixed(name) and repr(value) != repr(vars(self)[name]):
+        if name[0] == "_" or name in self._not_settings:
+            return object.__setattr__(self, name, value)
+        own = vars(self)
+        value = _frozen(value) if self._is_built_in else value
+        if name in own and self._is_fixed(name) and repr(value) != repr(own[name]):
             raise AttributeError(
                 f"{type(self).__name__}.{name} cannot be changed any more. Make a new one."
             )
+        # What users' code does to its own objects as it is traced, a replay does again.
+        is_change = tracing.current() is None or (
+            self._is_built_in and fingerprint(own.get(name, value)) != fingerprint(value)
+        )
         object.__setattr__(self, name, value)
-        if self._is_setting(name) and tracing.current() is None:
-            self._changed()
+        return self._changed() if is_change else None
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | dict.fromkeys(self._caches)
@@ -72,17 +78,17 @@ class Configurable:
             del state["_arguments"]
         return state
 
-    def _held(self) -> list[Any]:
-        """Return the attributes that could be or contain other objects."""
-        items = vars(self).items()
-        return [x for name, x in items if type(x) not in _ATOMS and name != "_arguments"]
-
     def _members(self, kind: type[_Kind]) -> list[_Kind]:
         """Return the attributes of a kind, including those in lists, tuples and dicts."""
-        return list(dict.fromkeys([x for x in _tree.flatten(self._held()) if isinstance(x, kind)]))
-
-    def _is_setting(self, name: str) -> bool:
-        return name[0] != "_" and name not in self._not_settings
+        found: list[Any] = []
+        for name, value in list(vars(self).items()):
+            if type(value) in _ATOMS:
+                continue
+            if isinstance(value, kind):
+                found.append(value)
+            elif isinstance(value, _CONTAINERS) and value and name != "_arguments":
+                found += [x for x in _tree.flatten(value) if isinstance(x, kind)]
+        return list(dict.fromkeys(found)) if found else found
 
     def _is_fixed(self, name: str) -> bool:
         return name in self._fixed
@@ -125,6 +131,16 @@ class Configurable:
     def from_config(cls, config: Mapping[str, Any]) -> Self:
         """Return a new object from the result of `get_config`."""
         return cls(**deserialize(dict(config)))
+
+
+def _frozen(setting: Any) -> Any:
+    """Return numbers in a form that cannot change in place, since only assignments are noticed."""
+    if isinstance(setting, np.ndarray):
+        setting = setting.copy()
+        setting.flags.writeable = False
+    elif type(setting) is list and all(isinstance(x, Real) for x in _tree.flatten(setting)):
+        return tuple(map(_frozen, setting)) if setting else setting
+    return setting
 
 
 def _constructors(cls: type) -> Iterator[list[Parameter]]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from pynet._typing import Array
-from pynet.compiler.executable import feedable
 from pynet.compiler.sparse import SparseRows
+from pynet.ir.dtypes import feedable
 
 _BLOCK_ELEMENTS = 1 << 18
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pynet._typing import Array
 from pynet.data.arrays import check_finite, to_array
-from pynet.graph import dtypes
+from pynet.ir import dtypes
 
 Slot = tuple[str, int]
 """Which of a layer's arrays is meant: "x" or "y", and the number of the input or output."""

@@ -18,8 +18,8 @@ from pynet.estimators import inputs, lbfgs
 from pynet.estimators.inputs import Matrix
 from pynet.estimators.monitor import Monitor, RateRule
 from pynet.estimators.plateau import Plateau, warn_unconverged
+from pynet.layers.feature_names import own_keepers
 from pynet.models import Sequential
-from pynet.training.columns import own_keepers
 
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
 _AUTO_BATCH = 200

@@ -1,25 +1,15 @@
 """Symbolic graphs: build tensors with `pynet.ops`, differentiate them and compile them."""
 
-from pynet.graph import connections as connections
-from pynet.graph import readings as readings
-from pynet.graph import tracing as tracing
-from pynet.graph.leaves import Variable, constant, placeholder
-from pynet.graph.tensor import Tensor
-
-# isort: split
 from pynet.graph.autodiff import grad
+from pynet.graph.evaluation import evaluate
 from pynet.graph.function import Function, Updates, function
 from pynet.graph.jacobians import hessian, jacobian
+from pynet.ir.leaves import Variable, constant, placeholder
+from pynet.ir.tensor import Tensor, library
 
 __all__ = [
-    "Function",
-    "Tensor",
-    "Updates",
-    "Variable",
-    "constant",
-    "function",
-    "grad",
-    "hessian",
-    "jacobian",
-    "placeholder",
-]
+    "Function", "Tensor", "Updates", "Variable", "constant", "function", "grad", "hessian",
+    "jacobian", "placeholder",
+]  # fmt: skip
+
+vars(library).update(evaluate=evaluate, function=function)

@@ -3,11 +3,13 @@
 from collections.abc import Container, Sequence
 
 from pynet import ops
-from pynet.graph import dtypes
-from pynet.graph.leaves import Constant
-from pynet.graph.readings import refuse_readings
-from pynet.graph.tensor import Tensor, in_order, scoped
+from pynet.ir import dtypes
+from pynet.ir.dispatch import recorded, unrecorded
+from pynet.ir.readings import refuse_readings
+from pynet.ir.rewriting import between
+from pynet.ir.tensor import Alias, Constant, Gradients, Primitive, Result, Tensor, in_order, scoped
 from pynet.ops.shaping import StopGradient
+from pynet.ops.slicing import add_up
 
 
 def backpropagate(
@@ -17,25 +19,56 @@ def backpropagate(
 
     No gradient flows on through the tensors in `leaves`.
     """
-    affected = set(xs)
-    order = [node for node in in_order([y]) if node not in leaves]
+    affected, order = set(xs), between(leaves, [y])
     if any(isinstance(node.op, Constant) and node.op.origin for node in order):
         refuse_readings(_differentiable(y, leaves), xs, "no gradient passes")
     for node in order:
         if node.dtype in dtypes.FLOATS and not affected.isdisjoint(node.inputs):
             affected.add(node)
-    gradients = {y: upstream}
-    for node in reversed(order):
-        if node not in gradients:
-            continue
-        for index, source in enumerate(node.inputs):
-            if source not in affected:
+    terms: dict[tuple[Tensor, int], list[Tensor]] = {_as_result(y): [upstream]}
+
+    def gradient(node: Tensor, index: int = 0) -> Tensor | None:
+        if len(found := terms.get((node, index), [])) > 1:
+            found[:] = [add_up(found)]
+        return found[0] if found else None
+
+    with unrecorded():
+        for node in reversed(order):
+            wanted = [source in affected for source in node.inputs]
+            if isinstance(node.op, Result) or not any(wanted):
                 continue
             with scoped((node.scope[0], "backward")):
-                term = node.op.gradient(node, gradients[node], index)
-                if term is not None:
-                    gradients[source] = gradients[source] + term if source in gradients else term
-    return [gradients.get(x) for x in xs]
+                count = 1 + len(node.op.further_results(node))
+                upstreams = [gradient(node, index) for index in range(count)]
+                if all(x is None for x in upstreams):
+                    continue
+                found = _vjp(node, upstreams, wanted)
+            for source, term, is_wanted in zip(node.inputs, found, wanted, strict=False):
+                if is_wanted and term is not None:
+                    terms.setdefault(_as_result(source), []).append(term)
+        results = []
+        for x in xs:
+            listed = terms.get(_as_result(x))
+            with scoped((listed[-1].scope[0] if listed else "", "backward")):
+                results.append(gradient(*_as_result(x)))
+    return results
+
+
+def _as_result(x: Tensor) -> tuple[Tensor, int]:
+    return (x.inputs[0], x.op.index) if isinstance(x.op, Result) else (x, 0)
+
+
+def _vjp(node: Tensor, upstreams: list[Tensor | None], wanted: list[bool]) -> Gradients:
+    """Apply a primitive's own rule or, if it has none, differentiate its body."""
+    op = node.op
+    if type(op).vjp is Primitive.vjp:
+        inputs = [Alias()(x) for x in node.inputs]  # one tensor may be several of them
+        if (body := op.body(*inputs)) is not None:
+            pairs = zip(body, upstreams, strict=True)
+            products = [ops.sum(y * g) for y, g in pairs if g is not None]
+            total, fixed = add_up(products), {*inputs, *(g for g in upstreams if g is not None)}
+            return backpropagate(total, ops.ones_like(total), inputs, fixed)
+    return op.vjp(node, upstreams[0] if len(upstreams) == 1 else tuple(upstreams), wanted)
 
 
 def _differentiable(y: Tensor, leaves: Container[Tensor]) -> list[Tensor]:
@@ -63,6 +96,7 @@ def check_scalar(caller: str, y: Tensor) -> None:
         )
 
 
+@recorded(2)
 def grad(y: Tensor, xs: Sequence[Tensor]) -> list[Tensor]:
     """Return the gradient of the scalar `y` with respect to each of `xs`.
 

@@ -9,15 +9,17 @@ import numpy as np
 from pynet import _tree
 from pynet._typing import Array, Nested, TensorLike
 from pynet.compiler import Computation, check_device
-from pynet.compiler.executable import feedable
-from pynet.graph import dtypes
-from pynet.graph.jacobians import Sweep
-from pynet.graph.leaves import Variable, as_tensor
-from pynet.graph.readings import refuse_readings
-from pynet.graph.sweeping import compile_at_once
-from pynet.graph.tensor import Tensor, in_order
+from pynet.graph.batched_jacobians import compile_at_once
+from pynet.graph.jacobians import JacRev
+from pynet.ir import dtypes
+from pynet.ir.calls import updates_behind
+from pynet.ir.dtypes import feedable
+from pynet.ir.leaves import Variable, as_tensor
+from pynet.ir.readings import refuse_readings
+from pynet.ir.rewriting import between
+from pynet.ir.shapes import merge_shapes
+from pynet.ir.tensor import Tensor
 from pynet.ops.sampling import Random
-from pynet.ops.shaping import merge_shapes
 
 Updates = dict[Variable, Tensor]
 """The next value of each variable."""
@@ -34,7 +36,8 @@ class Function:
         self.inputs = list(inputs)
         self._structure = outputs
         tensors = [as_tensor(output) for output in _tree.flatten(outputs)]
-        self._run = _compile(self.inputs, tensors, updates, device)
+        self.computation, self._run = _compile(self.inputs, tensors, updates, device)
+        """The part of it that follows any Jacobians."""
 
     def __call__(self, *values: TensorLike) -> Any:
         """Return the outputs as arrays, arranged as they were given, and apply the updates."""
@@ -46,38 +49,43 @@ class Function:
         return _tree.unflatten(self._structure, results)
 
 
-def _compile(inputs: list[Tensor], outputs: list[Tensor], updates: Updates, device: str) -> _Runner:
-    """Return the program for a graph. Any Jacobians are computed first, and fed to the rest."""
-    nodes = _computed(inputs, [*outputs, *updates.values()])
+def _compile(
+    inputs: list[Tensor], outputs: list[Tensor], updates: Updates, device: str
+) -> tuple[Computation, _Runner]:
+    """Return a graph's computation, and what runs it. Any Jacobians are computed first, and fed to the rest."""
+    nodes = between(set(inputs), [*outputs, *updates.values()])
     refuse_readings(nodes, updates, "its updates would not change")
-    sweeps = [node for node in nodes if isinstance(node.op, Sweep)]
-    if not sweeps:
-        return Computation(inputs, outputs, updates, device=device)
-    stages = [_compile_sweep(inputs + sweeps[:i], node, device) for i, node in enumerate(sweeps)]
+    jacobians = [node for node in nodes if isinstance(node.op, JacRev)]
+    if not jacobians:
+        computation = Computation(inputs, outputs, updates, device=device)
+        return computation, computation
+    stages = [
+        _compile_jacobian(inputs + jacobians[:i], node, device) for i, node in enumerate(jacobians)
+    ]
     # Asking for the random numbers makes the last program move all their generators on.
     draws = [node for node in nodes if isinstance(node.op, Random)]
-    last = Computation(inputs + sweeps, outputs + draws, updates, device=device)
+    last = Computation(inputs + jacobians, outputs + draws, updates, device=device)
 
     def run(feeds: tuple[Array, ...]) -> Sequence[Array]:
         for stage in stages:
             feeds = (*feeds, stage(feeds))
         return last(feeds)[: len(outputs)]
 
-    return run
+    return last, run
 
 
-def _compile_sweep(
+def _compile_jacobian(
     inputs: list[Tensor], node: Tensor, device: str
 ) -> Callable[[tuple[Array, ...]], Array]:
     op = node.op
-    assert isinstance(op, Sweep)
-    draws = [x for x in _computed(inputs, [node]) if isinstance(x.op, Random)]
+    assert isinstance(op, JacRev)
+    draws = [x for x in between(set(inputs), [node]) if isinstance(x.op, Random)]
     # Every pass must see the same random numbers, so their generators stand still.
     held: Updates = {x: x for draw in draws if isinstance(x := draw.inputs[0], Variable)}
-    measure = _compile(inputs, [as_tensor(size) for size in op.sizes], held, device)
-    body = _compile([*inputs, op.seed], [op.body], held, device)
+    _, measure = _compile(inputs, [as_tensor(size) for size in op.sizes], held, device)
+    _, body = _compile([*inputs, op.seed], [op.loop_body], held, device)
 
-    is_nested = any(isinstance(x.op, Sweep) for x in _computed(inputs, [op.body]))
+    is_nested = any(isinstance(x.op, JacRev) for x in between(set(inputs), [op.loop_body]))
     at_once = functools.lru_cache(_CACHED_SHAPES)(
         functools.partial(compile_at_once, inputs, op, held, device)
     )
@@ -94,12 +102,6 @@ def _compile_sweep(
         return result
 
     return run
-
-
-def _computed(inputs: list[Tensor], roots: list[Tensor]) -> list[Tensor]:
-    """Return the nodes between the inputs and the roots."""
-    fed = set(inputs)
-    return [x for x in in_order(roots, lambda x: () if x in fed else x.inputs) if x not in fed]
 
 
 def checked_feed(target: Tensor, value: TensorLike) -> Array:
@@ -125,7 +127,8 @@ def function(
     """Compile `outputs`, a tensor or a list or dict of them, as a function of `inputs`.
 
     Each call also gives each variable in `updates` its new value. Outputs and updates all see the
-    values from before the call. `device` is "cpu" or "cuda".
+    values from before the call. The layers in the graph make their own updates too, as to running
+    averages. `device` is "cpu" or "cuda".
 
     >>> x, total = pynet.graph.placeholder(), pynet.graph.Variable(0.0)
     >>> add = pynet.graph.function([x], total, updates={total: total + x})
@@ -143,6 +146,7 @@ def function(
         if variable in checked:
             raise ValueError(f"function: {variable!r} is updated twice")
         checked[variable] = variable.checked_update(value)
-    return Function(
-        inputs, () if outputs is None else outputs, checked, check_device("function", device)
-    )
+    outputs = () if outputs is None else outputs
+    roots = [x for x in _tree.flatten(outputs) if isinstance(x, Tensor)]
+    of_layers = updates_behind(between(set(inputs), [*roots, *checked.values()]))
+    return Function(inputs, outputs, of_layers | checked, check_device("function", device))

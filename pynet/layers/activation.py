@@ -5,7 +5,8 @@ from typing import Any
 
 from pynet import activations, config, ops
 from pynet._typing import Shape, override
-from pynet.graph.tensor import Tensor
+from pynet.ir import tracing
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import (
     check_not_bare_rows,
@@ -31,7 +32,7 @@ class Activation(Layer):
 
     @override
     def call(self, inputs: Tensor) -> Tensor:
-        return self.activation(inputs)
+        return tracing.call(self.activation, inputs)
 
 
 class ReLU(Layer):

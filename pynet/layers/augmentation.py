@@ -6,13 +6,13 @@ from typing import Any
 
 from pynet import _restoring, config, ops, random
 from pynet._typing import override
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Tensor
+from pynet.ir.leaves import as_tensor
+from pynet.ir.tensor import Tensor
 from pynet.layers.pooling import Spatial
 from pynet.layers.reshaping import INTERPOLATIONS
 from pynet.layers.stochastic import Stochastic
 from pynet.ops.creation import Range
-from pynet.ops.lookup import look_up
+from pynet.ops.lookup import Take
 from pynet.ops.shaping import split_sizes
 
 _FILL_MODES = "reflect", "wrap", "nearest", "constant"
@@ -266,8 +266,9 @@ class RandomRotation(_Warp):
         sizes, unknown = split_sizes(self.name, rows)
         addresses = Range(sizes, addresses_rows=True)(*unknown) if unknown else ops.arange(rows)
         first_lines = ops.cast(as_tensor(addresses), "float64")[:, None, None] * height
+        take = Take(self.name, within_rows=True)
         first, *others = (
-            look_up(pixels, (first_lines + line) * width + column, self.name) * (a * b)[..., None]
+            take(pixels, (first_lines + line) * width + column) * (a * b)[..., None]
             for line, a in lines
             for column, b in columns
         )

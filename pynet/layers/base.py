@@ -19,14 +19,18 @@ from pynet import (
     ops,
     regularizers,
 )
-from pynet._revisions import revisions_within
 from pynet._typing import Array, Nested, TensorLike, override
 from pynet.data.fields import Columns, is_table, match_columns
-from pynet.graph import dtypes, tracing
-from pynet.graph.leaves import Variable, as_shape, as_tensor, placeholder
-from pynet.graph.tensor import Tensor, known_size
-from pynet.layers.calls import Call, ancestry, describe_shapes, shapes_of
-from pynet.layers.eager import NO_MODE, EagerCalls
+from pynet.data.ports import Ports
+from pynet.graph.cache import TraceCache
+from pynet.ir import dtypes, tracing
+from pynet.ir.calls import ancestry
+from pynet.ir.leaves import Variable, as_tensor, placeholder
+from pynet.ir.shapes import as_shape, known_size
+from pynet.ir.tensor import Tensor, scoped
+from pynet.ir.tracing import is_built_in
+from pynet.layers.calls import LayerCall, describe_shapes, shapes_of
+from pynet.layers.eager import NO_MODE, call_on_arrays
 from pynet.layers.naming import default_name, reserve_name
 
 _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
@@ -46,6 +50,14 @@ def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def _runs_again(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return tracing.call_again(method, *args, **kwargs)
+
+    return wrapper
+
+
 class Layer(config.Configurable):
     """A function of tensors that may own weights.
 
@@ -55,7 +67,9 @@ class Layer(config.Configurable):
     """
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("input_shape", "batch_input_shape")
-    _not_settings: ClassVar[frozenset[str]] = frozenset({"built", "name", "trainable"})
+    _not_settings: ClassVar[frozenset[str]] = frozenset(
+        {"built", "name", "trainable", "traced_shape"}
+    )
     _unsupported: ClassVar[Mapping[str, Any]] = {"autocast": True}
     _caches: ClassVar[tuple[str, ...]] = ("_first_call",)
     _owns_state = True
@@ -67,10 +81,15 @@ class Layer(config.Configurable):
     """The weights that settings such as `kernel_regularizer` describe, by their prefix."""
     _fixed_once_built: ClassVar[tuple[str, ...]] = ()
     """The settings that decide which weights there are, and their shapes."""
+    _declared_inputs: Ports | None = None
+    """The inputs that data must fit. Only a model may have some."""
     _takes_training = False
     _default_mode: ClassVar[Any] = False
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not is_built_in(cls.__call__):
+            cls.__call__ = _runs_again(cls.__call__)  # type: ignore[method-assign]
         if "build" in vars(cls):
             cls.build = _marks_built(cls.build)  # type: ignore[method-assign]
         training = inspect.signature(cls.call).parameters.get("training")
@@ -102,17 +121,18 @@ class Layer(config.Configurable):
         if batch_input_shape is not None:
             input_shape = batch_input_shape[1:]
         self._declared_shape = None if input_shape is None else as_shape(input_shape)
-        self._trainable = trainable
+        self._trainable: bool = trainable
         self._weights: list[Variable] = []
         self._state: list[Variable] = []
         self._columns: Columns = {}
-        self._first_call: Call | None = None
-        self._eager_calls = EagerCalls()
+        self._first_call: LayerCall | None = None
+        self._traces = TraceCache()
+        self._made_in_trace = tracing.current() is not None
 
     @override
     def __setattr__(self, name: str, value: Any) -> None:
         role, _, kind = name.rpartition("_")
-        if kind in _WEIGHT_SETTINGS and role in self._roles:
+        if role and kind in _WEIGHT_SETTINGS and role in self._roles:
             value = _WEIGHT_SETTINGS[kind](value)
             setattr(self._roles[role], kind, value)
         super().__setattr__(name, value)
@@ -172,10 +192,9 @@ class Layer(config.Configurable):
 
     def add_loss(self, loss: TensorLike) -> None:
         """From within `call`, add the sum of a tensor to the loss of the batch."""
-        trace = tracing.current()
-        if trace is None:
+        if tracing.current() is None:
             raise RuntimeError("add_loss works only inside the call method of a layer or model")
-        trace.losses += [ops.sum(as_tensor(term)) for term in _tree.flatten(loss)]
+        tracing.effect(_note_loss, loss)
 
     # Calling.
 
@@ -184,19 +203,25 @@ class Layer(config.Configurable):
         if not hasattr(self, "_weights"):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
         if (trace := tracing.current()) is not None:
-            return self._traced_call(trace, inputs, args, kwargs)
+            # A replay can skip the call, unless it could not tell the layer or its arguments again.
+            is_plain = not args and len(kwargs) == ("training" in kwargs)
+            if trace.tape is None or self._made_in_trace or not is_plain:
+                return self._traced_call(trace, inputs, args, kwargs)
+            given = self, inputs, kwargs.get("training"), trace.training, self._trainable
+            return trace.apply(_call_for_user, given, {})
         if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
             return self._eager_call(inputs, args, kwargs)
         with tracing.Trace() as trace:
             outputs = self._traced_call(trace, inputs, args, kwargs)
-            call = Call(self, (inputs, *args), kwargs, outputs)
+            call = LayerCall(self, (inputs, *args), kwargs, outputs)
+            call.updates = trace.changes()
         self._first_call = self._first_call or call
         return call.outputs
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_table(inputs):
             inputs = match_columns(inputs, self._columns.get(("x", 0)), "the input")
-        return self._eager_calls.run(self, inputs, args, kwargs)
+        return call_on_arrays(self, inputs, args, kwargs)
 
     def _traced_call(
         self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -206,10 +231,11 @@ class Layer(config.Configurable):
         trace.training = outer if given is None else bool(given)
         if self._takes_training and not self._training_is_positional(len(args)):
             kwargs["training"] = self._default_mode if trace.training is NO_MODE else trace.training
+        trace.depend_on([self])
         inputs = _tree.map_leaves(self._as_input, inputs)
-        trace.layer_inputs.append((self, inputs))
         try:
-            outputs = self._build_and_call(inputs, args, kwargs)
+            with scoped((self.name, "forward")):
+                outputs = self._build_and_call(inputs, args, kwargs)
         except (ValueError, TypeError, IndexError) as error:
             if len(error.args) == 1 and not hasattr(error, "layer"):  # the innermost layer speaks
                 error.args = (f'layer "{self.name}", given {describe_shapes(inputs)}: {error}',)
@@ -218,23 +244,25 @@ class Layer(config.Configurable):
         finally:
             trace.training = outer
         self.traced_shape = str(shapes_of(outputs))
-        for output in _tree.flatten(outputs):
-            trace.layer_outputs.append((self.name, output))
-            if self.activity_regularizer is not None:
-                rows = ops.shape(output)[0] if output.shape else 1
-                self.add_loss(self.activity_regularizer(output) / rows)
+        trace.layer_calls.append((self, inputs, outputs))
+        for output in _tree.flatten(outputs) if self.activity_regularizer is not None else ():
+            rows = ops.shape(output)[0] if output.shape else 1
+            self.add_loss(tracing.call(self.activity_regularizer, output) / rows)
         return outputs
 
     def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         first_time = not self.built
         if first_time:
             self.build(shapes_of(inputs))
-        outputs = self.call(inputs, *args, **kwargs)
+        outputs = self._run_call(inputs, *args, **kwargs)
         if outputs is None:
             raise TypeError("call returned None instead of the outputs")
         if first_time and not self._trainable:
             self.trainable = False  # now for the inner layers too
         return _tree.map_leaves(as_tensor, outputs)
+
+    def _run_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        return tracing.call(self.call, *args, **kwargs)
 
     def _training_is_positional(self, extra_arguments: int) -> bool:
         names = list(inspect.signature(self.call).parameters) if extra_arguments else []
@@ -262,7 +290,7 @@ class Layer(config.Configurable):
         """The tensors that the layer returned when it was first called on tensors."""
         return self._connected().outputs
 
-    def _connected(self) -> Call:
+    def _connected(self) -> LayerCall:
         if self._first_call is None:
             raise AttributeError(f'layer "{self.name}" has not been connected to an Input')
         return self._first_call
@@ -309,9 +337,9 @@ class Layer(config.Configurable):
     @trainable.setter
     def trainable(self, value: bool) -> None:
         for layer in self.walk():
-            layer._trainable = bool(value)
-            for weight in layer._own_weights():
-                weight.trainable = bool(value) and not weight.never_trains
+            vars(layer)["_trainable"] = bool(value)
+            for weight in layer._members(Variable):
+                weight._trainable = bool(value) and not weight.never_trains
         tracing.note_change()  # no new revision: a step that was traced in this state is good again
 
     def get_weights(self) -> list[Array]:
@@ -340,18 +368,6 @@ class Layer(config.Configurable):
         """Return the number of elements in all weights."""
         return sum(weight.array.size for weight in self.weights)
 
-    def _traced_parts(self) -> list[Any]:
-        """Return this layer and the rules of its weights, which lead to all its code."""
-        return [self, *_rules_of(self.weights)]
-
-    def state_of_settings(self) -> tuple[Any, ...]:
-        """Return something that changes whenever tracing this layer could give another graph."""
-        layers = list(self.walk())
-        weights = [x for layer in layers for x in layer._own_weights()]
-        parts = [self, *_rules_of(weights)]
-        trainable = [x.trainable for x in layers] + [x.trainable for x in weights]
-        return *revisions_within(*parts), *trainable, *map(id, parts)
-
     @override
     def get_config(self) -> dict[str, Any]:
         common = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
@@ -377,5 +393,13 @@ class Layer(config.Configurable):
         return f"<{type(self).__name__} name={self.name!r} built={self.built}>"
 
 
-def _rules_of(weights: list[Variable]) -> list[Any]:
-    return [rule for x in weights for rule in (x.regularizer, x.constraint)]
+def _call_for_user(layer: Layer, inputs: Nested, training: Any, *circumstances: Any) -> Any:
+    """Call a layer. The `circumstances` are only there for a replay to compare."""
+    return layer._traced_call(
+        cast(tracing.Trace, tracing.current()), inputs, (), {"training": training}
+    )
+
+
+def _note_loss(loss: TensorLike) -> None:
+    if trace := tracing.current():
+        trace.losses += [ops.sum(as_tensor(term)) for term in _tree.flatten(loss)]

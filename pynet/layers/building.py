@@ -5,9 +5,10 @@ from typing import Any
 
 from pynet import activations, constraints, initializers, regularizers
 from pynet._typing import Shape
-from pynet.graph.leaves import Variable
-from pynet.graph.tensor import Tensor
+from pynet.ir.leaves import Variable
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.ops.ranges import in_range, range_of
 
 _ADD_AN_AXIS = "For one sample, pass x[None]; for one feature, x[:, None]."
 
@@ -86,5 +87,8 @@ class Biased(Layer):
             check_softmax(units)
         self.bias = make_weight(self, "bias", (units,)) if self.use_bias else None
 
-    def _add_bias(self, x: Tensor) -> Tensor:
-        return x if self.bias is None else x + self.bias
+    def _add_bias(self, product: Tensor, inputs: Tensor) -> Tensor:
+        if self.bias is not None:
+            return in_range(product + self.bias, "unbounded")
+        is_mixture = range_of(inputs) == "softmax"  # of probabilities, which may well be some too
+        return in_range(product, None if is_mixture else "unbounded")

@@ -2,69 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pynet import _tree, graph
-from pynet._typing import Nested, override
-from pynet.graph.connections import StandIn
-from pynet.graph.tensor import Alias, Tensor, in_order
-
-if TYPE_CHECKING:
-    from pynet.layers.base import Layer
+from pynet._typing import Nested
+from pynet.ir.calls import Call, call_behind
+from pynet.ir.tensor import Alias, Tensor
 
 
-class Call:
-    """A record of a layer's call on tensors, from which a model can call it again."""
+class LayerCall(Call):
+    """The record of a layer's call. Its outputs are marks of their own, named after the layer."""
 
     def __init__(
-        self, layer: Layer, args: tuple[Any, ...], kwargs: dict[str, Any], results: Nested
+        self, layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any], results: Nested
     ) -> None:
-        self.layer = layer
-        self.args, self.kwargs = _tree.map_leaves(lambda leaf: leaf, (args, kwargs))
-        self.sources = [x for x in _tree.flatten((args, kwargs)) if isinstance(x, Tensor)]
-        marked = [LayerOutput(self, index)(x) for index, x in enumerate(_tree.flatten(results))]
-        for x in marked:
-            x.name, x.step = layer.name, ()
-        self.outputs = _tree.unflatten(results, marked)
+        super().__init__(layer, *_tree.copy((args, kwargs)))
+        self.outputs = self.mark(_tree.map_leaves(Alias(), results))
+        for x in _tree.flatten(self.outputs):
+            x.name = layer.name
 
     def __getstate__(self) -> tuple[dict[str, Any], bool]:
-        return vars(self), self.layer._first_call is self
+        return vars(self), self.function._first_call is self
 
     def __setstate__(self, state: tuple[dict[str, Any], bool]) -> None:
         # A layer is copied without its call, which would drag along all the layers before it.
         attributes, was_first = state
         vars(self).update(attributes)
         if was_first:
-            self.layer._first_call = self
+            self.function._first_call = self
 
 
-class LayerOutput(Alias):
-    """Marks a tensor as one of the outputs of a call. Its input is the value, for inference."""
-
-    call: Call
-    index: int
-
-    @override
-    def key(self) -> Hashable:
-        return id(self)
-
-
-def call_behind(x: Tensor) -> Call | None:
+def layer_call_behind(x: Tensor) -> LayerCall | None:
     """Return the layer's call that made a tensor, or None if a plain operation did."""
-    return x.op.call if isinstance(x.op, LayerOutput) else None
-
-
-def made_from(x: Tensor) -> Sequence[Tensor]:
-    """Return the tensors that x was made from, taking a layer as one operation."""
-    if isinstance(x.op, StandIn):
-        return [x.op.written]
-    return call.sources if (call := call_behind(x)) else x.inputs
-
-
-def ancestry(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """Return these tensors and all that they or their calls refer to, each after its sources."""
-    return in_order(tensors, lambda x: (*(x.step or ()), *made_from(x), *x.inputs))
+    return call if isinstance(call := call_behind(x), LayerCall) else None
 
 
 def shapes_of(tensors: Nested) -> Nested:

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 from pynet import config, ops
 from pynet._typing import Shape, override
-from pynet.graph.tensor import Tensor
+from pynet.ir import tracing
+from pynet.ir.tensor import Tensor
 from pynet.layers.building import Biased, describe_weight, known_axis, make_weight
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
@@ -64,8 +65,8 @@ class _Convolution(Biased):
     def call(self, inputs: Tensor) -> Tensor:
         if known_axis(inputs.shape, self._channel_axis, [self.rank + 2]) != self._channels:
             raise ValueError(f"was built for {self._channels} channels")
-        x = self._add_bias(self._convolve(ops.moveaxis(inputs, self._channel_axis, -1)))
-        return self.activation(ops.moveaxis(x, -1, self._channel_axis))
+        x = self._add_bias(self._convolve(ops.moveaxis(inputs, self._channel_axis, -1)), inputs)
+        return tracing.call(self.activation, ops.moveaxis(x, -1, self._channel_axis))
 
 
 class _Conv(_Convolution):

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 from pynet import config, regularizers
 from pynet._typing import Shape, override
-from pynet.graph import dtypes
-from pynet.graph.leaves import as_shape, as_tensor, placeholder
-from pynet.graph.tensor import Tensor
+from pynet.ir import dtypes, tracing
+from pynet.ir.leaves import as_tensor, placeholder
+from pynet.ir.shapes import as_shape
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import (
     Biased,
@@ -17,7 +18,7 @@ from pynet.layers.building import (
     known_axis,
     make_weight,
 )
-from pynet.layers.calls import Call
+from pynet.layers.calls import LayerCall
 from pynet.ops.lookup import look_up
 
 _NO_LOW_RANK = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
@@ -51,7 +52,7 @@ class InputLayer(Layer):
         self.dtype = dtypes.standardize(dtype)
         self.built = True
         tensor = placeholder((None, *self.shape), self.dtype, self.name)
-        self._first_call = Call(self, ([],), {}, tensor)
+        self._first_call = LayerCall(self, ([],), {}, tensor)
 
 
 def Input(
@@ -106,7 +107,7 @@ class Dense(Biased):
         check_not_bare_rows(inputs)
         if inputs.shape[-1:] not in ((None,), self.kernel.shape[:1]):
             raise ValueError(f"was built for {self.kernel.shape[0]} features")
-        return self.activation(self._add_bias(inputs @ self.kernel))
+        return tracing.call(self.activation, self._add_bias(inputs @ self.kernel, inputs))
 
 
 class Embedding(Layer):
@@ -184,10 +185,15 @@ class Lambda(Layer):
 
     @override
     def call(self, inputs: Any, training: bool = False) -> Any:
-        arguments = dict(self.arguments)
-        if "training" in inspect.signature(self.function).parameters:
-            arguments["training"] = training
-        return self.function(inputs, **arguments)
+        mode = (
+            {"training": training}
+            if "training" in inspect.signature(self.function).parameters
+            else {}
+        )
+        return tracing.call_again(self._apply, inputs, **mode)
+
+    def _apply(self, inputs: Any, **mode: Any) -> Any:
+        return self.function(inputs, **self.arguments | mode)
 
 
 class Identity(Layer):

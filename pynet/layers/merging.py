@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from pynet import ops
 from pynet._typing import override
 from pynet.constraints import unit_length
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.ops.ranges import in_range, range_of
 from pynet.ops.reduction import summable
 from pynet.ops.shaping import as_axis
 
@@ -40,6 +41,13 @@ class Add(_Elementwise):
     """The sum of a list of tensors."""
 
     _combine = ops.add
+
+    @override
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        total = super().call(inputs)
+        return (
+            in_range(total, "unbounded") if set(map(range_of, inputs)) == {"unbounded"} else total
+        )
 
 
 class Subtract(_Elementwise):

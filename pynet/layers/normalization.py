@@ -10,11 +10,13 @@ from pynet import _restoring, config, constraints, initializers, ops
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
 from pynet.data.fields import Columns, is_table, match_columns
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Alias, Tensor
+from pynet.ir import tracing
+from pynet.ir.leaves import as_tensor
+from pynet.ir.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
 from pynet.ops.normalization import moments, standardize
+from pynet.ops.ranges import in_range, range_of
 from pynet.ops.shaping import as_axes
 from pynet.ops.window import check_data_format
 
@@ -51,6 +53,9 @@ class _Affine(Layer):
 
 class Pooled(Alias):
     """Its first input if one process has the whole batch, and its second if ranks divide it."""
+
+
+_pooled = Pooled()
 
 
 class BatchNormalization(_Affine):
@@ -113,10 +118,13 @@ class BatchNormalization(_Affine):
             variance = ops.where(enough, own_variance, self.moving_variance)
             y = standardize(x, axes, (mean, variance), self.epsilon, gamma, enough)
             between = ops.where(enough, self._variance_between_ranks(x, own_mean), 0)
-            self._update_averages(mean, Pooled()(variance, variance + between), enough)
+            self._update_averages(
+                mean, tracing.effect(_pooled, variance, variance + between), enough
+            )
         else:
             y = (x - self.moving_mean) * (gamma * ops.rsqrt(self.moving_variance + self.epsilon))
-        return ops.moveaxis(y if self.beta is None else y + self.beta, -1, self.axis)
+        y = in_range(y if self.beta is None else y + self.beta, "unbounded")
+        return ops.moveaxis(y, -1, self.axis)
 
     def _variance_between_ranks(self, x: Tensor, own_mean: Tensor) -> Tensor:
         """Return what the ranks' own variances lack of the batch's: that of their means."""
@@ -178,7 +186,7 @@ class LayerNormalization(_Affine):
         y = standardize(inputs, axes, moments(inputs, axes), self.epsilon)
         if self.gamma is not None:
             y = y * _along(self.gamma, axes, y)
-        return y if self.beta is None else y + _along(self.beta, axes, y)
+        return in_range(y if self.beta is None else y + _along(self.beta, axes, y), "unbounded")
 
 
 class UnitNormalization(Layer):
@@ -297,7 +305,7 @@ class Normalization(Layer):
         deviation = ops.maximum(ops.sqrt(variance), 1e-7)
         if self.invert:
             return ops.add(inputs * deviation, mean)
-        return ops.divide(inputs - mean, deviation)
+        return in_range(ops.divide(inputs - mean, deviation), None if self._given else "unbounded")
 
 
 class Rescaling(Layer):
@@ -313,7 +321,8 @@ class Rescaling(Layer):
     @override
     def call(self, inputs: Tensor) -> Tensor:
         scale, offset = (self._per_channel(x, inputs.ndim) for x in (self.scale, self.offset))
-        return ops.add(inputs * scale, offset)
+        is_unbounded = range_of(inputs) == "unbounded"
+        return in_range(ops.add(inputs * scale, offset), "unbounded" if is_unbounded else None)
 
     def _per_channel(self, value: TensorLike, rank: int) -> TensorLike:
         moves = self._channels_first and np.ndim(value) == 1

@@ -5,8 +5,9 @@ from typing import Any, ClassVar
 
 from pynet import ops
 from pynet._typing import override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.ops.ranges import in_range, range_of
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 
@@ -47,7 +48,8 @@ class _Pooling(Spatial):
     def call(self, inputs: Tensor) -> Tensor:
         self._spatial_axes(inputs)
         pool = ops.max_pool if self._takes_max else ops.average_pool
-        return pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
+        pooled = pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
+        return in_range(pooled, range_of(inputs))
 
 
 class MaxPooling1D(_Pooling):
@@ -86,7 +88,8 @@ class _GlobalPooling(Spatial):
     @override
     def call(self, inputs: Tensor) -> Tensor:
         reduce = ops.max if self._takes_max else ops.mean
-        return reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)
+        pooled = reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)
+        return in_range(pooled, range_of(inputs))
 
 
 class GlobalMaxPooling1D(_GlobalPooling):

@@ -7,7 +7,7 @@ import numpy as np
 
 from pynet import _restoring, config, ops
 from pynet._typing import Array, override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
 from pynet.ops.window import check_data_format, positive_tuple

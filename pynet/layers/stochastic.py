@@ -5,9 +5,10 @@ from typing import Any
 
 from pynet import config, ops, random
 from pynet._typing import override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
+from pynet.ops.ranges import in_range, range_of
 
 
 class Stochastic(Layer):
@@ -28,7 +29,7 @@ class Stochastic(Layer):
 
     @override
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        return self._perturb(inputs) if training else inputs
+        return in_range(self._perturb(inputs), range_of(inputs)) if training else inputs
 
 
 class Dropout(Stochastic):

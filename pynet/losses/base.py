@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
 from pynet import config, ops
-from pynet._revisions import revisions_within
 from pynet._typing import Shape, TensorLike, override
-from pynet.compiler.executable import feedable
-from pynet.graph import dtypes
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor, is_symbolic
-from pynet.graph.tensor import Tensor
-from pynet.losses.meaning import Meaning, discover, note_comparison
+from pynet.graph.jit import run_on_arrays
+from pynet.ir import dtypes, tracing
+from pynet.ir.dispatch import eager
+from pynet.ir.dtypes import feedable
+from pynet.ir.leaves import as_tensor, is_symbolic, placeholder
+from pynet.ir.tensor import Tensor
+from pynet.losses.meaning import Comparison, Meaning, meaning_of
 from pynet.losses.targets import Targets, align, call_aligned, check_labels, check_rows_stay_apart
+from pynet.random import SeedGenerator
 
 EPSILON = 1e-7
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -56,19 +58,18 @@ def compares(kind: Targets, takes_scores: bool = False) -> Callable[[_F], _F]:
         ) -> Meaning:
             return Meaning(kind, from_logits or not 0 < threshold < 1, axis)
 
-        @eager(2)
-        def aligned(y_true: Any, y_pred: Any, args: Any, names: Any, values: Any) -> Any:
-            true, predicted = align(*as_floats(y_true, y_pred), kind)
-            settings = dict(zip(names, values, strict=True))
-            result = function(true, predicted, *args, **settings)
-            settings |= zip(setting_names, args, strict=False)
-            note_comparison(meaning(**settings), true, predicted, result)
-            return result
+        check = functools.partial(check_arrays, kind=kind)
 
+        @eager(2, keras=None, check=check)
         @functools.wraps(function)
         def wrapper(y_true: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
-            check_arrays(y_true, y_pred, kind)
-            return aligned(y_true, y_pred, args, tuple(kwargs), tuple(kwargs.values()))
+            check(y_true, y_pred)
+            true, predicted = align(*as_floats(y_true, y_pred), kind)
+            result = function(true, predicted, *args, **kwargs)
+            if (trace := tracing.current()) is not None:
+                settings = dict(zip(setting_names, args, strict=False)) | kwargs
+                trace.comparisons.append(Comparison(meaning(**settings), true, predicted, result))
+            return result
 
         vars(wrapper).update(meaning=meaning, setting_names=setting_names)
         return cast(_F, wrapper)
@@ -141,15 +142,30 @@ class Loss(config.Configurable):
         return Meaning()
 
     def meaning_for(self, target_shape: Shape, y_pred: Tensor) -> Meaning:
-        """Return what the loss declares, or else what the built-in loss that it calls does."""
-        declared = self.meaning
-        if declared.targets is not Targets.UNKNOWN:
-            return declared
-        return discover(self.values, target_shape, y_pred)
+        """Return the meaning that `evaluate` would give, where there is no step to tell it."""
+        dtype = dtypes.float_for(y_pred.dtype)
+        arguments = placeholder(target_shape, dtype), placeholder(y_pred.shape, dtype)
+        if self.meaning.targets is Targets.UNKNOWN:
+            with (
+                tracing.Trace(generator=SeedGenerator(0)),
+                contextlib.suppress(ValueError, TypeError, IndexError),  # the step will report it
+            ):
+                return self.evaluate(*arguments)[1]
+        return self.meaning
+
+    def evaluate(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Meaning]:
+        """Return `values`, and what the loss declares or else the built-in loss that it calls."""
+        comparisons = trace.comparisons if (trace := tracing.current()) else []
+        start, values = len(comparisons), self.values(y_true, y_pred)
+        if (declared := self.meaning).targets is not Targets.UNKNOWN:
+            return values, declared
+        return values, meaning_of(values, y_true, y_pred, comparisons[start:])
 
     def values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         """Return `call` of the two, as a float tensor."""
-        values = per_sample(self.call, y_true, y_pred, self.meaning.targets)
+        values = per_sample(
+            functools.partial(tracing.call, self.call), y_true, y_pred, self.meaning.targets
+        )
         return ops.cast(values, self.dtype or dtypes.float_for(values.dtype))
 
     def reduce(self, values: Tensor, sample_weight: TensorLike = None) -> Tensor:
@@ -168,13 +184,13 @@ class Loss(config.Configurable):
     ) -> Any:
         """Return the reduced loss: a tensor for tensors, an array for arrays."""
         check_arrays(y_true, y_pred, self.meaning.targets)
-        return _reduced(y_true, y_pred, sample_weight, self, revisions_within(self))
+        if is_symbolic([y_true, y_pred, sample_weight]):
+            return self._reduced(y_true, y_pred, sample_weight)
+        with tracing.Untraced():
+            return run_on_arrays(self, Loss._reduced, y_true, y_pred, sample_weight)
 
-
-@eager(3)
-def _reduced(y_true: Any, y_pred: Any, sample_weight: Any, loss: Loss, revisions: Any) -> Tensor:
-    """The revisions are an argument so that a loss whose settings changed is compiled again."""
-    return loss.reduce(loss.values(y_true, y_pred), sample_weight)
+    def _reduced(self, y_true: TensorLike, y_pred: TensorLike, weights: TensorLike) -> Tensor:
+        return self.reduce(self.values(y_true, y_pred), weights)
 
 
 class FunctionLoss(Loss):
@@ -193,7 +209,7 @@ class FunctionLoss(Loss):
 
     @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return self.fn(y_true, y_pred)
+        return tracing.call(self.fn, y_true, y_pred)
 
 
 class BuiltInLoss(Loss):

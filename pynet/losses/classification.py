@@ -9,10 +9,11 @@ from typing import Any, ClassVar
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
-from pynet.losses.outputs import SQUASHES, before_activation, last_operation, range_of
 from pynet.losses.targets import Targets
+from pynet.ops.probability import activation_of
+from pynet.ops.ranges import SQUASHES, before_activation, last_operation, range_of
 
 
 def _logits(y_pred: Tensor, from_logits: bool, squash: str) -> Tensor | None:
@@ -30,9 +31,9 @@ def _logits(y_pred: Tensor, from_logits: bool, squash: str) -> Tensor | None:
             f'End with activation="{squash}", or give the loss from_logits=True.'
         )
     made_by = last_operation(y_pred)
-    if made_by.op.label == "softmax" and made_by.shape[-1] == 1:
+    if activation_of(made_by) == "softmax" and made_by.shape[-1] == 1:
         raise ValueError('softmax over a single unit is always 1. Use "sigmoid".')
-    if made_by.op.label != squash:
+    if activation_of(made_by) != squash:
         return None
     logits, axis = before_activation(y_pred)
     return logits if squash == "sigmoid" or axis == logits.ndim - 1 else None

@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pynet import ops
-from pynet._typing import Shape
-from pynet.graph import dtypes, tracing
-from pynet.graph.leaves import placeholder
-from pynet.graph.tensor import Tensor, in_order
-from pynet.losses.outputs import SQUASHES, range_of
+from pynet.ir.tensor import Tensor, in_order
 from pynet.losses.targets import Targets
 from pynet.ops.elementwise import Cast
+from pynet.ops.ranges import SQUASHES, range_of
 from pynet.ops.shaping import Reshape, Size
 from pynet.ops.slicing import Slice
-from pynet.random import SeedGenerator
 
 
 class Meaning(NamedTuple):
@@ -50,40 +43,22 @@ class Meaning(NamedTuple):
         return y_pred if range_of(y_pred) in SQUASHES else ops.softmax(y_pred, self.axis)
 
 
-class _Comparison(NamedTuple):
+class Comparison(NamedTuple):
+    """What a built-in function notes in a trace: its meaning, its arguments and its result."""
+
     meaning: Meaning
     y_true: Tensor
     y_pred: Tensor
     result: Tensor
 
 
-_comparisons: ContextVar[list[_Comparison] | None] = ContextVar("comparisons", default=None)
-
-
-def note_comparison(meaning: Meaning, y_true: Tensor, y_pred: Tensor, result: Tensor) -> None:
-    """Tell any `discover` that is under way of a call to a built-in function."""
-    if (comparisons := _comparisons.get()) is not None:
-        comparisons.append(_Comparison(meaning, y_true, y_pred, result))
-
-
-def discover(function: Callable[[Tensor, Tensor], Any], true: Shape, predicted: Tensor) -> Meaning:
-    """Return the meaning of the built-in loss to which a user's function hands both arguments."""
-    dtype = dtypes.float_for(predicted.dtype)
-    y_true, y_pred = placeholder(true, dtype), placeholder(predicted.shape, dtype)
-    calls: list[_Comparison] = []
-    token, nodes = _comparisons.set(calls), []
-    try:
-        with (
-            tracing.Trace(generator=SeedGenerator(0)),
-            contextlib.suppress(ValueError, TypeError, IndexError),
-        ):
-            nodes = [function(y_true, y_pred)]  # the step will report its errors
-    finally:
-        _comparisons.reset(token)
+def meaning_of(values: Tensor, y_true: Tensor, y_pred: Tensor, noted: list[Comparison]) -> Meaning:
+    """Return the meaning of the built-in loss to which a user's has handed both arguments."""
     direct = {
-        c.result: c for c in calls if _is_same(c.y_true, y_true) and _is_same(c.y_pred, y_pred)
+        c.result: c for c in noted if _is_same(c.y_true, y_true) and _is_same(c.y_pred, y_pred)
     }
-    nodes = in_order(nodes, lambda x: () if x in direct or isinstance(x.op, Size) else x.inputs)
+    ends = {y_true, y_pred, *direct}
+    nodes = in_order([values], lambda x: () if x in ends or isinstance(x.op, Size) else x.inputs)
     found = {direct[node].meaning for node in nodes if node in direct}
     found = {meaning for meaning in found if meaning.targets.are_labels} or found
     if len(found) != 1:

@@ -6,7 +6,7 @@ from typing import Any
 from pynet import config, ops
 from pynet._typing import TensorLike
 from pynet.constraints import unit_length
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from pynet._typing import Array, Shape
 from pynet.data.arrays import first_failure
-from pynet.graph import tracing
-from pynet.graph.tensor import Tensor, in_order
+from pynet.ir import tracing
+from pynet.ir.shapes import merge_shapes
+from pynet.ir.tensor import Tensor, in_order
 from pynet.ops.elementwise import Map
-from pynet.ops.shaping import Size, merge_shapes, reshape
+from pynet.ops.shaping import Size, reshape
 
 _Result = TypeVar("_Result")
 _ROUNDING = 1e-6  # soft labels that were mixed or resized can end up just above 1
@@ -67,7 +68,7 @@ def call_aligned(
     The function must raise where it would broadcast rows; see `check_rows_stay_apart`.
     """
     if y_true.ndim != y_pred.ndim and y_true.shape[:1] == y_pred.shape[:1] != (None,):
-        y_true, y_pred = _with_rows(y_true), _with_rows(y_pred)
+        y_true, y_pred = (tracing.effect(_with_rows, y) for y in (y_true, y_pred))
     true, predicted = align(y_true, y_pred, Targets.UNKNOWN)
     if true is y_true and predicted is y_pred:
         return function(y_true, y_pred)
@@ -85,9 +86,8 @@ def call_aligned(
 
 def _with_rows(x: Tensor) -> Tensor:
     """Hide the length of the first axis, which marks it as the rows, as in a model."""
-    return reshape(
-        x, [Size(axis)(x) if not axis or not size else size for axis, size in enumerate(x.shape)]
-    )
+    sizes = [Size(axis)(x) if not axis or not size else size for axis, size in enumerate(x.shape)]
+    return reshape(x, sizes)
 
 
 def _advice(given: Shape, predicted: Shape, kind: Targets) -> str:
@@ -104,7 +104,7 @@ def check_rows_stay_apart(result: Tensor, y_true: Tensor, y_pred: Tensor) -> Non
     for node in in_order([result], lambda x: () if x is y_true or x is y_pred else x.inputs):
         if node in origins:
             continue
-        sources = () if node.op.label == "Size" else node.inputs
+        sources = () if isinstance(node.op, Size) else node.inputs
         origins[node] = frozenset().union(*(origins[x] for x in sources))
         batched = [x for x in node.inputs if x.has_rows] if isinstance(node.op, Map) else []
         batched = [x for x in batched if origins[x]]

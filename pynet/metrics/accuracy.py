@@ -7,7 +7,7 @@ import numpy as np
 
 from pynet import config, ops
 from pynet._typing import TensorLike, override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.losses.base import compares, declared_meaning
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets
@@ -46,11 +46,16 @@ def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 
     return sparse_top_k_categorical_accuracy(ops.argmax(y_true, -1), y_pred, k)
 
 
+@compares(Targets.VALUES)
+def _equality(y_true: Tensor, y_pred: Tensor) -> Tensor:
+    return y_true == y_pred
+
+
 class Accuracy(MeanOfSamples):
     """How often predicted labels equal the true ones. In `compile`, the same as "accuracy"."""
 
     targets = Targets.VALUES
-    _measure = staticmethod(compares(Targets.VALUES)(lambda y_true, y_pred: y_true == y_pred))
+    _measure = staticmethod(_equality)
 
 
 class BinaryAccuracy(MeanOfSamples):

@@ -8,14 +8,13 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from pynet import _tree, config, graph, initializers, ops
-from pynet._revisions import has_users_code, revisions_within
+from pynet import _tree, config, initializers, ops
 from pynet._typing import TensorLike, override
-from pynet.compiler.executable import feedable
-from pynet.graph import tracing
-from pynet.graph.eager import eager
-from pynet.graph.leaves import Total, as_tensor, is_symbolic
-from pynet.graph.tensor import Tensor
+from pynet.graph.jit import run_on_arrays
+from pynet.ir import tracing
+from pynet.ir.dtypes import feedable
+from pynet.ir.leaves import Total, as_tensor, is_symbolic
+from pynet.ir.tensor import Tensor
 from pynet.losses.base import (
     FunctionLoss,
     Loss,
@@ -55,9 +54,9 @@ class Metric(config.Configurable):
     """
 
     targets = Targets.UNKNOWN
-    _caches = ("_result",)
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "update_state" in vars(cls) and not config.is_built_in(cls):
             cls.update_state = _keeps_rows_apart(cls.update_state)  # type: ignore[method-assign]
 
@@ -66,7 +65,6 @@ class Metric(config.Configurable):
         self.name = name or config.snake_case(type(self).__name__)
         self.dtype = check_float(dtype)
         self._totals: list[tuple[Total, Any]] = []
-        self._result: tuple[int, graph.Function] | None = None
 
     @property
     def meaning(self) -> Meaning:
@@ -96,8 +94,7 @@ class Metric(config.Configurable):
         return own + [total for metric in self._inner() for total in metric.variables]
 
     def _inner(self) -> list[Metric]:
-        is_plain = config.is_built_in(type(self))  # known at once, which matters in each epoch
-        return [] if is_plain else self._members(Metric)
+        return [] if self._is_built_in else self._members(Metric)
 
     def _sized_total(self, name: str, shape: Sequence[Any]) -> Total:
         """Return a total whose shape only the first batch tells."""
@@ -124,16 +121,9 @@ class Metric(config.Configurable):
             metric.reset_state()
 
     def value(self) -> Any:
-        """Return `result()` as Python numbers. One that is made of tensors is compiled once."""
-        if self._result is not None and self._result[0] == self._revision:
-            result = self._result[1]()
-        else:
-            result = self.result()
-            if type(result) is float:
-                return result
-            symbolic = all(isinstance(leaf, Tensor) for leaf in _tree.flatten(result))
-            if symbolic and not self._inner():
-                self._result = self._revision, graph.function([], result)
+        """Return `result()` as Python numbers."""
+        if type(result := self.result()) is float:
+            return result
         return _tree.map_leaves(lambda leaf: np.asarray(leaf).tolist(), result)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -169,23 +159,20 @@ def weights_for(sample_weight: TensorLike, values: Tensor) -> Tensor:
 def compares_batches(update_state: _F) -> _F:
     """Declare an update from targets and predictions. For arrays it is compiled only once."""
 
-    @eager(3)
-    def increments(y_true: Any, y_pred: Any, weights: Any, metric: Metric, revisions: Any) -> Any:
-        with tracing.Trace() as trace:
-            update_state(metric, y_true, y_pred, weights)
-        return [trace.increments[total] for total in metric.variables]
+    def traced(metric: Metric, *batch: Any) -> None:
+        if trace := tracing.current():
+            trace.depend_on([metric])
+        update_state(metric, *batch)
 
     @functools.wraps(update_state)
     def wrapper(self: Metric, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         batch = y_true, y_pred, sample_weight
         check_arrays(y_true, y_pred, self.targets)
-        if tracing.current() is not None or is_symbolic(batch) or has_users_code(self):
-            update_state(self, *batch)
-            return
-        _check_weights(None if sample_weight is None else feedable(sample_weight))
-        sums = increments(*batch, self, revisions_within(self))
-        for total, increment in zip(self.variables, sums, strict=True):
-            total.assign_add(increment)
+        if tracing.current() is not None or is_symbolic(batch):
+            tracing.effect(traced, self, *batch)
+        else:
+            _check_weights(None if sample_weight is None else feedable(sample_weight))
+            run_on_arrays(self, update_state, *batch)
 
     return cast(_F, wrapper)
 
@@ -249,7 +236,9 @@ class MeanOfSamples(Mean):
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
-        values = per_sample(self._measure, y_true, y_pred, self.targets)
+        values = per_sample(
+            functools.partial(tracing.call, self._measure), y_true, y_pred, self.targets
+        )
         if not values.shape and sample_weight is None and ops.ndim(y_pred):
             sample_weight = ops.shape(y_pred)[0]  # a mean over the batch counts for all its rows
         self._add(values, sample_weight)
@@ -273,7 +262,7 @@ class MeanMetricWrapper(MeanOfSamples):
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         function = self.fn.call if isinstance(self.fn, Loss) else self.fn
-        return function(y_true, y_pred, **self._kwargs)
+        return tracing.call(function, y_true, y_pred, **self._kwargs)
 
     @override
     def get_config(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pynet import config, ops
 from pynet._typing import Array, TensorLike, override
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.losses.base import as_floats
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align

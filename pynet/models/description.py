@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from pynet import _tree, config
-from pynet._typing import Nested
-from pynet.graph.connections import StandIn, verbatim
-from pynet.graph.leaves import Constant, Variable, constant
-from pynet.graph.tensor import Tensor
+from pynet._typing import Array, Nested
+from pynet.ir import dtypes
+from pynet.ir.calls import Call, call_behind
+from pynet.ir.dispatch import OPERATIONS
+from pynet.ir.leaves import Variable, constant, is_symbolic
+from pynet.ir.tensor import Constant, Tensor
 from pynet.layers.base import Layer
-from pynet.layers.calls import call_behind
+from pynet.layers.calls import LayerCall
 from pynet.layers.core import Input
-from pynet.models import operations
 from pynet.models.network import Network
+from pynet.random import SeedGenerator
 
-if TYPE_CHECKING:
-    from pynet.models.model import Model
-
-_Model = TypeVar("_Model", bound="Model")
 _NETWORK_KEYS = "input_layers", "steps", "inputs", "outputs", "order"
 _APART = "__network__"  # a subclass's arguments could have the names of those keys
+
+StepMaker = Callable[[dict[str, Any], Any, dict[str, Any]], Nested]
 
 
 def with_network(settings: dict[str, Any], network: Network | None) -> dict[str, Any]:
@@ -52,53 +51,76 @@ def beside_network(settings: Mapping[str, Any]) -> dict[str, Any]:
 def describe(network: Network) -> dict[str, Any]:
     """Return the inputs, the steps that connect them to the outputs, and where the outputs are.
 
-    Tensors are numbered in the order in which the inputs and then the steps make them.
+    Values are numbered in the order in which the inputs and then the steps make them.
     """
-    numbers = {x: number for number, x in enumerate(network.inputs.tensors)}
-    owners = {w: (layer, i) for layer in network.layers for i, w in enumerate(layer.weights)}
-
-    def refer(nested: Nested) -> Nested:
-        return _tree.map_leaves(
-            lambda x: {"tensor": numbers[x]} if isinstance(x, Tensor) else x, nested
-        )
-
-    steps: list[dict[str, Any]] = []
-    count = itertools.count(len(numbers))
-    for node in network.nodes:
-        if node in numbers:
-            continue
-        if isinstance(node.op, StandIn):
-            numbers[node] = numbers[node.op.written]
-            continue
-        steps.append(_describe_step(node, owners, refer))
-        made = _tree.flatten(call.outputs) if (call := call_behind(node)) else [node]
-        numbers |= {x: next(count) for x in made}
+    steps = _Steps(network)
     ends = {
         "input_layers": list(map(describe_input, network.inputs.tensors)),
-        "inputs": refer(network.inputs.structure),
-        "outputs": refer(network.outputs.structure),
+        "inputs": steps.refer(network.inputs.structure),
+        "outputs": steps.refer(network.outputs.structure),
     }
-    if network.layers != network.stored_layers:
-        ends["order"] = list(map(network.stored_layers.index, network.layers))
-    return dict(config.serialize({"steps": steps, **ends}))
+    if network.layers != (usual := network.in_keras_order()):
+        ends["order"] = list(map(usual.index, network.layers))
+    return dict(config.serialize({"steps": steps.described, **ends}))
 
 
-def _describe_step(
-    node: Tensor, owners: Mapping[Variable, tuple[Layer, int]], refer: Callable[[Nested], Nested]
-) -> dict[str, Any]:
-    """Return what `_carry_out` needs to make a node again."""
-    if call := call_behind(node):
-        args, kwargs = refer([list(call.args), call.kwargs])
-        return {"layer": call.layer, "args": args, "kwargs": kwargs}
-    if isinstance(node, Variable) and node in owners:
-        layer, index = owners[node]
-        return {"weight_of": layer, "index": index, "build": layer._build_arguments}
-    if isinstance(node, Variable):
-        return {"variable": node.numpy(), "dtype": node.dtype}
-    if isinstance(node.op, Constant):
-        return {"constant": node.op.value, "dtype": node.dtype, "shape": list(node.shape)}
-    name, inputs, settings = operations.describe(node)
-    return {"op": name, "args": refer(inputs), "kwargs": settings}
+class _Steps:
+    """What `carry_out` needs to make each node of a network again."""
+
+    def __init__(self, network: Network) -> None:
+        self.described: list[dict[str, Any]] = []
+        self._numbers: dict[Any, int] = {x: i for i, x in enumerate(network.inputs.tensors)}
+        self._count = len(self._numbers)
+        self._owners = {w: (x, i) for x in network.layers for i, w in enumerate(x.weights)}
+        for node in network.nodes:
+            source = call_behind(node) or node
+            if source not in self._numbers:
+                self._add(source, self._describe(source))
+            self._numbers[node] = self._numbers[source] + (node.call[1] if node.call else 0)
+
+    def _add(self, source: Any, step: dict[str, Any]) -> None:
+        self.described.append(step)
+        self._numbers[source] = self._count
+        self._count += source.results if isinstance(source, Call) else 1
+
+    def _describe(self, source: Call | Tensor) -> dict[str, Any]:
+        if isinstance(source, Call):
+            args, kwargs = self.refer([list(source.args), source.kwargs])
+            if isinstance(source, LayerCall):
+                return {"layer": source.function, "args": args, "kwargs": kwargs}
+            return {"op": source.function.operation.name, "args": args, "kwargs": kwargs}
+        if source in self._owners:
+            layer, index = self._owners[cast(Variable, source)]
+            return {"weight_of": layer, "index": index, "build": layer._build_arguments}
+        if isinstance(source, Variable):
+            return {"variable": source.numpy(), "dtype": source.dtype}
+        if isinstance(source.op, Constant):
+            return _constant(source.op.value) | {"weak": source.op.weak}
+        raise ValueError(
+            f"{source!r} was made inside a layer's call, but is used between layers. Return it "
+            "from the layer."
+        )
+
+    def refer(self, nested: Nested) -> Nested:
+        """Return arguments as plain data."""
+        return _tree.map_leaves(self._argument, nested)
+
+    def _argument(self, x: Any) -> Any:
+        if isinstance(x, SeedGenerator) and x not in self._numbers:
+            self._add(x, {"generator": x.state.numpy()})
+        if isinstance(x, Tensor | SeedGenerator):
+            return {"tensor": self._numbers[x]}
+        if isinstance(x, np.ndarray):
+            return {"array": _constant(np.asarray(x))}
+        if isinstance(x, slice):
+            return {"slice": [x.start, x.stop, x.step]}
+        if isinstance(x, np.dtype) or any(x is kind for kind in (float, int, bool)):
+            return dtypes.standardize(x)
+        return {"slice": "..."} if x is ... else list(x) if isinstance(x, range) else x
+
+
+def _constant(value: Array) -> dict[str, Any]:
+    return {"constant": value, "dtype": value.dtype.name, "shape": list(value.shape)}
 
 
 def describe_input(x: Tensor) -> dict[str, Any]:
@@ -106,48 +128,57 @@ def describe_input(x: Tensor) -> dict[str, Any]:
     return {"shape": list(x.shape[1:]), "dtype": x.dtype, "name": x.name}
 
 
-def make_model(cls: type[_Model], settings: Mapping[str, Any]) -> _Model:
+def make_model(cls: Any, settings: Mapping[str, Any], step_maker: StepMaker | None = None) -> Any:
     """Return a model with fresh layers, from a config that describes its network."""
     others = config.deserialize(beside_network(settings))  # first, as steps may refer to them
-    described = settings.get(_APART, settings)
-    inputs, outputs = _rebuild(described)
+    described = network_in(settings)
+    inputs, outputs = _rebuild(described, step_maker or carry_out)
     trainable = others.pop("trainable", True)
     model = cls(inputs=inputs, outputs=outputs, **others)
     model._trainable = trainable  # each layer has brought its own
-    assert model._wiring is not None
-    _restore_order(model._wiring, described)
+    if "order" in described:
+        reorder(model._network.layers, described["order"])
     return model
 
 
-def _rebuild(description: Mapping[str, Any]) -> tuple[Nested, Nested]:
+def network_in(settings: Mapping[str, Any]) -> Any:
+    """Return the result of `describe` within a config."""
+    return settings.get(_APART, settings)
+
+
+def _rebuild(description: Mapping[str, Any], step_maker: StepMaker) -> tuple[Nested, Nested]:
     """Return the inputs and outputs of a new network."""
     tensors = [Input(**settings) for settings in description["input_layers"]]
 
     def look_up(nested: Nested) -> Nested:
-        if isinstance(nested, list | tuple):
-            return _tree.like(nested, map(look_up, nested))
-        if not isinstance(nested, dict):
-            return nested
-        if isinstance(nested.get("tensor"), int):
-            return tensors[nested["tensor"]]
-        return {key: look_up(item) for key, item in nested.items()}
+        match nested:
+            case list() | tuple():
+                return _tree.like(nested, map(look_up, nested))
+            case {"tensor": int(number)}:
+                return tensors[number]
+            case {"array": {"constant": values, "dtype": dtype, "shape": shape}}:
+                return np.array(values, dtype).reshape(shape)
+            case {"slice": "..." | [_, _, _] as bounds} if len(nested) == 1:
+                return ... if bounds == "..." else slice(*bounds)
+            case dict():
+                return {key: look_up(item) for key, item in nested.items()}
+        return nested
 
     for step in config.deserialize(description["steps"]):
         args, kwargs = look_up(step.get("args", ())), look_up(step.get("kwargs", {}))
-        tensors += _tree.flatten(_carry_out(step, args, kwargs))
+        tensors += _tree.flatten(step_maker(step, args, kwargs))
     return look_up(description["inputs"]), look_up(description["outputs"])
 
 
-def _restore_order(network: Network, description: Mapping[str, Any]) -> None:
-    """Give a rebuilt network's layers the order that those of the described one had."""
-    positions = list(range(len(network.layers)))
-    order = description.get("order", positions)
-    if sorted(order) != positions:
-        raise ValueError(f"{order} is no order of {len(positions)} layers")
-    network.layers[:] = [network.stored_layers[position] for position in order]
+def reorder(layers: list[Layer], order: Sequence[int]) -> None:
+    """Put layers at the positions that a description gives them."""
+    if sorted(order) != list(range(len(layers))):
+        raise ValueError(f"{order} is no order of {len(layers)} layers")
+    layers[:] = [layers[position] for position in order]
 
 
-def _carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Nested:
+def carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Nested:
+    """Return what a step makes. It goes through the same functions and checks as a program."""
     if "layer" in step:
         if not any(isinstance(x, Tensor) for x in _tree.flatten(args[0])):
             raise ValueError(f"a layer must be called on tensors, not on {args[0]!r}")
@@ -159,9 +190,15 @@ def _carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Neste
         return layer.weights[step["index"]]
     if "variable" in step:
         return Variable(step["variable"], step["dtype"], trainable=False)
+    if "generator" in step:
+        generator = SeedGenerator(0)
+        generator.state.assign(step["generator"])
+        return generator
     if "constant" in step:
-        return constant(np.reshape(step["constant"], step["shape"]), step["dtype"])
-    with verbatim():
-        result = operations.apply(step["op"], args, kwargs)
-    result.step = result.step or ()
-    return result
+        value = np.array(step["constant"], step["dtype"]).reshape(step["shape"])
+        return constant(value, None if step.get("weak") else step["dtype"])
+    if step["op"] not in OPERATIONS:
+        raise ValueError(f"unknown operation {step['op']!r}")
+    if not is_symbolic([*args, *kwargs.values()]):
+        raise ValueError(f"operation {step['op']!r} needs tensors, but got {args!r}")
+    return OPERATIONS[step["op"]](*args, **kwargs)

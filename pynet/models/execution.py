@@ -4,16 +4,16 @@ from typing import Any
 
 from pynet import config
 
-_NOT_OVERRIDABLE = "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
+_PARTS_OF_THE_STEP = "train_step", "test_step", "predict_step", "compute_loss", "compute_metrics"
 
 
 def refuse_overrides(cls: type) -> None:
-    """Raise if a model's class defines a part of the step in Python."""
-    for name in _NOT_OVERRIDABLE:
-        if hasattr(cls, name):
+    """Raise if a user's class defines a part of the step."""
+    for name in _PARTS_OF_THE_STEP:
+        if hasattr(cls, name) and not config.is_built_in(getattr(cls, name)):
             raise TypeError(
-                f"{cls.__name__} defines {name}, which pynet would never call: the whole step is "
-                "compiled. Use add_loss in call, or your own loss or optimizer."
+                f"{cls.__name__} defines {name}, which cannot be replaced. Use add_loss in "
+                "call, or your own loss or optimizer."
             )
 
 

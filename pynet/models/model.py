@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from numpy import ndarray
 
-from pynet import _tree, config, optimizers, random
+from pynet import _tree, config, ops, optimizers, random
+from pynet._formats import Path
 from pynet._typing import Array, Nested, override
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
+from pynet.data.ports import Ports
 from pynet.data.sources import ALL_ROWS, Batching, is_stream, optional_count
-from pynet.graph import Tensor, tracing
-from pynet.graph.leaves import as_tensor
+from pynet.graph import Tensor
+from pynet.graph.autodiff import backpropagate
+from pynet.ir import tracing
+from pynet.ir.leaves import as_tensor
+from pynet.ir.tracing import is_built_in
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for, shapes_of
 from pynet.metrics import Metric
-from pynet.models import description, execution
-from pynet.models.network import Network, unwrapped
+from pynet.models import description, execution, files, profiling
+from pynet.models.jacobian import jacobian
+from pynet.models.network import Network, ports_of, unwrapped
 from pynet.models.summary import summarize
-from pynet.saving import formats
-from pynet.training import fitting, profiling
-from pynet.training.intake import Data
-from pynet.training.jacobian import jacobian
+from pynet.training import fit as fitting
+from pynet.training.accumulator import Logs
+from pynet.training.adapters import Data
+from pynet.training.forward import Tracer
 from pynet.training.objective import Objective, all_metrics
-from pynet.training.prediction import Predictor
+from pynet.training.predict import Predictor
 from pynet.training.strategy import Strategy
-from pynet.training.tally import Logs
-from pynet.training.tracer import Tracer
 from pynet.training.trainer import Trainer
 
 
@@ -61,7 +66,8 @@ class Model(Layer):
         self.stop_training = False
         """A callback sets this to end `fit`."""
         self._layers: list[Layer] = []
-        self._wiring: Network | None = None
+        self._ports: tuple[Ports, Ports] | None = None
+        """The inputs and the outputs, if they are connected."""
         self._was_called = False
         self._tracer = Tracer(self, random.SeedGenerator(name=f"{self.name}/noise"))
         self._state.append(self._tracer.generator.state)
@@ -69,24 +75,28 @@ class Model(Layer):
         self._predictor = Predictor(self._tracer)
         self._trainer: Trainer | None = None
         if inputs is not None or outputs is not None:
-            network = Network(inputs, outputs)
-            self._layers = network.layers
-            self._wire(network)
+            self._connect(inputs, outputs)
+            self._layers = cast(Network, self._network).layers
             if not self.trainable:
                 self.trainable = False
 
     # Structure.
 
-    def _wire(self, network: Network, binding: bool = True) -> None:
-        """Take on a network. If it is `binding`, data must fit its inputs."""
-        self._wiring, self.built = network, True
-        self.inputs, self.outputs = list(network.inputs.tensors), list(network.outputs.tensors)
+    def _connect(self, inputs: Nested, outputs: Nested, binding: bool = True) -> None:
+        """Take on the layers between these tensors. If it is `binding`, data must fit the inputs."""
+        first, last = self._ports = ports_of(inputs, "input"), ports_of(outputs, "output")
+        vars(self).pop("_network", None)
+        self.built, self.inputs, self.outputs = True, list(first.tensors), list(last.tensors)
         self.input_shape = shapes_of(self.input)
         self.output_shape = shapes_of(self.output)
-        self._tracer.output_names = self.output_names = network.outputs.names
-        self._tracer.declared_inputs = network.inputs if binding else None
+        self._tracer.output_names = self.output_names = last.names
+        self._declared_inputs = first if binding else None
         if any(x.dtype == "float64" for x in self.inputs):
             self.dtype = "float64"
+
+    @functools.cached_property
+    def _network(self) -> Network | None:
+        return self._ports and Network(*self._ports)
 
     @override
     def build(self, input_shape: Any) -> None:
@@ -94,24 +104,29 @@ class Model(Layer):
             with tracing.Trace():
                 self(placeholders_for(input_shape, self.dtype))
 
-    @override
-    def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
+    def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._was_called = True
-        return super().__call__(inputs, *args, **kwargs)
+        return super()._build_and_call(inputs, args, kwargs)
+
+    def _run_call(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A model's built-in `call` reaches a subclass's code only through its layers.
+        if is_built_in(getattr(self.call, "__func__", self.call)):
+            return self.call(*args, **kwargs)
+        return super()._run_call(*args, **kwargs)
 
     @override
     def call(self, *args: Any, **kwargs: Any) -> Any:
-        if self._wiring is None:
+        if self._network is None:
             raise NotImplementedError(
                 "a Model needs inputs and outputs, or a subclass that defines call"
             )
-        return unwrapped(self._wiring.run(*args, **kwargs))
+        return unwrapped(self._network.run(*args, **kwargs))
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self._predictor.call(inputs, args, kwargs)
 
     def _as_input(self, value: Any) -> Tensor:
-        return super()._as_input(value) if self._wiring is None else as_tensor(value)
+        return super()._as_input(value) if self._ports is None else as_tensor(value)
 
     @property
     def layers(self) -> list[Layer]:
@@ -132,12 +147,12 @@ class Model(Layer):
     @property
     @override
     def input(self) -> Any:
-        return unwrapped(self._wiring.inputs.structure) if self._wiring else super().input
+        return unwrapped(self._ports[0].structure) if self._ports else super().input
 
     @property
     @override
     def output(self) -> Any:
-        return unwrapped(self._wiring.outputs.structure) if self._wiring else super().output
+        return unwrapped(self._ports[1].structure) if self._ports else super().output
 
     def summary(
         self,
@@ -150,9 +165,11 @@ class Model(Layer):
 
     @override
     def get_config(self) -> dict[str, Any]:
-        if type(self).__init__ is not Model.__init__ or self._wiring is None:
-            return description.with_network(super().get_config(), self._wiring)
-        return {"name": self.name, "trainable": self.trainable} | description.describe(self._wiring)
+        if type(self).__init__ is not Model.__init__ or self._network is None:
+            return description.with_network(super().get_config(), self._network)
+        return {"name": self.name, "trainable": self.trainable} | description.describe(
+            self._network
+        )
 
     @classmethod
     @override
@@ -161,7 +178,7 @@ class Model(Layer):
     ) -> Self:
         with config.custom_object_scope(custom_objects):
             if description.has_network(settings):
-                return description.make_model(cls, settings)
+                return cast(Self, description.make_model(cls, settings))
             return super().from_config(settings)
 
     # Training.
@@ -196,8 +213,8 @@ class Model(Layer):
                 "learning rate take effect without it."
             )
         objective = Objective(loss, loss_weights, metrics, weighted_metrics)
-        if self._wiring is not None:
-            objective.check(self._wiring.outputs)
+        if self._ports is not None:
+            objective.check(self._ports[1])
         chosen = optimizers.get(optimizer)
         state = earlier.state if earlier and earlier.optimizer is chosen else chosen.claim()
         self._trainer = Trainer(self, self._tracer, self._shuffles, chosen, state, objective)
@@ -212,7 +229,7 @@ class Model(Layer):
     def device(self, device: str) -> None:
         if device != self.device:
             self._tracer.device = check_device("model.device", device)
-            tracing.note_change()
+            self._changed()
 
     def _compiled(self) -> Trainer:
         if self._trainer is None:
@@ -262,6 +279,35 @@ class Model(Layer):
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
         return list(self.named_metrics)
+
+    # The step. These methods are traced, like a layer's `call`.
+
+    def train_step(self, data: tuple[Nested, Nested, Nested]) -> dict[str, Tensor]:
+        """Make one update from the tensors `(x, y, sample_weight)`, and return the "loss"."""
+        logs, weights = self.test_step(data), self.trainable_weights
+        gradients = backpropagate(logs["loss"], ops.ones_like(logs["loss"]), weights)
+        self.optimizer._apply(gradients, weights)
+        return logs
+
+    def test_step(self, data: tuple[Nested, Nested, Nested]) -> dict[str, Tensor]:
+        """Update the metrics from the tensors `(x, y, sample_weight)`, and return the "loss"."""
+        x, y, sample_weight = data
+        y_pred = self(x)  # in the mode of the step
+        loss = self.compute_loss(x, y, y_pred, sample_weight)
+        self._compiled().objective.update_metrics(y, y_pred, sample_weight)
+        return {"loss": loss}
+
+    def compute_loss(self, x: Nested, y: Nested, y_pred: Nested, sample_weight: Nested) -> Tensor:
+        """Return the sum of the compiled losses, those of `add_loss` and the weights' penalties."""
+        terms = self._compiled().objective.compute_loss(y, y_pred, sample_weight)
+        terms += cast(tracing.Trace, tracing.current()).losses
+        penalized = [weight for weight in self.trainable_weights if weight.regularizer]
+        terms += [ops.sum(as_tensor(tracing.call(w.regularizer, w))) for w in penalized]
+        if not terms:
+            raise ValueError(
+                "the model has no loss: pass one to compile, or call add_loss in a layer"
+            )
+        return sum(terms[1:], terms[0])
 
     def fit(
         self,
@@ -390,22 +436,22 @@ class Model(Layer):
     # Files.
 
     def save(
-        self, filepath: formats.Path, overwrite: bool = True, *, include_optimizer: bool = True
+        self, filepath: Path, overwrite: bool = True, *, include_optimizer: bool = True
     ) -> None:
         """Write the model to a `.pynet` file, from which training resumes exactly, or `.keras`."""
-        formats.save_model(self, filepath, overwrite, include_optimizer=include_optimizer)
+        files.save_model(self, filepath, overwrite, include_optimizer=include_optimizer)
 
-    def save_weights(self, filepath: formats.Path, overwrite: bool = True) -> None:
+    def save_weights(self, filepath: Path, overwrite: bool = True) -> None:
         """Write the weights alone, to a `.pynet` or `.weights.h5` file."""
-        formats.save_weights(self, filepath, overwrite)
+        files.save_weights(self, filepath, overwrite)
 
-    def load_weights(self, filepath: formats.Path) -> None:
+    def load_weights(self, filepath: Path) -> None:
         """Take the weights from a file of weights or of a whole model, layer by layer in order."""
-        formats.load_weights(self, filepath)
+        files.load_weights(self, filepath)
 
-    def export(self, filepath: formats.Path, format: str | None = None) -> None:
+    def export(self, filepath: Path, format: str | None = None) -> None:
         """Write what `predict` computes to an `.onnx` file."""
-        formats.export(self, filepath, format)
+        files.export(self, filepath, format)
 
 
 def _batching(caller: str, batch_size: int | None, steps: int | None) -> Batching:

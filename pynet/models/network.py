@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from pynet import _tree, ops
 from pynet._typing import Nested
-from pynet.graph.connections import StandIn
-from pynet.graph.tensor import Placeholder, Tensor, in_order
+from pynet.data.ports import Ports, adjust_last_axis, fits
+from pynet.ir import tracing
+from pynet.ir.calls import Call, made_from
+from pynet.ir.leaves import constant
+from pynet.ir.tensor import Alias, Placeholder, Tensor, in_order
 from pynet.layers.base import Layer
-from pynet.layers.calls import Call, LayerOutput, made_from
-from pynet.models.order import input_layer_of, layers_by_depth
-from pynet.ops import stable
-from pynet.training.ports import Ports, adjust_last_axis, fits
+from pynet.layers.calls import layer_call_behind
+from pynet.layers.core import InputLayer
+
+_alias = Alias()
 
 
-def _ports(structure: Nested, role: str) -> Ports:
+def ports_of(structure: Nested, role: str) -> Ports:
+    """Return a model's inputs or outputs, each named after its tensor."""
     leaves = _tree.flatten(structure)
     if not leaves or not all(isinstance(x, Tensor) for x in leaves):
         raise TypeError(
@@ -30,70 +35,99 @@ def unwrapped(tensors: Nested) -> Nested:
     return tensors[0] if isinstance(tensors, list | tuple) and len(tensors) == 1 else tensors
 
 
-class Network:
-    """A record of how layers and operations were connected, which can be run on other tensors."""
+def input_layer_of(x: Tensor) -> InputLayer | None:
+    """Return the layer behind a tensor that `Input` made, or None for any other."""
+    call = layer_call_behind(x)
+    return call.function if call and isinstance(call.function, InputLayer) else None
 
-    def __init__(self, inputs: Nested, outputs: Nested) -> None:
-        self.inputs, self.outputs = _ports(inputs, "input"), _ports(outputs, "output")
-        self._given = set(self.inputs.tensors)
-        if len(self._given) != len(self.inputs.tensors):
+
+def layers_by_depth(
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    sources: Callable[[Tensor], Sequence[Tensor]],
+    length: Callable[[Tensor], int] = lambda _: 1,
+) -> list[Layer]:
+    """List layers as Keras does: the farthest from an output first, and ties depth first."""
+    given = set(inputs)
+    depths: dict[Tensor | Layer, int] = {}
+    for node in reversed(in_order(outputs, sources)):
+        depth = depths.setdefault(node, 0)
+        if node not in given and (call := layer_call_behind(node)):
+            depth = depths[call.function] = max(depth, depths.get(call.function, 0))
+        for source in sources(node):
+            depths[source] = max(depth + length(node), depths.get(source, 0))
+
+    met: dict[Layer, int] = {}
+    seen, pending = set(), [*outputs, *inputs][::-1]
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        pending += sources(node)[::-1]
+        if node in given:
+            if layer := input_layer_of(node):
+                met.setdefault(layer, depths.get(node, 0))
+        elif call := layer_call_behind(node):
+            met.setdefault(call.function, depths[call.function])
+    return sorted(met, key=lambda layer: -met[layer])
+
+
+class Network:
+    """The calls of layers and operations between some tensors, which can be made on others."""
+
+    def __init__(self, inputs: Ports, outputs: Ports) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._given = set(inputs.tensors)
+        if len(self._given) != len(inputs.tensors):
             raise ValueError("Model: the same tensor appears twice among the inputs")
-        reached = in_order(self.outputs.tensors, self.sources)
-        self.nodes = [node for node in reached if node not in self._given]
+        self.nodes = [x for x in in_order(outputs.tensors, self.sources) if x not in self._given]
         for node in self.nodes:
             if isinstance(node.op, Placeholder) or input_layer_of(node):
                 raise ValueError(
                     f"Model: the outputs depend on {node!r}, which is not among the inputs"
                 )
-        self.stored_layers = layers_by_depth(
-            self.inputs.tensors, self.outputs.tensors, self.sources
-        )
-        """The layers in the order of `.pynet` files, which counts primitives and not steps."""
-        self.layers = self._as_in_keras()
+        self.layers = self.in_keras_order()
         for name, count in Counter(layer.name for layer in self.layers).items():
             if count > 1:
                 raise ValueError(f"Model: layers need distinct names, but {count} are {name!r}")
 
     def sources(self, node: Tensor) -> Sequence[Tensor]:
-        """Return the tensors that a node was made from, taking a layer as one operation."""
+        """Return the tensors that a node was made from, taking a call as one step."""
         return () if node in self._given else made_from(node)
 
-    def _as_in_keras(self) -> list[Layer]:
-        """List the layers as Keras would for the same script, in which an operation is one step."""
-
-        def sources(node: Tensor) -> Sequence[Tensor]:
-            return node.step if node.step and node not in self._given else self.sources(node)
-
-        found = layers_by_depth(self.inputs.tensors, self.outputs.tensors, sources, lambda _: 1)
-        own = set(self.stored_layers)
-        return list(dict.fromkeys(layer for layer in found + self.stored_layers if layer in own))
+    def in_keras_order(self) -> list[Layer]:
+        """Return the layers, in the order that the connections give them."""
+        return layers_by_depth(self.inputs.tensors, self.outputs.tensors, self.sources)
 
     def run(self, inputs: Nested) -> Nested:
         """Call the same layers and operations on other tensors."""
-        given = self.inputs.spread(inputs, "the call")
-        if len(given) == 1:
-            given = [unwrapped(given[0])]
-        pairs = zip(self.inputs.tensors, given, strict=True)
-        values = {port: _conform(x, port) for port, x in pairs}
+        values = dict(zip(self.inputs.tensors, conformed(inputs, self.inputs), strict=True))
 
         def replaced(nested: Nested) -> Nested:
             return _tree.map_leaves(lambda x: values[x] if isinstance(x, Tensor) else x, nested)
 
-        results: dict[Call, list[Tensor]] = {}
+        results: dict[Call, list[Any]] = {}
         for node in self.nodes:
-            if isinstance(node.op, LayerOutput):
-                call = node.op.call
-                if call not in results:
-                    outputs = call.layer(*replaced(call.args), **replaced(call.kwargs))
-                    results[call] = _tree.flatten(outputs)
-                values[node] = results[call][node.op.index]
-            elif isinstance(node.op, StandIn):
-                values[node] = values[node.op.written]
-            elif node.inputs:  # with no marks between the layers, a stable formula can span them
-                values[node] = stable.rewrite(node.op(*replaced(node.inputs)))
-            else:
-                values[node] = node
+            if node.call is None:
+                values[node] = node.op(*replaced(node.inputs)) if node.inputs else node
+                continue
+            call, index = node.call
+            if call not in results:
+                outputs = call.function(*replaced(call.args), **replaced(call.kwargs))
+                results[call] = _tree.flatten(outputs)
+            value = results[call][index]
+            if not isinstance(value, Tensor):  # a size that is known this time
+                value = constant(value, node.dtype)
+            elif any(value is values[x] for x in call.sources):  # `grad` must tell them apart
+                value = tracing.effect(_alias, value)
+            values[node] = value
         return replaced(self.outputs.structure)
+
+
+def conformed(inputs: Nested, ports: Ports) -> list[Tensor]:
+    """Return a tensor for each of a model's inputs, of the rank and type that it declares."""
+    given = ports.spread(inputs, "the call")
+    return list(map(_conform, [unwrapped(given[0])] if len(given) == 1 else given, ports.tensors))
 
 
 def _conform(x: Tensor, port: Tensor) -> Tensor:

@@ -7,15 +7,15 @@ from typing import Any, Self
 
 from pynet import config
 from pynet._typing import override
-from pynet.graph import Tensor, tracing
-from pynet.graph.leaves import as_tensor
+from pynet.graph import Tensor
+from pynet.ir import tracing
+from pynet.ir.leaves import as_tensor
 from pynet.layers.base import Layer
 from pynet.layers.calls import is_shape
 from pynet.layers.core import Input, InputLayer
 from pynet.models.description import describe_input
 from pynet.models.model import Model
-from pynet.models.network import Network
-from pynet.models.order import input_layer_of
+from pynet.models.network import conformed, input_layer_of
 
 
 class Sequential(Model):
@@ -33,6 +33,7 @@ class Sequential(Model):
         super().__init__(name=name)
         self._tensors: list[Any] = []  # the input, and each layer's output
         self._inferred = False
+        self._names: set[str] = set()
         for layer in layers or ():
             self._append(layer)
         self._link()
@@ -55,8 +56,10 @@ class Sequential(Model):
             if not is_first:
                 raise ValueError("Sequential: an Input can only come first")
             self._tensors = [layer.output]
+            self._names.add(layer.name)
             return
-        if any(x.name == layer.name for x in self._tensors[:1] + self._layers if x is not layer):
+        others = self._tensors[:1] + self._layers if layer.name in self._names else []
+        if any(x.name == layer.name for x in others if x is not layer):
             raise ValueError(
                 f"Sequential: layers need distinct names, but there is already a {layer.name!r}"
             )
@@ -67,6 +70,7 @@ class Sequential(Model):
         elif is_first:
             self.dtype = layer.dtype  # the type that data is read as
         self._layers.append(layer)
+        self._names.add(layer.name)
 
     def pop(self) -> Layer:
         """Remove the last layer, and return it."""
@@ -81,7 +85,7 @@ class Sequential(Model):
     def _link(self) -> None:
         if self._tensors:
             # A shape that the first data happened to have doesn't bind later data: the layers do.
-            self._wire(Network(self._tensors[0], self._tensors[-1]), binding=not self._inferred)
+            self._connect(self._tensors[0], self._tensors[-1], binding=not self._inferred)
 
     @override
     def build(self, input_shape: Any = None) -> None:
@@ -94,8 +98,8 @@ class Sequential(Model):
 
     @override
     def call(self, inputs: Any) -> Any:
-        if self._wiring is not None and not self._inferred:
-            return self._wiring.run(inputs)
+        if self._declared_inputs is not None:
+            (inputs,) = conformed(inputs, self._declared_inputs)
         for layer in self._layers:
             inputs = layer(inputs)
         return inputs
@@ -149,7 +153,7 @@ def _declared_input(layer: Layer) -> Tensor | None:
     """Return an Input for a first layer that knows its input's shape."""
     if layer._declared_shape is not None:
         return Input(layer._declared_shape, dtype=layer.dtype)
-    ports = layer._tracer.declared_inputs if isinstance(layer, Model) else None
+    ports = layer._declared_inputs
     if ports is None or not isinstance(ports.structure, Tensor):
         return None
     return Input(ports.structure.shape[1:], dtype=ports.structure.dtype)

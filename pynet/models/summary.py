@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import Any
 
-from pynet.graph.tensor import Tensor, in_order
+from pynet.ir.tensor import Tensor, in_order
 from pynet.layers.base import Layer
-from pynet.layers.calls import call_behind, shapes_of
+from pynet.layers.calls import layer_call_behind, shapes_of
 from pynet.models.network import Network
-
-if TYPE_CHECKING:
-    from pynet.models.model import Model
 
 _GAP = "   "
 
@@ -22,18 +19,18 @@ def _printable(name: str) -> str:
 
 def _feeders(network: Network, sources: list[Tensor]) -> list[str]:
     """Return the names of the layers behind these tensors, looking through plain operations."""
-    behind = in_order(sources, lambda x: () if call_behind(x) else network.sources(x))
-    return [_printable(x.name) for x in behind if call_behind(x)]
+    behind = in_order(sources, lambda x: () if layer_call_behind(x) else network.sources(x))
+    return [_printable(x.name) for x in behind if layer_call_behind(x)]
 
 
-def _rows(model: Model, expand_nested: bool, indent: str = "") -> Iterator[dict[str, str]]:
+def _rows(model: Any, expand_nested: bool, indent: str = "") -> Iterator[dict[str, str]]:
     shapes: dict[Layer, list[str]] = {}
     feeders: dict[Layer, list[str]] = {}
-    if (network := model._wiring) is not None:
+    if (network := model._network) is not None:
         tensors = [*network.inputs.tensors, *network.nodes]
-        for call in filter(None, dict.fromkeys(map(call_behind, tensors))):
-            shapes.setdefault(call.layer, []).append(str(shapes_of(call.outputs)))
-            feeders.setdefault(call.layer, []).extend(_feeders(network, call.sources))
+        for call in filter(None, dict.fromkeys(map(layer_call_behind, tensors))):
+            shapes.setdefault(call.function, []).append(str(shapes_of(call.outputs)))
+            feeders.setdefault(call.function, []).extend(_feeders(network, call.sources))
     for layer in model.layers:
         yield {
             "Layer (type)": f"{indent}{_printable(layer.name)} ({type(layer).__name__})",
@@ -42,11 +39,11 @@ def _rows(model: Model, expand_nested: bool, indent: str = "") -> Iterator[dict[
             "Connected to": ", ".join(dict.fromkeys(feeders.get(layer, []))),
             "Trainable": ("yes" if layer.trainable else "no") if layer.weights else "",
         }
-        if expand_nested and hasattr(layer, "_wiring"):
-            yield from _rows(cast("Model", layer), True, indent + "  ")
+        if expand_nested and hasattr(layer, "_network"):
+            yield from _rows(layer, True, indent + "  ")
 
 
-def _has_branches(model: Model) -> bool:
+def _has_branches(model: Any) -> bool:
     """Say whether some layer is fed by other than the one that is listed above it."""
     above = ["", *(_printable(layer.name) for layer in model.layers)]
     pairs = zip(_rows(model, expand_nested=False), above, strict=False)
@@ -64,7 +61,7 @@ def _table(titles: list[str], rows: list[dict[str, str]]) -> list[str]:
     return [line({title: title for title in titles}), rule, *map(line, rows), rule]
 
 
-def _totals(model: Model) -> list[str]:
+def _totals(model: Any) -> list[str]:
     weights = model.weights
     total = sum(weight.array.size for weight in weights)
     trainable = sum(weight.array.size for weight in weights if weight.trainable)
@@ -77,7 +74,7 @@ def _totals(model: Model) -> list[str]:
     ]
 
 
-def summarize(model: Model, expand_nested: bool, show_trainable: bool) -> str:
+def summarize(model: Any, expand_nested: bool, show_trainable: bool) -> str:
     """Return a table of the layers, and the counts of parameters, as plain text."""
     titles = ["Layer (type)", "Output shape", "Params"]
     if _has_branches(model):

@@ -4,9 +4,8 @@ Given a tensor, each returns a tensor. Given only arrays, each runs at once on t
 and returns an array.
 """
 
+from pynet.ir.tensor import library
 from pynet.ops import nn as nn
-from pynet.ops import shaping as shaping
-from pynet.ops import slicing as slicing
 from pynet.ops.contraction import dot, einsum, outer, tensordot
 from pynet.ops.convolution import conv, conv_transpose, depthwise_conv
 from pynet.ops.creation import (
@@ -27,7 +26,6 @@ from pynet.ops.elementwise import (
     add,
     cast,
     clip,
-    divide,
     divide_no_nan,
     equal,
     floor_divide,
@@ -52,7 +50,6 @@ from pynet.ops.elementwise import (
     reciprocal,
     sign,
     square,
-    subtract,
     where,
 )
 from pynet.ops.functions import (
@@ -63,8 +60,6 @@ from pynet.ops.functions import (
     exp,
     expm1,
     floor,
-    log,
-    log1p,
     log2,
     log10,
     log_sigmoid,
@@ -102,24 +97,23 @@ from pynet.ops.reduction import (
     sum,
     var,
 )
-from pynet.ops.sequences import cumsum, diff, prod, roll
+from pynet.ops.sequences import cumsum, diff, prod, repeat, roll, tile
 from pynet.ops.shaping import (
     broadcast_to,
     expand_dims,
     moveaxis,
     ndim,
     ravel,
-    repeat,
     reshape,
     shape,
     size,
     squeeze,
     stop_gradient,
     swapaxes,
-    tile,
     transpose,
 )
-from pynet.ops.slicing import concatenate, flip, pad, split, stack, unstack
+from pynet.ops.slicing import concatenate, flip, get_item, pad, split, stack, unstack
+from pynet.ops.stable import divide, log, log1p, subtract
 
 absolute = abs
 amax, amin = max, min
@@ -145,3 +139,6 @@ __all__ = [
     "tan", "tanh", "tensordot", "tile", "trace", "transpose", "tril", "triu", "true_divide",
     "unstack", "var", "where", "zeros", "zeros_like",
 ]  # fmt: skip
+
+vars(library).update({name: globals()[name] for name in __all__})
+vars(library).update(get_item=get_item, public_names=__all__)

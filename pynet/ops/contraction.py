@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from pynet import ops
 from pynet._typing import TensorLike
-from pynet.graph.eager import eager
-from pynet.graph.tensor import Tensor
+from pynet.ir.dispatch import eager
+from pynet.ir.shapes import merge_shapes
+from pynet.ir.tensor import Tensor
+from pynet.ops import reduction, shaping
 from pynet.ops.elementwise import unify
-from pynet.ops.shaping import as_axes, merge_shapes
+from pynet.ops.shaping import as_axes
 
 _Pairs = tuple[Sequence[int], Sequence[int]]
 """Axes of one operand, and the matching axes of the other."""
@@ -29,13 +30,15 @@ def _contract(caller: str, a: Tensor, b: Tensor, summed: _Pairs, shared: _Pairs)
     b_free = [axis for axis in range(b.ndim) if axis not in b_paired]
     left = _as_matrices(a, shared[0], a_free, summed[0])
     right = _as_matrices(b, shared[1], summed[1], b_free)
-    sizes = [ops.shape(a)[i] for i in (*shared[0], *a_free)] + [ops.shape(b)[i] for i in b_free]
-    return ops.reshape(left @ right, sizes)
+    sizes = [shaping.shape(a)[i] for i in (*shared[0], *a_free)] + [
+        shaping.shape(b)[i] for i in b_free
+    ]
+    return shaping.reshape(left @ right, sizes)
 
 
 def _as_matrices(x: Tensor, stack: Sequence[int], *sides: Sequence[int]) -> Tensor:
-    sizes = [ops.shape(x)[axis] for axis in stack] + [ops.size(x, axes) for axes in sides]
-    return ops.reshape(ops.transpose(x, [*stack, *sides[0], *sides[1]]), sizes)
+    sizes = [shaping.shape(x)[axis] for axis in stack] + [shaping.size(x, axes) for axes in sides]
+    return shaping.reshape(shaping.transpose(x, [*stack, *sides[0], *sides[1]]), sizes)
 
 
 @eager(2)
@@ -60,7 +63,7 @@ def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
 def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Return the product of each element of x1 with each of x2, as a matrix."""
     a, b = unify(x1, x2)
-    return ops.ravel(a)[:, None] * ops.ravel(b)[None, :]
+    return shaping.ravel(a)[:, None] * shaping.ravel(b)[None, :]
 
 
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
@@ -73,7 +76,7 @@ def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
 
 @eager(sequence=True)
 def _einsum(operands: Sequence[TensorLike], subscripts: str) -> Tensor:
-    terms, wanted = _parse(subscripts, [ops.ndim(x) for x in operands])
+    terms, wanted = _parse(subscripts, [shaping.ndim(x) for x in operands])
     result, *others = unify(*operands, at_least="number")
     have = terms.pop(0)
     for other in others:
@@ -86,8 +89,8 @@ def _einsum(operands: Sequence[TensorLike], subscripts: str) -> Tensor:
         )
         result = _contract("einsum", result, other, summed, shared)
         have = "".join(kept + [c for c in have + letters if c not in common])
-    ordered = ops.moveaxis(result, [have.index(c) for c in wanted], range(len(wanted)))
-    return ops.sum(ordered, range(len(wanted), len(have)))
+    ordered = shaping.moveaxis(result, [have.index(c) for c in wanted], range(len(wanted)))
+    return reduction.sum(ordered, range(len(wanted), len(have)))
 
 
 def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pynet import ops
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph.eager import eager
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.ir.dispatch import eager
+from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
+from pynet.ops import sequences, shaping
 from pynet.ops.elementwise import unify
 from pynet.ops.shaping import Sized, split_sizes
 from pynet.ops.window import Span, Window, as_images, make_window, spatial_rank
@@ -29,11 +29,14 @@ class Conv(Primitive):
         return (*self.window.slide("conv", x.shape), kernel.shape[3]), x.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         x, kernel = node.inputs
-        if index == 0:
-            return _input_gradient(upstream, kernel, ops.shape(x), self.window, self.groups)
-        return ConvKernelGradient(self.window, self.groups)(x, upstream)
+        of_images = _input_gradient(upstream, kernel, shaping.shape(x), self.window, self.groups)
+        return of_images, ConvKernelGradient(self.window, self.groups)(x, upstream)
+
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if index == axis == 0 else "mixes"
 
 
 class ConvInputGradient(Sized):
@@ -49,11 +52,14 @@ class ConvInputGradient(Sized):
         return self.sizes, inputs[0].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         gradient, kernel = node.inputs[:2]
-        if index == 0:
-            return Conv(self.window, self.groups)(upstream, kernel)
-        return ConvKernelGradient(self.window, self.groups)(upstream, gradient)
+        of_kernel = ConvKernelGradient(self.window, self.groups)(upstream, gradient)
+        return Conv(self.window, self.groups)(upstream, kernel), of_kernel
+
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if index == axis == 0 else "mixes"
 
 
 class ConvKernelGradient(Primitive):
@@ -69,15 +75,14 @@ class ConvKernelGradient(Primitive):
         return (*size, (x.shape[3] or 0) // self.groups, gradient.shape[3]), x.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         x, gradient = node.inputs
-        if index == 0:
-            return _input_gradient(gradient, upstream, ops.shape(x), self.window, self.groups)
-        return Conv(self.window, self.groups)(x, upstream)
+        of_images = _input_gradient(gradient, upstream, shaping.shape(x), self.window, self.groups)
+        return of_images, Conv(self.window, self.groups)(x, upstream)
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return all(x.has_rows for x in node.inputs)
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "sum" if axis == 0 else "mixes"
 
 
 def _input_gradient(
@@ -98,7 +103,7 @@ def _prepare(
             f"{caller}: a kernel of shape {weights.shape} doesn't suit inputs of shape {x.shape}"
         )
     window = make_window(rank, weights.shape[:rank], strides, dilation, padding)
-    return x, weights if rank == 2 else ops.expand_dims(weights, 0), window
+    return x, weights if rank == 2 else shaping.expand_dims(weights, 0), window
 
 
 def _channel_clash(caller: str, images: Tensor, kernel: Tensor) -> ValueError:
@@ -107,7 +112,7 @@ def _channel_clash(caller: str, images: Tensor, kernel: Tensor) -> ValueError:
     )
 
 
-@eager(2, by_rows=True)
+@eager(2, by_rows=True, keras="nn")
 def conv(
     inputs: TensorLike,
     kernel: TensorLike,
@@ -131,7 +136,7 @@ def conv(
     return as_images(x, data_format, convolve)
 
 
-@eager(2, by_rows=True)
+@eager(2, by_rows=True, keras="nn")
 def depthwise_conv(
     inputs: TensorLike,
     kernel: TensorLike,
@@ -142,14 +147,14 @@ def depthwise_conv(
 ) -> Tensor:
     """Convolve each channel on its own, with a kernel of shape (*size, channels, multiplier)."""
     x, weights, window = _prepare("depthwise_conv", inputs, kernel, strides, dilation_rate, padding)
-    height, width, channels, multiplier = ops.shape(weights)
+    height, width, channels, multiplier = shaping.shape(weights)
 
     def convolve(images: Tensor) -> Tensor:
         if images.shape[3] != channels:
             raise _channel_clash("depthwise_conv", images, weights)
-        copies = images if multiplier == 1 else ops.repeat(images, multiplier, -1)
+        copies = images if multiplier == 1 else sequences.repeat(images, multiplier, -1)
         filters = channels * multiplier
-        return Conv(window, filters)(copies, ops.reshape(weights, (height, width, 1, filters)))
+        return Conv(window, filters)(copies, shaping.reshape(weights, (height, width, 1, filters)))
 
     return as_images(x, data_format, convolve)
 
@@ -158,7 +163,7 @@ def _transposed_length(span: Span, length: Any) -> Any:
     return length * span.stride + (0 if span.same else max(span.reach - span.stride, 0))
 
 
-@eager(2, by_rows=True)
+@eager(2, by_rows=True, keras="nn")
 def conv_transpose(
     inputs: TensorLike,
     kernel: TensorLike,
@@ -173,7 +178,7 @@ def conv_transpose(
     def spread(images: Tensor) -> Tensor:
         if images.shape[3] != weights.shape[3]:
             raise _channel_clash("conv_transpose", images, weights)
-        rows, *lengths, _ = ops.shape(images)
+        rows, *lengths, _ = shaping.shape(images)
         shape = rows, *map(_transposed_length, window, lengths), weights.shape[2]
         return _input_gradient(images, weights, shape, window, 1)
 

@@ -5,13 +5,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from pynet import ops
+from pynet import _restoring
 from pynet._typing import Array, Shape, TensorLike, override
-from pynet.graph import connections, dtypes
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor, constant, is_symbolic
-from pynet.graph.tensor import Tensor
-from pynet.ops.shaping import Sized, Sizes, broadcast_shapes, split_sizes
+from pynet.ir import dtypes
+from pynet.ir.dispatch import eager, recorded
+from pynet.ir.leaves import as_tensor, constant, is_symbolic
+from pynet.ir.shapes import Rows, broadcast_shapes
+from pynet.ir.tensor import Tensor
+from pynet.ops import elementwise, shaping
+from pynet.ops.shaping import Sized, Sizes, split_sizes
 
 
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
@@ -25,7 +27,7 @@ def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
             )
         result[...] = dtypes.converted(value, result.dtype.name, "full")
         return result
-    return ops.broadcast_to(ops.cast(as_tensor(fill_value), dtype), shape)
+    return shaping.broadcast_to(elementwise.cast(as_tensor(fill_value), dtype), shape)
 
 
 def zeros(shape: int | Sizes, dtype: Any = None) -> Any:
@@ -42,7 +44,7 @@ def ones(shape: int | Sizes, dtype: Any = None) -> Any:
 def full_like(x: TensorLike, fill_value: float, dtype: Any = None) -> Tensor:
     """Return the shape and type of x, filled with a value."""
     tensor = as_tensor(x)
-    return ops.broadcast_to(constant(fill_value, dtype or tensor.dtype), ops.shape(tensor))
+    return shaping.broadcast_to(constant(fill_value, dtype or tensor.dtype), shaping.shape(tensor))
 
 
 def zeros_like(x: TensorLike, dtype: Any = None) -> Tensor:
@@ -68,11 +70,16 @@ class Range(Sized):
     @override
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         (count,) = sizes
-        return super().resolve(sizes, inputs) if count is None else constant(range(count), "int64")
+        if count is None or type(count) is Rows:
+            return super().resolve(sizes, inputs)
+        return constant(range(count), "int64")
 
-    @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return False
+
+@recorded()
+def count_to(stop: Tensor) -> Tensor:
+    """Return 0, 1, 2 and so on, as many as a scalar says."""
+    sizes, unknown = split_sizes("arange", elementwise.maximum(stop, 0))
+    return Range(sizes)(*unknown)
 
 
 def arange(
@@ -81,9 +88,9 @@ def arange(
     """Return evenly spaced numbers, as NumPy does. A bound may be a size from `ops.shape`."""
     first, last = (0, start) if stop is None else (start, stop)
     if not is_symbolic([first, last, step]):
+        _restoring.claim(int(abs((last - first) / (step or 1))), "a range")
         return np.asarray(np.arange(first, last, step), dtype)
-    sizes, unknown = split_sizes("arange", ops.maximum(0 - (first - last) // step, 0))
-    return convert_to_tensor(first + step * Range(sizes)(*unknown), dtype)
+    return convert_to_tensor(first + step * count_to(0 - (first - last) // step), dtype)
 
 
 def linspace(
@@ -97,10 +104,12 @@ def linspace(
         broadcast_shapes("linspace", first.shape, last.shape)
         return np.linspace(first, last, num, endpoint, dtype=dtypes.standardize(dtype))
     gaps = num - 1 if endpoint else num
-    shares = as_tensor(arange(num) / ops.maximum(as_tensor(gaps), 1))
+    shares = as_tensor(arange(num) / elementwise.maximum(as_tensor(gaps), 1))
     span = as_tensor(stop - start)
     dtype = dtype or (span.dtype if span.dtype in dtypes.FLOATS else None)
-    return ops.cast(start + span * ops.expand_dims(shares, range(1, span.ndim + 1)), dtype)
+    return elementwise.cast(
+        start + span * shaping.expand_dims(shares, range(1, span.ndim + 1)), dtype
+    )
 
 
 def eye(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any = None) -> Any:
@@ -111,14 +120,21 @@ def eye(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any =
 
 def diagonal_numbers(rows: int | Tensor, columns: int | Tensor) -> Any:
     """Return a matrix that holds the number of each cell's diagonal: its column less its row."""
+    if not is_symbolic([rows, columns]):
+        _restoring.claim(cast(int, rows * columns), "a table of diagonals")
     return arange(columns)[None, :] - arange(rows)[:, None]
 
 
 def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:
     """Return a tensor as a tensor and anything else as an array, of the given type."""
     if is_symbolic([x]):
-        return connections.take(as_tensor, (x,), {}) if dtype is None else ops.cast(x, dtype)
+        return _convert_to_tensor(x) if dtype is None else elementwise.cast(x, dtype)
     return np.asarray(dtypes.as_array(x), dtype)
+
+
+@recorded(keras="core")
+def _convert_to_tensor(x: TensorLike) -> Tensor:
+    return as_tensor(x)
 
 
 def convert_to_numpy(x: TensorLike) -> Array:

@@ -4,25 +4,43 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pynet import ops
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph import dtypes
-from pynet.graph.eager import eager
-from pynet.graph.leaves import Constant, as_tensor, scalar_value
-from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops import stable
-from pynet.ops.shaping import broadcast_shapes, sum_to
+from pynet.ir import dtypes
+from pynet.ir.dispatch import eager
+from pynet.ir.leaves import as_tensor, scalar_value
+from pynet.ir.shapes import broadcast_shapes
+from pynet.ir.tensor import Along, Constant, Gradients, Primitive, Rearrangement, Tensor
+from pynet.ops import shaping
+from pynet.ops.shaping import sum_to
 
-COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 
-Rule = Callable[..., Tensor | None]
-GRADIENTS: dict[str, tuple[Rule | None, ...]] = {}
-"""For each opcode and each of its inputs, a function of (upstream, result, *inputs)."""
+class Opcode(NamedTuple):
+    """All that Python knows of one instruction in csrc/kernels/opcodes.h."""
+
+    gradients: tuple[Callable[..., Tensor] | None, ...]
+    """For each input, a function of (upstream, result, *inputs), or None if it is zero."""
+    onnx: str = ""
+    """The operator that does the same. Without one, ONNX gets the body."""
+    body: Callable[..., Tensor] | None = None
+    cost: float = 0.4
+    """Nanoseconds for each vector."""
+    digits: str | None = None
+    """See `Primitive.digits`."""
+    compares: bool = False
+
+
+OPCODES: dict[str, Opcode] = {}
+
+
+def define(opcode: str, *gradients: Callable[..., Tensor] | None, **facts: Any) -> None:
+    """Enter the facts of an instruction."""
+    OPCODES[opcode] = Opcode(gradients, **facts)
 
 
 class Map(Primitive):
@@ -33,18 +51,37 @@ class Map(Primitive):
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         shape = broadcast_shapes(self.opcode, *[x.shape for x in inputs])
-        return shape, "bool" if self.opcode in COMPARISONS else inputs[-1].dtype
+        return shape, "bool" if OPCODES[self.opcode].compares else inputs[-1].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
-        rule = GRADIENTS[self.opcode][index]
-        term = None if rule is None else rule(upstream, node, *node.inputs)
-        may_broadcast = any(x.shape for i, x in enumerate(node.inputs) if i != index)
-        return sum_to(term, node.inputs[index]) if term is not None and may_broadcast else term
+    def body(self, *inputs: Tensor) -> Sequence[Tensor] | None:
+        formula = OPCODES[self.opcode].body
+        return None if formula is None else [formula(*inputs)]
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return node.has_rows and all(x.ndim == node.ndim for x in node.inputs if x.has_rows)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        def gradient(index: int) -> Tensor | None:
+            if (rule := OPCODES[self.opcode].gradients[index]) is None or not wanted[index]:
+                return None
+            term = rule(upstream, node, *node.inputs)
+            may_broadcast = any(x.shape for i, x in enumerate(node.inputs) if i != index)
+            return sum_to(term, node.inputs[index]) if may_broadcast else term
+
+        return list(map(gradient, range(len(wanted))))
+
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps"
+
+    @override
+    def digits(self, node: Tensor) -> str | None:
+        if OPCODES[self.opcode].compares:  # a test for NaN or for a small number needs none
+            numbers = [x for x in map(scalar_value, node.inputs) if x is not None]
+            if len(set(node.inputs)) == 1 or not all(
+                2**24 <= math.fabs(x) < math.inf for x in numbers
+            ):
+                return None
+        return OPCODES[self.opcode].digits
 
     @property
     @override
@@ -52,7 +89,12 @@ class Map(Primitive):
         return self.opcode
 
 
-class Cast(Primitive):
+def opcode_of(x: Tensor) -> str | None:
+    """Return the instruction that computes x, or None if another kind of primitive does."""
+    return x.op.opcode if type(x.op) is Map else None
+
+
+class Cast(Rearrangement):
     """Conversion to another type."""
 
     dtype: str
@@ -62,11 +104,16 @@ class Cast(Primitive):
         return inputs[0].shape, self.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return cast(upstream, node.inputs[0].dtype)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [cast(upstream, node.inputs[0].dtype)]
+
+    @override
+    def digits(self, node: Tensor) -> str:
+        truncates = self.dtype in dtypes.INTEGERS and node.inputs[0].dtype in dtypes.FLOATS
+        return "needs" if truncates else "moves"
 
 
-@eager()
+@eager(keras="core")
 def cast(x: TensorLike, dtype: Any) -> Tensor:
     """Convert to another type. Floats become integers by truncation."""
     return _converted(as_tensor(x), dtypes.standardize(dtype))
@@ -88,6 +135,8 @@ def _converted(x: Tensor, dtype: str) -> Tensor:
 
 def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
     """Convert values to tensors of one type, which is at least a "number" or a "float" if asked."""
+    if (simple := _with_numbers(values)) is not None:
+        return simple
     tensors = list(map(as_tensor, values))
     weak, firm = list(filter(_is_weak, tensors)), list(itertools.filterfalse(_is_weak, tensors))
     deciding = firm or [x for x in weak if x.shape] or weak
@@ -100,6 +149,25 @@ def unify(*values: TensorLike, at_least: str = "bool") -> list[Tensor]:
     elif at_least == "number" and dtype == "bool":
         dtype = "int32"
     return [_converted(x, dtype) for x in tensors]
+
+
+def _with_numbers(values: Sequence[TensorLike]) -> list[Tensor] | None:
+    """Unify the commonest case quickly: floats of one type, and perhaps Python's numbers."""
+    dtype = None
+    for x in values:
+        if isinstance(x, Tensor):
+            if type(x.op) is Constant or (dtype := dtype or x.dtype) != x.dtype:
+                return None
+        elif type(x) not in (float, int) or not -(2**24) <= x <= 2**24:
+            return None
+    if dtype not in dtypes.FLOATS:
+        return None
+    return [
+        as_tensor(x)
+        if isinstance(x, Tensor)
+        else Tensor(Constant(np.array(x, dtype)), (), (), dtype)
+        for x in values
+    ]
 
 
 def as_float(x: TensorLike) -> Tensor:
@@ -123,9 +191,14 @@ def apply(opcode: str, *values: TensorLike, at_least: str = "number") -> Tensor:
     return Map(opcode)(*unify(*values, at_least=at_least))
 
 
-def gate(x: Tensor, opener: Tensor) -> Tensor:
-    """Return x where `opener` is positive and zero elsewhere, as ReLU's gradient does."""
-    return Map("gate")(x, opener)
+def of_float(opcode: str, x: TensorLike) -> Tensor:
+    """Return the node for a function of one float."""
+    return apply(opcode, x, at_least="float")
+
+
+def relu_gradient(upstream: Tensor, result: Tensor) -> Tensor:
+    """Return `upstream` where ReLU's result is positive, and zero elsewhere."""
+    return Map("gate")(upstream, result)
 
 
 def mask(gradient: Tensor, condition: Tensor) -> Tensor:
@@ -133,7 +206,7 @@ def mask(gradient: Tensor, condition: Tensor) -> Tensor:
     return Map("mask")(gradient, cast(condition, gradient.dtype))
 
 
-def _share_of_extreme(upstream: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
+def _for_winner(upstream: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     return where(wins, upstream, where(ties, upstream * 0.5, 0))
 
 
@@ -144,21 +217,9 @@ def add(x1: TensorLike, x2: TensorLike) -> Tensor:
 
 
 @eager(2)
-def subtract(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Return x1 - x2."""
-    return stable.rewrite(apply("subtract", x1, x2))
-
-
-@eager(2)
 def multiply(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Return x1 * x2. The product of booleans is a boolean."""
     return apply("multiply", x1, x2, at_least="bool")
-
-
-@eager(2)
-def divide(x1: TensorLike, x2: TensorLike) -> Tensor:
-    """Return x1 / x2, as floats."""
-    return stable.rewrite(apply("divide", x1, x2, at_least="float"))
 
 
 @eager(2)
@@ -193,7 +254,7 @@ def power(x1: TensorLike, x2: TensorLike) -> Tensor:
         return square(1 / base)
     if fixed in (-1, -0.5):
         return 1 / power(base, -fixed)
-    return ops.sqrt(base) if fixed == 0.5 else Map("power")(base, exponent)
+    return of_float("sqrt", base) if fixed == 0.5 else Map("power")(base, exponent)
 
 
 @eager()
@@ -202,7 +263,7 @@ def negative(x: TensorLike) -> Tensor:
     return apply("negative", x)
 
 
-@eager()
+@eager(keras="numpy.Absolute")
 def abs(x: TensorLike) -> Tensor:
     """Return the absolute value."""
     return apply("abs", x)
@@ -217,14 +278,14 @@ def square(x: TensorLike) -> Tensor:
 @eager()
 def reciprocal(x: TensorLike) -> Tensor:
     """Return 1 / x."""
-    return divide(1, x)
+    return 1 / as_tensor(x)
 
 
 @eager()
 def sign(x: TensorLike) -> Tensor:
     """Return -1, 0 or 1; NaN stays NaN."""
     (value,) = unify(x, at_least="number")
-    return where(value > 0, 1, where(value < 0, -1, ops.stop_gradient(value)))
+    return where(value > 0, 1, where(value < 0, -1, shaping.stop_gradient(value)))
 
 
 @eager(2)
@@ -346,28 +407,54 @@ def isfinite(x: TensorLike) -> Tensor:
     return abs(x) < np.inf
 
 
-GRADIENTS.update(
-    negative=(lambda g, y, a: -g,),
-    abs=(lambda g, y, a: g * sign(a),),
-    add=(lambda g, y, a, b: g, lambda g, y, a, b: g),
-    subtract=(lambda g, y, a, b: g, lambda g, y, a, b: -g),
-    multiply=(lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
-    divide=(lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b) * y),
-    floor_divide=(None, None),
-    mod=(lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b)),
-    power=(
-        lambda g, y, a, b: g * b * a ** where(b == 0, 1, b - 1),
-        lambda g, y, a, b: g * y * apply("log", where(a == 0, 1, a)),
-    ),
-    maximum=(
-        lambda g, y, a, b: _share_of_extreme(g, a > b, a == b),
-        lambda g, y, a, b: _share_of_extreme(g, b > a, a == b),
-    ),
-    minimum=(
-        lambda g, y, a, b: _share_of_extreme(g, a < b, a == b),
-        lambda g, y, a, b: _share_of_extreme(g, b < a, a == b),
-    ),
-    gate=(lambda g, y, a, b: gate(g, b), None),
-    where=(None, lambda g, y, c, a, b: mask(g, c), lambda g, y, c, a, b: mask(g, ~c)),
-    mask=(lambda g, y, a, b: mask(g, b), None),
+define("copy", lambda g, y, a: g, onnx="Identity", digits="moves")
+define("negative", lambda g, y, a: -g, onnx="Neg", digits="shifts")
+define("abs", lambda g, y, a: g * sign(a), onnx="Abs", digits="shifts")
+define("add", lambda g, y, a, b: g, lambda g, y, a, b: g, onnx="Add", digits="shifts")
+define("subtract", lambda g, y, a, b: g, lambda g, y, a, b: -g, onnx="Sub", digits="shifts")
+define("multiply", lambda g, y, a, b: g * b, lambda g, y, a, b: g * a, onnx="Mul", digits="shifts")
+define(
+    "divide",
+    lambda g, y, a, b: g / b,
+    lambda g, y, a, b: -(g / b) * y,
+    onnx="Div",
+    cost=1.2,
+    digits="shifts",
 )
+define("floor_divide", None, None, digits="needs")
+define("mod", lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b), cost=100, digits="needs")
+define(
+    "power",
+    lambda g, y, a, b: g * b * a ** where(b == 0, 1, b - 1),
+    lambda g, y, a, b: g * y * apply("log", where(a == 0, 1, a)),
+    onnx="Pow",
+    cost=100,
+)
+define(
+    "maximum",
+    lambda g, y, a, b: _for_winner(g, a > b, a == b),
+    lambda g, y, a, b: _for_winner(g, b > a, a == b),
+    onnx="Max",
+    digits="moves",
+)
+define(
+    "minimum",
+    lambda g, y, a, b: _for_winner(g, a < b, a == b),
+    lambda g, y, a, b: _for_winner(g, b < a, a == b),
+    onnx="Min",
+    digits="moves",
+)
+define(
+    "where",
+    None,
+    lambda g, y, c, a, b: mask(g, c),
+    lambda g, y, c, a, b: mask(g, ~c),
+    onnx="Where",
+    digits="moves",
+)
+define("gate", lambda g, y, a, b: relu_gradient(g, b), None, body=lambda a, b: where(b > 0, a, 0))
+define("mask", lambda g, y, a, b: mask(g, b), None, body=lambda a, b: where(b, a, 0))
+define("less", onnx="Less", compares=True)
+define("less_equal", onnx="LessOrEqual", compares=True)
+define("equal", onnx="Equal", compares=True, digits="needs")
+define("not_equal", compares=True, digits="needs")

@@ -5,20 +5,25 @@ import math
 import numpy as np
 
 from pynet._typing import TensorLike
-from pynet.graph import dtypes
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Tensor
-from pynet.ops import stable
-from pynet.ops.elementwise import GRADIENTS, apply, as_float, gate, isinf, unify, where
+from pynet.ir import dtypes
+from pynet.ir.dispatch import eager
+from pynet.ir.leaves import as_tensor
+from pynet.ir.tensor import Tensor
+from pynet.ops.elementwise import (
+    apply,
+    as_float,
+    define,
+    isinf,
+    of_float,
+    relu_gradient,
+    unify,
+    where,
+)
 from pynet.ops.shaping import stop_gradient
+from pynet.ops.stable import log
 
 
-def _of_float(opcode: str, x: TensorLike) -> Tensor:
-    return stable.rewrite(apply(opcode, x, at_least="float"))
-
-
-@eager()
+@eager(keras="nn")
 def relu(x: TensorLike) -> Tensor:
     """Return max(x, 0). NaN stays NaN, and the gradient at zero is zero."""
     return apply("relu", x)
@@ -27,10 +32,10 @@ def relu(x: TensorLike) -> Tensor:
 @eager()
 def sqrt(x: TensorLike) -> Tensor:
     """Return the square root."""
-    return _of_float("sqrt", x)
+    return of_float("sqrt", x)
 
 
-@eager()
+@eager(keras="math")
 def rsqrt(x: TensorLike) -> Tensor:
     """Return 1 / sqrt(x)."""
     return 1 / sqrt(x)
@@ -39,19 +44,13 @@ def rsqrt(x: TensorLike) -> Tensor:
 @eager()
 def exp(x: TensorLike) -> Tensor:
     """Return e to the power x."""
-    return _of_float("exp", x)
+    return of_float("exp", x)
 
 
 @eager()
 def expm1(x: TensorLike) -> Tensor:
     """Return exp(x) - 1, accurately for small x."""
-    return _of_float("expm1", x)
-
-
-@eager()
-def log(x: TensorLike) -> Tensor:
-    """Return the natural logarithm."""
-    return _of_float("log", x)
+    return of_float("expm1", x)
 
 
 @eager()
@@ -73,12 +72,6 @@ def _log_to_base(base: int, x: TensorLike) -> Tensor:
     whole = floor(quotient + 0.5)
     is_power = abs(base**whole / value - 1) <= float(np.finfo(quotient.dtype).eps)
     return quotient + where(is_power & (whole != 0), stop_gradient(whole - quotient), 0)
-
-
-@eager()
-def log1p(x: TensorLike) -> Tensor:
-    """Return log(1 + x), accurately for small x."""
-    return _of_float("log1p", x)
 
 
 @eager(2)
@@ -111,43 +104,43 @@ def cosh(x: TensorLike) -> Tensor:
 @eager()
 def tanh(x: TensorLike) -> Tensor:
     """Return the hyperbolic tangent."""
-    return _of_float("tanh", x)
+    return of_float("tanh", x)
 
 
-@eager()
+@eager(keras="nn")
 def sigmoid(x: TensorLike) -> Tensor:
     """Return 1 / (1 + exp(-x))."""
-    return _of_float("sigmoid", x)
+    return of_float("sigmoid", x)
 
 
-@eager()
+@eager(keras="nn")
 def softplus(x: TensorLike) -> Tensor:
     """Return log(1 + exp(x)) without overflow."""
-    return _of_float("softplus", x)
+    return of_float("softplus", x)
 
 
-@eager()
+@eager(keras="nn")
 def log_sigmoid(x: TensorLike) -> Tensor:
     """Return log(sigmoid(x)) without underflow."""
     return -softplus(-as_float(x))
 
 
-@eager()
+@eager(keras="math")
 def erf(x: TensorLike) -> Tensor:
     """Return the error function."""
-    return _of_float("erf", x)
+    return of_float("erf", x)
 
 
 @eager()
 def sin(x: TensorLike) -> Tensor:
     """Return the sine of an angle in radians."""
-    return _of_float("sin", x)
+    return of_float("sin", x)
 
 
 @eager()
 def cos(x: TensorLike) -> Tensor:
     """Return the cosine of an angle in radians."""
-    return _of_float("cos", x)
+    return of_float("cos", x)
 
 
 @eager()
@@ -181,18 +174,15 @@ def round(x: TensorLike) -> Tensor:
     return where((value - below > 0.5) | ((value - below == 0.5) & odd), below + 1, below)
 
 
-GRADIENTS.update(
-    relu=(lambda g, y, x: gate(g, y),),
-    sqrt=(lambda g, y, x: g * 0.5 / y,),
-    floor=(None,),
-    exp=(lambda g, y, x: g * y,),
-    expm1=(lambda g, y, x: g * exp(x),),
-    log=(lambda g, y, x: g / x,),
-    log1p=(lambda g, y, x: g / (1 + x),),
-    tanh=(lambda g, y, x: g * (1 - y * y),),
-    sigmoid=(lambda g, y, x: g * (y - y * y),),
-    softplus=(lambda g, y, x: g * sigmoid(x),),
-    erf=(lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x),),
-    sin=(lambda g, y, x: g * cos(x),),
-    cos=(lambda g, y, x: -g * sin(x),),
-)
+define("relu", lambda g, y, x: relu_gradient(g, y), onnx="Relu")
+define("sqrt", lambda g, y, x: g * 0.5 / y, onnx="Sqrt", cost=1.2)
+define("floor", None, onnx="Floor", digits="needs")
+define("exp", lambda g, y, x: g * y, onnx="Exp", cost=4)
+# Unlike exp(x) - 1, this body is accurate near 0.
+define("expm1", lambda g, y, x: g * exp(x), body=lambda x: tanh(x / 2) * (exp(x) + 1), cost=4)
+define("tanh", lambda g, y, x: g * (1 - y * y), onnx="Tanh", cost=4)
+define("sigmoid", lambda g, y, x: g * (y - y * y), onnx="Sigmoid", cost=4)
+define("softplus", lambda g, y, x: g * sigmoid(x), onnx="Softplus", cost=4)
+define("erf", lambda g, y, x: g * (2 / math.sqrt(math.pi)) * exp(-x * x), onnx="Erf", cost=4)
+define("sin", lambda g, y, x: g * cos(x), onnx="Sin", cost=100)
+define("cos", lambda g, y, x: -g * sin(x), onnx="Cos", cost=100)

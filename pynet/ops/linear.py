@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from pynet import ops
+from collections.abc import Sequence
+
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph import dtypes
-from pynet.graph.eager import eager
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.ir import dtypes
+from pynet.ir.dispatch import eager
+from pynet.ir.shapes import broadcast_shapes, merge_shapes
+from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
+from pynet.ops import elementwise, reduction, shaping
 from pynet.ops.elementwise import unify
-from pynet.ops.shaping import Transpose, broadcast_shapes, merge_shapes
+from pynet.ops.shaping import Transpose, sum_to
 
 
 def _check_depths(a: Tensor, b: Tensor, first: Shape, second: Shape) -> None:
@@ -18,50 +21,8 @@ def _check_depths(a: Tensor, b: Tensor, first: Shape, second: Shape) -> None:
         )
 
 
-class Dense(Primitive):
-    """y[..., j] = Σ_k x[..., k] w[k, j], or w[j, k] if transposed."""
-
-    transposed: bool = False
-
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        x, w = inputs
-        depth, columns = w.shape[::-1] if self.transposed else w.shape
-        _check_depths(x, w, x.shape[-1:], (depth,))
-        return (*x.shape[:-1], columns), x.dtype
-
-    @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        x, w = node.inputs
-        if index == 0:
-            return Dense(not self.transposed)(upstream, w)
-        return OuterSum()(upstream, x) if self.transposed else OuterSum()(x, upstream)
-
-    @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return node.ndim > 1 and not node.inputs[1].has_rows
-
-
-class OuterSum(Primitive):
-    """y[i, j] = Σ a[..., i] b[..., j] over all leading axes: the gradient of a dense kernel."""
-
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        a, b = inputs
-        _check_depths(a, b, a.shape[:-1], b.shape[:-1])
-        return (a.shape[-1], b.shape[-1]), a.dtype
-
-    @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return Dense(transposed=index == 0)(node.inputs[1 - index], upstream)
-
-    @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return all(x.has_rows and x.ndim > 1 for x in node.inputs)
-
-
-class BatchedMatmul(Primitive):
-    """The product of each pair of matrices in two stacks of the same shape."""
+class MatMul(Primitive):
+    """The product of each pair of matrices in two batches, whose leading axes broadcast."""
 
     transpose_a: bool = False
     transpose_b: bool = False
@@ -71,23 +32,51 @@ class BatchedMatmul(Primitive):
         a, b = inputs
         rows, depth = a.shape[:-3:-1] if self.transpose_a else a.shape[-2:]
         b_depth, columns = b.shape[:-3:-1] if self.transpose_b else b.shape[-2:]
-        _check_depths(a, b, (*a.shape[:-2], depth), (*b.shape[:-2], b_depth))
-        return (*a.shape[:-2], rows, columns), a.dtype
+        _check_depths(a, b, (depth,), (b_depth,))
+        return (*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        a, b = node.inputs
-        if index == 0:
-            if self.transpose_a:
-                return BatchedMatmul(self.transpose_b, True)(b, upstream)
-            return BatchedMatmul(False, not self.transpose_b)(upstream, b)
-        if self.transpose_b:
-            return BatchedMatmul(True, self.transpose_a)(upstream, a)
-        return BatchedMatmul(not self.transpose_a, False)(a, upstream)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        (a, b), flip_a, flip_b = node.inputs, self.transpose_a, self.transpose_b
+        of_a = of_b = None
+        if wanted[0]:
+            of_a = (
+                MatMul(flip_b, True)(b, upstream)
+                if flip_a
+                else MatMul(False, not flip_b)(upstream, b)
+            )
+            of_a = sum_to(of_a, a) if b.ndim > 2 else of_a
+        if wanted[1]:
+            if is_dense(node):  # one large product, not a sum of small ones
+                a, upstream = as_matrix(a), as_matrix(upstream)
+            of_b = MatMul(True, flip_a)(upstream, a) if flip_b else MatMul(not flip_a)(a, upstream)
+            of_b = sum_to(of_b, b) if a.ndim > 2 else of_b
+        return of_a, of_b
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return all(x.has_rows for x in node.inputs)
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        is_last = self.transpose_b if index else not self.transpose_a
+        return "sum" if axis == node.inputs[index].ndim - (1 if is_last else 2) else "maps"
+
+
+def is_dense(node: Tensor) -> bool:
+    """Say whether a node multiplies the last axis of one tensor by a single matrix."""
+    return isinstance(node.op, MatMul) and not node.op.transpose_a and node.inputs[1].ndim == 2
+
+
+def is_outer_sum(node: Tensor) -> bool:
+    """Say whether a node is AᵀB for two matrices, as the gradient of a dense kernel is."""
+    op = node.op
+    return isinstance(op, MatMul) and op.transpose_a and not op.transpose_b and node.ndim == 2
+
+
+def as_matrix(x: Tensor) -> Tensor:
+    """Return x with all axes but the last merged into one."""
+    return (
+        x
+        if x.ndim == 2
+        else shaping.reshape(x, (shaping.size(x, range(x.ndim - 1)), shaping.shape(x)[-1]))
+    )
 
 
 def _peel(x: Tensor) -> tuple[Tensor, bool]:
@@ -104,17 +93,12 @@ def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
         raise ValueError(f"matmul: needs at least one axis, but got shapes {a.shape} and {b.shape}")
     _check_depths(a, b, a.shape[-1:], b.shape[-2:][:1])
     if b.ndim == 1:
-        return ops.squeeze(matmul(a, ops.expand_dims(b, -1)), -1)
+        return shaping.squeeze(matmul(a, shaping.expand_dims(b, -1)), -1)
     if a.ndim == 1:
-        return ops.squeeze(matmul(ops.expand_dims(a, 0), b), -2)
+        return shaping.squeeze(matmul(shaping.expand_dims(a, 0), b), -2)
     if a.dtype not in dtypes.FLOATS:
-        return ops.cast(ops.sum(a[..., None] * b[..., None, :, :], -2), a.dtype)
-    if b.ndim == 2:
-        (left, a_swapped), (right, b_swapped) = _peel(a), _peel(b)
-        return OuterSum()(left, b) if a_swapped and a.ndim == 2 else Dense(b_swapped)(a, right)
-    if a.shape[:-2] != b.shape[:-2] or None in a.shape[1:-2]:
-        broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2])
-        stack = ops.shape(ops.sum(a, (-2, -1)) + ops.sum(b, (-2, -1)))  # never computed
-        a, b = (ops.broadcast_to(x, (*stack, *ops.shape(x)[-2:])) for x in (a, b))
-    (left, a_swapped), (right, b_swapped) = _peel(a), _peel(b)
-    return BatchedMatmul(a_swapped, b_swapped)(left, right)
+        return elementwise.cast(reduction.sum(a[..., None] * b[..., None, :, :], -2), a.dtype)
+    (left, flip_a), (right, flip_b) = _peel(a), _peel(b)
+    if b.ndim == 2 and flip_a:  # keep to the two forms that have the best kernels
+        return MatMul(True)(left, b) if a.ndim == 2 else MatMul(False, flip_b)(a, right)
+    return MatMul(flip_a, flip_b)(left, right)

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from pynet import ops
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph.eager import eager
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.ir.dispatch import eager
+from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor
+from pynet.ops import shaping
 from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import Sized, split_sizes
 from pynet.ops.window import Window, as_images, make_window, spatial_rank
 
 
 class Pool(Primitive):
-    """One value for each window and channel."""
+    """One value for each window and channel. Its kernel is named after its class."""
 
     window: Window
 
@@ -22,6 +23,10 @@ class Pool(Primitive):
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x = inputs[0]
         return (*self.window.slide("pool", x.shape), x.shape[3]), x.dtype
+
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if axis == 0 else "mixes"
 
 
 class Unpool(Sized):
@@ -33,56 +38,60 @@ class Unpool(Sized):
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return self.sizes, inputs[0].dtype
 
-
-class Winners(Primitive):
-    """Which cell of its window each maximum came from. Its input is the MaxPool that finds both."""
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if axis == 0 else "mixes"
 
 
 class MaxPool(Pool):
-    """The largest value in each window. Of equal ones, the first takes the whole gradient."""
+    """The largest value in each window, and its argmax: of equal ones, the first."""
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return _max_unpool(upstream, Winners()(node), node.inputs[0], self.window)
+    def further_results(self, node: Tensor) -> Sequence[tuple[Shape, str]]:
+        return [(node.shape, node.dtype)]
+
+    @override
+    def vjp(self, node: Tensor, upstream: Any, wanted: Sequence[bool]) -> Gradients:
+        return [_max_unpool(upstream[0], Result(1)(node), node.inputs[0], self.window)]
 
 
 class MaxUnpool(Unpool):
-    """(values, winners) → each value at its winner, and zeros elsewhere."""
+    """(values, argmax) → each value at its argmax, and zeros elsewhere."""
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
-        return PickWinners(self.window)(upstream, node.inputs[1]) if index == 0 else None
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [PickWinners(self.window)(upstream, node.inputs[1])]
 
 
 class PickWinners(Pool):
-    """(images, winners) → the value at each winner."""
+    """(images, argmax) → the value at each argmax."""
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
-        x, winners = node.inputs
-        return _max_unpool(upstream, winners, x, self.window) if index == 0 else None
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        x, argmax = node.inputs
+        return [_max_unpool(upstream, argmax, x, self.window)]
 
 
-def _max_unpool(values: Tensor, winners: Tensor, like: Tensor, window: Window) -> Tensor:
-    sizes, unknown = split_sizes("max_pool", ops.shape(like))
-    return MaxUnpool(sizes, window)(values, winners, *unknown)
+def _max_unpool(values: Tensor, argmax: Tensor, like: Tensor, window: Window) -> Tensor:
+    sizes, unknown = split_sizes("max_pool", shaping.shape(like))
+    return MaxUnpool(sizes, window)(values, argmax, *unknown)
 
 
 class AveragePool(Pool):
     """The mean of each window."""
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        sizes, unknown = split_sizes("average_pool", ops.shape(node.inputs[0]))
-        return AverageUnpool(sizes, self.window)(upstream, *unknown)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        sizes, unknown = split_sizes("average_pool", shaping.shape(node.inputs[0]))
+        return [AverageUnpool(sizes, self.window)(upstream, *unknown)]
 
 
 class AverageUnpool(Unpool):
     """Each value divided evenly among the cells of its window."""
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return AveragePool(self.window)(upstream)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [AveragePool(self.window)(upstream)]
 
 
 def _pool(
@@ -100,7 +109,7 @@ def _pool(
     return as_images(x, data_format, kind(window))
 
 
-@eager(by_rows=True)
+@eager(by_rows=True, keras="nn")
 def max_pool(
     inputs: TensorLike,
     pool_size: int | Sequence[int],
@@ -112,7 +121,7 @@ def max_pool(
     return _pool(MaxPool, inputs, pool_size, strides, padding, data_format)
 
 
-@eager(by_rows=True)
+@eager(by_rows=True, keras="nn")
 def average_pool(
     inputs: TensorLike,
     pool_size: int | Sequence[int],

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from pynet import ops
+from collections.abc import Sequence
+from typing import Any
+
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Primitive, Tensor
-from pynet.ops.elementwise import as_float
-from pynet.ops.shaping import merge_shapes
+from pynet.ir.dispatch import eager
+from pynet.ir.leaves import as_tensor
+from pynet.ir.shapes import merge_shapes
+from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor, unaliased
+from pynet.ops import elementwise, lookup, reduction, shaping
+from pynet.ops.elementwise import Map, apply, as_float, of_float
 
 
 def _through_softmax(probabilities: Tensor, upstream: Tensor) -> Tensor:
-    return probabilities * (upstream - ops.sum(upstream * probabilities, -1, keepdims=True))
+    return probabilities * (upstream - reduction.sum(upstream * probabilities, -1, keepdims=True))
 
 
 class Softmax(Primitive):
@@ -21,23 +24,33 @@ class Softmax(Primitive):
     log: bool = False
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         if self.log:
-            return upstream - ops.exp(node) * ops.sum(upstream, -1, keepdims=True)
-        return _through_softmax(node, upstream)
+            return [upstream - of_float("exp", node) * reduction.sum(upstream, -1, keepdims=True)]
+        return [_through_softmax(node, upstream)]
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return node.ndim > 1
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == node.ndim - 1 else "maps"
 
     @property
     @override
     def label(self) -> str:
         return "log_softmax" if self.log else "softmax"
 
+    @override
+    def body(self, *inputs: Tensor) -> Sequence[Tensor]:
+        shifted = inputs[0] - shaping.stop_gradient(reduction.max(inputs[0], -1, keepdims=True))
+        powers = of_float("exp", shifted)
+        total = reduction.sum(powers, -1, keepdims=True)
+        return [shifted - of_float("log", total) if self.log else apply("divide", powers, total)]
+
 
 class SoftmaxCrossEntropy(Primitive):
-    """(logits, labels) → -log softmax(logits)[label]. Labels have the type of the logits."""
+    """(logits, labels) → -log softmax(logits)[label], and its gradient by the logits.
+
+    Labels have the type of the logits.
+    """
 
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
@@ -51,10 +64,28 @@ class SoftmaxCrossEntropy(Primitive):
         return shape, logits.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
-        if index == 1:
-            return None
-        return ops.expand_dims(upstream, -1) * Residual()(node, node.inputs[0])
+    def further_results(self, node: Tensor) -> Sequence[tuple[Shape, str]]:
+        return [(node.inputs[0].shape, node.dtype)]
+
+    @override
+    def body(self, *inputs: Tensor) -> Sequence[Tensor]:
+        logits, labels = inputs
+        hits = lookup.one_hot(labels, shaping.shape(logits)[-1], dtype=logits.dtype)
+        return -reduction.sum(elementwise.where(hits, log_softmax(logits), 0), -1), softmax(
+            logits
+        ) - hits
+
+    @override
+    def vjp(self, node: Tensor, upstream: Any, wanted: Sequence[bool]) -> Gradients:
+        of_loss, of_gradient = upstream
+        terms = [] if of_loss is None else [shaping.expand_dims(of_loss, -1) * Result(1)(node)]
+        if of_gradient is not None:
+            terms.append(_through_softmax(softmax(node.inputs[0]), of_gradient))
+        return [sum(terms[1:], terms[0])]
+
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == node.ndim else "maps"
 
     @override
     def complaint(self, node: Tensor, value: float) -> str:
@@ -62,37 +93,31 @@ class SoftmaxCrossEntropy(Primitive):
         return f"cross-entropy: label {value:g} is not a whole number in 0..{last}"
 
 
-class Residual(Primitive):
-    """(cross-entropy, logits) → softmax(logits) - one_hot(labels), which the same kernel finds."""
-
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        return inputs[1].shape, inputs[1].dtype
-
-    @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor | None:
-        return _through_softmax(softmax(node.inputs[1]), upstream) if index == 1 else None
+def activation_of(x: Tensor) -> str | None:
+    """Return the name of the softmax or the elementwise function that computes x, if one does."""
+    op = unaliased(x).op
+    return op.label if isinstance(op, Softmax | Map) else None
 
 
 def _along(op: Softmax, x: TensorLike, axis: int) -> Tensor:
     logits = as_float(x)
-    return ops.moveaxis(op(ops.moveaxis(logits, axis, -1)), -1, axis)
+    return shaping.moveaxis(op(shaping.moveaxis(logits, axis, -1)), -1, axis)
 
 
-@eager(by_rows=True)
+@eager(by_rows=True, keras="nn")
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """Return exp(x) scaled to sum to 1 along an axis."""
     return _along(Softmax(), x, axis)
 
 
-@eager(by_rows=True)
+@eager(by_rows=True, keras="nn")
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """Return log(softmax(x)) without underflow."""
     return _along(Softmax(log=True), x, axis)
 
 
-@eager(2)
+@eager(2, keras=None)
 def softmax_cross_entropy(labels: TensorLike, logits: TensorLike) -> Tensor:
     """Return -log softmax(logits)[label] along the last axis. A bad label is an error."""
     scores = as_float(logits)
-    return SoftmaxCrossEntropy()(scores, ops.cast(as_tensor(labels), scores.dtype))
+    return SoftmaxCrossEntropy()(scores, elementwise.cast(as_tensor(labels), scores.dtype))

@@ -1,8 +1,9 @@
 """The primitive behind `pynet.random`."""
 
 from pynet._typing import Shape, override
-from pynet.graph.tensor import Tensor
-from pynet.ops.shaping import Sized
+from pynet.ir.dispatch import recorded
+from pynet.ir.tensor import Tensor
+from pynet.ops.shaping import Sized, Sizes, split_sizes
 
 
 class Random(Sized):
@@ -18,3 +19,14 @@ class Random(Sized):
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return self.sizes, "float32"
+
+
+@recorded()
+def draw(state: Tensor, shape: int | Sizes, normal: bool, stream: int) -> Tensor:
+    """Return standard numbers from a generator's state. `stream` sets the draws of a step apart."""
+    if state.inputs or (state.shape, state.dtype) != ((2,), "int64"):
+        raise ValueError(f"random: {state!r} is not the state of a generator")
+    if type(stream) is not int or abs(stream) >= 1 << 31:
+        raise ValueError(f"random: {stream!r} is not the number of a stream")
+    sizes, unknown = split_sizes("random", shape)
+    return Random(sizes, bool(normal), stream)(state, *unknown)

@@ -7,25 +7,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pynet import ops
+from pynet import _restoring
 from pynet._typing import TensorLike
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Tensor
+from pynet.ir.dispatch import eager
+from pynet.ir.leaves import as_tensor
+from pynet.ir.tensor import Tensor
+from pynet.ops import lookup, shaping, slicing
 from pynet.ops.reduction import summable
-from pynet.ops.shaping import Axes, as_axes, as_axis, known_length
+from pynet.ops.shaping import Axes, Sizes, as_axes, as_axis, known_length, listed
 from pynet.ops.slicing import cut
 
 
 @eager()
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     """Return the running sum along an axis of known size, or of the flattened tensor."""
-    sums = summable(ops.ravel(x) if axis is None else x)
+    sums = summable(shaping.ravel(x) if axis is None else x)
     axis = as_axis("cumsum", axis or 0, sums.ndim)
     length, span = known_length("cumsum", sums, axis), 1
     while span < length:  # each round doubles the span that every element has summed
         later = cut(sums, axis, span, None) + cut(sums, axis, None, -span)
-        sums, span = ops.concatenate([cut(sums, axis, None, span), later], axis), 2 * span
+        sums, span = slicing.concatenate([cut(sums, axis, None, span), later], axis), 2 * span
     return sums
 
 
@@ -38,9 +39,9 @@ def prod(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
         while (length := known_length("prod", factors, index)) != 1:
             half = max(1, (length + 1) // 2)
             widths = [(0, 2 * half - length if i == index else 0) for i in range(factors.ndim)]
-            even = ops.pad(factors, widths, constant_values=1)
+            even = slicing.pad(factors, widths, constant_values=1)
             factors = cut(even, index, None, half) * cut(even, index, half, None)
-    return factors if keepdims else ops.squeeze(factors, axes)
+    return factors if keepdims else shaping.squeeze(factors, axes)
 
 
 @eager()
@@ -59,11 +60,46 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     """Shift the elements along axes of known size. Those that leave come back at the start."""
     if axis is None:
-        return ops.reshape(roll(ops.ravel(x), shift, 0), ops.shape(x))
+        return shaping.reshape(roll(shaping.ravel(x), shift, 0), shaping.shape(x))
     rolled = as_tensor(x)
     for distance, along in np.broadcast(shift, axis):
         index = as_axis("roll", along, rolled.ndim)
         start = -operator.index(distance) % max(1, known_length("roll", rolled, index))
         pieces = cut(rolled, index, start, None), cut(rolled, index, None, start)
-        rolled = ops.concatenate(pieces, index)
+        rolled = slicing.concatenate(pieces, index)
     return rolled
+
+
+@eager()
+def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
+    """Repeat each element along an axis, or of the flattened tensor, by one count or by its own."""
+    tensor = shaping.ravel(x) if axis is None else as_tensor(x)
+    index = as_axis("repeat", axis or 0, tensor.ndim)
+    if not isinstance(repeats, Tensor) and np.ndim(repeats):
+        counts, sources = np.asarray(repeats), np.arange(known_length("repeat", tensor, index))
+        if counts.dtype.kind not in "iu" or counts.shape not in (sources.shape, (1,)):
+            raise ValueError(f"repeat: needs one whole count, or {len(sources)}, but got {repeats}")
+        _restoring.claim(int(counts.sum()) * len(sources) // max(len(counts), 1), "repeat")
+        return lookup.take(tensor, sources.repeat(counts.astype(int)), index)
+    sizes = shaping.shape(tensor)
+    before, length, after = sizes[:index], sizes[index], sizes[index + 1 :]
+    copies = shaping.broadcast_to(
+        shaping.expand_dims(tensor, index + 1), (*before, length, repeats, *after)
+    )
+    return shaping.reshape(copies, (*before, length * repeats, *after))
+
+
+@eager()
+def tile(x: TensorLike, repeats: int | Sizes) -> Tensor:
+    """Repeat the whole tensor along each axis."""
+    counts = listed(repeats)
+    result = shaping.expand_dims(x, range(len(counts) - shaping.ndim(x)))
+    for axis, count in enumerate(counts, result.ndim - len(counts)):
+        if isinstance(count, Tensor) or count != 1:
+            sizes = shaping.shape(result)
+            copies = shaping.broadcast_to(
+                shaping.expand_dims(result, axis), (*sizes[:axis], count, *sizes[axis:])
+            )
+            length = count if result.shape[axis] == 1 else count * sizes[axis]
+            result = shaping.reshape(copies, (*sizes[:axis], length, *sizes[axis + 1 :]))
+    return result

@@ -9,12 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pynet import ops
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph import dtypes
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor, scalar_value
-from pynet.graph.tensor import Alias, Primitive, Tensor, known_size
+from pynet.ir import dtypes
+from pynet.ir.dispatch import eager, recorded
+from pynet.ir.leaves import as_tensor, scalar_value
+from pynet.ir.shapes import Rows, known_size, rows_axes
+from pynet.ir.tensor import Alias, Along, Gradients, Primitive, Rearrangement, Tensor
 
 Sizes: TypeAlias = Sequence[int | Tensor]
 """A shape whose unknown dimensions are scalar tensors, as `shape` returns it."""
@@ -47,34 +47,6 @@ def known_length(caller: str, x: Tensor, axis: int) -> int:
     return length
 
 
-def merge_shapes(first: Shape, second: Shape) -> Shape | None:
-    """Return all that is known of two shapes that should be equal, or None if they clash."""
-    if len(first) != len(second):
-        return None
-    if first and first[0] is None and first[1:] == second[1:]:  # every feed of rows comes here
-        return second
-    pairs = list(zip(first, second, strict=True))
-    if any(a != b and None not in (a, b) for a, b in pairs):
-        return None
-    return tuple(b if a is None else a for a, b in pairs)
-
-
-def broadcast_shapes(caller: str, *shapes: Shape) -> Shape:
-    """Return the shape that these broadcast to."""
-    result = max(shapes, key=len)
-    if {result, ()}.issuperset(shapes):
-        return result
-    sizes: list[int | None] = []
-    for axis in range(-len(result), 0):
-        seen = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        known = seen - {None}
-        if len(known) > 1:
-            listed = " and ".join(map(str, shapes))
-            raise ValueError(f"{caller}: shapes {listed} cannot be broadcast together")
-        sizes.append(known.pop() if known else None if seen else 1)
-    return tuple(sizes)
-
-
 class Size(Primitive):
     """The length of one axis. It reads no elements."""
 
@@ -85,6 +57,7 @@ class Size(Primitive):
         return (), "int64"
 
 
+@recorded()
 def shape(x: TensorLike) -> tuple[Any, ...]:
     """Return the size of each axis: an integer if it is known, else a scalar tensor.
 
@@ -101,6 +74,7 @@ def ndim(x: TensorLike) -> int:
     return as_tensor(x).ndim
 
 
+@recorded()
 def size(x: TensorLike, axis: Axes = None) -> Any:
     """Return the number of elements along these axes, as an integer or a scalar tensor."""
     sizes = shape(x)
@@ -116,13 +90,14 @@ class Sized(Primitive):
     sizes: Shape
 
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
-        """Return the node for these sizes, in which None can only stand for the rows."""
+        """Return the node for these sizes, which are all known."""
         resolved = copy.copy(self)
         resolved.sizes = sizes
         return resolved(*inputs)
 
 
-def _listed(sizes: int | Tensor | Sizes) -> list[Any]:
+def listed(sizes: int | Tensor | Sizes) -> list[Any]:
+    """Return sizes as a list, even if there is only one."""
     return list(sizes) if np.iterable(sizes) and not isinstance(sizes, Tensor) else [sizes]
 
 
@@ -132,7 +107,7 @@ def split_sizes(
     """Return the arguments of a `Sized` primitive: the known sizes, and tensors for the others."""
     known: list[int | None] = []
     unknown = []
-    for item in _listed(sizes):
+    for item in listed(sizes):
         if item is None:
             raise ValueError(f"{caller}: a size is None in {sizes}; use ops.shape(x) for x.shape")
         if isinstance(item, Tensor) and scalar_value(item) is None:
@@ -150,7 +125,7 @@ def split_sizes(
     return tuple(known), unknown
 
 
-class Reshape(Sized):
+class Reshape(Sized, Rearrangement):
     """The same elements in another shape. One size may be -1."""
 
     @override
@@ -165,18 +140,16 @@ class Reshape(Sized):
         missing = None
         if comparable:
             missing = have // want if -1 in sizes and want else 1
-            if want * missing != have or (-1 in sizes and not want):
+            growing = len(rows_axes(x.shape)) - len(rows_axes(sizes))
+            if growing == 1 and -1 in sizes:
+                missing, growing = Rows(missing), 0
+            if want * missing != have or (-1 in sizes and not want) or growing:
                 raise ValueError(f"reshape: cannot reshape a tensor of shape {x.shape} to {sizes}")
         return tuple(missing if size == -1 else size for size in sizes), x.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return reshape(upstream, shape(node.inputs[0]))
-
-    @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        x = node.inputs[0]
-        return node.has_rows and x.has_rows and known_size(x.shape) == known_size(node.shape)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [reshape(upstream, shape(node.inputs[0]))]
 
 
 @eager()
@@ -216,7 +189,7 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
     return reshape(tensor, [size for index, size in enumerate(shape(tensor)) if index not in axes])
 
 
-class Broadcast(Sized):
+class Broadcast(Sized, Rearrangement):
     """Repetition along new leading axes and along axes of size 1."""
 
     @override
@@ -230,15 +203,8 @@ class Broadcast(Sized):
         return self.sizes, x.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return sum_to(upstream, node.inputs[0])
-
-    @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        x = node.inputs[0]
-        return node.has_rows and (
-            x.shape[0] in (None, 1) if x.ndim == node.ndim else not x.has_rows
-        )
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [sum_to(upstream, node.inputs[0])]
 
 
 @eager()
@@ -257,18 +223,23 @@ class SumTo(Sized):
         return self.sizes, inputs[0].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return broadcast_to(upstream, shape(node.inputs[0]))
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [broadcast_to(upstream, shape(node.inputs[0]))]
 
     @override
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         x = inputs[0]
         extra = x.ndim - len(sizes)
         stretched = [extra + i for i, size in enumerate(sizes) if size == 1 != x.shape[extra + i]]
-        total = ops.sum(x, [*range(extra), *stretched])
+        total = x.sum([*range(extra), *stretched])
         return total if total.shape == sizes else Reshape(sizes)(total)
 
+    @override
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if rows_axes(node.shape) else "sum"
 
+
+@recorded(2)
 def sum_to(x: Tensor, like: Tensor) -> Tensor:
     """Sum x over the axes along which `like` was broadcast."""
     sizes, unknown = split_sizes("sum_to", shape(like))
@@ -276,7 +247,7 @@ def sum_to(x: Tensor, like: Tensor) -> Tensor:
     return op(x, *unknown) if unknown else op.resolve(sizes, [x])
 
 
-class Transpose(Primitive):
+class Transpose(Rearrangement):
     """A permutation of the axes."""
 
     axes: tuple[int, ...]
@@ -286,8 +257,8 @@ class Transpose(Primitive):
         return tuple(inputs[0].shape[axis] for axis in self.axes), inputs[0].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return transpose(upstream, [self.axes.index(axis) for axis in range(node.ndim)])
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [transpose(upstream, [self.axes.index(axis) for axis in range(node.ndim)])]
 
 
 @eager()
@@ -326,45 +297,15 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
     return transpose(x, order)
 
 
-@eager()
-def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
-    """Repeat each element along an axis, or of the flattened tensor, by one count or by its own."""
-    tensor = ravel(x) if axis is None else as_tensor(x)
-    index = as_axis("repeat", axis or 0, tensor.ndim)
-    if not isinstance(repeats, Tensor) and np.ndim(repeats):
-        counts, sources = np.asarray(repeats), np.arange(known_length("repeat", tensor, index))
-        if counts.dtype.kind not in "iu" or counts.shape not in (sources.shape, (1,)):
-            raise ValueError(f"repeat: needs one whole count, or {len(sources)}, but got {repeats}")
-        return ops.take(tensor, sources.repeat(counts.astype(int)), index)
-    sizes = shape(tensor)
-    before, length, after = sizes[:index], sizes[index], sizes[index + 1 :]
-    copies = broadcast_to(expand_dims(tensor, index + 1), (*before, length, repeats, *after))
-    return reshape(copies, (*before, length * repeats, *after))
-
-
-@eager()
-def tile(x: TensorLike, repeats: int | Sizes) -> Tensor:
-    """Repeat the whole tensor along each axis."""
-    counts = _listed(repeats)
-    result = expand_dims(x, range(len(counts) - ndim(x)))
-    for axis, count in enumerate(counts, result.ndim - len(counts)):
-        if isinstance(count, Tensor) or count != 1:
-            sizes = shape(result)
-            copies = broadcast_to(expand_dims(result, axis), (*sizes[:axis], count, *sizes[axis:]))
-            length = count if result.shape[axis] == 1 else count * sizes[axis]
-            result = reshape(copies, (*sizes[:axis], length, *sizes[axis + 1 :]))
-    return result
-
-
 class StopGradient(Alias):
     """Its input's value, treated as a constant."""
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> None:
-        return None
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return ()
 
 
-@eager()
+@eager(keras="core", passes_gradient=False)
 def stop_gradient(x: TensorLike) -> Tensor:
     """Return x, but let no gradient flow back through it."""
     return StopGradient()(as_tensor(x))

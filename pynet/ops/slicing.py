@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from pynet import ops
+from pynet import _restoring
 from pynet._typing import Shape, TensorLike, override
-from pynet.graph.eager import eager
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.ir.dispatch import eager, recorded
+from pynet.ir.leaves import as_tensor, constant, is_symbolic
+from pynet.ir.shapes import merge_shapes, rows_axes
+from pynet.ir.tensor import Along, Gradients, Rearrangement, Tensor
+from pynet.ops import creation, elementwise, lookup, shaping
 from pynet.ops.elementwise import unify
-from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, known_length, merge_shapes, split_sizes
+from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, known_length, split_sizes
 
 Cut: TypeAlias = tuple[int | None, int | None, int | None]
 """The start, stop and step of a slice, which itself is not hashable."""
@@ -27,7 +30,7 @@ def positions(bounds: Cut, length: int) -> range:
     return range(length)[slice(*bounds)]
 
 
-class Slice(Primitive):
+class Slice(Rearrangement):
     """A slice along each axis."""
 
     cuts: tuple[Cut, ...]
@@ -35,17 +38,19 @@ class Slice(Primitive):
     @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         pairs = zip(self.cuts, inputs[0].shape, strict=True)
-        sizes = tuple(None if size is None else len(positions(one, size)) for one, size in pairs)
+        sizes = tuple(
+            n if n is None or one == WHOLE else len(positions(one, n)) for one, n in pairs
+        )
         return sizes, inputs[0].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        sizes, unknown = split_sizes("slice", ops.shape(node.inputs[0]))
-        return Unslice(sizes, self.cuts)(upstream, *unknown)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        sizes, unknown = split_sizes("slice", shaping.shape(node.inputs[0]))
+        return [Unslice(sizes, self.cuts)(upstream, *unknown)]
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return self.cuts[0] == WHOLE
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if self.cuts[axis] == WHOLE else "mixes"
 
 
 class Unslice(Sized):
@@ -58,12 +63,12 @@ class Unslice(Sized):
         return self.sizes, inputs[0].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return Slice(self.cuts)(upstream)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [Slice(self.cuts)(upstream)]
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return self.cuts[0] == WHOLE and node.has_rows and node.inputs[0].has_rows
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "maps" if self.cuts[axis] == WHOLE else "mixes"
 
 
 def cut(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
@@ -71,25 +76,26 @@ def cut(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
     return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
-def get_item(x: Tensor, key: Any) -> Tensor:
+@recorded(keras="numpy")
+def get_item(x: Tensor, *key: Any) -> Tensor:
     """Return x[key] for integers, slices, None, an ellipsis, and one array of indices."""
     x = as_tensor(x)
-    items = _spell_out(key if isinstance(key, tuple) else (key,), x)
+    items = _spell_out(key, x)
     indexed = [item for item in items if item is not None]
     cuts = tuple(_as_cut(item, axis, x.shape[axis]) for axis, item in enumerate(indexed))
     result = x if all(one == WHOLE for one in cuts) else Slice(cuts)(x)
-    old_sizes = iter(ops.shape(result))
+    old_sizes = iter(shaping.shape(result))
     sizes: list[Any] = []
-    lookup = None
+    picks = None
     for item in items:
         size = 1 if item is None else next(old_sizes)
         if _is_array(item):
-            lookup = item, len(sizes)
+            picks = item, len(sizes)
         if not isinstance(item, int | np.integer):
             sizes.append(size)
     if len(sizes) != x.ndim or len(items) != x.ndim:
-        result = ops.reshape(result, sizes)
-    return result if lookup is None else ops.take(result, *lookup)
+        result = shaping.reshape(result, sizes)
+    return result if picks is None else lookup.take(result, *picks)
 
 
 def _is_array(item: Any) -> bool:
@@ -164,26 +170,27 @@ def pad(
         return tensor
     grown = [
         size + sum(pair) if any(pair) else size
-        for size, pair in zip(ops.shape(tensor), pairs, strict=True)
+        for size, pair in zip(shaping.shape(tensor), pairs, strict=True)
     ]
     sizes, unknown = split_sizes("pad", grown)
     embed = Unslice(sizes, tuple((before or None, -after or None, None) for before, after in pairs))
     padded = embed(tensor, *unknown)
     if constant_values == 0:
         return padded
-    return ops.where(embed(ops.ones_like(tensor), *unknown), padded, constant_values)
+    return elementwise.where(embed(creation.ones_like(tensor), *unknown), padded, constant_values)
 
 
 def _extend(x: Tensor, axis: int, before: int, after: int, mode: Any) -> Tensor:
     length = known_length(f"pad with mode {mode!r}", x, axis)
     if not length:
         raise ValueError(f"pad: axis {axis} is empty, so mode {mode!r} has nothing to repeat")
+    _restoring.claim(before + length + after, "padding")
     sources = np.pad(np.arange(length), (before, after), mode).tolist()
     cells = [cut(x, axis, i, i + 1) for i in sources[:before] + sources[before + length :]]
     return concatenate([*cells[:before], x, *cells[before:]], axis)
 
 
-class Concatenate(Primitive):
+class Concatenate(Rearrangement):
     """Its inputs, one after another along an axis."""
 
     axis: int
@@ -203,12 +210,17 @@ class Concatenate(Primitive):
         return (*rest[:axis], total, *rest[axis:]), inputs[0].dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        return _part(upstream, self.axis, [ops.shape(x)[self.axis] for x in node.inputs], index)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        lengths = [shaping.shape(x)[self.axis] for x in node.inputs]
+        if is_symbolic(lengths):
+            sizes, unknown = split_sizes("split", lengths)
+            return [Part(sizes, self.axis, i)(upstream, *unknown) for i in range(len(lengths))]
+        edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+        return [cut(upstream, self.axis, start, stop) for start, stop in edges]
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return self.axis != 0 and node.has_rows
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == self.axis else "maps"
 
 
 class Part(Sized):
@@ -223,32 +235,70 @@ class Part(Sized):
         return (*x.shape[: self.axis], self.sizes[self.index], *x.shape[self.axis + 1 :]), x.dtype
 
     @override
-    def gradient(self, node: Tensor, upstream: Tensor, index: int) -> Tensor:
-        unknown, around = iter(node.inputs[1:]), ops.shape(upstream)
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        unknown, around = iter(node.inputs[1:]), shaping.shape(upstream)
         lengths = [next(unknown) if size is None else size for size in self.sizes]
         pieces = [
-            ops.zeros((*around[: self.axis], length, *around[self.axis + 1 :]), upstream.dtype)
+            creation.zeros((*around[: self.axis], length, *around[self.axis + 1 :]), upstream.dtype)
             for length in lengths
         ]
         pieces[self.index] = upstream
-        return concatenate(pieces, self.axis)
+        return [concatenate(pieces, self.axis)]
 
     @override
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
-        if None in sizes:
+        if rows_axes(sizes):
             return super().resolve(sizes, inputs)
         edges = list(itertools.accumulate((size or 0 for size in sizes), initial=0))
         return cut(inputs[0], self.axis, edges[self.index], edges[self.index + 1])
 
     @override
-    def keeps_rows(self, node: Tensor) -> bool:
-        return False
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == self.axis else "maps"
 
 
-def _part(x: Tensor, axis: int, lengths: Sequence[int | Tensor], index: int) -> Tensor:
-    sizes, unknown = split_sizes("split", lengths)
-    op = Part(sizes, axis, index)
-    return op(x, *unknown) if unknown else op.resolve(sizes, [x])
+def add_up(terms: Sequence[Tensor]) -> Tensor:
+    """Return the sum of some gradients. Those of disjoint slices are joined, not padded and added."""
+    others: list[Tensor] = []
+    pieces: dict[int, list[tuple[range, Tensor]]] = defaultdict(list)
+    for term in terms:
+        if len(terms) > 1 and (place := _interval(term)) is not None:
+            pieces[place[0]].append((place[1], term))
+        else:
+            others.append(term)
+    for axis, listed in pieces.items():
+        runs: list[list[tuple[range, Tensor]]] = []
+        for piece in sorted(listed, key=lambda piece: piece[0].start):
+            free = next((run for run in runs if run[-1][0].stop <= piece[0].start), None)
+            runs.append([piece]) if free is None else free.append(piece)
+        others += [_joined(run, axis) for run in runs]
+    return sum(others[1:], others[0])
+
+
+def _interval(term: Tensor) -> tuple[int, range] | None:
+    """Return the axis and the cells, if a term is zero outside an interval of one known axis."""
+    if not isinstance(term.op, Unslice):
+        return None
+    axes = [axis for axis, one in enumerate(term.op.cuts) if one != WHOLE]
+    if len(axes) != 1 or (length := term.shape[axes[0]]) is None:
+        return None
+    cells = positions(term.op.cuts[axes[0]], length)
+    return (axes[0], cells) if cells and cells.step == 1 else None
+
+
+def _joined(run: list[tuple[range, Tensor]], axis: int) -> Tensor:
+    if len(run) == 1:
+        return run[0][1]
+    parts, end = [], 0
+    sizes = list(shaping.shape(run[0][1].inputs[0]))
+    length = run[0][1].shape[axis] or 0
+    for cells, term in [*run, (range(length, length), None)]:
+        if cells.start > end:
+            sizes[axis] = cells.start - end
+            parts.append(shaping.broadcast_to(constant(0, run[0][1].dtype), sizes))
+        parts += [] if term is None else [term.inputs[0]]
+        end = cells.stop
+    return Concatenate(axis)(*parts)
 
 
 @eager(sequence=True)
@@ -264,7 +314,9 @@ def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
 @eager(sequence=True)
 def stack(x: Sequence[TensorLike], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
-    return concatenate([ops.expand_dims(item, axis) for item in unify(*x)] if len(x) else [], axis)
+    return concatenate(
+        [shaping.expand_dims(item, axis) for item in unify(*x)] if len(x) else [], axis
+    )
 
 
 @eager()
@@ -276,13 +328,14 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
         count, length = int(indices_or_sections), tensor.shape[index]
         if length is None or count < 1 or length % count:
             raise ValueError(f"split: an axis of size {length} has no {count} equal pieces")
+        _restoring.claim(count, "the pieces")
         indices_or_sections = [length // count * i for i in range(1, count)]
     edges = itertools.pairwise([None, *indices_or_sections, None])
     return [cut(tensor, index, start, stop) for start, stop in edges]
 
 
-@eager()
+@eager(keras="core")
 def unstack(x: TensorLike, axis: int = 0) -> list[Tensor]:
     """Return the slices along an axis of known size, without that axis."""
     known_length("unstack", as_tensor(x), axis)
-    return list(ops.moveaxis(x, axis, 0))
+    return list(shaping.moveaxis(x, axis, 0))

@@ -6,9 +6,9 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from pynet import ops
 from pynet._typing import Shape
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
+from pynet.ops import shaping
 
 image_data_format = "channels_last"
 """Where the channels are for the operations and layers that don't say."""
@@ -103,6 +103,10 @@ def spatial_rank(caller: str, x: Tensor) -> int:
 def as_images(x: Tensor, data_format: str | None, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Apply a function of NHWC images to sequences or images in either data format."""
     channel_axis = 1 if check_data_format(data_format) == "channels_first" else -1
-    last = ops.moveaxis(x, channel_axis, -1)
-    result = function(last) if x.ndim == 4 else ops.squeeze(function(ops.expand_dims(last, 1)), 1)
-    return ops.moveaxis(result, -1, channel_axis)
+    last = shaping.moveaxis(x, channel_axis, -1)
+    result = (
+        function(last)
+        if x.ndim == 4
+        else shaping.squeeze(function(shaping.expand_dims(last, 1)), 1)
+    )
+    return shaping.moveaxis(result, -1, channel_axis)

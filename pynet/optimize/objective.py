@@ -11,8 +11,9 @@ import numpy as np
 
 from pynet import graph, ops
 from pynet._typing import Array, Shape, TensorLike
-from pynet.graph import Tensor, dtypes
-from pynet.graph.leaves import as_tensor
+from pynet.graph import Tensor
+from pynet.ir import dtypes
+from pynet.ir.leaves import as_tensor
 
 Formula = Callable[..., Any]
 """A function of a tensor, and perhaps of data, that returns a scalar."""

@@ -11,11 +11,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from pynet import config, graph, ops
-from pynet._typing import TensorLike
-from pynet.graph import Tensor, Updates, Variable, tracing
+from pynet import config, ops
+from pynet._typing import Nested, TensorLike
+from pynet.graph import Tensor, Updates, Variable
 from pynet.graph.autodiff import backpropagate, check_differentiable
-from pynet.graph.leaves import as_tensor, variables_of
+from pynet.graph.cache import TraceCache
+from pynet.graph.jit import run_traced
+from pynet.ir import tracing
+from pynet.ir.calls import updates_behind
+from pynet.ir.leaves import as_tensor, variables_of
+from pynet.ir.tensor import in_order, scoped
 
 
 class State:
@@ -25,6 +30,8 @@ class State:
         self.iterations = Variable(0, "int64", name="iterations")
         self.rate = Variable(rate, "float64", trainable=False, name="learning_rate")
         self.slots: dict[tuple[Variable, str], Variable] = {}
+        self.shared: set[str] = set()
+        """The names of the slots on which Hogwild's workers may race."""
 
 
 def _optional(name: str, value: float | None) -> float | None:
@@ -45,7 +52,7 @@ class Optimizer(config.Configurable):
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
     _not_settings = frozenset({"learning_rate", "lr", "step"})
-    _caches: ClassVar[tuple[str, ...]] = ("_applied", "step")
+    _caches: ClassVar[tuple[str, ...]] = ("step",)
     _unsupported: ClassVar[Mapping[str, Any]] = {
         "use_ema": False,
         "ema_momentum": 0.99,
@@ -87,7 +94,7 @@ class Optimizer(config.Configurable):
         self._state = State(0.0)
         self._rate: Any = 0.0
         self._undecayed: tuple[set[Variable], tuple[str, ...]] = set(), ()
-        self._applied: tuple[Any, graph.Function] | None = None
+        self._traces = TraceCache()
         self._owner_state: State | None = None
         self.learning_rate = learning_rate if lr is None else lr
 
@@ -98,10 +105,20 @@ class Optimizer(config.Configurable):
         )
 
     def slot(
-        self, weight: Variable, name: str, initial: float = 0.0, shape: Sequence[int] | None = None
+        self,
+        weight: Variable,
+        name: str,
+        initial: float = 0.0,
+        shape: Sequence[int] | None = None,
+        shared: bool = False,
     ) -> Variable:
-        """Return the variable kept for a weight under this name, by default of its shape."""
+        """Return the variable kept for a weight under this name, by default of its shape.
+
+        Each Hogwild worker has a copy of its own, unless it is `shared`, as a plain sum can be.
+        """
         slots = self._state.slots
+        if shared:
+            self._state.shared.add(name)
         if (weight, name) not in slots:
             sizes = weight.array.shape if shape is None else shape
             value = np.broadcast_to(np.array(initial, weight.dtype), sizes)
@@ -130,20 +147,19 @@ class Optimizer(config.Configurable):
 
     def _current_rate(self) -> Tensor:
         """Return the rate as a tensor. A function's Python number is copied into the state."""
-        if not self._follows_a_function:
-            return as_tensor(
-                self._rate(self.iterations) if callable(self._rate) else self._state.rate
-            )
+        if self._follows_a_function:
+            return as_tensor(tracing.call_again(self._ask_for_rate))
+        rate = self._rate
+        return as_tensor(
+            tracing.call(rate, self.iterations) if callable(rate) else self._state.rate
+        )
+
+    def _ask_for_rate(self) -> Tensor:
         if isinstance(rate := self._rate(), Tensor):
             return rate
         with tracing.Untraced():
             self._state.rate.assign(config.check_range("learning_rate", rate, 0))
         return self._state.rate
-
-    def refresh_rate(self) -> None:
-        """If the rate is a function of no arguments, ask it again."""
-        if self._follows_a_function:
-            self._current_rate()
 
     def adjust_learning_rate(self, rate: float) -> None:
         """Change the rate for the current model only, as a callback should."""
@@ -194,18 +210,16 @@ class Optimizer(config.Configurable):
     def minimize(self, loss: Tensor, variables: Sequence[Variable] | None = None) -> Updates:
         """Return the updates of one step down a scalar loss, for `graph.function`.
 
-        By default they change every trainable variable that the loss has a gradient for.
+        By default they change every trainable variable that the loss has a gradient for. Those of
+        the layers behind the loss, such as running averages, come with them.
         """
         if variables is None:
             variables = [x for x in variables_of(loss) if x.trainable]
         check_differentiable("minimize", [loss, *variables])
         if any(size != 1 for size in loss.shape):
             raise ValueError(f"minimize: the loss must be a scalar, but has shape {loss.shape}")
-        gradients = backpropagate(loss, ops.ones_like(loss), variables)
-        pairs = [(g, x) for g, x in zip(gradients, variables, strict=True) if g is not None]
-        if variables and not pairs:
-            raise ValueError("the loss has no gradient for any trainable weight")
-        return self.updates(pairs)
+        pairs = _with_gradients(backpropagate(loss, ops.ones_like(loss), variables), variables)
+        return updates_behind(in_order([loss])) | self.updates(pairs)
 
     def updates(self, gradients_and_weights: Iterable[tuple[Tensor, Variable]]) -> Updates:
         """Return the updates of one step along these gradients."""
@@ -218,16 +232,20 @@ class Optimizer(config.Configurable):
         result: Updates = {self.iterations: count}
         typed = functools.cache(lambda dtype: (ops.cast(count, dtype), ops.cast(rate, dtype)))
         for gradient, (_, weight) in zip(gradients, pairs, strict=True):
-            self.step, own_rate = typed(weight.dtype)
-            changes = dict(self.update(weight, gradient, own_rate))
+            step, own_rate = typed(weight.dtype)
+            changes = dict(tracing.call(self._update_at, step, weight, gradient, own_rate))
             if weight not in changes:
                 raise ValueError(f"{type(self).__name__}.update must return a value for the weight")
             if self._decays(weight):
                 changes[weight] -= weight * (own_rate * self.weight_decay)
             if weight.constraint is not None:
-                changes[weight] = weight.constraint(changes[weight])
+                changes[weight] = tracing.call(weight.constraint, changes[weight])
             result.update((x, x.checked_update(value)) for x, value in changes.items())
         return result
+
+    def _update_at(self, step: Tensor, weight: Variable, gradient: Tensor, rate: Tensor) -> Any:
+        self.step = step
+        return tracing.call(self.update, weight, gradient, rate)
 
     def _decays(self, weight: Variable) -> bool:
         weights, patterns = self._undecayed
@@ -255,10 +273,29 @@ class Optimizer(config.Configurable):
         gradients, weights = zip(*pairs, strict=True)
         if any(isinstance(gradient, Tensor) for gradient in gradients):
             raise TypeError("apply_gradients takes arrays. For tensors, compile `updates`.")
-        key = *map(id, weights), id(self._state), self._revision
-        if self._applied is None or self._applied[0] != key:
-            inputs = [graph.placeholder(x.shape, x.dtype, x.name) for x in weights]
-            updates = self.updates(zip(inputs, weights, strict=True))
-            self._applied = key, graph.function(inputs, (), updates)
-        self.refresh_rate()
-        self._applied[1](*gradients)
+
+        def build(trace: tracing.Trace, inputs: list[Tensor]) -> tuple[Nested, Updates]:
+            trace.depend_on(weights)
+            self._apply(inputs, weights)
+            return (), trace.updates
+
+        specs = iter([(x.shape, x.dtype) for x in weights])
+        key = id(self), id(self._state), *map(id, weights)
+        run_traced(self._traces, key, build, gradients, lambda _: next(specs))
+
+    def _apply(self, gradients: Sequence[Tensor | None], weights: Sequence[Variable]) -> None:
+        """Within a trace, make one step along these gradients."""
+        if trace := tracing.current():
+            trace.depend_on([self])
+        with scoped(("(optimizer)", "update")):
+            for variable, value in self.updates(_with_gradients(gradients, weights)).items():
+                variable.assign(value)
+
+
+def _with_gradients(
+    gradients: Sequence[Tensor | None], weights: Sequence[Variable]
+) -> list[tuple[Tensor, Variable]]:
+    pairs = [(g, x) for g, x in zip(gradients, weights, strict=True) if g is not None]
+    if weights and not pairs:
+        raise ValueError("the loss has no gradient for any trainable weight")
+    return pairs

@@ -1,12 +1,13 @@
 """The built-in optimizers, with Keras's formulas and defaults."""
 
-import operator
+import functools
 from typing import Any
 
 from pynet import ops
 from pynet._typing import override
 from pynet.config import check_range
 from pynet.graph import Tensor, Updates, Variable
+from pynet.ir import tracing
 from pynet.optimizers.base import Optimizer
 
 
@@ -56,11 +57,14 @@ def _towards(average: Tensor, value: Tensor, keep: float) -> Tensor:
     return average + (1 - keep) * (value - average)
 
 
+@functools.lru_cache(1)  # all the weights of a step ask for the same
+def _debiasing(step: Tensor, beta_1: float, beta_2: float) -> Tensor:
+    """Return the factor that makes up for the start of both of Adam's means at zero."""
+    return ops.sqrt(1 - beta_2**step) / (1 - beta_1**step)
+
+
 class Adam(_Moments):
     """Divides a running mean of each gradient by the root of a running mean of its square."""
-
-    _caches = (*Optimizer._caches, "_factor")
-    _factor: tuple[tuple[Any, ...], Tensor] | None = None
 
     def __init__(
         self,
@@ -85,16 +89,12 @@ class Adam(_Moments):
         if self.amsgrad:
             peak = self.slot(weight, "peak")
             size = updates[peak] = ops.maximum(peak, size)
-        move = rate * self._debiasing() * (updates[mean] / (ops.sqrt(size) + self.epsilon))
+        move = (
+            rate
+            * tracing.effect(_debiasing, self.step, self.beta_1, self.beta_2)
+            * (updates[mean] / (ops.sqrt(size) + self.epsilon))
+        )
         return updates | {weight: weight - move}
-
-    def _debiasing(self) -> Tensor:
-        """Return the factor that makes up for both means' start at zero. All weights share it."""
-        sources = self.step, self.beta_1, self.beta_2
-        if self._factor is None or not all(map(operator.is_, sources, self._factor[0])):
-            factor = ops.sqrt(1 - self.beta_2**self.step) / (1 - self.beta_1**self.step)
-            self._factor = sources, factor
-        return self._factor[1]
 
 
 class AdamW(Adam):
@@ -187,7 +187,7 @@ class Adagrad(Optimizer):
 
     @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
-        squares = self.slot(weight, "squares", self.initial_accumulator_value)
+        squares = self.slot(weight, "squares", self.initial_accumulator_value, shared=True)
         total = squares + gradient**2
         return {squares: total, weight: weight - rate * (gradient / ops.sqrt(total + self.epsilon))}
 

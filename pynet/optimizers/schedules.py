@@ -6,8 +6,8 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.graph.leaves import as_tensor
-from pynet.graph.tensor import Tensor
+from pynet.ir.leaves import as_tensor
+from pynet.ir.tensor import Tensor
 
 __all__ = [
     "CosineDecay", "CosineDecayRestarts", "ExponentialDecay", "InverseTimeDecay",

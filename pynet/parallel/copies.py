@@ -11,7 +11,7 @@ import numpy as np
 from pynet._typing import Array
 from pynet.compiler.sparse import SparseRows
 from pynet.parallel.world import World
-from pynet.training.examples import Examples
+from pynet.training.adapters import Examples
 
 _BLOCK_SIZE = 1 << 16
 _MOST_SIZE = 1 << 26  # of each array, which may be on disk
@@ -69,6 +69,6 @@ def difference(world: World, examples: Examples) -> str | None:
         if len(set(sums)) > 1:
             matches = world.gather(_matches_first(world, examples.feeds[number]))
             if not all(matches):
-                name = examples.form.fields[number].what.removeprefix("fit: ").rstrip(",")
+                name = examples.signature.fields[number].what.removeprefix("fit: ").rstrip(",")
                 return f"{name} has other values on rank {matches.index(False)} than on rank 0"
     return None

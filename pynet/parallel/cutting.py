@@ -8,22 +8,26 @@ of sums do, has another before it.
 
 from __future__ import annotations
 
+import re
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from pynet import ops
 from pynet.compiler import Computation
-from pynet.compiler.rewriting import like
-from pynet.graph.leaves import Variable, constant, placeholder
-from pynet.graph.repeating import checksums
-from pynet.graph.tensor import Tensor, in_order, scoped
+from pynet.ir.dispatch import unrecorded
+from pynet.ir.leaves import Variable, constant, placeholder
+from pynet.ir.rewriting import like
+from pynet.ir.shapes import Rows, known_size
+from pynet.ir.structure import structure_of
+from pynet.ir.tensor import Constant, Tensor, in_order, scoped
 from pynet.layers.normalization import Pooled
-from pynet.ops.normalization import Standardized
+from pynet.ops.normalization import Standardize
 from pynet.ops.sampling import Random
 from pynet.ops.shaping import Size, Sized
-from pynet.parallel.rows import Rows
-from pynet.training.steps import Step
+from pynet.parallel.rows import RowAnalysis, indivisible
+from pynet.training.step import Step
 
 
 class Partial(NamedTuple):
@@ -53,18 +57,19 @@ class Cut(NamedTuple):
     """Equal for steps that do the same arithmetic."""
 
 
+@unrecorded()
 def cut(step: Step) -> Cut:
     """Return the pieces of a step."""
-    graph = step.graph
-    feeds, finite, increments = graph.feeds, graph.finite, list(graph.increments.values())
-    narrow = any(x.dtype == "float32" for x in [*graph.changed_weights, *finite])
+    feeds, finite, increments = step.feeds, step.finite, list(step.increments.values())
+    narrow = any(x.dtype == "float32" for x in [*step.changed_weights, *finite])
     dtype = "float32" if narrow else "float64"
     draws = {x: x + constant([0, 1], "int64") for x in step.computation.generators}
-    updates = graph.updates | draws
+    updates = step.updates | draws
     roots = [*feeds, *updates.values(), *increments, *finite]
-    nodes, signature = in_order(roots), hash(tuple(checksums(roots))) % 2**32  # exact as a float
+    nodes, signature = in_order(roots), _checksum(feeds, roots)
     view = _RankView(nodes, feeds, dtype)
-    view.rows.check_fixed([*updates.values(), *increments])
+    if any(map(view.rows.are_in, [*updates.values(), *increments])):
+        raise indivisible("a variable is given a value for each row")
     updates = {x: view.whole[value] for x, value in updates.items()}
     increments = [view.whole[x] for x in increments]
     finite_rows = [view.whole[x] for x in finite if view.rows.are_in(x)]
@@ -82,6 +87,14 @@ def cut(step: Step) -> Cut:
         known += totals
     update = Computation(known, (), updates, increments, finite_totals)
     return Cut(stages, update, view.place, signature)
+
+
+def _checksum(feeds: Sequence[Tensor], roots: Sequence[Tensor]) -> int:
+    """Return a number that is equal, in any process, for the same arithmetic."""
+    key, arguments, _ = structure_of(feeds, roots)
+    values = [x.op.value.tobytes() for x in arguments if isinstance(x.op, Constant)]
+    # Ranks may have given their layers other names.
+    return zlib.crc32(re.sub('layer ".*?"', "", repr(key)).encode() + b"".join(values))
 
 
 def _rounds(
@@ -107,7 +120,7 @@ class _RankView:
 
     def __init__(self, nodes: Sequence[Tensor], feeds: Sequence[Tensor], dtype: str) -> None:
         """Totals travel as float64, unless they are of the model's own `dtype`."""
-        self.rows, self._dtype = Rows(nodes, feeds), dtype
+        self.rows, self._dtype = RowAnalysis(nodes, feeds), dtype
         self.place = Variable([0, 0], "int64", trainable=False, name="place")
         self.partials: dict[Tensor, Partial] = {}
         self.whole: dict[Tensor, Tensor] = {}
@@ -117,7 +130,7 @@ class _RankView:
         # Batch normalization, forward and backward, meets the rows with this rank's statistics.
         self._own: dict[Tensor, Tensor] = {}
         normalizing = {
-            x.scope[0] for x in nodes if isinstance(x.op, Standardized) and 0 in x.op.axes
+            x.scope[0] for x in nodes if isinstance(x.op, Standardize) and 0 in x.op.axes
         }
         for node in nodes:
             with scoped(node.scope):
@@ -130,7 +143,7 @@ class _RankView:
             return self._length(node, self._batch_rows)
         if isinstance(node.op, Pooled):
             return self.whole[node.inputs[1]]
-        if (kind := self.rows.reduction(node)) is not None:
+        if (kind := self.rows.reductions.get(node)) is not None:
             return self._total(node, kind)
         if self.rows.are_in(node):
             return self._for_own_rows(node)
@@ -138,7 +151,7 @@ class _RankView:
 
     def _total(self, node: Tensor, kind: str) -> Tensor:
         dtype = node.dtype if node.dtype == self._dtype else "float64"
-        total = placeholder(shape := self.rows.fixed_shape(node), dtype)
+        total = placeholder(shape := self.rows.shape(node), dtype)
         self.partials[total] = Partial(ops.cast(self._for_own_rows(node), dtype), kind, shape)
         return ops.cast(total, node.dtype)
 
@@ -158,12 +171,13 @@ class _RankView:
 
     def _length(self, size: Tensor, rows: Tensor) -> Tensor:
         assert isinstance(size.op, Size)
-        x, axis = size.inputs[0], size.op.axis
-        growth = self.rows.growth(x, axis)
-        return rows * growth if growth else constant(self.rows.fixed_shape(x)[axis], "int64")
+        length = self.rows.shape(size.inputs[0])[size.op.axis]
+        return rows * int(length) if type(length) is Rows else constant(length, "int64")
 
     def _rebuilt(self, node: Tensor, inputs: list[Tensor]) -> Tensor:
         if isinstance(node.op, Random):  # draws the numbers that one process would for these rows
-            position = ops.reshape(self._first_row * self.rows.growth(node), [1])
+            position = ops.reshape(
+                self._first_row * (known_size(self.rows.shape(node)) * self.rows.are_in(node)), [1]
+            )
             inputs[0] = ops.concatenate([inputs[0], position])
         return like(node, node.op, *inputs) if inputs else node

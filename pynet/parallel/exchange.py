@@ -13,7 +13,7 @@ from pynet.compiler import BadValueError, Computation
 from pynet.parallel.cutting import Cut, Partial
 from pynet.parallel.shards import Part
 from pynet.parallel.world import World
-from pynet.training.steps import typical_rows
+from pynet.training.step import typical_rows
 
 _NEUTRAL = {"sum": 0.0, "max": -math.inf}
 _FLAGS = 2

@@ -9,16 +9,14 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
-import numpy as np
-
-from pynet import config, graph, ops, runtime
+from pynet import config, runtime
 from pynet._typing import Array, override
 from pynet.compiler import Executable
 from pynet.data.sources import Stretch
 from pynet.graph import Variable
-from pynet.optimizers import Optimizer
-from pynet.training.examples import Examples
-from pynet.training.steps import SLICE_SECONDS, Step
+from pynet.optimizers.base import State
+from pynet.training.adapters import Examples
+from pynet.training.step import SLICE_SECONDS, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
 
@@ -51,22 +49,14 @@ class Hogwild(Strategy):
             yield _Crew(pool, workers, self.lock, trainer)
 
 
-def _running_averages(optimizer: Optimizer, program: Executable) -> list[Variable]:
-    """Return the slots that fade when the gradient is zero, which workers must not share.
+def _private_slots(state: State, program: Executable) -> list[Variable]:
+    """Return the slots that workers must not share: all that every step rewrites, unless told.
 
-    Every step rewrites all of such a slot. If a race kept Adam's new mean but lost the square
-    beside it, the step would be that mean divided by epsilon.
+    If a race kept Adam's new mean but lost the square beside it, the step would be that mean
+    divided by epsilon.
     """
-    owners = {slot: weight for (weight, _), slot in optimizer._state.slots.items()}
-    stepped = [x for x in dict.fromkeys(owners.values()) if not program.updates_by_line(x)]
-    updates = optimizer.updates([(ops.zeros_like(x), x) for x in stepped]) if stepped else {}
-    if not (slots := [x for x in owners if x in updates]):
-        return []
-    # From 1, a fading slot falls, while one that follows its weight rises towards the weight's 2.
-    starts = dict.fromkeys(slots, 1) | dict.fromkeys(stepped, 2)
-    fades = graph.function(list(starts), [ops.any(updates[x] < 1) for x in slots])
-    values = [np.broadcast_to(np.array(n, x.dtype), x.array.shape) for x, n in starts.items()]
-    return list(itertools.compress(slots, fades(*values)))
+    slots = (slot for (_, name), slot in state.slots.items() if name not in state.shared)
+    return [slot for slot in slots if not program.updates_by_line(slot)]
 
 
 class _Round:
@@ -117,7 +107,7 @@ class _Crew(Runner):
         size = stretch.batch_size
         program = step.program(stretch.data.feeds, size, size)
         if step is not self._step:
-            private = _running_averages(self._trainer.optimizer, program) if self._races else []
+            private = _private_slots(self._trainer.state, program) if self._races else []
             others = [step.for_worker(private) for _ in range(self._count - 1)]
             self._step, self._workers = step, [step.for_worker(), *others]
         batches = -(-(stop - start) // size)

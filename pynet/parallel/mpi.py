@@ -18,9 +18,8 @@ from pynet.parallel import copies, shards
 from pynet.parallel.cutting import cut
 from pynet.parallel.exchange import Exchange
 from pynet.parallel.world import World, join
-from pynet.training.examples import Examples
-from pynet.training.failures import NotFiniteError
-from pynet.training.steps import SLICE_SECONDS, Step
+from pynet.training.adapters import Examples
+from pynet.training.step import SLICE_SECONDS, NotFiniteError, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
 
@@ -189,7 +188,7 @@ class _Rank(Runner):
         """Settle what callbacks may have made different. Return where to stop, and ranks' rows."""
         rate = self._trainer.state.rate
         # A stream's first batch builds the model.
-        is_new = not self._aligned.issuperset(step.graph.changed_weights)
+        is_new = not self._aligned.issuperset(step.changed_weights)
         signatures, stops, sizes, rates, news = self._world.table(
             exchange.signature, stop, len(stretch.data.feeds[0]), rate.array.item(), is_new
         ).T.tolist()
@@ -242,7 +241,7 @@ class _ShardRank(_Rank):
         detached = [x._replace(feeds=tuple(feed.copy() for feed in x.feeds)) for x in samples]
         lent = self._world.tell(detached, lender)
         if not own:
-            self._trainer.intake.adopt(lent[0])
+            self._trainer.adopt(lent[0])
         return own or [x.part(0, 0) for x in lent]
 
     @override

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pynet._typing import override
 from pynet.data.sources import NoRowsError, StreamSource, Stretch
-from pynet.training.examples import Examples
+from pynet.training.adapters import Examples
 
 
 class Part(NamedTuple):

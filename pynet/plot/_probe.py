@@ -4,9 +4,9 @@ from typing import Any
 
 from pynet import backend
 from pynet._typing import Array
-from pynet.graph.tensor import Tensor, in_order
+from pynet.ir.tensor import Tensor, in_order
 from pynet.layers import Layer
-from pynet.layers.calls import call_behind
+from pynet.layers.calls import layer_call_behind
 from pynet.models import Model
 from pynet.models.network import Network
 
@@ -16,12 +16,12 @@ Place = Layer | str | int | Tensor
 
 def network_of(model: Model, caller: str) -> Network:
     """Return a model's connections, or raise an error if it has none."""
-    if model._wiring is None:
+    if model._network is None:
         raise ValueError(
             f'{caller}: the layers of model "{model.name}" are not connected to an Input. Give a '
             "Sequential an Input; for a subclass, use Model(x, model.call(x)) with x an Input."
         )
-    return model._wiring
+    return model._network
 
 
 def tensor_at(model: Model, place: Place, caller: str) -> Tensor:
@@ -32,7 +32,7 @@ def tensor_at(model: Model, place: Place, caller: str) -> Tensor:
     if not isinstance(place, Layer):
         place = model.get_layer(place) if isinstance(place, str) else model.get_layer(index=place)
     for node in (*network.inputs.tensors, *network.nodes):
-        if (call := call_behind(node)) and call.layer is place:
+        if (call := layer_call_behind(node)) and call.function is place:
             return node
     raise ValueError(
         f'{caller}: layer "{place.name}" is not in model.layers. For a branch outside the model, '
@@ -42,14 +42,14 @@ def tensor_at(model: Model, place: Place, caller: str) -> Tensor:
 
 def values_of(model: Model, tensor: Tensor, x: Any, caller: str) -> Array:
     """Return a tensor's values for the inputs x, which are read as `predict` reads them."""
-    _, fields, _ = model._tracer.inputs(x, f"{caller}: x")
+    (_, fields, _), _ = model._tracer.inputs(x, f"{caller}: x")
     values: Array = backend.function(model.inputs, tensor)([field.array for field in fields])
     return values
 
 
 def data_format_of(tensor: Tensor) -> str:
     """Return where a tensor has its channels, going by the last layer before it that says."""
-    for call in filter(None, map(call_behind, reversed(in_order([tensor])))):
-        if data_format := getattr(call.layer, "data_format", None):
+    for call in filter(None, map(layer_call_behind, reversed(in_order([tensor])))):
+        if data_format := getattr(call.function, "data_format", None):
             return str(data_format)
     return backend.image_data_format()

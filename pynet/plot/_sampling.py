@@ -8,6 +8,7 @@ from pynet import graph, ops
 from pynet._typing import Array
 from pynet.compiler.batching import for_rows, rows_within
 from pynet.compiler.specialize import specialize
+from pynet.ir.dispatch import unrecorded
 from pynet.optimize.objective import Formula, differentiate
 
 Sampler = Callable[[Array], tuple[Array, Array]]
@@ -20,8 +21,10 @@ def sampler(f: Formula, shape: tuple[int, ...]) -> Sampler:
     """Compile f for points of this shape: as the rows of a batch, if its operations allow."""
     x, rows = graph.placeholder(shape, "float64"), graph.placeholder((None, *shape), "float64")
     joined = ops.concatenate([ops.ravel(part) for part in differentiate(f, x, ())])
-    (body,) = specialize([joined], {x: x})
-    if (lifted := for_rows(body, x, rows)) is None:
+    with unrecorded():
+        (body,) = specialize([joined], {x: x})
+        lifted = for_rows(body, x, rows)
+    if lifted is None:
         program, step = graph.function([x], body[None]), None
     else:
         program, step = graph.function([rows], lifted), rows_within(lifted, _MOST_ELEMENTS)

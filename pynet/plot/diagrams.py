@@ -11,13 +11,14 @@ from pynet import _tree, config
 from pynet._extras import require
 from pynet._typing import Nested
 from pynet.graph import Tensor, Variable
-from pynet.graph.connections import StandIn, as_written
-from pynet.graph.leaves import scalar_value
-from pynet.graph.tensor import Leaf, Placeholder, in_order
-from pynet.layers.calls import Call, call_behind, made_from, shapes_of
+from pynet.ir.calls import Call, call_behind
+from pynet.ir.leaves import scalar_value
+from pynet.ir.tensor import Leaf, Placeholder, in_order
+from pynet.layers.calls import LayerCall, layer_call_behind, shapes_of
 from pynet.models import Model
-from pynet.models.order import input_layer_of
+from pynet.models.network import input_layer_of
 from pynet.models.summary import _printable
+from pynet.ops.linear import MatMul
 from pynet.plot._probe import network_of
 from pynet.plot._style import new_axes
 
@@ -29,7 +30,6 @@ _LOOKS = {
     "constant": {"shape": "plain", "fillcolor": "white"},
     "operation": {"shape": "box", "fillcolor": "#f0f0f0", "style": "filled,rounded"},
 }
-_MATRIX_PRODUCTS = "Dense", "BatchedMatmul", "OuterSum"
 
 
 class _Box(NamedTuple):
@@ -63,7 +63,7 @@ def digraph(subject: Model | Nested, *, horizontal: bool = False) -> Any:
         # Graphviz reads backslashes and entities in any label, and HTML in one that starts with <.
         lines = [graphviz.escape(_printable(line).replace("&", "&amp;")) for line in box.lines]
         drawing.node(names[box.key], graphviz.nohtml(r"\n".join(lines)), **_LOOKS[box.look])
-        for source in (x if x in names else as_written(x) for x in box.sources):
+        for source in box.sources:
             drawing.edge(names.get(source) or names[call_behind(source)], names[box.key])
     return drawing
 
@@ -101,25 +101,36 @@ def _boxes(subject: Model | Nested) -> Iterator[_Box]:
     def is_input(tensor: Tensor) -> bool:
         return tensor in inputs or input_layer_of(tensor) is not None
 
+    def step_behind(tensor: Tensor) -> Call | None:
+        """A model is drawn as it was written, and a graph down to its primitives."""
+        return call_behind(tensor) if given else layer_call_behind(tensor)
+
     def sources(tensor: Tensor) -> Sequence[Tensor]:
-        return () if is_input(tensor) else made_from(tensor)
+        if is_input(tensor):
+            return ()
+        return call.sources if (call := step_behind(tensor)) else tensor.inputs
 
     drawn = set()
     for tensor in in_order([*given, *roots], sources):
-        call = call_behind(tensor)
+        call = step_behind(tensor)
         if is_input(tensor):
             yield _Box(tensor, (), "input", [tensor.name or "input", str(tensor.shape)])
-        elif isinstance(tensor.op, StandIn):
-            continue
         elif call is None:
             yield _tensor_box(tensor)
-        elif call not in drawn:
-            drawn.add(call)
+        elif call not in drawn and isinstance(call, LayerCall):
             yield _layer_box(call)
+        elif call not in drawn:
+            lines = [call.function.operation.name, _type_and_shape(tensor)]
+            yield _Box(call, call.sources, "operation", lines)
+        drawn.add(call)
 
 
-def _layer_box(call: Call) -> _Box:
-    layer = call.layer
+def _type_and_shape(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {tensor.shape}" if tensor.shape else tensor.dtype
+
+
+def _layer_box(call: LayerCall) -> _Box:
+    layer = call.function
     kind = type(layer).__name__
     activation = getattr(getattr(layer, "activation", None), "__name__", "linear")
     lines = [layer.name, kind if activation == "linear" else f"{kind}, {activation}"]
@@ -128,7 +139,7 @@ def _layer_box(call: Call) -> _Box:
 
 
 def _tensor_box(tensor: Tensor) -> _Box:
-    form = f"{tensor.dtype} {tensor.shape}" if tensor.shape else tensor.dtype
+    form = _type_and_shape(tensor)
     if isinstance(tensor.op, Placeholder):
         return _Box(tensor, (), "input", [tensor.name or "placeholder", form])
     if isinstance(tensor, Variable):
@@ -138,6 +149,5 @@ def _tensor_box(tensor: Tensor) -> _Box:
         value = scalar_value(tensor)
         lines = [tensor.name or "constant", form] if value is None else [*name, f"{value:g}"]
         return _Box(tensor, (), "constant", lines)
-    label = tensor.op.label
-    operation = "matmul" if label in _MATRIX_PRODUCTS else config.snake_case(label)
+    operation = "matmul" if isinstance(tensor.op, MatMul) else config.snake_case(tensor.op.label)
     return _Box(tensor, tensor.inputs, "operation", [*name, operation, form])

@@ -1,6 +1,6 @@
-"""Models in files: pynet's own format, and the choice of a format by a file's name."""
+"""Models in files: pynet's own format."""
 
 from pynet.config import custom_object_scope, register_keras_serializable
-from pynet.saving.formats import load_model, save_model
+from pynet.models import load_model, save_model
 
 __all__ = ["custom_object_scope", "load_model", "register_keras_serializable", "save_model"]

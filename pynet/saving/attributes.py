@@ -7,53 +7,43 @@ import datetime
 import functools
 import inspect
 from collections.abc import Mapping
-from types import CodeType
 from typing import Any
 
 import numpy as np
 
 from pynet import _tree
-from pynet.config import Configurable, is_built_in
+from pynet.config import Configurable
 from pynet.graph import Variable
 from pynet.layers.base import Layer
 from pynet.metrics import Metric
 
-_FOUND_AGAIN = frozenset({"traced_shape", "input_shape", "output_shape", "output_names"})
-
-
-def _settings(thing: Configurable | Variable) -> dict[str, Any]:
-    """Return the attributes that hold data, functions or rules, but for pynet's private ones."""
-    if isinstance(thing, Variable):
-        return {"regularizer": thing.regularizer, "constraint": thing.constraint}
-    skipped, own = _FOUND_AGAIN | thing._not_settings, _names_in_own_code(type(thing))
-    return {
-        name: value
-        for name, value in vars(thing).items()
-        if name not in skipped and (name[0] != "_" or name in own)
-        if all(_is_plain(leaf) or _is_rule(leaf) for leaf in _tree.flatten(value))
+_BOOKKEEPING = frozenset(
+    {
+        "traced_shape", "input_shape", "output_shape", "output_names", "_arguments",
+        "_build_arguments", "_columns", "_declared_inputs", "_declared_shape", "_first_call",
+        "_follows_a_function", "_inferred", "_layers", "_made_in_trace", "_network", "_owner_state",
+        "_ports", "_rate", "_revision", "_state", "_tensors", "_totals", "_trainable", "_trainer",
+        "_undecayed", "_was_called", "_weights",
     }
+)  # fmt: skip
+"""pynet's own attributes of a user's objects, which are saved in other ways or found again."""
+_MISSING = object()
 
 
-def _names_in_own_code(cls: type) -> set[str]:
-    """Return the names that the user's methods mention."""
-    if is_built_in(cls):
-        return set()
-    members = (x for base in cls.__mro__ if not is_built_in(base) for x in vars(base).values())
-    methods = map(inspect.unwrap, filter(inspect.isfunction, members))
-    return {name for method in methods for name in _names_in(method.__code__)}
+def _may_hold(thing: Configurable | Variable, name: str) -> bool:
+    """Say whether a file may set an attribute: to data, a function or a rule, in place of one."""
+    if isinstance(thing, Variable):
+        return name in ("regularizer", "constraint")
+    if name in _BOOKKEEPING or name in thing._not_settings or name.startswith("__"):
+        return False
+    if name in vars(thing):
+        return (name[0] != "_" or not thing._is_built_in) and _is_setting(vars(thing)[name])
+    inherited = _tree.flatten(getattr(type(thing), name, None))
+    return not thing._is_built_in and all(map(_is_plain, inherited))
 
 
-def _names_in(code: CodeType) -> set[str]:
-    quoted = (x for x in code.co_consts if isinstance(x, str) and x.isidentifier())  # for getattr
-    inner = (_names_in(x) for x in code.co_consts if isinstance(x, CodeType))
-    return set(code.co_names).union(quoted, *inner)
-
-
-def _unset(thing: Configurable | Variable) -> set[str]:
-    """Return the names that the user's methods may read, but that hold at most a class's data."""
-    cls = type(thing)
-    names = _names_in_own_code(cls) - getattr(thing, "__dict__", {}).keys()
-    return {name for name in names if all(map(_is_plain, _tree.flatten(getattr(cls, name, None))))}
+def _is_setting(value: Any) -> bool:
+    return all(_is_plain(leaf) or _is_rule(leaf) for leaf in _tree.flatten(value))
 
 
 def _is_plain(value: Any) -> bool:
@@ -99,19 +89,24 @@ def _traits(function: Any) -> list[Any]:
     return list(filter(_is_plain, _tree.flatten(held)))
 
 
-def differences(original: Any, rebuilt: Any) -> dict[str, Any]:
-    """Return the settings of an object or weight that its rebuilt copy lacks or has otherwise."""
-    fresh, unset = _settings(rebuilt), _unset(rebuilt)
-    return {
-        name: value
-        for name, value in _settings(original).items()
-        if name in unset or (name in fresh and not _are_alike(value, fresh[name]))
-    }
+def differences(original: Any, rebuilt: Any, with_additions: bool = True) -> dict[str, Any]:
+    """Return the settings of an object or weight that its rebuilt copy has otherwise.
+
+    Additions are those that it lacks altogether, which may be mere notes or data.
+    """
+    names = ("regularizer", "constraint") if isinstance(original, Variable) else vars(original)
+    found = {}
+    for name in names:
+        if _may_hold(original, name) and _may_hold(rebuilt, name):
+            value, fresh = getattr(original, name), getattr(rebuilt, name, _MISSING)
+            if with_additions if fresh is _MISSING else not _are_alike(value, fresh):
+                found[name] = value
+    return found
 
 
 def restore(thing: Configurable | Variable, changes: Mapping[str, Any]) -> None:
     """Give an object the result of `differences`. A file can set no other kind of attribute."""
-    if changes and (unknown := changes.keys() - _settings(thing).keys() - _unset(thing)):
+    if unknown := [name for name in changes if not _may_hold(thing, name)]:
         raise ValueError(f"{type(thing).__name__} has no attributes {sorted(unknown)} to restore")
     for name, value in changes.items():
         setattr(thing, name, value)

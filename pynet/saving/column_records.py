@@ -7,8 +7,8 @@ from typing import Any
 
 from pynet.data.fields import Columns
 from pynet.layers.base import Layer
+from pynet.layers.feature_names import input_columns, input_count, own_keepers
 from pynet.saving.values import Decoder, Encoder
-from pynet.training.columns import input_columns, input_count, own_keepers
 
 
 def encode_names(names: list[Any]) -> list[Any]:

@@ -15,7 +15,7 @@ import safetensors
 from pynet._atomic import replacing
 from pynet._typing import Array
 
-VERSION = 1
+VERSION = 2
 _TYPES = {
     "bool": "BOOL", "float16": "F16", "float32": "F32", "float64": "F64",
     "int8": "I8", "int16": "I16", "int32": "I32", "int64": "I64",
@@ -107,8 +107,8 @@ def _header(text: str, arrays: Mapping[str, Array], checksum: int) -> bytes:
     return len(header).to_bytes(8, "little") + header
 
 
-def read(path: str) -> tuple[str, dict[str, Array]]:
-    """Return the description and the arrays of a file that is whole and of a known version.
+def read(path: str) -> tuple[str, dict[str, Array], int]:
+    """Return the description, the arrays and the version of a file that is whole and known.
 
     The arrays are views of the file, so that a weight is copied only once.
     """
@@ -128,7 +128,7 @@ def read(path: str) -> tuple[str, dict[str, Array]]:
         checksum = zlib.crc32(array.data, zlib.crc32(_label(name, array), checksum))
     if metadata.get("checksum") != f"{checksum:08x}":
         raise ValueError("it is damaged: the checksum doesn't match the contents")
-    return text, arrays
+    return text, arrays, int(metadata["version"])
 
 
 def _view(entry: Mapping[str, Any], data: memoryview) -> Array:

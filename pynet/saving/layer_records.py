@@ -6,33 +6,24 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pynet._typing import Array
-from pynet.graph import Variable, tracing
+from pynet.graph import Variable
+from pynet.ir import tracing
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for
 from pynet.layers.core import InputLayer
+from pynet.layers.feature_names import input_columns, own_keepers
 from pynet.models.model import Model
 from pynet.random import SeedGenerator
 from pynet.saving import attributes
 from pynet.saving.column_records import encode_names
 from pynet.saving.values import Decoder, Encoder, label_of
-from pynet.training.columns import input_columns, own_keepers
 
 Record = dict[str, Any]
 
 
 def layers_of(model: Layer) -> Iterator[Layer]:
     """Yield the layers that have records. One may be built before those inside it are found."""
-    return (layer for layer in model.walk(_as_stored) if not isinstance(layer, InputLayer))
-
-
-def _as_stored(layer: Layer) -> list[Layer]:
-    """Return the layers directly inside one, in the order of their records."""
-    members = layer._members(Layer)
-    network = layer._wiring if isinstance(layer, Model) else None
-    if network is None or network.layers == network.stored_layers:
-        return members
-    places = dict(zip(network.layers, network.stored_layers, strict=True))
-    return [places.get(member, member) for member in members]
+    return (layer for layer in model.walk() if not isinstance(layer, InputLayer))
 
 
 def state_of(layer: Layer) -> dict[str, Variable]:

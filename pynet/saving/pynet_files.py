@@ -7,14 +7,23 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pynet import _restoring, backend, config
+from pynet import _restoring, _tree, backend, config
 from pynet._typing import Array
 from pynet.data.fields import Columns
-from pynet.graph import tracing
+from pynet.ir import tracing
+from pynet.ir.structure import structure_of
+from pynet.ir.tensor import Constant
 from pynet.layers.base import Layer
 from pynet.layers.naming import reserve_name
 from pynet.models.model import Model
-from pynet.saving import attributes, column_records, container, layer_records, training_records
+from pynet.saving import (
+    attributes,
+    column_records,
+    container,
+    layer_records,
+    training_records,
+    version_1,
+)
 from pynet.saving.layer_records import layers_of
 from pynet.saving.values import Decoder, Encoder
 
@@ -28,6 +37,7 @@ class _Change(NamedTuple):
     value: Any
     entry: dict[str, Any]
     keys: tuple[str, ...]
+    rebuilt: Any
 
 
 def save(model: Model, path: str, include_optimizer: bool) -> None:
@@ -48,8 +58,8 @@ def settings_beyond_configs(model: Model, include_optimizer: bool) -> list[str]:
 def load(path: str, custom_objects: Mapping[str, Any] | None, compile: bool) -> Model:
     """Read a whole model."""
     with _explaining(f"cannot load {path}"), config.custom_object_scope(custom_objects):
-        text, arrays = container.read(path)
-        model, decoder = _rebuild(text, arrays, compile)
+        text, arrays, version = container.read(path)
+        model, decoder = _rebuild(text, arrays, compile, version)
         for name, variable in decoder.variables.items():
             variable.assign(arrays[name])
         for layer in model.walk():
@@ -68,10 +78,11 @@ def save_weights(model: Model, path: str) -> None:
 def load_weights(model: Model, path: str) -> None:
     """Set the variables of the layers that have weights, in order. On an error, set none."""
     with _explaining(f"cannot load weights from {path}"):
-        text, arrays = container.read(path)
+        text, arrays, version = container.read(path)
         description = container.from_text(text)
         records = [saved for saved in description["layers"] if saved["weights"]]
-        owners = [layer for layer in layers_of(model) if layer._own_weights()]
+        layers = list((version_1.layers_as_stored if version == 1 else layers_of)(model))
+        owners = [layer for layer in layers if layer._own_weights()]
         if len(owners) != len(records):
             advice = "" if model.built else ". Build it first, or run it on some data"
             raise ValueError(
@@ -81,15 +92,15 @@ def load_weights(model: Model, path: str) -> None:
         matched = zip(owners, records, strict=True)
         pairs = [pair for parts in matched for pair in layer_records.match(*parts, arrays)]
         values = {variable: variable.converted(arrays[name]) for variable, name in pairs}
-        columns = _columns_for(model, description)
+        columns = _columns_for(layers, description)
     for variable, value in values.items():
         variable.assign(value)
     column_records.adopt(model, columns)
 
 
-def _columns_for(model: Model, description: Description) -> dict[Layer, Columns]:
+def _columns_for(layers: list[Layer], description: Description) -> dict[Layer, Columns]:
     """Return the names in a file by layer. Layers without weights count only if they all match."""
-    layers, records = list(layers_of(model)), description["layers"]
+    model, records = layers[0], description["layers"]
     if [bool(x._own_weights()) for x in layers] != [bool(saved["weights"]) for saved in records]:
         layers = [layer for layer in layers if layer._own_weights()]
         records = [saved for saved in records if saved["weights"]]
@@ -117,7 +128,7 @@ def _contents(model: Model, include_optimizer: bool) -> tuple[str, dict[str, Arr
     """Return the description and the arrays of a file, having made sure that it would load."""
     encoder = Encoder()
     description, changes = _rehearse(model, encoder, include_optimizer)
-    for label, value, entry, keys in changes:
+    for label, value, entry, keys, _ in changes:
         for key in keys[:-1]:
             entry = entry.setdefault(key, {})
         with _explaining(f'cannot save {label} in model "{model.name}"'):
@@ -138,27 +149,67 @@ def _rehearse(
     known = _functions_held_by(encoder.objects) | encoder.custom_objects
     with _explaining(f"{prefix}, which would not load again"), config.custom_object_scope(known):
         twin, decoder = _rebuild(container.to_text(description), encoder.arrays, compile=True)
-        changes = list(_changes_to_layers(model, twin, description["layers"]))
-        for i, thing in decoder.objects.items():
-            if not isinstance(thing, Layer):
-                changes += _changes(encoder.objects[i], thing, encoder.entries[i], "attributes")
-    return description, changes
+        changes = [
+            change
+            for i, thing in decoder.objects.items()
+            if not isinstance(thing, Layer)
+            for change in _changes(encoder.objects[i], thing, encoder.entries[i], "attributes")
+        ]
+    # Attributes that the constructors don't set are stored only if the twin needs them.
+    for with_additions in False, True:
+        of_layers = list(_changes_to_layers(model, twin, description["layers"], with_additions))
+        changes += of_layers
+        for change in changes:
+            setattr(change.rebuilt, change.keys[-1], change.value)
+        if (is_alike := _computes_alike(model, twin)) or (is_alike is None and with_additions):
+            return description, changes
+    raise ValueError(
+        f"{prefix}: made again from its arguments and attributes, it would compute something else. "
+        "Its code reads an object that has changed and that a file cannot hold, such as a "
+        "dataclass. Keep that value in a plain attribute of the layer, or in a weight."
+    )
+
+
+def _computes_alike(model: Model, twin: Model) -> bool | None:
+    """Say whether two models trace to the same graphs, or return None if that cannot be told."""
+    if all(layer._is_built_in for layer in model.walk()):
+        return True
+    try:
+        ours, theirs = (
+            [_graph_of(x, training) for training in (False, True)] for x in (model, twin)
+        )
+    except (ValueError, TypeError, AttributeError):  # it needs data first, or further arguments
+        return None
+    return ours == theirs
+
+
+def _graph_of(model: Model, training: bool) -> object:
+    """Return a model's graph without the values of its variables."""
+    inputs = model._tracer.placeholders()
+    with tracing.Trace(training, model._tracer.generator) as trace:
+        roots = [*_tree.flatten(model(inputs.structure)), *trace.losses, *trace.changes().values()]
+    if trace.copied:
+        raise ValueError("its constants stem from weights")
+    key, arguments, _ = structure_of(inputs.tensors, roots)
+    return key, [x.op.value.tobytes() for x in arguments if isinstance(x.op, Constant)]
 
 
 def _changes_to_layers(
-    model: Model, twin: Model, records: list[layer_records.Record]
+    model: Model, twin: Model, records: list[layer_records.Record], with_additions: bool
 ) -> Iterator[_Change]:
     for layer, rebuilt, record in zip(layers_of(model), layers_of(twin), records, strict=True):
-        yield from _changes(layer, rebuilt, record, "attributes")
+        yield from _changes(layer, rebuilt, record, "attributes", with_additions=with_additions)
         weights = zip(layer._own_weights(), rebuilt._own_weights(), strict=True)
         for i, pair in enumerate(weights):
             yield from _changes(*pair, record, "weight_attributes", str(i))
 
 
-def _changes(original: Any, rebuilt: Any, entry: dict[str, Any], *keys: str) -> Iterator[_Change]:
+def _changes(
+    original: Any, rebuilt: Any, entry: dict[str, Any], *keys: str, with_additions: bool = True
+) -> Iterator[_Change]:
     owner = getattr(original, "name", type(original).__name__)
-    for name, value in attributes.differences(original, rebuilt).items():
-        yield _Change(f"{name!r} of {owner!r}", value, entry, (*keys, name))
+    for name, value in attributes.differences(original, rebuilt, with_additions).items():
+        yield _Change(f"{name!r} of {owner!r}", value, entry, (*keys, name), rebuilt)
 
 
 def _functions_held_by(objects: list[config.Configurable]) -> dict[str, Any]:
@@ -179,12 +230,17 @@ def _describe(model: Model, encoder: Encoder) -> Description:
     }
 
 
-def _rebuild(text: str, arrays: Mapping[str, Array], compile: bool) -> tuple[Model, Decoder]:
+def _rebuild(
+    text: str, arrays: Mapping[str, Array], compile: bool, version: int = container.VERSION
+) -> tuple[Model, Decoder]:
     """Return a model whose variables still lack their values, and the decoder that lists them."""
     description = container.from_text(text)
     if "model" not in description:
         raise ValueError("it holds only weights. Make the model, and call its load_weights.")
-    decoder = Decoder(description["objects"], arrays)
+    migration = version_1.Migration()
+    decoder = Decoder(
+        description["objects"], arrays, migration.make_model if version == 1 else None
+    )
     numbers = sum(array.size for array in arrays.values())
     with _restoring.Restoring(numbers), _defaults(description), tracing.Untraced():
         model = decoder.decode(description["model"])
@@ -197,6 +253,7 @@ def _rebuild(text: str, arrays: Mapping[str, Array], compile: bool) -> tuple[Mod
         for number, thing in list(decoder.objects.items()):
             changes = description["objects"][number].get("attributes", {})
             attributes.restore(thing, decoder.decode(changes))
+        migration.finish()
     return model, decoder
 
 

@@ -3,35 +3,50 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import math
-from collections.abc import Mapping
-from operator import attrgetter
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-import pynet
-from pynet import _restoring, config
+from pynet import (
+    _restoring,
+    activations,
+    config,
+    constraints,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    ops,
+    optimizers,
+    regularizers,
+)
 from pynet._typing import Array
 from pynet.graph import Variable
 from pynet.losses.base import FunctionLoss
+from pynet.models.description import has_network
 from pynet.saving import container
 
 _FAMILIES = (
-    "layers", "models", "ops", "activations", "losses", "metrics", "initializers", "regularizers",
-    "constraints", "optimizers", "optimizers.schedules",
+    layers, models, ops, activations, losses, metrics, initializers, regularizers, constraints,
+    optimizers, optimizers.schedules,
 )  # fmt: skip
 _NOT_PARTS = "Input", "clone_model", "load_model", "save_model"
 # Other operations make tables of whatever size they are told, so the caller must supply them.
-_OPEN_OPS = "elementwise", "functions", "probability", "reduction", "shaping"
+_OPEN_OPS = "elementwise", "functions", "probability", "reduction", "shaping", "stable"
 _MOST_DEPTH = 32
 _MOST_USES = 1_000_000
 
 _BUILT_IN = {
-    f"{family}.{name}": thing
+    f"{family.__name__.removeprefix('pynet.')}.{name}": thing
     for family in _FAMILIES
-    for name, thing in config.public(vars(attrgetter(family)(pynet)), *_NOT_PARTS).items()
-    if family != "ops" or thing.__module__.rpartition(".")[2] in _OPEN_OPS
+    for name, thing in config.public(vars(family), *_NOT_PARTS).items()
+    if family is not ops
+    or name in ("repeat", "tile")
+    or thing.__module__.rpartition(".")[2] in _OPEN_OPS
 }
 _NAMES = {
     thing: name
@@ -139,8 +154,15 @@ class Encoder:
 class Decoder:
     """Undoes an Encoder. An object is made when it is first needed, and only once."""
 
-    def __init__(self, entries: list[dict[str, Any]], arrays: Mapping[str, Array]) -> None:
+    def __init__(
+        self,
+        entries: list[dict[str, Any]],
+        arrays: Mapping[str, Array],
+        make_model: Callable[..., Any] | None = None,
+    ) -> None:
+        """`make_model` takes the place of `from_config` for functional models of older files."""
         _check_references(entries)
+        self._make_model = make_model
         self._entries, self.arrays = entries, arrays
         self.objects: dict[int, Any] = {}
         self.variables: dict[str, Variable] = {}
@@ -203,7 +225,14 @@ class Decoder:
             kind = self.decode(entry["class"])
             if not (isinstance(kind, type) and issubclass(kind, config.Configurable)):
                 raise ValueError(f"{kind!r} is not a class of layer, loss, optimizer or the like")
-            self.objects[number] = kind.from_config(self.decode(entry["config"]))
+            settings = self.decode(entry["config"])
+            is_older = self._make_model and issubclass(kind, models.Model) and has_network(settings)
+            make = (
+                functools.partial(self._make_model, kind)
+                if self._make_model and is_older
+                else kind.from_config
+            )
+            self.objects[number] = make(settings)
         return self.objects[number]
 
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 from pynet.callbacks.base import CallbackList
 from pynet.data.sources import ArraySource, Source, Stretch, note_batch
-from pynet.training.examples import Examples
-from pynet.training.failures import BadDataError, NotFiniteError, explain_divergence
-from pynet.training.guard import Guard
+from pynet.training.accumulator import Logs, MetricAccumulator
+from pynet.training.adapters import BadDataError, Examples
 from pynet.training.progress import Progress
-from pynet.training.steps import Step
+from pynet.training.recovery import Rollback, explain_divergence
+from pynet.training.step import NotFiniteError, Step
 from pynet.training.strategy import ALONE, Runner
-from pynet.training.tally import Logs, Tally
 from pynet.training.trainer import Trainer
 
 
@@ -29,32 +28,29 @@ def run_epoch(
     source: Source[Examples],
     callbacks: CallbackList,
     progress: Progress | None = None,
-    guard: Guard | None = None,
+    rollback: Rollback | None = None,
     runner: Runner = ALONE,
     began_frozen: bool = False,
 ) -> Logs:
-    """Take an epoch of batches through training, if there is a guard, or else evaluation."""
-    model, tally, batch = trainer.model, Tally(), 0
-    training = guard is not None
+    """Take an epoch of batches through training, if there is a rollback, or else evaluation."""
+    model, accumulator, batch = trainer.model, MetricAccumulator(), 0
+    training = rollback is not None
     begin, end = callbacks.train_batch if training else callbacks.test_batch
     run = runner.train if training else runner.evaluate
-    trainer.notice_changes()
     for stretch in source.epoch():
         position, size = stretch.start, stretch.batch_size
         while position < stretch.stop:
             for hook in begin:
                 hook(batch, {})
-            if begin or end:
-                trainer.notice_changes(quickly=True)
-            step = trainer.step(stretch.data.form, training)  # a callback may have changed it
+            step = trainer.step(stretch.data.signature, training)  # a callback may have changed it
             if began_frozen and batch == 0:
                 _check_learns(step, trainer, "fit")
-            if guard is not None:
-                guard.prepare(step, stretch)
-            one_batch = begin or end or (training and model.stop_training)
+            if rollback is not None:
+                rollback.prepare(step, stretch)
+            one_batch = begin or end or step.reads_own_results or (training and model.stop_training)
             stop = min(position + size, stretch.stop) if one_batch else stretch.stop
             try:
-                reached = run(step, stretch, position, stop, tally.sums_for(step))
+                reached = run(step, stretch, position, stop, accumulator.sums_for(step))
             except BadDataError as error:
                 if not isinstance(source, ArraySource):
                     note_batch(error, batch)
@@ -62,19 +58,19 @@ def run_epoch(
             done = -(-(reached - position) // size)
             position, batch = reached, batch + done
             if end:
-                logs = tally.logs()
+                logs = accumulator.logs()
                 for hook in end:
                     hook(batch - 1, logs)
             if progress is not None:
-                progress.advance(done, tally.logs)
+                progress.advance(done, accumulator.logs)
             if training and runner.anyone(model.stop_training):
                 model.stop_training = True
-                return tally.logs()
-    return tally.logs()
+                return accumulator.logs()
+    return accumulator.logs()
 
 
 def _check_learns(step: Step, trainer: Trainer, caller: str) -> None:
-    if step.graph.is_frozen:
+    if step.is_frozen:
         raise ValueError(
             f'{caller}: every weight of "{trainer.model.name}" is frozen, so nothing would be '
             "learned. `trainable` takes effect at once, not at `compile`: set it to True before "
@@ -112,11 +108,13 @@ def fit(
     model.stop_training = False
     # Kernels check arrays as they read them, which costs nothing. Undoing the first epoch gives
     # that the effect of a check beforehand.
-    guard = Guard(model, trainer.spare_copies, [trainer.shuffles], runner)
+    rollback = Rollback(
+        trainer.spare_copies, [trainer.shuffles], runner.anyone, runner.updates_by_line
+    )
     if not isinstance(source, ArraySource):
-        guard.commit()
+        rollback.commit()
     # A callback may still thaw the model before its first batch, or freeze it at any time.
-    frozen = trainer.tracer.traces.get("frozen", lambda: not model.trainable_weights)
+    frozen = not any(x.trainable for layer in model.walk() for x in layer._own_weights())
     with Progress(verbose if runner.leads else 0, source.steps) as progress:
         callbacks.call("on_train_begin", {})
         for epoch in epochs:
@@ -124,9 +122,9 @@ def fit(
             callbacks.call("on_epoch_begin", epoch, {})
             runner.align()
             try:
-                logs = run_epoch(trainer, source, callbacks, progress, guard, runner, frozen)
+                logs = run_epoch(trainer, source, callbacks, progress, rollback, runner, frozen)
                 frozen = False
-                guard.check()
+                rollback.check()
                 progress.clear()
                 if validation is not None and epoch + 1 in validation.epochs:
                     held = evaluate(trainer, validation.source, callbacks, None, runner)
@@ -135,13 +133,13 @@ def fit(
             except NotFiniteError as failure:
                 progress.clear()
                 error = explain_divergence(model, failure, f"epoch {epoch + 1}")
-                guard.restore()
+                rollback.restore()
                 _report_divergence(error, callbacks, runner)
                 break
             except BadDataError:
-                guard.undo()
+                rollback.undo()
                 raise
-            guard.commit()
+            rollback.commit()
             callbacks.call("on_epoch_end", epoch, logs)
             progress.line(logs)
             if runner.anyone(model.stop_training):
@@ -160,21 +158,21 @@ def _report_divergence(error: Exception, callbacks: CallbackList, runner: Runner
         print(error)
 
 
-def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
+def train_on_batch(trainer: Trainer, examples: Examples, step: Step) -> Logs:
     """Make one update. If it diverges, leave the model with finite weights."""
-    if (guard := trainer.guard) is None:
-        guard = trainer.guard = Guard(trainer.model, trainer.spare_copies)
-        guard.commit()
-    step, tally, rows = trainer.step(examples.form, training=True), Tally(), examples.rows
+    if (rollback := trainer.rollback) is None:
+        rollback = trainer.rollback = Rollback(trainer.spare_copies)
+        rollback.commit()
+    accumulator, rows = MetricAccumulator(), examples.rows
     _check_learns(step, trainer, "train_on_batch")
     stretch = Stretch(examples, 0, rows, rows)
     try:
-        guard.prepare(step, stretch)
-        step.run(stretch, 0, rows, tally.sums_for(step))
-        guard.check()
+        rollback.prepare(step, stretch)
+        step.run(stretch, 0, rows, accumulator.sums_for(step))
+        rollback.check()
     except NotFiniteError as failure:
         error = explain_divergence(trainer.model, failure, "train_on_batch")
-        if not guard.is_sound():
-            guard.restore()
+        if not rollback.is_sound():
+            rollback.restore()
         raise error from None
-    return tally.logs()
+    return accumulator.logs()

@@ -5,16 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pynet import _tree, config, losses, metrics, ops
-from pynet._typing import Array, Shape
-from pynet.graph.tensor import Tensor
+from pynet._typing import Array, Nested
+from pynet.data.ports import Ports
+from pynet.ir import tracing
+from pynet.ir.tensor import Tensor
+from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, call_aligned
-from pynet.training.accuracy import choose_accuracy, meaning_of_output
-from pynet.training.ports import Ports
+from pynet.metrics.choice import choose_accuracy, for_output, meaning_of_output
 
 
 @contextlib.contextmanager
@@ -56,10 +58,6 @@ class Head(NamedTuple):
         """Whether sample weights would change anything."""
         return self.loss is not None or any(report.weighted for report in self.reports)
 
-    def meaning(self, target_shape: Shape, y_pred: Tensor) -> Meaning:
-        """Return what the loss, as it is set now, takes this output and its targets to be."""
-        return meaning_of_output(self.loss, target_shape, y_pred)
-
     def label_kinds(self, meaning: Meaning) -> list[Targets]:
         """Return the kinds of class label that the loss and the metrics demand."""
         kinds = [meaning.demands, *(report.metric.targets for report in self.reports)]
@@ -71,7 +69,7 @@ class Head(NamedTuple):
         """Within a trace, add the batch to each metric."""
         for name, metric, weighted in self.reports:
             arguments = {"sample_weight": weights} if weighted and weights is not None else {}
-            update = functools.partial(metric.update_state, **arguments)
+            update = functools.partial(tracing.call, metric.update_state, **arguments)
             with naming(f"metric {name!r}"):
                 pair = _converted(y_true, y_pred, meaning, metric.meaning)
                 if config.is_built_in(metric.update_state):
@@ -91,6 +89,26 @@ def _converted(
             y_true = ops.moveaxis(y_true, given.axis, wanted.axis)
         y_pred = ops.moveaxis(y_pred, given.axis, wanted.axis)
     return y_true, y_pred
+
+
+class Judged(NamedTuple):
+    """What `compute_loss` has found out about an output."""
+
+    values: Tensor | None
+    """The loss of each sample, if the output has one."""
+    meaning: Meaning
+    y_pred: Tensor
+
+
+def _notes() -> dict[str, Judged]:
+    return cast(Trace, tracing.current()).notes
+
+
+def track(tracker: metrics.Mean, mean: Tensor, batch: Tensor) -> None:
+    """Within a trace, add the mean over a batch to that over all rows."""
+    rows = ops.shape(batch)[0]
+    tracker.total.assign_add(mean * rows)
+    tracker.count.assign_add(rows)
 
 
 class Objective:
@@ -157,6 +175,34 @@ class Objective:
             tracker = metrics.Mean(name=f"{name}_loss") if several and loss else None
             heads.append(Head(name, loss, weights[index], reports, tracker))
         return heads
+
+    def compute_loss(self, y: Nested, y_pred: Nested, weights: Nested) -> list[Tensor]:
+        """Within a trace, return what each output adds to the loss, and note what that means."""
+        terms = []
+        for head, true, predicted, weight in self._by_output(y, y_pred, weights):
+            values, meaning = None, Meaning()
+            if head.loss is not None:
+                with naming(f"loss {head.loss.name!r} of output {head.name!r}"):
+                    values, meaning = head.loss.evaluate(true, predicted)
+                    mean = head.loss.reduce(values, weight)
+                # A loss's weight is a setting, even as a variable: training would drive it down.
+                factor = head.weight
+                terms.append(
+                    mean * (ops.stop_gradient(factor) if isinstance(factor, Tensor) else factor)
+                )
+                if head.tracker is not None:
+                    track(head.tracker, mean, true)
+            _notes()[head.name] = Judged(values, for_output(meaning, predicted), predicted)
+        return terms
+
+    def update_metrics(self, y: Nested, y_pred: Nested, weights: Nested) -> None:
+        """Within a trace, and after `compute_loss`, add the batch to each output's metrics."""
+        for head, *arguments in self._by_output(y, y_pred, weights):
+            head.update_metrics(_notes()[head.name].meaning, *arguments)
+
+    def _by_output(self, *structures: Nested) -> Iterator[Any]:
+        columns = (Ports(structure, "output").tensors for structure in structures)
+        return (row for row in zip(self.heads, *columns, strict=True) if row[1] is not None)
 
     def named_metrics(self) -> dict[str, metrics.Metric]:
         """Return everything that is reported, in the order in which Keras's `evaluate` does."""

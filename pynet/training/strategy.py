@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from pynet._typing import Array
 from pynet.data.sources import ArraySource, Batching, StreamSource, Stretch
-from pynet.training.examples import Examples
-from pynet.training.steps import Step
-
-if TYPE_CHECKING:
-    from pynet.training.trainer import Trainer
+from pynet.training.adapters import Examples
+from pynet.training.step import Step
+from pynet.training.trainer import Trainer
 
 
 class Runner:

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from pynet import _core
-from pynet._revisions import revisions_within
+from pynet._recent import Recent
+from pynet.data.fields import Field
+from pynet.data.sources import NoRowsError
 from pynet.graph import Variable
-from pynet.graph.repeating import Results
+from pynet.graph.cache import TraceCache
+from pynet.layers.feature_names import Keeper
 from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
-from pynet.training.cache import TraceCache
-from pynet.training.classes import weigh_classes
-from pynet.training.examples import Examples, Form
-from pynet.training.guard import Copies, Guard
-from pynet.training.intake import Data, Intake
+from pynet.training.adapters import Data, Examples, Inputs, Signature, read_examples
+from pynet.training.checks import check_exact, could_round, weigh_classes
+from pynet.training.forward import Forward, Tracer
 from pynet.training.objective import Objective
-from pynet.training.step_graph import StepGraph
-from pynet.training.steps import Step
-from pynet.training.tracer import Tracer
+from pynet.training.recovery import Copies, Rollback
+from pynet.training.step import Step
 
-if TYPE_CHECKING:
-    from pynet.models.model import Model
+_CURE_FOR_IDS = "Number the ids from 0, as np.unique(y, return_inverse=True) does."
+
+ClassWeight = Mapping[Any, float] | None
 
 
 class Trainer:
@@ -32,7 +36,7 @@ class Trainer:
 
     def __init__(
         self,
-        model: Model,
+        model: Any,
         tracer: Tracer,
         shuffles: Variable,
         optimizer: Optimizer,
@@ -42,12 +46,15 @@ class Trainer:
         self.model, self.tracer, self.objective, self.state = model, tracer, objective, state
         self.shuffles = shuffles
         """The seed of the orders in which rows are trained on, and how many were drawn."""
-        self.guard: Guard | None = None
-        """The guard that consecutive calls of `train_on_batch` share."""
+        self.rollback: Rollback | None = None
+        """The rollback that consecutive calls of `train_on_batch` share."""
         self.spare_copies: Copies = {}
-        self.intake = Intake(tracer, objective, self.step)
         self._optimizer = optimizer
-        self._steps = TraceCache(self._settings, self._traced_parts)
+        self._steps = TraceCache()
+        self._signatures: Recent[Signature] = Recent(256)
+        """By the description of some plain arrays, the signature that reading them gave."""
+        self._reading = threading.RLock()  # the first data of any thread binds the objective
+        self._newly_named: list[Keeper] = []
         self._busy = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -73,13 +80,14 @@ class Trainer:
                 f'model "{self.model.name}" is already being trained, by another thread or an '
                 "outer call"
             )
-        self.intake.keep_new_columns()
+        self._newly_named = []
         updates = self.state.iterations.array.item()
         try:
             yield
         except Exception:
             if self.state.iterations.array.item() == updates:
-                self.intake.forget_new_columns()
+                for keeper in self._newly_named:
+                    keeper.keep(None)
             raise
         finally:
             self._busy.release()
@@ -95,42 +103,98 @@ class Trainer:
         self.shuffles.array[1] = drawn + 1
         return _core.Permutation(size, seed, drawn)
 
-    def _compiled_parts(self) -> list[Any]:
-        return [self._optimizer, self.objective.loss, self.objective.named_metrics()]
+    def _key(self, signature: Signature, training: bool) -> Hashable:
+        return signature.key, self.tracer.device, training and id(self.optimizer)
 
-    def _traced_parts(self) -> list[Any]:
-        return self.model._traced_parts() + self._compiled_parts()
-
-    def _settings(self) -> Hashable:
-        return self.model.state_of_settings(), revisions_within(*self._compiled_parts())
-
-    def notice_changes(self, quickly: bool = False) -> None:
-        """Let any change in place to a setting of the user's own code take effect."""
-        self._steps.notice_changes(quickly)
-
-    def step(self, form: Form, training: bool) -> Step:
-        """Return the step for examples of that form, as the model stands now."""
-        if training:
-            self.optimizer.refresh_rate()
-
-        def trace() -> Step:
-            optimizer = self.optimizer if training else None
-            return Step(StepGraph(self.tracer, form, self.objective, optimizer), self.tracer.device)
-
-        return self._steps.get((training, form.key, self.tracer.device), trace, _results_of)
+    def step(self, signature: Signature, training: bool) -> Step:
+        """Return the step for such examples, as the model and any code of the user's stand now."""
+        key = self._key(signature, training)
+        if (traced := self._steps.find(key)) is None:
+            make = functools.partial(Step, self.tracer, signature, self.objective, training)
+            traced = self._steps.trace(key, make)
+        step: Step = traced.value
+        return step
 
     def examples(
-        self,
-        caller: str,
-        data: Data,
-        training: bool,
-        class_weight: Mapping[Any, float] | None = None,
-    ) -> Examples:
-        """Return a call's arrays, checked and weighted, as a step takes them."""
-        self.notice_changes(quickly=True)
-        examples = self.intake.read(caller, data, training)
-        return examples if class_weight is None else weigh_classes(examples, class_weight, caller)
+        self, caller: str, data: Data, training: bool, class_weight: ClassWeight = None
+    ) -> tuple[Examples, Step]:
+        """Return a call's arrays, checked and weighted, and the step that takes them."""
+        arrays = tuple([part for part in data if part is not None])
+        description = caller, data.y is None, *map(_describe, arrays)
+        # Arrays like some earlier ones skip most checks, if their step still holds.
+        known = self._signatures.get(description)
+        traced = known and _have_equal_rows(arrays) and self._steps.find(self._key(known, training))
+        if known and traced and traced.value.rules == known.rules:
+            examples, step = Examples(known, arrays, len(data.x)), traced.value
+            examples.check_values()
+        else:
+            with self._reading:
+                examples, step = self._read(caller, data, training)
+            fields = examples.fields
+            if len(fields) == len(arrays) and all(map(Field.is_read_as_given, fields, arrays)):
+                self._signatures.keep(description, examples.signature)
+        if class_weight is None:
+            return examples, step
+        examples = weigh_classes(examples, class_weight, caller)
+        return examples, self.step(examples.signature, training)
+
+    def _read(self, caller: str, data: Data, training: bool) -> tuple[Examples, Step]:
+        objective, heads = self.objective, self.objective.heads
+        inputs, traced = self.tracer.inputs(data.x, f"{caller}: x")
+        if inputs.rows == 0:
+            raise NoRowsError(f"{caller}: x has no rows")
+        outputs, columns = traced.value.outputs, self.model._columns
+        try:
+            examples = read_examples(inputs, outputs, data, objective, columns, caller)
+            step = self.step(examples.signature, training)
+            examples.signature.rules = step.rules
+            examples.check_values()
+            _check_large_targets(examples, step)
+        except Exception:
+            if objective.heads is not heads:  # refused labels must not decide what "accuracy" means
+                objective.heads, self._steps = heads, TraceCache()
+            raise
+        if training:
+            self._remember_columns(traced.value, inputs, examples.signature.y)
+        return examples, step
+
+    def adopt(self, examples: Examples) -> None:
+        """Get ready for examples that another process has read, as reading them here would."""
+        inputs, targets, _ = examples.unpack()
+        forward = self.tracer.inference(inputs).value
+        self.objective.bind(forward.outputs, [field and field.array for field in targets])
+        self._remember_columns(forward, inputs, targets)
+
+    def _remember_columns(
+        self, forward: Forward, inputs: Inputs, targets: list[Field | None]
+    ) -> None:
+        """Give the columns of the tables of training to each keeper that knows none yet."""
+        fields = [*inputs.fields, *targets]
+        if not any(field and field.columns for field in fields):
+            return
+        of_targets = [[Keeper(self.model, ("y", index))] for index in range(len(targets))]
+        for field, keepers in zip(fields, forward.keepers + of_targets, strict=True):
+            for keeper in keepers:
+                if field and field.columns and keeper.columns is None:
+                    keeper.keep(field.columns)
+                    self._newly_named.append(keeper)
 
 
-def _results_of(step: Step) -> Results:
-    return step.graph.results()
+def _check_large_targets(examples: Examples, step: Step) -> None:
+    """Raise for large targets that a loss or metric would round and then use exactly."""
+    fields = examples.signature.fields
+    # Class labels are small, or they are refused for their range.
+    feeds = {rule.feed for rule in step.rules if not rule.kinds and could_round(fields[rule.feed])}
+    flows = [flow for flow in step.exact_uses if flow.number in feeds] if feeds else []
+    for number in check_exact(examples.fields, flows, _CURE_FOR_IDS):
+        fields[number] = fields[number]._replace(must_be_exact=True)
+
+
+def _describe(value: Any) -> Hashable:
+    """Return all that the checks depend on in a plain array, but for its rows and values."""
+    return (value.ndim, value.shape[1:], value.dtype) if type(value) is np.ndarray else None
+
+
+def _have_equal_rows(arrays: tuple[Any, ...]) -> bool:
+    lengths = set(map(len, arrays))
+    return len(lengths) == 1 and 0 not in lengths

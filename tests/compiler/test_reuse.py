@@ -4,27 +4,18 @@ import gc
 import weakref
 
 import numpy as np
-import pytest
 
 import pynet
 from pynet import graph, layers, ops
-from pynet.compiler import cpu, reuse
 from tests.training.common import assert_same_bits, classification, classifier, refused, stack
 
 
-@pytest.fixture
-def plans(monkeypatch):
-    made, make_plan = [], cpu.make_plan
-    monkeypatch.setattr(cpu, "make_plan", lambda *a: made.append(None) or make_plan(*a))
-    return made
-
-
-def test_a_second_model_is_not_planned_and_trains_alike_and_apart(plans):
+def test_a_second_model_is_not_planned_and_trains_alike_and_apart(plans_made):
     first, second = classifier(optimizer="adam"), classifier(optimizer="adam")
     first.fit(*classification(), verbose=0)
-    trained, count = first.get_weights(), len(plans)
+    trained, count = first.get_weights(), len(plans_made)
     second.fit(*classification(), verbose=0)
-    assert len(plans) == count
+    assert len(plans_made) == count
     assert_same_bits(second.get_weights(), trained)
     assert_same_bits(first.get_weights(), trained)
 
@@ -45,7 +36,7 @@ def test_graphs_that_differ_at_all_keep_their_own_plans():
         assert [float(a), float(b)] == expected
 
 
-def test_errors_and_profiles_name_the_new_model(plans):
+def test_errors_and_profiles_name_the_new_model(plans_made):
     x, y = classification()
     for name in "first", "second":
         model = stack(layers.Dense(3, "softmax", name=name), loss="sparse_categorical_crossentropy")
@@ -63,7 +54,22 @@ def test_a_plan_keeps_no_weights_alive():
     assert storage() is None
 
 
-def test_a_step_with_a_large_constant_is_not_kept():
+def test_a_plan_takes_arrays_as_arguments_and_keeps_none(plans_made):
     total = graph.Variable(np.zeros(5000))
-    graph.function([], (), {total: total + np.ones(5000)})()
-    assert not reuse._entries
+    for step in 2.0, 3.0:
+        constant = graph.constant(np.full(5000, step))
+        graph.function([], (), {total: total + constant})()
+    assert len(plans_made) == 1
+    assert set(total.numpy()) == {5}
+    value = weakref.ref(constant.op.value)
+    del constant
+    gc.collect()
+    assert value() is None
+
+
+def test_constants_that_were_equal_may_part(plans_made):
+    x = graph.placeholder((3,))
+    for a, b in (2.0, 2.0), (2.0, 3.0), (5.0, 4.0), (7.0, 7.0), (1.0, 0.0), (-0.0, np.inf):
+        found = graph.function([x], [x * a, x * b])(np.ones(3))
+        assert [y[0] for y in found] == [a, b]
+    assert len(plans_made) == 4

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pynet
-from pynet.utils import timeseries_dataset_from_array as windows
+from pynet.data.windows import timeseries_dataset_from_array as windows
 
 SERIES = np.random.default_rng(0).normal(size=(40, 2))
 ROWS = np.arange(40)

@@ -3,8 +3,8 @@ import pytest
 
 from pynet import graph, ops, random
 from pynet.compiler import Computation
-from pynet.graph import sweeping
-from pynet.graph.tensor import in_order
+from pynet.graph import batched_jacobians
+from pynet.ir.tensor import in_order
 from tests.oracles import finite_differences
 from tests.training.common import counting
 
@@ -76,7 +76,7 @@ def test_every_pass_sees_the_same_random_numbers():
 def test_the_graph_does_not_grow_with_the_result():
     def nodes(length):
         x = graph.placeholder((length,))
-        return len(in_order([graph.jacobian(ops.tanh(x), x).op.body]))
+        return len(in_order([graph.jacobian(ops.tanh(x), x).op.loop_body]))
 
     assert nodes(1000) == nodes(2)
 
@@ -109,12 +109,12 @@ def test_dense_graphs_take_many_seeds_at_once(formula, rng, monkeypatch):
     for index in np.ndindex(jacobian.shape[:2]):
         (slopes,) = finite_differences(lambda x, at=index: formula(np, x, c)[at], [data])
         np.testing.assert_allclose(jacobian[index], slopes, atol=1e-6)
-    monkeypatch.setattr(sweeping, "for_rows", lambda *_: None)  # a pass for each seed
+    monkeypatch.setattr(batched_jacobians, "for_rows", lambda *_: None)  # a pass for each seed
     np.testing.assert_allclose(hessian, graph.jacobian(first, x).eval({x: data}), atol=1e-9)
 
 
 def test_a_large_jacobian_is_made_in_pieces(rng, monkeypatch):
-    monkeypatch.setattr(sweeping, "_MOST_ELEMENTS", 30)
+    monkeypatch.setattr(batched_jacobians, "_MOST_ELEMENTS", 30)
     x = graph.Variable(rng.normal(size=7))
     np.testing.assert_allclose(graph.jacobian(x**2, x).eval(), np.diag(2 * x.numpy()))
 

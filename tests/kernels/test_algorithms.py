@@ -6,7 +6,7 @@ import pytest
 from pynet import graph, ops
 from pynet.compiler import Computation
 from pynet.compiler.cpu import convolutions
-from pynet.graph import eager
+from pynet.ir import dispatch
 from tests import oracles
 from tests.kernels.checks import check, instructions, normal, with_rows
 
@@ -23,7 +23,7 @@ def any_algorithm(monkeypatch, rng):
 
     monkeypatch.setattr(convolutions, "_best", pick)
     yield
-    eager._functions.clear()
+    dispatch._functions.clear()
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pynet import graph, ops
+from pynet.ir.leaves import as_tensor
 from tests.ops import reference
 from tests.oracles import finite_differences
 
@@ -210,7 +211,7 @@ def test_value_on_arrays(name, dtype):
 def test_value_and_two_derivatives(name, sizes, rng):
     formula, arrays = CASES[name].formula, make_arrays(CASES[name])
     inputs, expected = make_inputs(CASES[name], sizes), formula(reference, *arrays)
-    y = ops.cast(graph.leaves.as_tensor(formula(ops, *inputs)), "float64")
+    y = ops.cast(as_tensor(formula(ops, *inputs)), "float64")
     assert all(size in (None, real) for size, real in zip(y.shape, expected.shape, strict=True))
     assert_same(graph.function(inputs, y)(*arrays), expected, 1e-12)
 

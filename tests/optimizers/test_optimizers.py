@@ -79,10 +79,8 @@ def test_a_callback_s_rate_does_not_reach_the_next_model():
 class Momentum(optimizers.Optimizer):
     def __init__(self, learning_rate, keep):
         super().__init__(learning_rate)
-        self.keep, self._traced = keep, 0
 
     def update(self, weight, gradient, rate):
-        self._traced += 1
         velocity = self.slot(weight, "velocity")
         new_velocity = self.keep * velocity - rate * gradient
         return {velocity: new_velocity, weight: weight + new_velocity}
@@ -101,12 +99,12 @@ def test_an_own_optimizer_equals_the_built_in_one():
         lambda optimizer: optimizer.adjust_learning_rate(0.0),
     ],
 )
-def test_changing_the_rate_takes_effect_and_compiles_nothing(stop):
+def test_changing_the_rate_takes_effect_and_compiles_nothing(stop, plans_made):
     model = linear(optimizer := Momentum(0.1, 0.0))
-    before, traced = train(model), optimizer._traced
+    before, count = train(model), len(plans_made)
     stop(optimizer)
     assert_array_equal(train(model), before)
-    assert optimizer._traced == traced
+    assert len(plans_made) == count
 
 
 def test_changing_another_setting_takes_effect():

@@ -9,7 +9,7 @@ import pytest
 import pynet
 from pynet import callbacks, layers, optimizers
 from pynet.parallel import Hogwild
-from pynet.training.steps import Step
+from pynet.training.step import Step
 
 USERS = ITEMS = 2000
 

@@ -10,7 +10,7 @@ from pynet import layers, losses, metrics, ops
 from pynet.parallel import copies, shards
 from pynet.parallel.cutting import cut
 from pynet.parallel.world import share_of_cores
-from pynet.training.intake import Data
+from pynet.training.adapters import Data
 from tests.training.common import regression, stack
 
 

@@ -25,8 +25,8 @@ from pynet import (
     regularizers,
     utils,
 )
+from pynet.models import profiling
 from pynet.optimizers import schedules
-from pynet.training import profiling
 from tests.layers.cases import DETERMINISTIC, STOCHASTIC, unwrap
 from tests.robustness.odd_arrays import Entry, function
 

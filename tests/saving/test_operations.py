@@ -6,8 +6,7 @@ from numpy.testing import assert_array_equal
 
 import pynet
 from pynet import graph, layers, ops
-from pynet.graph.tensor import Primitive, in_order
-from pynet.models import operations
+from pynet.ir.tensor import Primitive, in_order
 from tests.saving.models import assert_trains_alike
 
 IMAGES = np.random.default_rng(0).uniform(0.1, 0.9, (7, 4, 4, 2)).astype("float32")

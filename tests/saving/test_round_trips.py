@@ -182,7 +182,7 @@ class Odd(layers.Layer):
 
     def call(self, inputs):
         if not self.weights:
-            with pynet.graph.tracing.Untraced():
+            with pynet.ir.tracing.Untraced():
                 self.late = self.add_weight((5,))
         return inputs @ self.projection * self.late
 

@@ -16,7 +16,8 @@ from numpy.testing import assert_allclose
 
 import pynet
 from pynet import layers
-from pynet.models import operations
+from pynet.ir.dispatch import OPERATIONS
+from pynet.saving import version_1
 from pynet.saving.values import Decoder
 
 FILE = Path(__file__).with_name("version_1.pynet")
@@ -75,7 +76,7 @@ def test_it_resumes_training_as_it_did(model, expected, isa):
 
 
 def test_every_name_that_such_a_file_may_hold_is_still_known(expected):
-    assert set(expected["operations"].split()) <= operations.VOCABULARY.keys()
+    assert set(expected["operations"].split()) <= version_1.VOCABULARY.keys() | OPERATIONS.keys()
     for family, names in expected["built in"].items():
         for name in names.split():
             assert callable(Decoder([], {}).decode({"$built_in": f"{family}.{name}"}))

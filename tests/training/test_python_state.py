@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pynet import callbacks, layers, losses, ops, optimizers
-from pynet._revisions import has_users_code
 from tests.training.common import regression, regressor, stack
 
 X, Y = regression()

@@ -4,7 +4,7 @@ import pytest
 import pynet
 from pynet import _core, layers
 from pynet.callbacks import LambdaCallback
-from pynet.training import steps
+from pynet.training import step
 from tests.training.common import assert_same_bits, counting, normal, stack
 
 X, Y = normal(300, 16, 16, 3), np.arange(300) % 5
@@ -43,7 +43,7 @@ def test_a_seed_gives_the_same_bits_on_any_number_of_threads(expected, threads):
 
 
 def test_results_do_not_depend_on_where_the_slices_end(expected, monkeypatch):
-    monkeypatch.setattr(steps, "SLICE_SECONDS", 0.0)
+    monkeypatch.setattr(step, "SLICE_SECONDS", 0.0)
     with counting("run") as programs:
         assert_same_bits(train(convnet()), expected)
     assert programs.count(programs[0]) == 10

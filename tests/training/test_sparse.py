@@ -8,7 +8,7 @@ from scipy import sparse
 
 import pynet
 from pynet import layers, ops, optimizers
-from pynet.compiler import Executable, reuse
+from pynet.compiler import Executable, plans
 from pynet.compiler.planning import lower_lookups
 
 WIDTH = 5000
@@ -24,9 +24,9 @@ def kernels(monkeypatch):
     """The names of the kernels in all the programs that are compiled during the test."""
     names, original = set(), Executable.__init__
 
-    def record(self, plan, *args):
-        names.update(call.kernel for call in plan.instructions())
-        original(self, plan, *args)
+    def record(self, planned, *args):
+        names.update(call.kernel for call in planned.plan.instructions())
+        original(self, planned, *args)
 
     monkeypatch.setattr(Executable, "__init__", record)
     return names
@@ -183,7 +183,7 @@ def test_a_shared_embedding_is_updated_by_line_only_where_that_is_exact(
     model.fit(x, y, epochs=3, verbose=0)
     assert ("update_lines" in kernels) == by_line
     monkeypatch.setattr(lower_lookups, "_WORTH_SPARING", np.inf)
-    reuse._entries.clear()
+    plans._plans.clear()
     plain = pair_model(make(), **settings)
     plain.fit(x, y, epochs=3, verbose=0)
     assert_same_weights(model, plain)

@@ -8,9 +8,10 @@ from pynet.compiler.cpu.cropping import skip_unpooled
 from pynet.compiler.planning.canonical import canonicalize
 from pynet.compiler.planning.epilogues import fuse_epilogue
 from pynet.compiler.planning.tasks import Target, dimensions
-from pynet.compiler.rewriting import Uses, rewrite
-from pynet.graph.tensor import Tensor, in_order, known_size
-from pynet.ops.linear import OuterSum
+from pynet.ir.rewriting import Uses, rewrite
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor, in_order
+from pynet.ops.linear import MatMul, is_outer_sum
 from pynet.ops.shaping import Transpose
 
 _SMALL_KERNEL = 1 << 16  # a larger gradient should go straight into the optimizer, block by block
@@ -28,7 +29,7 @@ def choose_algorithms(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
 
 def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
     """Compute a kernel's gradient transposed if its rows are too short to fill vectors."""
-    if not isinstance(node.op, OuterSum) or known_size(node.shape) > _SMALL_KERNEL:
+    if not is_outer_sum(node) or known_size(node.shape) > _SMALL_KERNEL:
         return None
     rows, columns = dimensions(node)
     a, b = node.inputs
@@ -38,4 +39,4 @@ def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
     swapping_back = 8 * plain + 512  # in multiply-adds
     if (plain - swapped) * depth < swapping_back or 4 * swapped > 3 * plain:
         return None
-    return Transpose((1, 0))(OuterSum()(b, a))
+    return Transpose((1, 0))(MatMul(transpose_a=True)(b, a))

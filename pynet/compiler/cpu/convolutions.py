@@ -14,13 +14,14 @@ from pynet.compiler.cpu.geometry import Geometry
 from pynet.compiler.planning.epilogues import Fused
 from pynet.compiler.planning.tasks import Target, dimensions, owner
 from pynet.compiler.planning.views import SwapBlocks
-from pynet.compiler.rewriting import Uses, like
 from pynet.compiler.simplify import reshaped
-from pynet.graph.tensor import Primitive, Tensor, in_order
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.shapes import Rows, known_size
+from pynet.ir.tensor import Primitive, Result, Tensor, in_order
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
-from pynet.ops.elementwise import COMPARISONS
-from pynet.ops.linear import Dense, OuterSum
-from pynet.ops.pooling import MaxUnpool, Winners
+from pynet.ops.elementwise import OPCODES, Map, opcode_of
+from pynet.ops.linear import MatMul
+from pynet.ops.pooling import MaxPool, MaxUnpool
 from pynet.ops.slicing import WHOLE, Slice, Unslice
 from pynet.ops.window import Window
 
@@ -67,13 +68,16 @@ def decisive_operations(nodes: Sequence[Tensor]) -> set[Primitive]:
 
     Elsewhere a rounding error stays small. Here it must not turn an exact zero or tie into a sign.
     """
-    jumps = (node for node in nodes if isinstance(node.op, Winners) or node.op.label in COMPARISONS)
+    comparisons = (x for x in nodes if isinstance(x.op, Map) and OPCODES[x.op.opcode].compares)
+    argmaxes = (
+        x for x in nodes if isinstance(x.op, Result) and isinstance(x.inputs[0].op, MaxPool)
+    )
     gates = (
         node.inputs[-1]
         for node in nodes
-        if node.op.label == "gate" or (isinstance(node.op, Fused) and node.op.gate)
+        if opcode_of(node) == "gate" or (isinstance(node.op, Fused) and node.op.gate)
     )
-    return {node.op for node in in_order([*jumps, *gates])}
+    return {node.op for node in in_order([*comparisons, *argmaxes, *gates])}
 
 
 def choose_algorithm(
@@ -107,6 +111,11 @@ def _swapped(kernel: Tensor, rows: int) -> Tensor:
     return like(kernel, SwapBlocks(rows, dimensions(kernel)[3]), kernel)
 
 
+def _as_pixels(images: Tensor) -> Tensor:
+    count = known_size(images.shape[:3])
+    return reshaped(images, (Rows(count) if images.has_rows else count, images.shape[3]))
+
+
 def _reversed(kernel: Tensor) -> Tensor:
     """Return the kernel of the convolution that gives the input's gradient."""
     flipped = Slice(((None, None, -1), (None, None, -1), WHOLE, WHOLE))(kernel)
@@ -119,7 +128,7 @@ class _Chooser:
     def __init__(self, target: Target, batch: Tensor, is_decisive: bool) -> None:
         self.is_decisive = is_decisive
         self.target, self.dtype, self.rows = target, batch.dtype, batch.shape[0]
-        self.images = max(target.rows if batch.has_rows else dimensions(batch)[0], 1)
+        self.images = max(dimensions(batch)[0] * (target.rows if batch.has_rows else 1), 1)
 
     def _vectors(self, elements: int) -> int:
         return self.target.vectors(elements, self.dtype)
@@ -186,7 +195,7 @@ class _Chooser:
             )
 
         if geometry.is_dense:
-            yield _Option(0, lambda: product(Dense(), images, reshaped(kernel, kernel.shape[2:])))
+            yield _Option(0, lambda: product(MatMul(), images, reshaped(kernel, kernel.shape[2:])))
             return
         work, count = self._merging(geometry, may_overshoot=not epilogue.gate)
 
@@ -226,7 +235,7 @@ class _Chooser:
             yield _Option(
                 0,
                 lambda: self._images(
-                    Fused(Dense(True)), geometry.lengths, geometry.channels, *operands
+                    Fused(MatMul(transpose_b=True)), geometry.lengths, geometry.channels, *operands
                 ),
             )
             return
@@ -243,7 +252,7 @@ class _Chooser:
         work = geometry.pixels * self._patch_vectors(geometry) * (geometry.filters + _ADD_INTO_WORK)
         yield _Option(work + self._copy_work(geometry), scatter)
         if geometry.can_reverse:
-            plain = Fused(Dense())
+            plain = Fused(MatMul())
             reverse = _best(
                 self.forward(geometry.reversed(), gradient, _reversed(kernel), plain, [])
             )
@@ -275,7 +284,8 @@ class _Chooser:
 
         def direct() -> Tensor:
             if geometry.is_dense:
-                return reshaped(OuterSum()(images, gradient), geometry.kernel_shape)
+                pixels = map(_as_pixels, (images, gradient))
+                return reshaped(MatMul(transpose_a=True)(*pixels), geometry.kernel_shape)
             padded = geometry.merged(count).padded()
             role = "depthwise_kernel_gradient" if geometry.is_depthwise else "conv_kernel_gradient"
             whole = layouts.reframe(

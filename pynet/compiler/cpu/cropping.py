@@ -2,8 +2,8 @@
 
 from pynet._typing import Shape
 from pynet.compiler.planning.epilogues import Fused
-from pynet.compiler.rewriting import Uses, like
-from pynet.graph.tensor import Tensor
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
 from pynet.ops.pooling import Pool, Unpool
 from pynet.ops.window import Window

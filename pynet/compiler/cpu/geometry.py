@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pynet.compiler.planning.tasks import Target, dimensions
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.ops.window import Window
 
 

@@ -8,7 +8,7 @@ from pynet import ops
 from pynet.compiler.cpu.geometry import Geometry
 from pynet.compiler.planning.tasks import dimensions
 from pynet.compiler.simplify import reshaped
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.ops.shaping import Transpose
 from pynet.ops.slicing import WHOLE, Slice, Unslice
 

@@ -9,7 +9,7 @@ from pynet.compiler.cpu.convolutions import Direct, SparseKernelGradient
 from pynet.compiler.cpu.geometry import Geometry
 from pynet.compiler.cpu.winograd import Winograd, WinogradKernel, WinogradKernelGradient
 from pynet.compiler.plan import Unit
-from pynet.compiler.planning.rules import Context, by_rows, in_parts, lowers
+from pynet.compiler.planning.rules import COMMON, Context, Rules, by_rows, in_parts
 from pynet.compiler.planning.tasks import (
     VECTOR_COST,
     Access,
@@ -19,7 +19,9 @@ from pynet.compiler.planning.tasks import (
     item_bytes,
     owner,
 )
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
+
+RULES = Rules(COMMON)
 
 _BUNDLE_PIXELS = 192  # small images are taken together until they have this many outputs
 _BAND_BYTES = 24 << 10  # of input that stays in the level-1 cache while every filter reads it
@@ -88,7 +90,7 @@ def _over_images(
     )
 
 
-@lowers(Direct)
+@RULES.lowers(Direct)
 def _direct(op: Direct, node: Tensor, context: Context) -> list[Task]:
     parameters = _patches(op.geometry)
     if op.role == "conv_input_gradient":
@@ -99,7 +101,7 @@ def _direct(op: Direct, node: Tensor, context: Context) -> list[Task]:
     return _over_images(op.role, node, parameters, work, context)
 
 
-@lowers(SparseKernelGradient)
+@RULES.lowers(SparseKernelGradient)
 def _sparse_kernel_gradient(op: SparseKernelGradient, node: Tensor, context: Context) -> list[Task]:
     parameters, (_, height, width, _) = _patches(op.geometry), dimensions(node.inputs[1])
     line_step, pixel_step = (
@@ -121,7 +123,7 @@ def _sparse_kernel_gradient(op: SparseKernelGradient, node: Tensor, context: Con
     return _over_images("sparse_kernel_gradient", node, parameters, work, context)
 
 
-@lowers(Winograd, WinogradKernelGradient)
+@RULES.lowers(Winograd, WinogradKernelGradient)
 def _winograd(op: Winograd | WinogradKernelGradient, node: Tensor, context: Context) -> list[Task]:
     kernel = "winograd" if isinstance(op, Winograd) else "winograd_kernel_gradient"
     work = op.tiling.work(context.target, context.target.rows)
@@ -136,6 +138,6 @@ def _winograd(op: Winograd | WinogradKernelGradient, node: Tensor, context: Cont
     return tasks
 
 
-@lowers(WinogradKernel)
+@RULES.lowers(WinogradKernel)
 def _winograd_kernel(op: WinogradKernel, node: Tensor, context: Context) -> list[Task]:
     return [by_rows("winograd_kernel", node, op.tiling.parameters())]

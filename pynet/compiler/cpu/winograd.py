@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pynet.compiler.cpu.geometry import Axis, Geometry
 from pynet.compiler.planning.tasks import Target
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.ir.tensor import Primitive, Tensor
 
 # Costs in vector multiply-adds, for each vector at each pair of points.
 _TRANSFORM_WORK = 9

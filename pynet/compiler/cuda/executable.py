@@ -165,7 +165,9 @@ class _Program:
         parts = [_take(x, rows) if port.per_row else x for x, port in sources]
         placed = tuple(map(_place, parts, self.feed_types))
         pairs = zip(outputs, self._plan.outputs, strict=True)
-        targets = tuple(x[start:stop] if port.per_row else x for x, port in pairs)
+        targets = tuple(
+            _rows_of(x, port.size, start, stop) if port.per_row else x for x, port in pairs
+        )
         done, _, fault = self._step(placed, targets, None, 0, stop - start, batch_size, math.inf)
         if fault is not None:
             fault = fault[0], start + fault[1], fault[2]
@@ -187,6 +189,12 @@ class _Program:
         for memory, output in zip(results, outputs, strict=True):
             memory.read(output)
         return position, 1, fault
+
+
+def _rows_of(output: Array, row_bytes: int, start: int, stop: int) -> Array:
+    return output.reshape(-1)[
+        start * row_bytes // output.itemsize : stop * row_bytes // output.itemsize
+    ]
 
 
 def _take(feed: Any, rows: slice | Array) -> Any:

@@ -3,13 +3,16 @@
 from pynet.compiler.plan import Unit
 from pynet.compiler.planning.epilogues import Fused
 from pynet.compiler.planning.lower_pooling import sliding
-from pynet.compiler.planning.rules import Context, by_rows, lowers
+from pynet.compiler.planning.rules import COMMON, Context, Rules, by_rows
 from pynet.compiler.planning.tasks import VECTOR_COST, Task, count
-from pynet.graph.tensor import Tensor, known_size
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
 
+RULES = Rules(COMMON)
 
-@lowers(Conv, ConvInputGradient, ConvKernelGradient)
+
+@RULES.lowers(Conv, ConvInputGradient, ConvKernelGradient)
 def _convolution(
     op: Conv | ConvInputGradient | ConvKernelGradient, node: Tensor, context: Context
 ) -> list[Task]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -23,21 +24,25 @@ from pynet.compiler.planning.tasks import (
     sliced,
 )
 from pynet.compiler.planning.views import View, as_view
-from pynet.compiler.rewriting import Uses, like
-from pynet.graph import dtypes
-from pynet.graph.leaves import constant, scalar_value
-from pynet.graph.tensor import Tensor, known_size
-from pynet.ops.elementwise import COMPARISONS, Cast, Map
+from pynet.ir import dtypes
+from pynet.ir.leaves import constant, scalar_value
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Constant, Tensor
+from pynet.ops.elementwise import OPCODES, Cast, Map, opcode_of
 
-_OPCODES = {name: number for number, name in enumerate(_core.OPCODES)}
+_NUMBERS = {name: number for number, name in enumerate(_core.OPCODES)}
 # A dozen blocks fit the level-1 cache, and each dwarfs an instruction's dispatch.
 _BLOCK_BYTES = 2048
 _MOST_LANES = 16
 _CAN_OVERFLOW = {"add", "subtract", "multiply", "negative", "abs", "power", "floor_divide"}
-_COSTS = dict.fromkeys(["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "softplus", "erf"], 4.0)
-_COSTS |= dict.fromkeys(["divide", "sqrt", "divide_by_root_plus", "divide_by_root_of_sum"], 1.2)
-_COSTS["subtract_scaled_quotient"] = 1.4
-_COSTS |= dict.fromkeys(["power", "sin", "cos", "mod"], 100.0)
+_MERGED_COSTS = dict.fromkeys(["divide_by_root_plus", "divide_by_root_of_sum"], 1.2)
+_MERGED_COSTS["subtract_scaled_quotient"] = 1.4
+
+
+def _cost(step: Step) -> float:
+    known = OPCODES.get(step.opcode)
+    return known.cost if known else _MERGED_COSTS.get(step.opcode, 0.4)
 
 
 def _stored(x: Tensor) -> str:
@@ -55,9 +60,9 @@ def _conversion(x: Tensor, result: Tensor) -> Step:
 
 def _steps_of(node: Tensor) -> list[Step]:
     """Return a node's instructions. Each works in one type, so booleans may need converting."""
-    opcode, arguments = node.op.label, node.inputs
+    opcode, arguments = opcode_of(node) or "copy", node.inputs
     dtype = _stored(arguments[-1])
-    if opcode in COMPARISONS and dtype != "float32":
+    if OPCODES[opcode].compares and dtype != "float32":
         truth = _temporary(node, dtype)
         return [Step(opcode, dtype, truth, arguments), _conversion(truth, node)]
     steps = []
@@ -134,10 +139,11 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         base = as_view(x)[0]
         if x in views:
             reads.append(sliced(base, None) if extent is None else Access(owner(base)))
-        elif (value := scalar_value(x)) is not None:
-            length = block if None in shape else min(block, known_size(shape))
+        elif isinstance(x.op, Constant) and not x.shape:
+            length = block if nodes[0].has_rows else min(block, known_size(shape))
             length += -length % _MOST_LANES  # whole vectors may be computed
-            reads.append(Access(constant(np.full(length, value), _stored(x))))
+            repeated = dataclasses.replace(x.op, value=np.full(length, x.op.value, _stored(x)))
+            reads.append(Access(Tensor(repeated, (), (length,), _stored(x))))
         else:
             reads.append(sliced(x, extent))
         advances.append(0 if x in views or scalar_value(x) is not None else item_bytes(x.dtype))
@@ -163,7 +169,7 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         **loads,
     }
     vectors = known_size(shape) * widest / target.vector_bytes
-    cost = vectors * sum(_COSTS.get(step.opcode, 0.4) for step in steps)
+    cost = vectors * sum(map(_cost, steps))
     return Task("elementwise", "float32", extent, reads, list(homes.values()), parameters, cost)
 
 
@@ -184,6 +190,6 @@ def _assign_slots(steps: list[Step], slots: dict[Tensor, int], first: int) -> tu
                 free, end = [end], end + 1
             slots[step.result] = free.pop()
         free += [] if in_place else dead
-        code += [_OPCODES[step.opcode], TYPE_NUMBERS[step.dtype], slots[step.result]]
+        code += [_NUMBERS[step.opcode], TYPE_NUMBERS[step.dtype], slots[step.result]]
         code += (arguments * 5)[:5]
     return code, end

@@ -4,17 +4,21 @@ from collections.abc import Sequence
 
 from pynet.compiler.boundary import Assign
 from pynet.compiler.planning.epilogues import fuse_epilogue
-from pynet.compiler.rewriting import Rule, Uses, like, rewrite
 from pynet.compiler.simplify import reshaped
-from pynet.graph.tensor import Tensor
+from pynet.ir.rewriting import Rule, Uses, like, rewrite
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
 from pynet.ops.elementwise import Cast, Map
+from pynet.ops.linear import MatMul
 from pynet.ops.pooling import MaxUnpool
 from pynet.ops.reduction import Reduce
+from pynet.ops.shaping import Broadcast
 
 
 def canonicalize(roots: Sequence[Tensor], *own_rules: Rule) -> list[Tensor]:
     """Return the roots of an equal graph, with any rules of the back end applied too."""
-    return rewrite(roots, _split_reduction, _compute_before_assigning, fuse_epilogue, *own_rules)
+    rules = _split_reduction, _compute_before_assigning, fuse_epilogue, _copy_odd_broadcasts
+    return rewrite(roots, *rules, *own_rules)
 
 
 def _split_reduction(node: Tensor, uses: Uses) -> Tensor | None:
@@ -40,3 +44,28 @@ def _compute_before_assigning(node: Tensor, uses: Uses) -> Tensor | None:
     if not isinstance(node.op, Assign) or isinstance(node.inputs[0].op, Map | Cast):
         return None
     return like(node, node.op, like(node, Map("copy"), *node.inputs))
+
+
+def batch_broadcast(x: Tensor, product: Tensor) -> tuple[int, int] | None:
+    """Return which matrix of x each product reads: see csrc/kernels/batch_broadcast.h.
+
+    Return None if x is broadcast along an axis between two along which it is not.
+    """
+    batch = product.shape[:-2]
+    sizes = (1,) * (product.ndim - x.ndim) + x.shape[:-2]
+    if not (own := [axis for axis, size in enumerate(sizes) if size != 1]):
+        return 1, 1
+    first, end = own[0], own[-1] + 1
+    if sizes[first:end] != batch[first:end]:
+        return None
+    return max(known_size(batch[end:]), 1), known_size(sizes) if first else 0
+
+
+def _copy_odd_broadcasts(node: Tensor, uses: Uses) -> Tensor | None:
+    if not isinstance(node.op, MatMul) or all(batch_broadcast(x, node) for x in node.inputs):
+        return None
+    operands = (
+        x if batch_broadcast(x, node) else Broadcast((*node.shape[:-2], *x.shape[-2:]))(x)
+        for x in node.inputs
+    )
+    return like(node, node.op, *operands)

@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 
 from pynet._typing import override
-from pynet.compiler.rewriting import Uses, like
 from pynet.compiler.sparse import SparseProduct
-from pynet.graph.tensor import Primitive, Tensor
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.tensor import Primitive, Tensor
 from pynet.ops.convolution import Conv
 from pynet.ops.elementwise import Map
-from pynet.ops.linear import Dense
+from pynet.ops.linear import MatMul, is_dense
 
 
 class Fused(Primitive):
@@ -35,7 +35,7 @@ class Fused(Primitive):
 def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
     """Wrap each product in `Fused`, and extend one with the node if it is the only reader."""
     match node.op:
-        case Dense() | SparseProduct():
+        case MatMul() | SparseProduct() if isinstance(node.op, SparseProduct) or is_dense(node):
             return like(node, Fused(node.op), *node.inputs)
         case Conv(groups=groups) if groups == 1 or node.inputs[1].shape[2:] != (1, groups):
             return like(node, Fused(node.op), *node.inputs)

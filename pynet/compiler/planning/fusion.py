@@ -6,20 +6,15 @@ from collections.abc import Sequence
 from pynet.compiler.boundary import Assign
 from pynet.compiler.planning.levels import delay_to_join, earliest_levels, join
 from pynet.compiler.planning.views import View
-from pynet.graph.leaves import Constant, Stored
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Constant, Result, Stored, Tensor
 from pynet.ops.elementwise import Cast, Map
-from pynet.ops.pooling import Winners
-from pynet.ops.probability import Residual
 from pynet.ops.shaping import Reshape
 
 ELEMENTWISE = Map, Cast, Assign
-BY_PRODUCTS = Winners, Residual
-"""Nodes that the kernel of their first input fills in."""
 
 
 def _origin(x: Tensor) -> Tensor:
-    while isinstance(x.op, (Reshape, View, *BY_PRODUCTS)):
+    while isinstance(x.op, Reshape | View | Result):
         x = x.inputs[0]
     return x
 

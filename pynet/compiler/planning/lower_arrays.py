@@ -14,7 +14,8 @@ from pynet.compiler.planning.rules import (
 )
 from pynet.compiler.planning.tasks import Task, count, dimensions, elements_of, extent_of
 from pynet.compiler.planning.views import SwapBlocks, View, contiguous
-from pynet.graph.tensor import Tensor, known_size
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
 from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
 from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random

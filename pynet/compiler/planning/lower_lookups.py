@@ -8,10 +8,12 @@ from pynet.compiler.plan import Unit
 from pynet.compiler.planning.bytecode import elementwise_task
 from pynet.compiler.planning.rules import Context, by_rows, lowers
 from pynet.compiler.planning.tasks import CALL_COST, ELEMENT_COST, Access, Task, count, owner
-from pynet.compiler.rewriting import Uses, like
 from pynet.compiler.sparse import Densify, SparseFeed, SparseProduct
-from pynet.graph.leaves import Variable, scalar_value
-from pynet.graph.tensor import Tensor, known_size
+from pynet.ir.leaves import Variable, scalar_value
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
+from pynet.ops.elementwise import opcode_of
 from pynet.ops.lookup import ScatterAdd, Take
 
 _LINE_COST = 6.0  # nanoseconds to reach a line
@@ -87,23 +89,23 @@ def _keeps_lines_without_gradient(nodes: Sequence[Tensor], gradient: Tensor) -> 
     same: dict[Tensor, Tensor] = {}
     for node in nodes:
         first, last = (same.get(x, x) for x in (node.inputs[0], node.inputs[-1]))
-        label, zero = node.op.label, [_is_zero(x, zeros) for x in node.inputs]
+        opcode, zero = opcode_of(node), [_is_zero(x, zeros) for x in node.inputs]
         if isinstance(node.op, Assign):
             if first is not node.op.variable:
                 return False
         elif (
             (
                 all(zero)
-                and label
+                and opcode
                 in ("add", "subtract", "negative", "abs", "copy", "sqrt", "maximum", "minimum")
             )
-            or (label == "multiply" and any(zero))
-            or (label == "divide" and zero[0])
+            or (opcode == "multiply" and any(zero))
+            or (opcode == "divide" and zero[0])
         ):
             zeros.add(node)
-        elif label == "copy" or (label in ("add", "subtract") and zero[1]):
+        elif opcode == "copy" or (opcode in ("add", "subtract") and zero[1]):
             same[node] = first
-        elif label == "add" and zero[0]:
+        elif opcode == "add" and zero[0]:
             same[node] = last
     return True
 

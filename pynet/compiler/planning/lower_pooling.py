@@ -1,14 +1,10 @@
 """The lowering rule for pooling and its gradients."""
 
+from pynet._names import snake_case
 from pynet.compiler.planning.rules import Context, lowers, rows_or_whole
 from pynet.compiler.planning.tasks import Task, count, dimensions
-from pynet.graph.tensor import Tensor
+from pynet.ir.tensor import Tensor
 from pynet.ops.pooling import (
-    AveragePool,
-    AverageUnpool,
-    MaxPool,
-    MaxUnpool,
-    PickWinners,
     Pool,
     Unpool,
 )
@@ -32,16 +28,7 @@ def sliding(window: Window, images: Tensor) -> dict[str, tuple[int, ...]]:
     }
 
 
-_POOL_KERNELS: dict[type[Pool | Unpool], str] = {
-    MaxPool: "max_pool",
-    MaxUnpool: "max_unpool",
-    PickWinners: "pick_winners",
-    AveragePool: "average_pool",
-    AverageUnpool: "average_unpool",
-}
-
-
-@lowers(*_POOL_KERNELS)
+@lowers(Pool, Unpool)
 def _pool(op: Pool | Unpool, node: Tensor, context: Context) -> list[Task]:
     images = node if isinstance(op, Unpool) else node.inputs[0]
     _, height, width, channels = dimensions(images)
@@ -53,5 +40,5 @@ def _pool(op: Pool | Unpool, node: Tensor, context: Context) -> list[Task]:
         "winners": len(results) > 1,
     }
     cost = height * width * context.target.vectors(channels, node.dtype) * 0.5
-    kernel = _POOL_KERNELS[type(op)]
+    kernel = snake_case(op.label)
     return [Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, parameters, cost)]

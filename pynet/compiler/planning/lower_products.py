@@ -4,8 +4,9 @@ from typing import Any
 
 from pynet._typing import Shape
 from pynet.compiler.plan import Unit
+from pynet.compiler.planning.canonical import batch_broadcast
 from pynet.compiler.planning.epilogues import Fused
-from pynet.compiler.planning.rules import RULES, Context, by_rows, in_parts, lowers, rows_or_whole
+from pynet.compiler.planning.rules import Context, by_rows, in_parts, lowers, rows_or_whole
 from pynet.compiler.planning.tasks import (
     VECTOR_COST,
     Access,
@@ -16,8 +17,9 @@ from pynet.compiler.planning.tasks import (
     item_bytes,
     owner,
 )
-from pynet.graph.tensor import Primitive, Tensor, known_size
-from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Primitive, Tensor
+from pynet.ops.linear import MatMul, is_outer_sum
 
 # Weights larger than this would be read from a far cache for every chunk of rows. Their product
 # takes the whole batch at once instead, and threads divide its columns; unless they are packed.
@@ -67,21 +69,27 @@ def _packing(b: Tensor, shape: Shape, parameters: dict[str, Any], context: Conte
 
 @lowers(Fused)
 def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
-    tasks = RULES[type(op.product)](op.product, node, context)
+    tasks = context.lower(op.product, node)
     tasks[-1].parameters |= op.flags()
     return tasks
 
 
-@lowers(Dense)
-def _dense(op: Dense, node: Tensor, context: Context) -> list[Task]:
+@lowers(MatMul)
+def _product(op: MatMul, node: Tensor, context: Context) -> list[Task]:
+    if is_outer_sum(node):
+        return _outer_sum(node, context)
+    return (_dense if isinstance(node.op, Fused) else _batched)(op, node, context)
+
+
+def _dense(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     x, weights, *others = node.inputs
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
     size, lines = known_size(weights.shape), known_size(x.shape[:-1])
-    packs = context.target.is_cpu and size >= _WORTH_A_TILE and context.is_settled(weights)
+    packs = context.target.slices and size >= _WORTH_A_TILE and context.is_settled(weights)
     large = size * item_bytes(node.dtype) > _HEAVY_BYTES
     at_once = large and not packs
     rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)
-    b_steps = (1, depth) if op.transposed else (columns, 1)
+    b_steps = (1, depth) if op.transpose_b else (columns, 1)
     parameters = _matmul(rows, depth, columns, (depth, 1), b_steps)
     tasks = [_packing(weights, (depth, columns), parameters, context)] if packs else []
     weights = tasks[0].writes[0].tensor if packs else weights
@@ -92,8 +100,7 @@ def _dense(op: Dense, node: Tensor, context: Context) -> list[Task]:
     return [*tasks, task]
 
 
-@lowers(OuterSum)
-def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
+def _outer_sum(node: Tensor, context: Context) -> list[Task]:
     a, b = node.inputs
     rows, columns = dimensions(node)
     cost = _cost(node, known_size(a.shape), context)
@@ -108,7 +115,7 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
     parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, *steps)
     # Every slice reads all of b. If that is far away, it should at least be in order.
     heavy = min(context.target.size(b), rows * columns) * item_bytes(b.dtype) > _HEAVY_BYTES
-    packs = heavy and context.target.is_cpu
+    packs = heavy and context.target.slices
     tasks = [_packing(b, b.shape, parameters, context)] if packs else []
     reads = [
         Access(owner(a), 0 if extent == 1 else 1),
@@ -119,14 +126,14 @@ def _outer_sum(op: OuterSum, node: Tensor, context: Context) -> list[Task]:
     return [*tasks, task]
 
 
-@lowers(BatchedMatmul)
-def _batched_matmul(op: BatchedMatmul, node: Tensor, context: Context) -> list[Task]:
+def _batched(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     rows, columns = dimensions(node)[-2:]
     depth = dimensions(node.inputs[0])[-2 if op.transpose_a else -1]
     parameters = _matmul(rows, depth, columns, (), (), matrices=count(node.shape[:-2]))
     parameters["a_steps"] = rows * depth, *((1, rows) if op.transpose_a else (depth, 1))
     parameters["b_steps"] = depth * columns, *((1, depth) if op.transpose_b else (columns, 1))
     parameters["c_steps"] = rows * columns, columns
-    return [
-        by_rows("matmul", node, parameters, _cost(node, known_size(node.inputs[0].shape), context))
-    ]
+    for name, x in zip("ab", node.inputs, strict=True):
+        parameters[f"{name}_batch"] = batch_broadcast(x, node)
+    cost = _cost(node, known_size(node.shape[:-1]) * depth, context)
+    return [by_rows("matmul", node, parameters, cost)]

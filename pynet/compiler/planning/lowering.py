@@ -8,26 +8,27 @@ from pynet.compiler.planning import lower_arrays, lower_pooling, lower_products 
 from pynet.compiler.planning.bytecode import elementwise_task
 from pynet.compiler.planning.fusion import ELEMENTWISE, group_nodes
 from pynet.compiler.planning.lower_lookups import sparse_gradient_of, update_lines_task
-from pynet.compiler.planning.rules import RULES, Context
+from pynet.compiler.planning.rules import Context, Rules
 from pynet.compiler.planning.tasks import Target, Task
 from pynet.compiler.planning.views import to_views
-from pynet.compiler.rewriting import count_uses, rewrite
-from pynet.graph.tensor import Tensor, in_order
+from pynet.ir.rewriting import count_uses, rewrite
+from pynet.ir.tensor import Tensor, in_order
+from pynet.ops.elementwise import opcode_of
 
 
-def lower(roots: Sequence[Tensor], target: Target) -> tuple[list[Task], list[Tensor]]:
+def lower(roots: Sequence[Tensor], target: Target, rules: Rules) -> tuple[list[Task], list[Tensor]]:
     """Return the tasks in dependency order, and the node behind each tag of a run-time check."""
     nodes = in_order(roots := rewrite(roots, to_views))
-    copied = [x.inputs[0] for x in nodes if x.op.label == "copy"]
+    copied = [x.inputs[0] for x in nodes if opcode_of(x) == "copy"]
     if len(set(copied)) < len(copied):
         nodes = in_order(rewrite(roots))  # merges equal copies
     uses = count_uses(nodes)
-    context = Context(target, nodes)
+    context = Context(target, nodes, rules)
     groups = group_nodes(nodes)
     sparse = {
         group[0]: gradient
         for group in groups
-        if target.is_cpu
+        if target.slices
         and isinstance(group[0].op, ELEMENTWISE)
         and (gradient := sparse_gradient_of(group, uses, context)) is not None
     }
@@ -40,7 +41,7 @@ def lower(roots: Sequence[Tensor], target: Target) -> tuple[list[Task], list[Ten
         elif isinstance(node.op, ELEMENTWISE):
             new = [elementwise_task(group, uses, target)]
         else:
-            new = [] if node in never_made else RULES[type(node.op)](node.op, node, context)
+            new = [] if node in never_made else context.lower(node.op, node)
         for task in new:
             task.scope = Counter(member.scope for member in group).most_common(1)[0][0]
         tasks += new

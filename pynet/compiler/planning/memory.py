@@ -7,12 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from pynet.compiler.boundary import Argument
 from pynet.compiler.plan import TYPE_NUMBERS, Buffer, Instruction, Loan, Loop, Place, Plan, Port
 from pynet.compiler.planning.schedule import Phases
 from pynet.compiler.planning.tasks import Access, Partial, Task, item_bytes
-from pynet.graph import dtypes
-from pynet.graph.leaves import Constant, Variable, allocate
-from pynet.graph.tensor import Tensor, known_size
+from pynet.ir import dtypes
+from pynet.ir.leaves import Variable, filled
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Constant, Tensor
 
 # What a slice of a loop may keep alive: well inside a level-2 cache, beside the weights.
 _SLICE_BYTES = 256 << 10
@@ -137,9 +139,11 @@ class _Planner:
 
     def _add_constant(self, x: Tensor, op: Constant) -> None:
         if (key := op.key()) not in self._constants:
-            storage, array = allocate(op.value.shape, x.dtype)
-            array[...] = op.value
-            self._constants[key] = self._add(Buffer(Place.STORAGE, _bytes(x), storage))
+            if isinstance(op, Argument):
+                buffer = Buffer(Place.STORAGE, _bytes(x), argument=op.number)
+            else:
+                buffer = Buffer(Place.STORAGE, _bytes(x), filled(op.value, x.dtype, _bytes(x)))
+            self._constants[key] = self._add(buffer)
         self._homes[x] = self._constants[key]
 
     def _add_shared(self, lives: list[_Life]) -> None:

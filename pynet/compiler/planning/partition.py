@@ -8,8 +8,9 @@ import math
 from collections.abc import Sequence
 
 from pynet.compiler.planning.tasks import VECTOR_COST, Target
-from pynet.graph.tensor import Tensor, known_size
-from pynet.ops.linear import OuterSum
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
+from pynet.ops.linear import is_outer_sum
 
 _MOST_PARTS = 16
 # Below this many elements in a part of the rows, one pass over the whole batch is cheaper.
@@ -31,7 +32,7 @@ def _few_parts(target: Target, nodes: Sequence[Tensor]) -> int | None:
     Then cores pass each other their gradients, rather than every activation.
     """
     sums = [x for x in nodes if not x.has_rows and x.ndim > 1 and _row_elements(x)]
-    if not sums or not all(isinstance(x.op, OuterSum) for x in sums):
+    if not sums or not all(map(is_outer_sum, sums)):
         return None
     if any(x.has_rows and x.ndim > 2 for x in nodes):
         return None
@@ -54,7 +55,7 @@ class Partition:
 
     def suits(self, node: Tensor) -> bool:
         """Say whether a node is a sum over rows in which a part's rows outweigh its partial sum."""
-        if node.has_rows or not self._target.is_cpu:
+        if node.has_rows or not self._target.slices:
             return False
         if self.parts < _MOST_PARTS:
             return _row_elements(node) > 0

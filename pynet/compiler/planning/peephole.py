@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pynet.compiler.rewriting import Uses
-from pynet.graph.tensor import Tensor
+from pynet.ir.rewriting import Uses
+from pynet.ir.tensor import Tensor
 
 
 class Step(NamedTuple):

@@ -1,11 +1,11 @@
-"""The table of lowering rules, and what they share."""
+"""Tables of lowering rules, and what they share."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pynet.compiler.boundary import Assign
 from pynet.compiler.plan import Unit
-from pynet.compiler.planning.fusion import BY_PRODUCTS
 from pynet.compiler.planning.partition import Partition
 from pynet.compiler.planning.tasks import (
     ELEMENT_COST,
@@ -18,19 +18,19 @@ from pynet.compiler.planning.tasks import (
     owner,
     sliced,
 )
-from pynet.compiler.rewriting import like
-from pynet.graph.leaves import Constant, Stored
-from pynet.graph.tensor import Primitive, Tensor, known_size
+from pynet.ir.rewriting import like
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Constant, Primitive, Result, Stored, Tensor
 
 
 class Context:
     """What a rule may know beyond its node."""
 
-    def __init__(self, target: Target, nodes: Sequence[Tensor]) -> None:
-        self.target = target
+    def __init__(self, target: Target, nodes: Sequence[Tensor], rules: "Rules") -> None:
+        self.target, self.rules = target, rules
         self.partition = Partition(target, nodes)
         self.checks: list[Tensor] = []
-        self._by_products = {x.inputs[0]: x for x in nodes if isinstance(x.op, BY_PRODUCTS)}
+        self._results = {(x.inputs[0], x.op.index): x for x in nodes if isinstance(x.op, Result)}
         self._assigned = {x.op.variable for x in nodes if isinstance(x.op, Assign)}
 
     def is_settled(self, x: Tensor) -> bool:
@@ -43,22 +43,46 @@ class Context:
         return len(self.checks) - 1
 
     def results(self, node: Tensor) -> list[Tensor]:
-        """Return the node, and its by-product if anything reads that."""
-        return [node, self._by_products[node]] if node in self._by_products else [node]
+        """Return all of a node's results, or only the first if nothing reads another."""
+        numbers = range(1, 1 + len(node.op.further_results(node)))
+        if not any((node, number) in self._results for number in numbers):
+            return [node]
+        return [node, *(self._results.get((node, n), Result(n)(node)) for n in numbers)]
+
+    def lower(self, op: Primitive, node: Tensor) -> list[Task]:
+        """Return the tasks that compute a node with a primitive."""
+        if (rule := self.rules.find(op)) is None:
+            raise NotImplementedError(f"{op.label} has neither a kernel nor a body")
+        return rule(op, node, self)
 
 
-_Rule = TypeVar("_Rule", bound=Callable[[Any, Tensor, Context], list[Task]])
-RULES: dict[type[Primitive], Callable[[Any, Tensor, Context], list[Task]]] = {}
+Lowering = Callable[[Any, Tensor, Context], list[Task]]
+_Lowering = TypeVar("_Lowering", bound=Lowering)
 
 
-def lowers(*kinds: type[Primitive]) -> Callable[[_Rule], _Rule]:
-    """Register a function of (op, node, context) as the rule for these primitives."""
+class Rules:
+    """For kinds of primitive, a function of (op, node, context) that returns the kernel calls."""
 
-    def register(rule: _Rule) -> _Rule:
-        RULES.update(dict.fromkeys(kinds, rule))
-        return rule
+    def __init__(self, base: "Rules | None" = None) -> None:
+        self.table: ChainMap[type, Lowering] = ChainMap({}, *(base.table.maps if base else ()))
 
-    return register
+    def lowers(self, *kinds: type[Primitive]) -> Callable[[_Lowering], _Lowering]:
+        """Return a decorator that enters the rule for these primitives and their subclasses."""
+
+        def register(rule: _Lowering) -> _Lowering:
+            self.table.update(dict.fromkeys(kinds, rule))
+            return rule
+
+        return register
+
+    def find(self, op: Primitive) -> Lowering | None:
+        """Return a primitive's rule, if there is one."""
+        return next(filter(None, map(self.table.get, type(op).__mro__)), None)
+
+
+COMMON = Rules()
+"""The rules for the kernels that every back end has."""
+lowers = COMMON.lowers
 
 
 def by_rows(kernel: str, node: Tensor, parameters: dict[str, Any], cost: float = 0.0) -> Task:

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 
 from pynet.compiler.planning.levels import delay_to_join, earliest_levels, join
 from pynet.compiler.planning.tasks import Access, Task
-from pynet.graph.leaves import Variable
-from pynet.graph.tensor import Tensor
+from pynet.ir.leaves import Variable
+from pynet.ir.tensor import Tensor
 
 Phases = list[list[list[Task]]]
 _Edges = dict[Task, list[tuple[Task, bool]]]

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from pynet._typing import Shape
 from pynet.compiler.plan import Unit
-from pynet.graph import dtypes
-from pynet.graph.tensor import NO_SCOPE, Primitive, Tensor, known_size
+from pynet.ir import dtypes
+from pynet.ir.shapes import known_size, rows_axes
+from pynet.ir.tensor import NO_SCOPE, Primitive, Tensor
 from pynet.ops.shaping import Reshape
 
 # Rough nanoseconds on one core. They only decide how many threads are worth using.
@@ -22,8 +23,8 @@ class Target(NamedTuple):
 
     rows: int
     vector_bytes: int
-    is_cpu: bool = True
-    """Whether work goes through caches in slices, which packing and partial sums serve."""
+    slices: bool
+    """See `Backend.slices`."""
 
     def vectors(self, elements: int, dtype: str) -> int:
         """Return how many vectors that many elements fill."""
@@ -44,13 +45,13 @@ def item_bytes(dtype: str) -> int:
 
 
 def dimensions(x: Tensor) -> tuple[int, ...]:
-    """Return the shape of a specialized tensor, with 1 for the rows."""
-    return tuple(1 if size is None else size for size in x.shape)
+    """Return the shape of a specialized tensor, for a batch of one row."""
+    return tuple([int(size or 0) for size in x.shape])
 
 
 def count(shape: Shape, unit: Unit = Unit.SLICE) -> tuple[int, Unit]:
     """Return the number of elements as a kernel parameter, in which rows count as `unit`."""
-    return known_size(shape), unit if None in shape else Unit.ONE
+    return known_size(shape), unit if rows_axes(shape) else Unit.ONE
 
 
 def extent_of(x: Tensor) -> int | None:

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from pynet._typing import Shape
 from pynet.compiler.planning.tasks import dimensions
-from pynet.compiler.rewriting import Uses, like
-from pynet.graph.tensor import Primitive, Tensor, known_size
+from pynet.ir.rewriting import Uses, like
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Primitive, Tensor
 from pynet.ops.elementwise import Cast, Map
 from pynet.ops.shaping import Broadcast, Reshape, Transpose
 from pynet.ops.slicing import Cut, Slice, positions
@@ -40,10 +41,10 @@ class View(Primitive):
         for size, step in zip(shape, self.steps, strict=True):
             if size == 1:
                 continue
-            if steps and size is not None and steps[-1] == size * step:
-                sizes[-1], steps[-1] = sizes[-1] * size, step
+            if steps and steps[-1] == (size or 0) * step:
+                sizes[-1], steps[-1] = sizes[-1] * (size or 0), step
             else:
-                sizes.append(1 if size is None else size)
+                sizes.append(int(size or 0))
                 steps.append(step)
         return sizes or [1], steps or [0]
 

@@ -88,4 +88,4 @@ def find_operation(name: str) -> Callable[..., Any]:
 def is_functional(thing: Any) -> bool:
     """Say whether this is a model made of inputs and outputs."""
     is_model = isinstance(thing, Model) and not isinstance(thing, Sequential)
-    return is_model and thing._wiring is not None
+    return is_model and thing._ports is not None

@@ -9,15 +9,16 @@ import numpy as np
 
 from pynet import _restoring, _tree, config, random
 from pynet._typing import Nested
-from pynet.graph import dtypes, tracing
-from pynet.graph.tensor import Tensor, known_size
+from pynet.data.ports import Ports
 from pynet.interop.keras_files import names
+from pynet.ir import dtypes, tracing
+from pynet.ir.shapes import known_size
+from pynet.ir.tensor import Tensor
 from pynet.layers import InputLayer, Layer
 from pynet.layers.calls import placeholders_for
 from pynet.layers.naming import reserve_name
 from pynet.models import Model, Sequential
 from pynet.saving.training_records import COMPILE_ARGUMENTS
-from pynet.training.ports import Ports
 
 Entry = Mapping[str, Any]
 
@@ -62,7 +63,7 @@ class Reader:
             if not isinstance(model, Model):
                 raise ValueError(f"it holds a {type(model).__name__}, not a model")
             shape = (entry.get("build_config") or {}).get("input_shape")
-            if shape is not None and model._wiring is None:
+            if shape is not None and model._ports is None:
                 with tracing.Trace():
                     model(placeholders_for(self._value(shape), model.dtype))
         for layer in model.walk():

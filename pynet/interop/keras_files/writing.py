@@ -3,26 +3,27 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from pynet import _tree, config, layers
 from pynet._typing import Nested
-from pynet.graph.connections import StandIn
-from pynet.graph.leaves import Constant
-from pynet.graph.tensor import Tensor
+from pynet.data.ports import Ports
 from pynet.interop.keras_files import names
-from pynet.interop.keras_files.operations import Operation, SavedNetwork, operation_for
+from pynet.interop.keras_files.operations import keras_operation
 from pynet.interop.keras_files.weights import class_name
+from pynet.ir import dtypes
+from pynet.ir.calls import Call, call_behind
+from pynet.ir.tensor import Constant, Tensor, in_order
 from pynet.layers import InputLayer, Layer
-from pynet.layers.calls import call_behind
+from pynet.layers.calls import LayerCall
 from pynet.losses.base import FunctionLoss
 from pynet.models import Model, Sequential, description
-from pynet.models.order import input_layer_of
+from pynet.models.network import Network, input_layer_of, layers_by_depth
 from pynet.saving.training_records import compile_arguments
-from pynet.training.ports import Ports
 
 Entry = dict[str, Any]
 _Source = tuple[str, int, int]
@@ -62,7 +63,11 @@ class Writer:
             return value.item()
         if value is None or isinstance(value, str | int | float):
             return value
-        if isinstance(value, list | tuple):
+        if value is ...:
+            return _special("ellipsis")
+        if isinstance(value, np.dtype | type) and np.dtype(value).kind in "biuf":
+            return dtypes.standardize(value)
+        if isinstance(value, list | tuple | range):
             return list(map(self._value, value))
         if isinstance(value, dict) and all(isinstance(key, str) for key in value):
             return {key: self._value(item) for key, item in value.items()}
@@ -94,12 +99,12 @@ class Writer:
     def _layer(self, layer: Layer) -> Entry:
         if isinstance(layer, InputLayer):
             return _input_layer(layer.output)
-        network = layer._wiring if isinstance(layer, Model) else None
+        network = layer._network if isinstance(layer, Model) else None
         if isinstance(layer, Sequential) and type(layer).__init__ is Sequential.__init__:
             first = [_input_layer(layer.inputs[0])] if layer.built else []
             entry = _model(layer, {"layers": first + list(map(self._layer, layer.layers))})
         elif network is not None and (own := _beside_tensors(layer)) is not None:
-            entry = _model(layer, self._value(own) | _Graph(self, SavedNetwork(network)).describe())
+            entry = _model(layer, self._value(own) | _Graph(self, network).describe())
         else:
             entry = self._object(layer)
         if shape := _built_for(layer):
@@ -110,13 +115,12 @@ class Writer:
 class _Graph:
     """The layers and operations of a functional model, each with a record of its calls."""
 
-    def __init__(self, writer: Writer, network: SavedNetwork) -> None:
+    def __init__(self, writer: Writer, network: Network) -> None:
         self._writer, self._network = writer, network
         self._entries = {layer.name: writer._layer(layer) for layer in network.layers}
         self._calls: dict[str, list[Entry]] = {name: [] for name in self._entries}
         self._sources: dict[Tensor, _Source] = {}
-        self._named_outputs: dict[Tensor, _Source] = {}
-        """The outputs as they are before the idle steps that only their other users take."""
+        self._operations: dict[Call, str] = {}
 
     def describe(self) -> Entry:
         network = self._network
@@ -124,20 +128,35 @@ class _Graph:
             layer = input_layer_of(x)  # none, if the model starts in the middle of another
             self._sources[x] = layer.name if layer else self._add(name, _input_layer(x)), 0, 0
         output_names = dict(zip(network.outputs.tensors, network.outputs.names, strict=True))
-        delays, used = network.delays(), {x for y in network.nodes for x in network.sources(y)}
-        for node in network.nodes:
+        ends = network.inputs.tensors, network.outputs.tensors
+        for node in in_order(ends[1], self._sources_of):
             if node not in self._sources and not isinstance(node.op, Constant):
                 self._add_node(node, output_names.get(node))
-            if delays[node] and node in used:
-                self._named_outputs[node] = self._sources[node]
-            for _ in range(delays[node]):
-                self._add_operation(node, Operation("Cast", {"dtype": node.dtype}, [node]))
+        self._check_order(layers_by_depth(*ends, self._sources_of))
         steps = [
             entry | {"name": name, "inbound_nodes": self._calls[name]}
             for name, entry in self._entries.items()
         ]
-        ends = {"input_layers": network.inputs, "output_layers": network.outputs}
-        return {"layers": steps} | {key: self._ends(ports) for key, ports in ends.items()}
+        ports = {"input_layers": network.inputs, "output_layers": network.outputs}
+        return {"layers": steps} | {key: self._ends(one) for key, one in ports.items()}
+
+    def _sources_of(self, node: Tensor) -> Sequence[Tensor]:
+        """Return the tensors that a node is made from in the file."""
+        sources, call = self._network.sources(node), call_behind(node)
+        if not sources or call is None or isinstance(call, LayerCall):
+            return sources
+        return [x for x in _tree.flatten(keras_operation(call, node).args) if isinstance(x, Tensor)]
+
+    def _check_order(self, in_file: list[Layer]) -> None:
+        """Keras finds each layer's weights by its place in the graph."""
+        ours, theirs = (
+            [x for x in order if x.weights] for order in (self._network.layers, in_file)
+        )
+        if moved := [x for x, y in itertools.zip_longest(ours, theirs) if x is not y]:
+            raise ValueError(
+                f'a .keras file cannot keep layer "{moved[0].name}" in its place among the '
+                "weights. Put the operations after it in a layer of your own."
+            )
 
     def _add(self, stem: str, entry: Entry) -> str:
         """Add a step under a name that no other has, and return that."""
@@ -149,22 +168,24 @@ class _Graph:
         return name
 
     def _add_node(self, node: Tensor, output_name: str | None) -> None:
-        if isinstance(node.op, StandIn):
-            self._sources[node] = self._sources[node.op.written]
-        elif call := call_behind(node):
-            number = self._add_call(call.layer.name, call.args, call.kwargs)
+        if node.call is None:
+            raise ValueError(
+                f"a .keras file cannot hold {node!r} between layers. Put it in a layer of your own."
+            )
+        call, index = node.call
+        if isinstance(call, LayerCall):
+            number = self._add_call(call.function.name, call.args, call.kwargs)
             for index, x in enumerate(Ports(call.outputs, "output").tensors):
-                self._sources.setdefault(x, (call.layer.name, number, index))
-        else:
-            self._add_operation(node, operation_for(node), output_name)
+                self._sources.setdefault(x, (call.function.name, number, index))
+            return
+        if call not in self._operations:
+            module, kind, settings, args = keras_operation(call, node)
+            entry = _entry(module, kind, self._writer._value(settings), kind)
+            self._operations[call] = name = self._add(output_name or config.snake_case(kind), entry)
+            self._add_call(name, args, {})
+        self._sources[node] = self._operations[call], 0, index
 
-    def _add_operation(self, node: Tensor, operation: Operation, name: str | None = None) -> None:
-        settings = self._writer._value(operation.settings)
-        entry = _entry(operation.module, operation.name, settings, operation.name)
-        name = self._add(name or config.snake_case(operation.name), entry)
-        self._sources[node] = name, self._add_call(name, operation.args, {}), 0
-
-    def _add_call(self, name: str, args: Nested, kwargs: Entry) -> int:
+    def _add_call(self, name: str, args: Nested, kwargs: Mapping[str, Any]) -> int:
         """Record a step's next call, and return its number."""
         self._calls[name].append(_tree.map_leaves(self._argument, {"args": args, "kwargs": kwargs}))
         return len(self._calls[name]) - 1
@@ -185,7 +206,7 @@ class _Graph:
         def refer(x: Tensor) -> list[Any]:
             if x not in self._sources:
                 raise ValueError(f"a .keras file cannot hold the constant {x!r} as an output")
-            name, call, index = self._named_outputs.get(x) or self._sources[x]
+            name, call, index = self._sources[x]
             return [name, call + (name in inner), index]
 
         return _tree.map_leaves(refer, ports.structure)
@@ -221,7 +242,7 @@ def _beside_tensors(model: Layer) -> Entry | None:
 
 def _built_for(layer: Layer) -> Nested:
     """Return the input shape from which Keras builds a layer, or None if it needs none."""
-    if isinstance(layer, Model) and layer._wiring is not None:
+    if isinstance(layer, Model) and layer._ports is not None:
         return None if names.is_functional(layer) else layer.input_shape
     return layer._build_arguments[0] if layer._build_arguments else None
 

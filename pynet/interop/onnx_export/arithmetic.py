@@ -1,47 +1,21 @@
 """The ONNX form of elementwise operations, reductions and products."""
 
-from collections.abc import Callable
-
 from pynet import ops
-from pynet.graph import dtypes
-from pynet.graph.leaves import Variable
-from pynet.graph.tensor import Tensor
 from pynet.interop.onnx_export.builder import Builder, Value, held, natural
 from pynet.interop.onnx_export.layouts import sizes_of
-from pynet.ops.elementwise import COMPARISONS, Cast, Map
-from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
+from pynet.ir import dtypes
+from pynet.ir.leaves import Variable
+from pynet.ir.tensor import Tensor
+from pynet.ops.elementwise import OPCODES, Cast, Map
+from pynet.ops.linear import MatMul, is_dense
 from pynet.ops.probability import Softmax
 from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random
 
-_OPERATORS = {
-    "abs": "Abs", "add": "Add", "cos": "Cos", "divide": "Div", "equal": "Equal", "erf": "Erf",
-    "exp": "Exp", "floor": "Floor", "less": "Less", "less_equal": "LessOrEqual", "log": "Log",
-    "maximum": "Max", "minimum": "Min", "multiply": "Mul", "negative": "Neg",
-    "power": "Pow", "relu": "Relu", "sigmoid": "Sigmoid", "sin": "Sin", "softplus": "Softplus",
-    "sqrt": "Sqrt", "subtract": "Sub", "tanh": "Tanh", "where": "Where",
-}  # fmt: skip
-
-
-def _log1p(x: Tensor) -> Tensor:
-    """Near zero, add back what rounding took from 1 + x."""
-    total = x + 1
-    return Map("log")(total) + ops.where(ops.abs(x) < 0.5, (x - (total - 1)) / total, 0)
-
-
-_FORMULAS: dict[str, Callable[..., Tensor]] = {
-    "expm1": lambda x: ops.tanh(x / 2) * (ops.exp(x) + 1),  # unlike exp(x) - 1, accurate near 0
-    "gate": lambda x, opener: ops.where(opener > 0, x, 0),
-    "log1p": _log1p,
-    "mask": lambda x, condition: ops.where(condition, x, 0),
-}
-"""The instructions that ONNX lacks, in terms of those that it has."""
-
 
 def elementwise(builder: Builder, node: Tensor, op: Map) -> Value:
     """Apply an instruction in whatever order the inputs are held."""
-    if op.opcode in _FORMULAS:
-        return builder.value(_FORMULAS[op.opcode](*node.inputs))
+    facts = OPCODES[op.opcode]
     if op.opcode == "relu" and node.dtype not in dtypes.FLOATS:
         return builder.value(ops.maximum(node.inputs[0], 0))
     order = builder.order_of(*node.inputs)
@@ -55,8 +29,8 @@ def elementwise(builder: Builder, node: Tensor, op: Map) -> Value:
     elif op.opcode == "mod":
         result = _mod(builder, node, *names)
     else:
-        result = builder.emit(_OPERATORS[op.opcode], *names)
-    return Value(result, order, "bool") if op.opcode in COMPARISONS else held(result, node, order)
+        result = builder.emit(facts.onnx, *names)
+    return Value(result, order, "bool") if facts.compares else held(result, node, order)
 
 
 def _mod(builder: Builder, node: Tensor, a: str, b: str) -> str:
@@ -107,27 +81,14 @@ def _matrices(builder: Builder, x: Tensor, transposed: bool) -> str:
     return builder.get(x, (*stack, columns, rows) if transposed else None)
 
 
-def dense(builder: Builder, node: Tensor, op: Dense) -> Value:
-    """Multiply by a matrix. On images whose channels come first, that is a 1×1 convolution."""
-    x, weights = node.inputs
-    if (order := builder.order_of(x)) == (0, 3, 1, 2) and builder.is_fixed(weights):
-        kernel = builder.get(weights, (2, 3, 0, 1) if op.transposed else (3, 2, 0, 1))
-        return held(builder.emit("Conv", builder.get(x, order), kernel), node, order)
-    matrix = _matrices(builder, weights, op.transposed)
-    return held(builder.emit("MatMul", builder.get(x), matrix), node)
-
-
-def batched_matmul(builder: Builder, node: Tensor, op: BatchedMatmul) -> Value:
-    """Multiply two stacks of matrices."""
+def matmul(builder: Builder, node: Tensor, op: MatMul) -> Value:
+    """Multiply. A dense layer on images whose channels come first is a 1×1 convolution."""
     a, b = node.inputs
+    if is_dense(node) and (order := builder.order_of(a)) == (0, 3, 1, 2) and builder.is_fixed(b):
+        kernel = builder.get(b, (2, 3, 0, 1) if op.transpose_b else (3, 2, 0, 1))
+        return held(builder.emit("Conv", builder.get(a, order), kernel), node, order)
     factors = _matrices(builder, a, op.transpose_a), _matrices(builder, b, op.transpose_b)
     return held(builder.emit("MatMul", *factors), node)
-
-
-def outer_sum(builder: Builder, node: Tensor, op: OuterSum) -> Value:
-    """Multiply a's transpose by b, with all leading axes taken as rows."""
-    a, b = (builder.emit("Flatten", builder.get(x), axis=x.ndim - 1) for x in node.inputs)
-    return held(builder.emit("Gemm", a, b, transA=1), node)
 
 
 def random(builder: Builder, node: Tensor, op: Random) -> Value:

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet._typing import Array, Shape
-from pynet.graph import dtypes
-from pynet.graph.leaves import Constant, Variable
-from pynet.graph.tensor import Tensor, in_order
+from pynet.ir import dtypes
+from pynet.ir.leaves import Variable
+from pynet.ir.tensor import Constant, Tensor, in_order
 from pynet.ops.sampling import Random
 
 Order = tuple[int, ...]

@@ -3,9 +3,8 @@
 from collections.abc import Hashable
 from typing import Any
 
-from pynet.graph.tensor import Tensor
 from pynet.interop.onnx_export.builder import Builder, Order, Value, held, natural
-from pynet.models.operations import margins
+from pynet.ir.tensor import Tensor
 from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast
 from pynet.ops.lookup import Take
@@ -131,11 +130,23 @@ def cut(builder: Builder, node: Tensor, op: Slice) -> Value:
     return held(builder.emit("Slice", builder.get(x, order), *arguments), node, order)
 
 
+def _margins(cut: Cut, length: int | None) -> list[int] | None:
+    """Return the number of cells before and after a cut, or None if that is not all it leaves."""
+    start, stop, step = cut
+    if step not in (None, 1):
+        return None
+    if length is not None:
+        taken = positions(cut, length)
+        return [taken.start, length - taken.start - len(taken)]
+    from_the_ends = (start or 0) >= 0 and (stop is None or stop < 0)
+    return [start or 0, -(stop or 0)] if from_the_ends else None
+
+
 def pad(builder: Builder, node: Tensor, op: Unslice) -> Value:
     """Surround with zeros."""
     x = node.inputs[0]
     order = builder.order_of(x)
-    widths = [margins(op.cuts[axis], node.shape[axis]) for axis in order]
+    widths = [_margins(op.cuts[axis], node.shape[axis]) for axis in order]
     if None in widths:
         raise ValueError(f"export: the operation Unslice cannot be written in ONNX for {op.cuts}")
     before, after = zip(*widths, strict=True)

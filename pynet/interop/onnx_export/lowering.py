@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from pynet.graph.tensor import Primitive, Tensor
 from pynet.interop.onnx_export import arithmetic, layouts, windows
 from pynet.interop.onnx_export.builder import Builder, Value
+from pynet.ir.tensor import Primitive, Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.creation import Range
-from pynet.ops.elementwise import Cast, Map
-from pynet.ops.linear import BatchedMatmul, Dense, OuterSum
+from pynet.ops.elementwise import OPCODES, Cast, Map
+from pynet.ops.linear import MatMul
 from pynet.ops.lookup import Take
-from pynet.ops.pooling import AveragePool, MaxPool
+from pynet.ops.pooling import Pool
 from pynet.ops.probability import Softmax
 from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random
@@ -19,17 +19,14 @@ from pynet.ops.shaping import Broadcast, Reshape, Size, Transpose
 from pynet.ops.slicing import Concatenate, Slice, Unslice
 
 _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value]] = {
-    AveragePool: windows.pool,
-    BatchedMatmul: arithmetic.batched_matmul,
     Broadcast: layouts.broadcast,
     Cast: arithmetic.cast,
     Concatenate: layouts.concatenate,
     Conv: windows.convolve,
     ConvInputGradient: windows.convolve_transposed,
-    Dense: arithmetic.dense,
+    MatMul: arithmetic.matmul,
     Map: arithmetic.elementwise,
-    MaxPool: windows.pool,
-    OuterSum: arithmetic.outer_sum,
+    Pool: windows.pool,
     Random: arithmetic.random,
     Range: layouts.count,
     Reduce: arithmetic.reduce,
@@ -43,9 +40,18 @@ _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value]] = {
 }
 
 
+def _rule_for(op: Primitive) -> Callable[[Builder, Tensor, Any], Value] | None:
+    return next(filter(None, map(_RULES.get, type(op).__mro__)), None)
+
+
+def has_form(op: Primitive) -> bool:
+    """Say whether ONNX has operators for a primitive. Any other is expanded into its body."""
+    return OPCODES[op.opcode].body is None if isinstance(op, Map) else _rule_for(op) is not None
+
+
 def lower(builder: Builder, node: Tensor) -> Value:
     """Add the operators that compute a node from its inputs."""
-    rule = _RULES.get(type(node.op))
+    rule = _rule_for(node.op)
     if rule is None:
         raise ValueError(f"export: the operation {node.op.label} cannot be written in ONNX")
     return rule(builder, node, node.op)

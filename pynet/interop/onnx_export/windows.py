@@ -3,11 +3,11 @@
 from typing import Any
 
 from pynet import ops
-from pynet.graph.tensor import Tensor
 from pynet.interop.onnx_export.builder import Builder, Value, held
 from pynet.interop.onnx_export.layouts import sizes_of
+from pynet.ir.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient
-from pynet.ops.pooling import MaxPool, Pool
+from pynet.ops.pooling import Pool
 from pynet.ops.window import Span, Window
 
 _IMAGES = 0, 3, 1, 2
@@ -49,10 +49,11 @@ def convolve(builder: Builder, node: Tensor, op: Conv) -> Value:
 
 def pool(builder: Builder, node: Tensor, op: Pool) -> Value:
     """Pool with the channels first. By default ONNX too leaves the padding out."""
-    (x,) = node.inputs
-    operator = "MaxPool" if isinstance(op, MaxPool) else "AveragePool"
+    x, *others = node.inputs
+    if others:
+        raise ValueError(f"export: the operation {op.label} cannot be written in ONNX")
     settings = _geometry(op.window) | _padding(op.window, x)
-    return held(builder.emit(operator, builder.get(x, _IMAGES), **settings), node, _IMAGES)
+    return held(builder.emit(op.label, builder.get(x, _IMAGES), **settings), node, _IMAGES)
 
 
 def _first_cell(span: Span, count: Any, length: Any) -> Any:

@@ -1,0 +1,106 @@
+"""Makes the plan for a graph's structure, and remembers it.
+
+A plan refers to no variable and to hardly any constant: it takes them as arguments. So another
+model of the same structure, or the same one with another dropout rate, is not planned again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pynet._recent import Recent
+from pynet.compiler.plan import Place, Plan
+from pynet.ir.leaves import Variable, filled
+from pynet.ir.structure import Structure
+from pynet.ir.tensor import Constant, Placeholder, Scope, Tensor
+
+NODE_BYTES = 300
+"""Roughly what Python takes for a node of a graph."""
+_INSTRUCTION_BYTES = 1500
+
+
+class Planned(NamedTuple):
+    """A plan, and what its program must know of the graph."""
+
+    plan: Plan
+    results: Sequence[Tensor]
+    checks: Sequence[Tensor]
+    """The node behind each tag that a kernel may report a fault with."""
+    mixes_rows: bool
+    """Whether a row's results depend on the batch that it is in."""
+    scopes: Sequence[Scope] = ()
+    """Those of the nodes that it was made for, by which its instructions go."""
+    bytes: int = 0
+    """Roughly what a program takes, without its arguments and the arena that it shares."""
+
+
+class _Variant(NamedTuple):
+    """A plan, and for each argument the first that was equal, which the plan reads in its place."""
+
+    firsts: list[int]
+    planned: Planned | None
+
+
+_plans: Recent[list[_Variant]] = Recent(
+    1, lambda variants: sum(planned.bytes if planned else 1 << 16 for _, planned in variants)
+)
+
+
+def planned_once(
+    structure: Structure, settings: Hashable, make: Callable[[list[int]], Planned | None]
+) -> Planned | None:
+    """Return `make(firsts)`, or what it gave for a graph of this structure with these settings."""
+    key, seen = (structure.key, settings), dict[Hashable, int]()
+    firsts = [seen.setdefault(x.op.key(), i) for i, x in enumerate(structure.arguments)]
+    variants = _plans.get(key, [])
+    for merged, planned in variants:
+        if all(firsts[i] == firsts[first] for i, first in enumerate(merged)):
+            return planned
+    if (planned := make(firsts)) is not None:
+        planned = _unbound(planned, structure)
+    _plans.keep(key, [*variants[-3:], _Variant(firsts, planned)])
+    return planned
+
+
+def _outline(x: Tensor) -> Tensor:
+    return Tensor(Placeholder(), (), x.shape, x.dtype)
+
+
+def _unbound(planned: Planned, structure: Structure) -> Planned:
+    """Return a plan that keeps no variable and no graph alive."""
+    plan = planned.plan
+    numbers = {x.storage: i for i, x in enumerate(structure.arguments) if isinstance(x, Variable)}
+    buffers = [
+        b._replace(storage=None, argument=numbers[b.storage]) if b.storage in numbers else b
+        for b in plan.buffers
+    ]
+    calls = plan.instructions()
+    tables = (x for call in calls for x in call.parameters.values() if isinstance(x, np.ndarray))
+    size = NODE_BYTES * len(structure.nodes) + _INSTRUCTION_BYTES * len(calls)
+    size += 2 * sum(table.nbytes for table in tables)
+    size += sum(b.bytes for b in buffers if b.storage or b.place == Place.PERSISTENT)
+    return Planned(
+        plan._replace(buffers=buffers),
+        list(map(_outline, planned.results)),
+        [Tensor(x.op, tuple(map(_outline, x.inputs)), x.shape, x.dtype) for x in planned.checks],
+        planned.mixes_rows,
+        [x.scope for x in structure.nodes],
+        size,
+    )
+
+
+def bind(plan: Plan, arguments: Sequence[Tensor], constants: dict[Hashable, Any]) -> Plan:
+    """Return a plan on these arguments. `constants` keeps their storage for the graph's others."""
+    buffers = list(plan.buffers)
+    for number, buffer in enumerate(buffers):
+        if buffer.argument is None:
+            continue
+        x, key = arguments[buffer.argument], (buffer.argument, buffer.bytes)
+        if isinstance(x.op, Constant) and key not in constants:
+            constants[key] = filled(x.op.value, x.dtype, buffer.bytes)
+        storage = x.storage if isinstance(x, Variable) else constants[key]
+        buffers[number] = buffer._replace(storage=storage)
+    return plan._replace(buffers=buffers)

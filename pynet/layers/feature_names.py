@@ -1,0 +1,85 @@
+"""Finds who keeps the names of a table's columns: its Input, and each layer that reads it whole.
+
+So every model that shares one of those matches tables in the same way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from pynet.data.fields import Slot
+from pynet.data.ports import Ports
+from pynet.ir.tensor import Alias, Tensor
+from pynet.ir.tracing import Trace
+from pynet.layers.base import Layer
+from pynet.layers.calls import layer_call_behind
+from pynet.layers.core import InputLayer
+from pynet.ops.elementwise import Cast
+
+
+class Keeper(NamedTuple):
+    """A layer, and one of its arrays."""
+
+    layer: Layer
+    slot: Slot
+
+    @property
+    def columns(self) -> list[Any] | None:
+        """The names that it knows."""
+        return self.layer._columns.get(self.slot)
+
+    def keep(self, columns: list[Any] | None) -> None:
+        """Set the names or, given None, forget them."""
+        others = {slot: names for slot, names in self.layer._columns.items() if slot != self.slot}
+        self.layer._columns = others if columns is None else others | {self.slot: columns}
+
+
+def known_columns(keepers: Iterable[Keeper]) -> list[Any] | None:
+    """Return the names that the first keeper to know any knows."""
+    return next(filter(None, (keeper.columns for keeper in keepers)), None)
+
+
+def input_count(layer: Layer) -> int:
+    """Return the number of inputs that a layer has declared."""
+    declared = layer._declared_inputs
+    return len(declared.tensors) if declared else 0
+
+
+def own_keepers(layer: Layer, index: int) -> list[Keeper]:
+    """Return the keepers of one input of a layer: itself and, in a model, the Input."""
+    declared = layer._declared_inputs
+    call = layer_call_behind(declared.tensors[index]) if declared else None
+    behind = call.function if call else None
+    inputs = [Keeper(behind, ("x", 0))] if isinstance(behind, InputLayer) else []
+    return [Keeper(layer, ("x", index)), *inputs]
+
+
+def input_columns(layer: Layer) -> dict[int, list[Any]]:
+    """Return the names that a layer or its Inputs know, by the number of the input."""
+    numbers = range(input_count(layer)) or [index for role, index in layer._columns if role == "x"]
+    return {n: names for n in numbers if (names := known_columns(own_keepers(layer, n)))}
+
+
+def keepers_in(trace: Trace, inputs: Sequence[Tensor]) -> list[list[Keeper]]:
+    """Return each input's keepers, outermost first. A layer that reads several is no keeper."""
+    numbers = {x: number for number, x in enumerate(inputs)}
+    sources: dict[Keeper, set[int | None]] = {}
+    for layer, given, _ in reversed(trace.layer_calls):
+        for index, x in enumerate(_in_port_order(layer, given)):
+            for keeper in own_keepers(layer, index):
+                sources.setdefault(keeper, set()).add(numbers.get(_before_casts(x)))
+    return [[k for k, found in sources.items() if found == {n}] for n in range(len(inputs))]
+
+
+def _in_port_order(layer: Layer, given: Any) -> list[Tensor]:
+    declared = layer._declared_inputs
+    if declared is not None and len(declared.tensors) > 1:
+        return declared.spread(given, "the call")
+    return Ports(given, "input").tensors
+
+
+def _before_casts(x: Tensor) -> Tensor:
+    while isinstance(x.op, Cast | Alias):
+        x = x.inputs[0]
+    return x

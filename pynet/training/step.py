@@ -1,0 +1,235 @@
+"""One step of training or evaluation: traced from the model's method, and run over batches."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pynet import _tree, ops, runtime
+from pynet._typing import Array
+from pynet.compiler import BadValueError, Computation, Executable
+from pynet.compiler.boundary import CheckFinite, Feed
+from pynet.data.sources import Stretch
+from pynet.graph.autodiff import backpropagate
+from pynet.ir import tracing
+from pynet.ir.leaves import Total, Variable, variables_of
+from pynet.ir.tensor import Tensor, in_order, scoped
+from pynet.ir.tracing import Trace
+from pynet.layers.base import Layer
+from pynet.losses.targets import Targets
+from pynet.training.adapters import BadDataError, Examples, LabelRule, Signature, explain_bad_data
+from pynet.training.checks import Flow, exact_uses
+from pynet.training.forward import Tracer, placeholder_for
+from pynet.training.objective import Head, Judged, Objective, all_metrics, track
+
+SLICE_SECONDS = 0.1
+"""How long native code runs before Python gets a turn, for Ctrl-C and the progress bar."""
+
+
+def typical_rows(size: int) -> int:
+    """Return the rows to tune a program for, so that similar batch sizes share one."""
+    return 1 << (size - 1).bit_length()
+
+
+class NotFiniteError(Exception):
+    """The loss or a weight is NaN or infinite. Given a batch, the weights still give that loss."""
+
+    def __init__(self, step: Step | None = None, batch: Sequence[Array] = ()) -> None:
+        self.step, self.batch = step, batch
+
+
+class Step:
+    """A model's `train_step` or `test_step` as one computation, which native code repeats."""
+
+    def __init__(
+        self, tracer: Tracer, signature: Signature, objective: Objective, trains: bool, trace: Trace
+    ) -> None:
+        model: Any = tracer.model
+        self.trains = trace.training = trains
+        self.inputs = list(map(placeholder_for, signature.x))
+        targets = [placeholder_for(field) if field else None for field in signature.y]
+        weights = [placeholder_for(field) if field else None for field in signature.weights]
+        self.feeds = [x for x in [*self.inputs, *targets, *weights] if x is not None]
+        x = _tree.unflatten(signature.outline, self.inputs)
+        data = x, *(_tree.unflatten(signature.output_outline, part) for part in (targets, weights))
+
+        trace.generator, method = tracer.generator, "train_step" if trains else "test_step"
+        with scoped(("(loss and metrics)", "forward")):
+            loss = tracing.call(getattr(type(model), method), model, data)["loss"]
+            track(objective.total, loss, self.inputs[0])
+        trace.depend_on([*model.walk(), *(own := model.weights)])
+
+        self.updates, self.increments = trace.updates, trace.increments
+        self.layer_calls = trace.layer_calls
+        self.changed_weights = self.updates.keys() & own
+        self.is_frozen = not self.changed_weights and not all(x.never_trains for x in own)
+        """Whether the model has weights that could train, but this step changes none at all."""
+        self.reads_own_results = not trace.copied.isdisjoint(self.updates)
+        """Whether Python takes the value of a variable that it changes, and so must see each batch."""
+        self.metrics = all_metrics(model, objective)
+        self.finite = [x for x in [*self.inputs, *weights] if x is not None]
+        """The tensors in which NaN and infinity are errors."""
+        self.rules: list[LabelRule] = []
+        self._unmasked: dict[Tensor, list[str]] = {}
+        for head, y_true in zip(objective.heads, targets, strict=True):
+            if y_true is not None:
+                self._note_demands(head, y_true, trace.notes[head.name])
+        if trains:
+            _check_owned(loss, model)
+            _check_not_copied(
+                [x for x in own if x in trace.copied and x.trainable and x not in self.updates]
+            )
+            _assign_update_scopes(model, self.updates)
+
+        self.computation = Computation(
+            self.feeds, (), self.updates, list(self.increments.values()), self.finite, tracer.device
+        )
+        ends = itertools.accumulate(total.array.size for total in self.increments)
+        self.totals = {
+            total: slice(end - total.array.size, end)
+            for total, end in zip(self.increments, ends, strict=True)
+        }
+        """The metrics' running totals, each with its place in the sums that `run` adds to."""
+        self._loss_index = self.totals[objective.total.total].start
+        self._counters: dict[Variable, Any] = dict.fromkeys(self.computation.generators, (0, 1))
+        self._counters |= {model.optimizer.iterations: 1} if trains else {}
+        self._latest: tuple[int, str, Executable] | None = None
+        self._stand_ins: dict[Variable, Variable] | None = None
+
+    def _note_demands(self, head: Head, y_true: Tensor, judged: Judged) -> None:
+        """Note what an output's loss and metrics need of its targets."""
+        values, meaning, y_pred = judged
+        classes = y_pred.shape[meaning.axis] if y_pred.ndim > 1 else 1
+        feed, kinds = len(self.inputs) + len(self.rules), head.label_kinds(meaning)
+        self.rules.append(LabelRule(feed, kinds, meaning.axis, classes, f'output "{head.name}"'))
+        if self.trains and values is not None:
+            self.finite.append(values)
+        strict = [name for name, metric, _ in head.reports if metric.targets is not Targets.UNKNOWN]
+        if meaning.demands is not Targets.UNKNOWN:  # a user's own loss may mask NaN
+            self.finite.append(y_true)
+        elif strict:
+            self.finite.append(y_true)
+            self._unmasked[y_true] = strict
+
+    @functools.cached_property
+    def exact_uses(self) -> set[Flow]:
+        """The ways in which feeds reach a place where every digit counts."""
+        return exact_uses(self.feeds, list(self.increments.values()))
+
+    def new_sums(self) -> Array:
+        """Return zeros for `run` to add the totals to."""
+        count = max(place.stop for place in self.totals.values())
+        return np.zeros(count + 16)[8:-8]  # on cache lines that no other thread writes
+
+    def for_worker(self, private: Iterable[Variable] = ()) -> Step:
+        """Return a step for a thread of its own, with copies of the counters and of `private`."""
+        worker, own = copy.copy(self), [*self._counters, *private]
+        worker._stand_ins = {x: Variable(x.numpy(), trainable=False) for x in own}
+        worker._latest = None
+        return worker
+
+    def copy_private(self) -> None:
+        """Give a worker's private variables the present values of the model's."""
+        for original, own in (self._stand_ins or {}).items():
+            own.storage.copy_from(original.storage, 1)
+
+    def skip_to(self, steps: int) -> None:
+        """Set this step's counters to what the model's would be after that many more steps."""
+        for counter, increment in self._counters.items():
+            own = self._stand_ins[counter] if self._stand_ins else counter
+            own.assign(counter.array + np.multiply(increment, steps))
+
+    def run(self, stretch: Stretch[Examples], start: int, stop: int, sums: Array) -> int:
+        """Run batches from position `start` for a short while; return where to go on."""
+        feeds, size = stretch.data.feeds, stretch.batch_size
+        program = self.program(feeds, size, stop - start)
+        try:
+            position = program.run(
+                feeds if stretch.kept is None else program.keep(feeds, stretch.kept),
+                (sums,),
+                start,
+                stop,
+                size,
+                stretch.order,
+                SLICE_SECONDS,
+                None if self._stand_ins is None else 1,
+            )
+        except BadValueError as error:
+            raise self.explain(error, stretch) from None
+        if self.has_diverged(sums):
+            raise NotFiniteError
+        return position
+
+    def has_diverged(self, sums: Array) -> bool:
+        """Say whether this step trains, and has added NaN or infinity to the sum of the loss."""
+        return self.trains and not math.isfinite(sums[self._loss_index])
+
+    def program(self, feeds: tuple[Array, ...], size: int, rows_left: int) -> Executable:
+        """Return the program for the next batch."""
+        latest = self._latest
+        if latest is not None and latest[0] == size and latest[1] == runtime.isa:
+            return latest[2]
+        program = self.computation.executable(feeds, min(size, rows_left), typical_rows(size))
+        if self._stand_ins is not None:
+            program = program.with_variables(self._stand_ins)
+        if not program.fixed_rows:
+            self._latest = size, runtime.isa, program
+        return program
+
+    def explain(self, error: BadValueError, stretch: Stretch[Examples]) -> Exception:
+        """Return the NotFiniteError or BadDataError for a value that a kernel refused."""
+        if not isinstance(error.node.op, CheckFinite):
+            row = stretch.rows_at(error.position, error.position + 1)[0]
+            explained, op = explain_bad_data(error, stretch.data.fields, row), error.node.op
+            if isinstance(op, Feed) and (names := self._unmasked.get(self.feeds[op.number])):
+                cure = f"Only your own loss or metric can mask them, and {names} cannot."
+                return BadDataError(f"{explained} {cure}")
+            return explained
+        start = error.position - (error.position - stretch.start) % stretch.batch_size
+        return self.divergence(stretch, start, min(start + stretch.batch_size, stretch.stop))
+
+    def divergence(self, stretch: Stretch[Examples], start: int, stop: int) -> NotFiniteError:
+        """Return the error for a batch whose loss is not finite."""
+        rows, inputs = stretch.rows_at(start, stop), stretch.data.feeds[: len(self.inputs)]
+        return NotFiniteError(self, [feed[rows] for feed in inputs])
+
+
+def _assign_update_scopes(model: Layer, updates: dict[Variable, Tensor]) -> None:
+    """Credit the optimizer's work on each weight to the layer that owns it."""
+    for layer in model.walk():
+        values = [updates[weight] for weight in layer._own_weights() if weight in updates]
+        for node in in_order(
+            values, lambda x: x.inputs if x.shape and x.scope[1] == "update" else ()
+        ):
+            if node.shape and node.scope[1] == "update":
+                node.scope = layer.name, "update"
+
+
+def _check_owned(loss: Tensor, model: Layer) -> None:
+    """Refuse trainable variables that the loss has a gradient for, but no update would reach."""
+    owned = {x for layer in model.walk() for x in [*layer._own_weights(), *layer._state]}
+    variables = variables_of(loss)
+    strays = [x for x in variables if x.trainable and x not in owned and not isinstance(x, Total)]
+    gradients = backpropagate(loss, ops.ones_like(loss), strays) if strays else []
+    if names := [x.name or x for x, g in zip(strays, gradients, strict=True) if g is not None]:
+        raise ValueError(
+            f'the loss depends on {names}, which are trainable but not weights of "{model.name}", '
+            "so they would never be trained. Make their layer a part of the model or an attribute "
+            "of it, not of a Lambda's closure or of a loss. To keep them fixed, set their "
+            "`trainable` to False."
+        )
+
+
+def _check_not_copied(idle: list[Variable]) -> None:
+    """Refuse weights that get no gradient because the model's code reads only their arrays."""
+    if idle:
+        raise ValueError(
+            f"numpy() made constants of {[x.name or x for x in idle]}, so they would never train. "
+            "Use the weights themselves or, to keep them fixed, set their `trainable` to False."
+        )
