@@ -1,4 +1,4 @@
-// Kernels at the edge of a program, and those that only move elements or make them up.
+// Kernels at the edge of a program, and those that only move or generate elements.
 #include "cuda/site.h"
 #include "runtime/hash.h"
 
@@ -39,9 +39,9 @@ void output(const Site& site) {
   const Control* const control = site.control;
   const T* const x = site.operand<T>(0);
   const Index number = site.integer("output");
-  const Index row_step = site.integer("per_row") ? site.factor("elements") : 0;
+  const Index row_stride = site.integer("per_row") ? site.factor("elements") : 0;
   site.for_each(site.count("elements"), [=] PYNET_DEVICE(Index i) {
-    reinterpret_cast<T*>(control->outputs[number])[control->start * row_step + i] = x[i];
+    reinterpret_cast<T*>(control->outputs[number])[control->start * row_stride + i] = x[i];
   });
 }
 
@@ -66,16 +66,18 @@ void count_rows(const Site& site) {
 template <class T>
 void place(const Site& site) {
   const Table sizes = site.table("input_sizes");
-  const Index lines = site.count("lines");
+  const Index matrix_rows = site.count("lines");
   T* const result = site.operand<T>(sizes.size);
   if (site.integer("gaps")) {
-    site.for_each(lines * site.integer("line_size"), [=] PYNET_DEVICE(Index i) { result[i] = 0; });
+    site.for_each(matrix_rows * site.integer("line_size"),
+                  [=] PYNET_DEVICE(Index i) { result[i] = 0; });
   }
   const Index* cursor = site.table("views").data;
   for (Index input = 0; input < sizes.size; ++input) {
     const View view = View::next(cursor);
     const T* const x = site.operand<T>(input);
-    site.for_each(lines * sizes.data[input], [=] PYNET_DEVICE(Index i) { result[view[i]] = x[i]; });
+    site.for_each(matrix_rows * sizes.data[input],
+                  [=] PYNET_DEVICE(Index i) { result[view[i]] = x[i]; });
   }
 }
 

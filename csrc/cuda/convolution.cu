@@ -25,17 +25,17 @@ struct Convolution {
 
   // Element (tap, channel) of a window over the first operand.
   PYNET_DEVICE T patch(Index group, Index window, Index element) const {
-    const Index tap = element / channels, line = window / across.windows;
-    const Index y = down.cell(line % down.windows, tap / across.taps);
+    const Index tap = element / channels, image_row = window / across.windows;
+    const Index y = down.cell(image_row % down.windows, tap / across.taps);
     const Index x = across.cell(window % across.windows, tap % across.taps);
     if (y < 0 || x < 0) return 0;
-    const Index pixel = (line / down.windows * down.length + y) * across.length + x;
+    const Index pixel = (image_row / down.windows * down.length + y) * across.length + x;
     return first[(pixel * groups + group) * channels + element % channels];
   }
 
   // The offset in an array whose last axis is all the filters.
-  PYNET_DEVICE Index by_filter(Index group, Index line, Index filter) const {
-    return (line * groups + group) * filters + filter;
+  PYNET_DEVICE Index by_filter(Index group, Index row, Index filter) const {
+    return (row * groups + group) * filters + filter;
   }
 
   const T *first, *second;
@@ -74,11 +74,11 @@ template <class T>
 struct InputGradient : Convolution<T> {
   PYNET_DEVICE T a(Index group, Index pixel, Index k) const {
     const Axis &ys = this->down, &xs = this->across;
-    const Index tap = k / this->filters, line = pixel / xs.length;
-    const Index y = ys.window(line % ys.length, tap / xs.taps);
+    const Index tap = k / this->filters, image_row = pixel / xs.length;
+    const Index y = ys.window(image_row % ys.length, tap / xs.taps);
     const Index x = xs.window(pixel % xs.length, tap % xs.taps);
     if (y < 0 || x < 0) return 0;
-    const Index window = (line / ys.length * ys.windows + y) * xs.windows + x;
+    const Index window = (image_row / ys.length * ys.windows + y) * xs.windows + x;
     return this->first[this->by_filter(group, window, k % this->filters)];
   }
   PYNET_DEVICE T b(Index group, Index k, Index channel) const {

@@ -1,4 +1,4 @@
-// The elementwise interpreter. A thread takes one element through all the instructions.
+// The elementwise interpreter. A thread takes one element through all the operations.
 #include <string.h>
 
 #include <map>
@@ -21,12 +21,12 @@ constexpr Index kRegisters = 16;  // further temporaries lie in the GPU's memory
 // An array, with one element for each of the result's or one for all; or else a register.
 struct Slot {
   std::byte* data;
-  Index advance;  // in elements
+  Index stride;  // in elements
   const View* view;
   Index register_number;  // or -1
 };
 
-struct Step {
+struct Operation {
   Opcode opcode;
   Type type;
   Slot result;
@@ -38,21 +38,21 @@ class Element {
   PYNET_DEVICE explicit Element(Index number) : number_(number) {}
 
   template <class V>
-  PYNET_DEVICE void run(const Step& step) {
-    const V a = read<V>(step.arguments[0]), b = read<V>(step.arguments[1]),
-            c = read<V>(step.arguments[2]), d = read<V>(step.arguments[3]),
-            e = read<V>(step.arguments[4]);
+  PYNET_DEVICE void run(const Operation& operation) {
+    const V a = read<V>(operation.arguments[0]), b = read<V>(operation.arguments[1]),
+            c = read<V>(operation.arguments[2]), d = read<V>(operation.arguments[3]),
+            e = read<V>(operation.arguments[4]);
 #define PYNET_CASE(name, formula) \
   case Opcode::name##_:           \
-    return write(step.result, formula);
-    switch (step.opcode) {
+    return write(operation.result, formula);
+    switch (operation.opcode) {
       PYNET_OPCODES_OF_ALL_TYPES(PYNET_CASE)
       PYNET_SCALAR_OPCODES(PYNET_CASE)
       default:
         break;
     }
     if constexpr (std::is_floating_point_v<V>) {
-      switch (step.opcode) {
+      switch (operation.opcode) {
         PYNET_OPCODES_OF_FLOATS(PYNET_CASE)
         default:
           break;
@@ -64,7 +64,7 @@ class Element {
   template <class V>
   PYNET_DEVICE V read(const Slot& slot) const {
     if (slot.register_number < 0) {
-      const Index at = slot.view ? (*slot.view)[number_] : number_ * slot.advance;
+      const Index at = slot.view ? (*slot.view)[number_] : number_ * slot.stride;
       return reinterpret_cast<const V*>(slot.data)[at];
     }
     V value;
@@ -75,7 +75,7 @@ class Element {
   template <class V>
   PYNET_DEVICE void write(const Slot& slot, V value) {
     if (slot.register_number < 0) {
-      reinterpret_cast<V*>(slot.data)[number_ * slot.advance] = value;
+      reinterpret_cast<V*>(slot.data)[number_ * slot.stride] = value;
     } else {
       memcpy(registers_ + slot.register_number, &value, sizeof value);
     }
@@ -89,9 +89,9 @@ class Element {
 class Slots {
  public:
   explicit Slots(const Site& site) : site_(site) {
-    const Table advances = site.table("advances");
-    for (Index i = 0; i < advances.size; ++i) {
-      slots_[i] = {site.operand<std::byte>(i), advances.data[i] != 0, nullptr, -1};
+    const Table operand_strides = site.table("advances");
+    for (Index i = 0; i < operand_strides.size; ++i) {
+      slots_[i] = {site.operand<std::byte>(i), operand_strides.data[i] != 0, nullptr, -1};
     }
     for (const Table loads : {site.table("loads_once"), site.table("loads")}) {
       for (const Index* cursor = loads.data; cursor != loads.data + loads.size;) {
@@ -110,9 +110,9 @@ class Slots {
       found.register_number = registers_++;
     } else if (is_new) {
       found.data = site_.allocate<std::byte>(site_.count("elements") * sizeof(Index));
-      found.advance = kSpilled;
+      found.stride = kSpilled;
     }
-    if (found.advance != kSpilled) return found;
+    if (found.stride != kSpilled) return found;
     return {found.data, type == Type::float32 ? 2 : 1, nullptr, -1};
   }
 
@@ -133,20 +133,21 @@ Type result_type(Opcode opcode, Type type) {
 void elementwise(const Site& site) {
   const Table code = site.table("code");  // of (opcode, type, result, arguments...)
   Slots slots(site);
-  std::vector<Step> steps;
+  std::vector<Operation> operations;
   for (const Index* field = code.data; field != code.data + code.size; field += 3 + kArguments) {
     const auto opcode = static_cast<Opcode>(field[0]);
     const auto type = static_cast<Type>(field[1]);
-    steps.push_back({opcode, type, slots.find(field[2], result_type(opcode, type)), {}});
-    for (int i = 0; i < kArguments; ++i) steps.back().arguments[i] = slots.find(field[3 + i], type);
+    operations.push_back({opcode, type, slots.find(field[2], result_type(opcode, type)), {}});
+    for (int i = 0; i < kArguments; ++i)
+      operations.back().arguments[i] = slots.find(field[3 + i], type);
   }
-  const Step *const first = site.upload(steps), *const end = first + steps.size();
+  const Operation *const first = site.upload(operations), *const end = first + operations.size();
   site.for_each(site.count("elements"), [=] PYNET_DEVICE(Index i) {
     Element element(i);
-    for (const Step* step = first; step != end; ++step) {
-      step->type == Type::float32   ? element.run<float>(*step)
-      : step->type == Type::float64 ? element.run<double>(*step)
-                                    : element.run<Index>(*step);
+    for (const Operation* operation = first; operation != end; ++operation) {
+      operation->type == Type::float32   ? element.run<float>(*operation)
+      : operation->type == Type::float64 ? element.run<double>(*operation)
+                                         : element.run<Index>(*operation);
     }
   });
 }

@@ -1,10 +1,10 @@
-// Kernels that touch only some lines of a table: those that indices or a sparse matrix name.
+// Kernels that touch only some rows of a table: those that indices or a sparse matrix name.
 #include "cuda/product.h"
 
 namespace pynet::cuda {
 namespace {
 
-// A table of `entries` lines of `width` elements, and the float64 indices into it or a sparse feed.
+// A table of `entries` rows of `width` elements, and the float64 indices into it or a sparse feed.
 template <class T>
 struct Lookup {
   static Lookup of(const Site& site) {
@@ -19,9 +19,9 @@ struct Lookup {
             site.integer("width")};
   }
 
-  // Calls visit(line of the table, factor) for index i, or for each entry of row i.
+  // Calls visit(table row, factor) for index i, or for each entry of the feed's row i.
   template <class Visit>
-  PYNET_DEVICE void for_lines(Index i, Visit visit) const {
+  PYNET_DEVICE void for_table_rows(Index i, Visit visit) const {
     if (feed < 0) {
       if (is_index(indices[i], entries)) return visit(static_cast<Index>(indices[i]), T{1});
       return control->report(tag, i / per_row, indices[i]);
@@ -51,8 +51,8 @@ void take(const Site& site) {
   T* const result = site.operand<T>(2);
   const Index width = lookup.width, threads = std::max<Index>(width, 1);
   site.for_each(lookup.count * threads, [=] PYNET_DEVICE(Index i) {
-    lookup.for_lines(i / threads, [&](Index line, T) {
-      if (width > 0) result[i] = table[line * width + i % width];
+    lookup.for_table_rows(i / threads, [&](Index table_row, T) {
+      if (width > 0) result[i] = table[table_row * width + i % width];
     });
   });
 }
@@ -64,8 +64,8 @@ void densify(const Site& site) {
   T* const result = site.operand<T>(1);
   site.for_each(lookup.count * lookup.entries, [=] PYNET_DEVICE(Index i) { result[i] = 0; });
   site.for_each(lookup.count, [=] PYNET_DEVICE(Index i) {
-    lookup.for_lines(i,
-                     [&](Index column, T value) { result[i * lookup.entries + column] += value; });
+    lookup.for_table_rows(
+        i, [&](Index column, T value) { result[i * lookup.entries + column] += value; });
   });
 }
 
@@ -78,15 +78,15 @@ void sparse_product(const Site& site) {
   const Index width = lookup.width;
   site.for_each(lookup.count * width, [=] PYNET_DEVICE(Index i) {
     T sum = 0;
-    lookup.for_lines(i / width, [&](Index line, T value) {
-      sum = multiply_add(value, table[line * width + i % width], sum);
+    lookup.for_table_rows(i / width, [&](Index table_row, T value) {
+      sum = multiply_add(value, table[table_row * width + i % width], sum);
     });
     epilogue.write(i, i % width, sum);
   });
 }
 
-// table[line, :] += factor × values[i, :], from zeros. Each thread owns one column of some lines,
-// and reads all the indices. Unlike atomic additions, that gives the same bits every time.
+// table[table_row, :] += factor × values[i, :], from zeros. Each thread owns one column of some
+// table rows, and reads all the indices. Unlike atomic additions, that is deterministic.
 template <class T>
 void scatter_add(const Site& site) {
   constexpr Index kMostOwners = 128;
@@ -98,9 +98,9 @@ void scatter_add(const Site& site) {
   site.for_each(owners * width, [=] PYNET_DEVICE(Index thread) {
     const Index column = thread % width;
     for (Index i = 0; i < lookup.count; ++i) {
-      lookup.for_lines(i, [&](Index line, T factor) {
-        if (line % owners != thread / width) return;
-        T& sum = table[line * width + column];
+      lookup.for_table_rows(i, [&](Index table_row, T factor) {
+        if (table_row % owners != thread / width) return;
+        T& sum = table[table_row * width + column];
         sum = multiply_add(values[i * width + column], factor, sum);
       });
     }

@@ -1,4 +1,4 @@
-// Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any steps.
+// Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any strides.
 #include "cuda/product.h"
 #include "kernels/batch_broadcast.h"
 
@@ -7,16 +7,16 @@ namespace {
 
 template <class T>
 struct Matrices {
-  static Matrices of(const T* data, Table batch, Table steps) {
-    return {data, BatchBroadcast(batch), steps.data[0], steps.data[1], steps.data[2]};
+  static Matrices of(const T* data, Table batch, Table strides) {
+    return {data, BatchBroadcast(batch), strides.data[0], strides.data[1], strides.data[2]};
   }
   PYNET_DEVICE T operator()(Index matrix, Index i, Index j) const {
-    return data[batch.index(matrix) * matrix_step + i * row_step + j * column_step];
+    return data[batch.index(matrix) * matrix_stride + i * row_stride + j * column_stride];
   }
 
   const T* data;
   BatchBroadcast batch;
-  Index matrix_step, row_step, column_step;
+  Index matrix_stride, row_stride, column_stride;
 };
 
 template <class T>

@@ -1,5 +1,5 @@
 // Max and average pooling over NHWC images, and their gradients: a thread for each result.
-// A winner is the number of a cell within its window, row by row. Padding never takes part.
+// An argmax index numbers a cell within its window, in row-major order. Padding never takes part.
 #include "cuda/site.h"
 
 namespace pynet::cuda {
@@ -37,11 +37,11 @@ struct Pooling {
   // Follows each tap from an element of one grid to the other. `link` is negative if it leads out.
   template <class Link, class Visit>
   PYNET_DEVICE void for_taps(Index i, Grid from, Grid to, Link link, Visit visit) const {
-    const Index pixel = i / channels, line = pixel / from.width;
+    const Index pixel = i / channels, image_row = pixel / from.width;
     for (Index number = 0; number < down.taps * across.taps; ++number) {
-      const Index y = link(down, line % from.height, number / across.taps);
+      const Index y = link(down, image_row % from.height, number / across.taps);
       const Index x = link(across, pixel % from.width, number % across.taps);
-      const Index reached = (line / from.height * to.height + y) * to.width + x;
+      const Index reached = (image_row / from.height * to.height + y) * to.width + x;
       if (y >= 0 && x >= 0) visit(reached * channels + i % channels, number);
     }
   }
@@ -61,47 +61,47 @@ struct Pooling {
   Index images, channels;
 };
 
-// x → maxima, [winners]. The first of equal values wins, and NaN beats everything.
+// x → maxima, [argmax indices]. The first of equal values wins, and NaN beats everything.
 template <class T>
 void max_pool(const Site& site) {
   const auto pooling = Pooling::of(site);
   const T* const x = site.operand<T>(0);
   T* const maxima = site.operand<T>(1);
-  T* const winners = site.integer("winners") ? site.operand<T>(2) : nullptr;
+  T* const argmax_indices = site.integer("winners") ? site.operand<T>(2) : nullptr;
   site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
     T best = 0;
-    Index winner = -1;
+    Index argmax = -1;
     pooling.for_cells(i, [&](Index at, Index number) {
-      if (winner < 0 || (best == best && !(x[at] <= best))) best = x[at], winner = number;
+      if (argmax < 0 || (best == best && !(x[at] <= best))) best = x[at], argmax = number;
     });
     maxima[i] = best;
-    if (winners) winners[i] = static_cast<T>(winner);
+    if (argmax_indices) argmax_indices[i] = static_cast<T>(argmax);
   });
 }
 
-// x, winners → the element of x at each winner
+// x, argmax indices → the element of x at each index
 template <class T>
 void pick_winners(const Site& site) {
   const auto pooling = Pooling::of(site);
-  const T *const x = site.operand<T>(0), *const winners = site.operand<T>(1);
+  const T *const x = site.operand<T>(0), *const argmax_indices = site.operand<T>(1);
   T* const picked = site.operand<T>(2);
   site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
     pooling.for_cells(i, [&](Index at, Index number) {
-      if (winners[i] == number) picked[i] = x[at];
+      if (argmax_indices[i] == number) picked[i] = x[at];
     });
   });
 }
 
-// gradient, winners → each gradient at its winner
+// gradient, argmax indices → each gradient scattered to its index
 template <class T>
 void max_unpool(const Site& site) {
   const auto pooling = Pooling::of(site);
-  const T *const gradients = site.operand<T>(0), *const winners = site.operand<T>(1);
+  const T *const gradients = site.operand<T>(0), *const argmax_indices = site.operand<T>(1);
   T* const result = site.operand<T>(2);
   site.for_each(pooling.full_size(), [=] PYNET_DEVICE(Index i) {
     T sum = 0;
     pooling.for_windows(i, [&](Index at, Index number) {
-      if (winners[at] == number) sum += gradients[at];
+      if (argmax_indices[at] == number) sum += gradients[at];
     });
     result[i] = sum;
   });

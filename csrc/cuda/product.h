@@ -16,22 +16,22 @@ struct Shape {
   PYNET_INLINE Index outputs() const { return matrices * rows * columns; }
 };
 
-// The operands that follow the factors: [bias], [gate], output.
+// The operands that follow the factors: [bias], [ReLU mask], output.
 template <class T>
 struct Epilogue {
   static Epilogue of(const Site& site) {
-    const bool has_bias = site.integer("bias"), has_gate = site.integer("gate");
+    const bool has_bias = site.integer("bias"), has_relu_gradient = site.integer("gate");
     return {has_bias ? site.operand<T>(2) : nullptr,
-            has_gate ? site.operand<T>(2 + has_bias) : nullptr,
-            site.operand<T>(2 + has_bias + has_gate), site.integer("relu") != 0};
+            has_relu_gradient ? site.operand<T>(2 + has_bias) : nullptr,
+            site.operand<T>(2 + has_bias + has_relu_gradient), site.integer("relu") != 0};
   }
 
   PYNET_DEVICE void write(Index at, Index column, T sum) const {
     if (bias) sum += bias[column];
-    output[at] = gate && !(gate[at] > 0) ? 0 : rectifies ? relu(sum) : sum;
+    output[at] = relu_mask && !(relu_mask[at] > 0) ? 0 : rectifies ? relu(sum) : sum;
   }
 
-  const T *bias, *gate;
+  const T *bias, *relu_mask;
   T* output;
   bool rectifies;
 };
@@ -42,7 +42,7 @@ inline constexpr int kSide = 16;       // its threads form a square
 inline constexpr int kOwn = kTile / kSide;
 static_assert(kSide * kSide == kThreads);
 
-// A product whose depth is cut into parts, so that few outputs still occupy the GPU.
+// Split-K: a product whose depth is cut into parts, so that few outputs still occupy the GPU.
 template <class T, class Problem>
 struct Parts {
   PYNET_DEVICE Index edge(Index part) const { return problem.shape.depth * part / parts; }

@@ -34,7 +34,7 @@ class DeviceProgram : public Plan {
   ~DeviceProgram();
 
   // Sends the variables that have changed on the host, and brings back those that it changes.
-  // Threads take turns.
+  // Calls from several threads are serialized.
   Outcome run(const DeviceRun& run);
 
  private:

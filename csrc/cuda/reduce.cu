@@ -18,10 +18,10 @@ void reduce(const Site& site, T identity) {
     const Index pieces = std::max<Index>(divide_up(length, kFoldLength), 1);
     T* const y = pieces == 1 ? site.operand<T>(1) : site.allocate<T>(outer * pieces * inner);
     site.for_each(outer * pieces * inner, [=] PYNET_DEVICE(Index i) {
-      const T* const line = x + i / inner / pieces * length * inner + i % inner;
+      const T* const values = x + i / inner / pieces * length * inner + i % inner;
       T result = identity;
       for (Index k = i / inner % pieces; k < length; k += pieces) {
-        result = IsSum ? result + line[k * inner] : maximum(result, line[k * inner]);
+        result = IsSum ? result + values[k * inner] : maximum(result, values[k * inner]);
       }
       y[i] = result;
     });
@@ -46,29 +46,30 @@ template <class T>
 void argmax(const Site& site) {
   const Index length = site.count("length"), inner = site.count("inner");
   const T* const x = site.operand<T>(0);
-  Index* const winners = site.operand<Index>(1);
+  Index* const indices = site.operand<Index>(1);
   site.for_each(site.count("outer") * inner, [=] PYNET_DEVICE(Index i) {
-    const T* const line = x + i / inner * length * inner + i % inner;
-    Index winner = 0;
+    const T* const values = x + i / inner * length * inner + i % inner;
+    Index best_index = 0;
     for (Index k = 1; k < length; ++k) {
-      const T best = line[winner * inner];
-      if (best == best && !(line[k * inner] <= best)) winner = k;
+      const T best = values[best_index * inner];
+      if (best == best && !(values[k * inner] <= best)) best_index = k;
     }
-    winners[i] = winner;
+    indices[i] = best_index;
   });
 }
 
-// One line of logits.
+// The softmax of one matrix row of logits.
 template <class T>
-struct Line {
-  PYNET_DEVICE Line(const T* first, Index classes) : logits(first), peak(classes ? first[0] : 0) {
+struct SoftmaxRow {
+  PYNET_DEVICE SoftmaxRow(const T* first, Index classes)
+      : logits(first), peak(classes ? first[0] : 0) {
     for (Index k = 1; k < classes; ++k) peak = maximum(peak, logits[k]);
     double total = 0;  // there may be many classes
     for (Index k = 0; k < classes; ++k) total += exp(logits[k] - peak);
     sum = static_cast<T>(total);
   }
   PYNET_DEVICE T probability(Index k) const { return exp(logits[k] - peak) / sum; }
-  PYNET_DEVICE T surprise(Index k) const { return peak - logits[k] + log(sum); }
+  PYNET_DEVICE T negative_log_probability(Index k) const { return peak - logits[k] + log(sum); }
 
   const T* logits;
   T peak, sum;
@@ -82,29 +83,29 @@ void softmax(const Site& site) {
   const T* const logits = site.operand<T>(0);
   T* const result = site.operand<T>(1);
   site.for_each(site.count("lines"), [=] PYNET_DEVICE(Index i) {
-    const Line<T> line(logits + i * classes, classes);
+    const SoftmaxRow<T> row(logits + i * classes, classes);
     for (Index k = 0; k < classes; ++k) {
-      result[i * classes + k] = logarithm ? -line.surprise(k) : line.probability(k);
+      result[i * classes + k] = logarithm ? -row.negative_log_probability(k) : row.probability(k);
     }
   });
 }
 
-// logits, labels → -log softmax[label], [softmax - one_hot(label)]
+// logits, labels → -log softmax[label], [its gradient, softmax - one_hot(label)]
 template <class T>
 void softmax_cross_entropy(const Site& site) {
   Control* const control = site.control;
   const Index classes = site.integer("classes"), tag = site.integer("tag");
-  const Index lines_per_row = site.factor("lines");
+  const Index labels_per_row = site.factor("lines");
   const T *const logits = site.operand<T>(0), *const labels = site.operand<T>(1);
   T* const losses = site.operand<T>(2);
-  T* const residuals = site.integer("residual") ? site.operand<T>(3) : nullptr;
+  T* const gradients = site.integer("residual") ? site.operand<T>(3) : nullptr;
   site.for_each(site.count("lines"), [=] PYNET_DEVICE(Index i) {
-    if (!is_index(labels[i], classes)) return control->report(tag, i / lines_per_row, labels[i]);
-    const Line<T> line(logits + i * classes, classes);
+    if (!is_index(labels[i], classes)) return control->report(tag, i / labels_per_row, labels[i]);
+    const SoftmaxRow<T> row(logits + i * classes, classes);
     const auto label = static_cast<Index>(labels[i]);
-    losses[i] = line.surprise(label);
-    for (Index k = 0; residuals && k < classes; ++k) {
-      residuals[i * classes + k] = line.probability(k) - (k == label);
+    losses[i] = row.negative_log_probability(label);
+    for (Index k = 0; gradients && k < classes; ++k) {
+      gradients[i * classes + k] = row.probability(k) - (k == label);
     }
   });
 }

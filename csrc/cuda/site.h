@@ -48,8 +48,8 @@ struct ForEach {
   PYNET_DEVICE void operator()(Block block) const {
     if (guard && guard->fault != Control::kNoFault) return;
     block.each([&](int thread) {
-      const Index step = block.count() * kThreads;
-      for (Index i = block.number() * kThreads + thread; i < count; i += step) work(i);
+      const Index stride = block.count() * kThreads;
+      for (Index i = block.number() * kThreads + thread; i < count; i += stride) work(i);
     });
   }
 
@@ -104,13 +104,13 @@ struct Site : Call {
   bool updates;  // it changes a variable, which must not happen after a fault
 };
 
-// Element i of an array with any steps. The first axis is as long as it needs to be.
+// Element i of an array with any strides. The first axis is as long as it needs to be.
 struct View {
-  // Reads the next of a table of (offset, dimensions, shape..., steps...).
+  // Reads the next of a table of (offset, dimensions, shape..., strides...).
   static View next(const Index*& cursor) {
     View view{cursor[0], cursor[1], {}, {}};
     std::copy_n(cursor + 2, view.dimensions, view.shape);
-    std::copy_n(cursor + 2 + view.dimensions, view.dimensions, view.steps);
+    std::copy_n(cursor + 2 + view.dimensions, view.dimensions, view.strides);
     cursor += 2 + 2 * view.dimensions;
     return view;
   }
@@ -118,13 +118,13 @@ struct View {
   PYNET_DEVICE Index operator[](Index i) const {
     Index at = offset;
     for (Index axis = dimensions - 1; axis > 0; --axis) {
-      at += i % shape[axis] * steps[axis];
+      at += i % shape[axis] * strides[axis];
       i /= shape[axis];
     }
-    return at + i * steps[0];
+    return at + i * strides[0];
   }
 
-  Index offset, dimensions, shape[kMaxDimensions], steps[kMaxDimensions];
+  Index offset, dimensions, shape[kMaxDimensions], strides[kMaxDimensions];
 };
 
 // How a window moves along one axis of an image.

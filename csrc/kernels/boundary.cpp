@@ -15,7 +15,7 @@ struct Gather : ConfiguredKernel {
   const Index width = elements.factor;  // of a row, or of a unit of the loop
   const bool must_be_finite = integer(parameters, "finite");
   const Index tag = integer(parameters, "tag");
-  // Shuffled rows are each a cache miss, so ask for about 4 KB of them ahead of time.
+  // Shuffled rows are each a cache miss, so prefetch about 4 KB of them.
   const Index rows_ahead = max(1, min(32, 1024 / max(width, 1)));
 
   void run(const Call& call) const override {
@@ -27,9 +27,9 @@ struct Gather : ConfiguredKernel {
   template <class Source>
   static PYNET_INLINE void convert_range(T* to, const Feed& feed, const std::byte* from,
                                          Index first, Index count) {
-    const Strided layout{feed.dimensions, feed.shape, feed.steps};
+    const Strided layout{feed.dimensions, feed.shape, feed.strides};
     layout.for_runs(first, count, [&](Index done, Index at, Index length) {
-      convert_run<Source>(to + done, from + at, layout.inner_step(), length);
+      convert_run<Source>(to + done, from + at, layout.inner_stride(), length);
     });
   }
 
@@ -38,30 +38,30 @@ struct Gather : ConfiguredKernel {
     const Batch& batch = *call.batch;
     const Index start = (per_row ? batch.start : 0) + call.first, count = width;
     const bool consecutive =
-        !batch.order && feed.dimensions == 1 && feed.row_step == count * feed.steps[0];
+        !batch.order && feed.dimensions == 1 && feed.row_stride == count * feed.strides[0];
     T* const result = operand<T>(call, 0);
     Range done;
     if (!per_row || consecutive) {
-      done = share_of(resolve(elements, call), call.share);
-      const bool is_lent = call.operands[0] == feed.data + start * count * sizeof(T);
-      if (!is_lent)
+      done = thread_range(resolve(elements, call), call.thread);
+      const bool is_zero_copy = call.operands[0] == feed.data + start * count * sizeof(T);
+      if (!is_zero_copy)
         convert_range<Source>(result + done.begin, feed, feed.data, start * count + done.begin,
                               done.end - done.begin);
     } else {
-      const Range rows = share_of(resolve({1, elements.unit}, call), call.share);
-      const Index *order = batch.order, row_step = feed.row_step, stop = batch.stop;
-      const bool dense = feed.dimensions == 1 && feed.steps[0] == sizeof(Source);
+      const Range rows = thread_range(resolve({1, elements.unit}, call), call.thread);
+      const Index *order = batch.order, row_stride = feed.row_stride, stop = batch.stop;
+      const bool dense = feed.dimensions == 1 && feed.strides[0] == sizeof(Source);
       const Index early_bytes = dense ? min(count * sizeof(Source), 4096) : 1;
       const std::byte* const data = feed.data;
       const Index ahead = rows_ahead;
       const auto for_rows = [&](auto convert) {
         for (Index row = rows.begin, position = start + row; row < rows.end; ++row, ++position) {
           if (order && position + ahead < stop) {
-            const std::byte* later = data + order[position + ahead] * row_step;
+            const std::byte* later = data + order[position + ahead] * row_stride;
             for (Index i = 0; i < early_bytes; i += 64) __builtin_prefetch(later + i);
             __builtin_prefetch(later + early_bytes - 1);  // rows don't start on cache lines
           }
-          convert(result + row * count, data + (order ? order[position] : position) * row_step);
+          convert(result + row * count, data + (order ? order[position] : position) * row_stride);
         }
       };
       if (dense && count == 1) {
@@ -87,7 +87,7 @@ struct CheckFinite : ConfiguredKernel {
 
   void run(const Call& call) const override {
     const T* x = operand<T>(call, 0);
-    const auto [begin, end] = share_of(resolve(elements, call), call.share);
+    const auto [begin, end] = thread_range(resolve(elements, call), call.thread);
     const Index bad = begin + find_non_finite(x + begin, end - begin);
     if (bad < end) report_fault(call, tag, bad / elements.factor, x[bad]);
   }
@@ -103,10 +103,10 @@ struct Output : ConfiguredKernel {
 
   void run(const Call& call) const override {
     const Index row = (per_row ? call.batch->start : 0) + call.first;
-    const auto [begin, end] = share_of(resolve(elements, call), call.share);
+    const auto [begin, end] = thread_range(resolve(elements, call), call.thread);
     std::byte* to = call.batch->outputs[output] + (row * elements.factor + begin) * sizeof(T);
     const void* from = operand<T>(call, 0) + begin;
-    if (from != to) __builtin_memcpy(to, from, (end - begin) * sizeof(T));  // else it was lent
+    if (from != to) __builtin_memcpy(to, from, (end - begin) * sizeof(T));  // else it is zero-copy
   }
 };
 
@@ -120,7 +120,7 @@ struct Accumulate : ConfiguredKernel {
 
   void run(const Call& call) const override {
     double* totals = reinterpret_cast<double*>(call.batch->outputs[output]) + offset;
-    const auto [begin, end] = share_of(elements, call.share);
+    const auto [begin, end] = thread_range(elements, call.thread);
     for (Index i = begin; i < end; ++i) totals[i] += operand<T>(call, 0)[i];
   }
 };
@@ -130,7 +130,7 @@ struct CountRows : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
 
   void run(const Call& call) const override {
-    if (call.share.index == 0) *operand<T>(call, 0) = resolve({1, Unit::rows}, call);
+    if (call.thread.index == 0) *operand<T>(call, 0) = resolve({1, Unit::rows}, call);
   }
 };
 

@@ -30,21 +30,21 @@ struct Range {
   Index end;
 };
 
-inline constexpr Share kAlone{0, 1};
+inline constexpr ThreadIndex kSingleThread{0, 1};
 
-// The part of [0, total) that falls to one thread.
-PYNET_INLINE Range share_of(Index total, Share share) {
-  if (share.count == 1) return {0, total};
-  return {total * share.index / share.count, total * (share.index + 1) / share.count};
+// The range of [0, total) that one thread computes.
+PYNET_INLINE Range thread_range(Index total, ThreadIndex thread) {
+  if (thread.count == 1) return {0, total};
+  return {total * thread.index / thread.count, total * (thread.index + 1) / thread.count};
 }
 
-// Calls visit(line, range) for the thread's share of a grid of `lines` × `length` items.
+// Calls visit(row, range) for the thread's range of a grid of `rows` × `length` items.
 template <class Visit>
-PYNET_INLINE void for_share_of_grid(Index lines, Index length, Share share, Visit visit) {
-  const auto [begin, end] = share_of(lines * length, share);
+PYNET_INLINE void for_thread_range_2d(Index rows, Index length, ThreadIndex thread, Visit visit) {
+  const auto [begin, end] = thread_range(rows * length, thread);
   if (begin == end) return;
-  for (Index line = begin == 0 ? 0 : begin / length; line * length < end; ++line) {
-    visit(line, Range{max(begin - line * length, 0), min(end - line * length, length)});
+  for (Index row = begin == 0 ? 0 : begin / length; row * length < end; ++row) {
+    visit(row, Range{max(begin - row * length, 0), min(end - row * length, length)});
   }
 }
 
@@ -68,7 +68,7 @@ PYNET_INLINE void fill(T* to, T value, Index count) {
   for (Index i = 0; i < count; i += kLanes<T>) store(to + i, splat(value), count - i);
 }
 
-// A kernel with its parameters in reach of its members' initializers.
+// A kernel whose member initializers can read its parameters.
 struct ConfiguredKernel : Kernel {
   explicit ConfiguredKernel(const Parameters& given) : parameters(given) {}
   const Parameters& parameters;

@@ -17,7 +17,7 @@ struct Conv : ConfiguredKernel {
                        .depth = patches.run_length,
                        .a_rows = {.table = patches.pixels.data},
                        .segments = patches.runs,
-                       .b_step = patches.filters,
+                       .b_stride = patches.filters,
                        .c_rows = {patches.filters}};
     patches.for_bundles({0, resolve(patches.images, call)}, [&](Index image, Index count) {
       product.rows = count * patches.out_pixels();
@@ -27,7 +27,7 @@ struct Conv : ConfiguredKernel {
             operand<T>(call, 0) + image * patches.image_size() + group * patches.group_channels;
         product.b = operand<T>(call, 1) + column;
         epilogue.attach(product, call, image * patches.out_pixels() * patches.filters, column);
-        multiply(product, call.share);
+        multiply(product, call.thread);
       }
     });
   }
@@ -36,7 +36,7 @@ struct Conv : ConfiguredKernel {
 // patch[pixel, k] += Σ_filter gradient[pixel, filter] × transposed kernel[filter, k]
 //
 // Adding into the patches wastes no work on padding or strides, and keeps the vectors full when
-// there are few channels. Threads own lines of the input, so none adds where another does.
+// there are few channels. Threads own image rows of the input, so their writes never overlap.
 template <class T>
 struct ConvInputGradient : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
@@ -49,16 +49,16 @@ struct ConvInputGradient : ConfiguredKernel {
     Product<T> product{.columns = patches.run_length,
                        .depth = patches.group_filters(),
                        .a_rows = {patches.filters},
-                       .b_step = patches.patch_size(),
+                       .b_stride = patches.patch_size(),
                        .add = true};
     const Index images = resolve(patches.images, call);
-    for_share_of_grid(images, patches.height, call.share, [&](Index image, Range lines) {
+    for_thread_range_2d(images, patches.height, call.thread, [&](Index image, Range image_rows) {
       const T* gradient = operand<T>(call, 0) + image * patches.out_pixels() * patches.filters;
       T* result = operand<T>(call, 2) + image * patches.image_size();
-      fill(result + lines.begin * patches.line_size, T{0},
-           (lines.end - lines.begin) * patches.line_size);
+      fill(result + image_rows.begin * patches.image_row_size, T{0},
+           (image_rows.end - image_rows.begin) * patches.image_row_size);
       for (Index run = 0; run < patches.runs.size; ++run) {
-        const Range pixels = patches.pixels_reaching(lines, run);
+        const Range pixels = patches.pixels_reaching(image_rows, run);
         product.rows = pixels.end - pixels.begin;
         const bool whole = product.rows == gradients_by_column.size;
         product.a_rows.table = whole ? gradients_by_column.data : nullptr;
@@ -66,7 +66,7 @@ struct ConvInputGradient : ConfiguredKernel {
         for (Index group = 0; group < patches.groups; ++group) {
           const Index filter = group * product.depth;
           product.a = gradient + pixels.begin * patches.filters + filter;
-          product.b = operand<T>(call, 1) + filter * product.b_step + run * patches.run_length;
+          product.b = operand<T>(call, 1) + filter * product.b_stride + run * patches.run_length;
           product.c = result + patches.runs.data[run] + group * patches.group_channels;
           multiply(product);
         }
@@ -81,18 +81,18 @@ struct ConvKernelGradient : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Patches patches{parameters};
   const Table elements = table(parameters, "elements");  // the offset of each k within a patch
-  const Table lines = table(parameters, "lines");        // of each output line's first patch
+  const Table output_rows = table(parameters, "lines");  // of each one's first patch
 
   void run(const Call& call) const override {
     Product<T> product{.rows = patches.patch_size(),
                        .columns = patches.group_filters(),
                        .depth = patches.out_width,
                        .a_rows = {.table = elements.data},
-                       .a_step = patches.pixel_step,
-                       .b_step = patches.filters,
+                       .a_stride = patches.pixel_stride,
+                       .b_stride = patches.filters,
                        .c_rows = {patches.filters}};
     const auto add_images = [&](Index image, Index count) {
-      product.segments = {lines.data, count * patches.out_height};
+      product.segments = {output_rows.data, count * patches.out_height};
       product.resume = call.accumulate || image > 0;
       for (Index group = 0; group < patches.groups; ++group) {
         const Index column = group * product.columns;
@@ -100,7 +100,7 @@ struct ConvKernelGradient : ConfiguredKernel {
             operand<T>(call, 0) + image * patches.image_size() + group * patches.group_channels;
         product.b = operand<T>(call, 1) + image * patches.out_pixels() * patches.filters + column;
         product.c = operand<T>(call, 2) + column;
-        multiply(product, call.share);
+        multiply(product, call.thread);
       }
     };
     const Index images = resolve(patches.images, call);

@@ -16,7 +16,7 @@ struct Depthwise : ConfiguredKernel {
   void run(const Call& call) const override {
     const Index channels = patches.filters, images = resolve(patches.images, call);
     const T* kernel = operand<T>(call, 1);
-    for_share_of_grid(images, patches.out_pixels(), call.share, [&](Index image, Range pixels) {
+    for_thread_range_2d(images, patches.out_pixels(), call.thread, [&](Index image, Range pixels) {
       const T* x = operand<T>(call, 0) + image * patches.image_size();
       T* y = operand<T>(call, 2) + image * patches.out_pixels() * channels;
       for (Index pixel = pixels.begin; pixel < pixels.end; pixel += kTile) {
@@ -52,13 +52,13 @@ struct DepthwiseInputGradient : ConfiguredKernel {
   void run(const Call& call) const override {
     const Index channels = patches.filters, images = resolve(patches.images, call);
     const Index* offsets = patches.pixels.data;
-    for_share_of_grid(images, patches.height, call.share, [&](Index image, Range lines) {
+    for_thread_range_2d(images, patches.height, call.thread, [&](Index image, Range image_rows) {
       const T* gradient = operand<T>(call, 0) + image * patches.out_pixels() * channels;
       T* x = operand<T>(call, 2) + image * patches.image_size();
-      fill(x + lines.begin * patches.line_size, T{0},
-           (lines.end - lines.begin) * patches.line_size);
+      fill(x + image_rows.begin * patches.image_row_size, T{0},
+           (image_rows.end - image_rows.begin) * patches.image_row_size);
       for (Index tap = 0; tap < patches.runs.size; ++tap) {
-        const Range pixels = patches.pixels_reaching(lines, tap);
+        const Range pixels = patches.pixels_reaching(image_rows, tap);
         for (Index channel = 0; channel < channels; channel += kLanes<T>) {
           const Vector<T> weight = load(operand<T>(call, 1) + tap * channels + channel);
           T* start = x + patches.runs.data[tap] + channel;
@@ -87,7 +87,7 @@ struct DepthwiseKernelGradient : ConfiguredKernel {
     for (Index image = 0; image < max(images, 1); ++image) {
       const Index pixels = image < images ? patches.out_pixels() : 0;
       const bool resume = call.accumulate || image > 0;
-      for_share_of_grid(divide_up(taps, kTaps), vectors, call.share, [&](Index tile, Range own) {
+      for_thread_range_2d(divide_up(taps, kTaps), vectors, call.thread, [&](Index tile, Range own) {
         const Index first = tile * kTaps;
         for (Index channel = own.begin * kLanes<T>; channel < own.end * kLanes<T>;
              channel += kLanes<T>) {

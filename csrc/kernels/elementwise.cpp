@@ -67,25 +67,25 @@ void expand(const View& view, const std::byte* source, std::byte* temporary, Ind
             Index count) {
   const T* from = reinterpret_cast<const T*>(source) + view.offset;
   T* to = reinterpret_cast<T*>(temporary);
-  const Index step = view.inner_step();
-  if (step == 0) {
+  const Index stride = view.inner_stride();
+  if (stride == 0) {
     view.for_runs(first, count, [&](Index done, Index at, Index length) {
       const Vector<T> value = splat(from[at]);
       for (Index i = 0; i < length; i += kLanes<T>) store(to + done + i, value);
     });
-  } else if (step == 1) {
+  } else if (stride == 1) {
     view.for_runs(first, count, [&](Index done, Index at, Index length) {
       for (Index i = 0; i < length; i += kLanes<T>) store(to + done + i, load(from + at + i));
     });
   } else {
     view.for_runs(first, count, [&](Index done, Index at, Index length) {
-      for (Index i = 0; i < length; ++i) to[done + i] = from[at + i * step];
+      for (Index i = 0; i < length; ++i) to[done + i] = from[at + i * stride];
     });
   }
 }
 
 struct Elementwise : ConfiguredKernel {
-  struct Step {
+  struct Operation {
     Routine routine;
     bool on_vectors;
     Index result, a, b, c, d, e;
@@ -95,33 +95,34 @@ struct Elementwise : ConfiguredKernel {
   const Index block = integer(parameters, "block");
   const Index temporaries = integer(parameters, "temporaries");
   const Index lanes = kVectorBytes / integer(parameters, "item_bytes");
-  // For each operand, the bytes that it moves on by for each element; 0 if it stays.
-  const Table advances = table(parameters, "advances");
+  // For each operand, its stride in bytes from one element to the next; 0 if it is broadcast.
+  const Table operand_strides = table(parameters, "advances");
   const Index results = integer(parameters, "results");  // the last of the operands
   // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
   const Table loads_once = table(parameters, "loads_once");
   const Table loads = table(parameters, "loads");
   const Table code = table(parameters, "code");  // of (opcode, type, result, a, b, c, d, e)
-  const Index step_count = code.size / 8;
-  Step* const steps = new Step[step_count];
+  const Index operation_count = code.size / 8;
+  Operation* const operations = new Operation[operation_count];
   const Index temporary_bytes =
       (divide_up(block * integer(parameters, "item_bytes"), kSlack) + 1) * kSlack;
 
   explicit Elementwise(const Parameters& given) : ConfiguredKernel(given) {
-    for (Index i = 0; i < step_count; ++i) {
+    for (Index i = 0; i < operation_count; ++i) {
       const Index* fields = code.data + 8 * i;
       const auto type = static_cast<Type>(fields[1]);
       const auto find = type == Type::float32   ? find_routine<float>
                         : type == Type::float64 ? find_routine<double>
                                                 : find_routine<Index>;
-      steps[i] = {find(fields[0]), fields[0] < kVectorOpcodes,
-                  fields[2],       fields[3],
-                  fields[4],       fields[5],
-                  fields[6],       fields[7]};
+      operations[i] = {find(fields[0]), fields[0] < kVectorOpcodes,
+                       fields[2],       fields[3],
+                       fields[4],       fields[5],
+                       fields[6],       fields[7]};
     }
-    scratch_bytes = temporaries * temporary_bytes + (advances.size + temporaries) * sizeof(void*);
+    scratch_bytes =
+        temporaries * temporary_bytes + (operand_strides.size + temporaries) * sizeof(void*);
   }
-  ~Elementwise() override { delete[] steps; }
+  ~Elementwise() override { delete[] operations; }
 
   static PYNET_INLINE void run_loads(Table list, std::byte* const* slots, Index first,
                                      Index count) {
@@ -134,35 +135,37 @@ struct Elementwise : ConfiguredKernel {
     }
   }
 
-  // Asks for the next block of a result. Taking over its lines from the cores that have read them,
-  // as with weights, then overlaps the arithmetic.
-  PYNET_INLINE void claim_next_block(std::byte* const* slots, Index result) const {
-    const Index bytes = advances.data[result] * block;
+  // Prefetches the next block of a result for writing. Taking over its cache lines from the cores
+  // that have read them, as with weights, then overlaps the arithmetic.
+  PYNET_INLINE void prefetch_next_block(std::byte* const* slots, Index result) const {
+    const Index bytes = operand_strides.data[result] * block;
     for (Index i = 0; i < bytes; i += kSlack) __builtin_prefetch(slots[result] + bytes + i, 1);
   }
 
   void run(const Call& call) const override {
     const Index total = resolve(elements, call);
-    const Range blocks = share_of(total <= block ? total > 0 : divide_up(total, block), call.share);
+    const Range blocks =
+        thread_range(total <= block ? total > 0 : divide_up(total, block), call.thread);
     if (blocks.begin == blocks.end) return;
     auto** slots = reinterpret_cast<std::byte**>(call.scratch + temporaries * temporary_bytes);
     for (Index i = 0; i < temporaries; ++i)
-      slots[advances.size + i] = call.scratch + i * temporary_bytes;
+      slots[operand_strides.size + i] = call.scratch + i * temporary_bytes;
     for (Index first = blocks.begin * block; first < blocks.end * block; first += block) {
       const Index count = min(block, total - first);
-      for (Index i = 0; i < advances.size; ++i)
-        slots[i] = call.operands[i] + first * advances.data[i];
+      for (Index i = 0; i < operand_strides.size; ++i)
+        slots[i] = call.operands[i] + first * operand_strides.data[i];
       if (first == blocks.begin * block) run_loads(loads_once, slots, 0, count);
       run_loads(loads, slots, first, count);
-      // The next instruction would have to wait for a masked store, but can read a whole one at
-      // once.
+      // A masked store defeats store forwarding, so the last block stores whole vectors.
       const Index whole =
           call.is_last && first + count == total ? (count + lanes - 1) & -lanes : count;
-      Index unclaimed = total > kBlocksInCache * block && first + block < total ? results : 0;
-      for (const Step* step = steps; step != steps + step_count; ++step) {
-        if (unclaimed > 0) claim_next_block(slots, advances.size - unclaimed--);
-        step->routine(slots[step->result], slots[step->a], slots[step->b], slots[step->c],
-                      slots[step->d], slots[step->e], step->on_vectors ? whole : count);
+      Index to_prefetch = total > kBlocksInCache * block && first + block < total ? results : 0;
+      for (const Operation* operation = operations; operation != operations + operation_count;
+           ++operation) {
+        if (to_prefetch > 0) prefetch_next_block(slots, operand_strides.size - to_prefetch--);
+        operation->routine(slots[operation->result], slots[operation->a], slots[operation->b],
+                           slots[operation->c], slots[operation->d], slots[operation->e],
+                           operation->on_vectors ? whole : count);
       }
     }
   }

@@ -1,4 +1,4 @@
-// The operands of a dense or convolution kernel: a, b, [bias], [gate], output.
+// The operands of a dense or convolution kernel: a, b, [bias], [ReLU mask], output.
 #pragma once
 
 #include "kernels/product.h"
@@ -9,7 +9,7 @@ namespace pynet::PYNET_ISA {
 struct Epilogue {
   explicit Epilogue(const Parameters& parameters)
       : has_bias(integer(parameters, "bias")),
-        has_gate(integer(parameters, "gate")),
+        has_relu_gradient(integer(parameters, "gate")),
         relu(integer(parameters, "relu")) {}
 
   // Points the product at the output, `offset` elements and `column` columns in.
@@ -17,15 +17,16 @@ struct Epilogue {
   PYNET_INLINE void attach(Product<T>& product, const Call& call, Index offset,
                            Index column) const {
     product.bias = has_bias ? operand<T>(call, 2) + column : nullptr;
-    product.gate = has_gate ? operand<T>(call, 2 + has_bias) + offset + column : nullptr;
-    product.c = operand<T>(call, 2 + has_bias + has_gate) + offset + column;
+    product.relu_mask =
+        has_relu_gradient ? operand<T>(call, 2 + has_bias) + offset + column : nullptr;
+    product.c = operand<T>(call, 2 + has_bias + has_relu_gradient) + offset + column;
     product.relu = relu;
   }
 
-  Index operands() const { return 3 + has_bias + has_gate; }
+  Index operands() const { return 3 + has_bias + has_relu_gradient; }
 
   bool has_bias;
-  bool has_gate;
+  bool has_relu_gradient;
   bool relu;
 };
 

@@ -1,4 +1,4 @@
-// The two factors of a matrix product, each seen as [depth, width] with any steps.
+// The two factors of a matrix product, each seen as [depth, width] with any strides.
 #pragma once
 
 #include "kernels/product.h"
@@ -10,23 +10,23 @@ namespace pynet::PYNET_ISA {
 template <class T>
 struct Panel {
   const T* data;
-  Index depth_step;
-  Index column_step;
+  Index depth_stride;
+  Index column_stride;
 
   static Panel packed(const T* data, Index width) {
     return {data, divide_up(width, kLanes<T>) * kLanes<T>, 1};
   }
   Panel at(Index k, Index column) const {
-    return {data + k * depth_step + column * column_step, depth_step, column_step};
+    return {data + k * depth_stride + column * column_stride, depth_stride, column_stride};
   }
-  Panel transposed() const { return {data, column_step, depth_step}; }
+  Panel transposed() const { return {data, column_stride, depth_stride}; }
 
-  // Copies it into lines that lie `step` apart, and are whole vectors long.
-  void copy_to(T* to, Index step, Index depth, Index width) const {
-    if (column_step != 1) return transpose(data, column_step, to, step, width, depth);
+  // Copies it into matrix rows that lie `stride` apart, and are whole vectors long.
+  void copy_to(T* to, Index stride, Index depth, Index width) const {
+    if (column_stride != 1) return transpose(data, column_stride, to, stride, width, depth);
     for (Index k = 0; k < depth; ++k) {
       for (Index i = 0; i < width; i += kLanes<T>) {
-        store(to + k * step + i, load(data + k * depth_step + i));
+        store(to + k * stride + i, load(data + k * depth_stride + i));
       }
     }
   }
@@ -34,7 +34,7 @@ struct Panel {
   // Copies it into consecutive, aligned memory.
   Panel pack(T* to, Index depth, Index width) const {
     const Panel result = packed(to, width);
-    copy_to(to, result.depth_step, depth, width);
+    copy_to(to, result.depth_stride, depth, width);
     return result;
   }
 };
@@ -46,7 +46,7 @@ struct Factor {
   Index depth;
   bool is_packed = false;  // one of its Panels after another
 
-  // Where one of its Panels goes on from depth k.
+  // One of its Panels, starting at depth k.
   PYNET_INLINE Panel<T> at(Index k, Range panel) const {
     if (!is_packed) return whole.at(k, panel.begin);
     return Panel<T>::packed(whole.data + panel.begin * depth, panel.end - panel.begin).at(k, 0);
@@ -64,7 +64,7 @@ struct Factor {
   }
 };
 
-// Calls visit(range) for even stretches of the depth, none longer than `most`, and at least once.
+// Calls visit(range) for even ranges of the depth, none longer than `most`, and at least once.
 template <class Visit>
 PYNET_INLINE void for_depths(Index depth, Index most, Visit visit) {
   const Index block = depth <= most ? depth : divide_up(depth, divide_up(depth, most));

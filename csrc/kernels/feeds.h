@@ -10,7 +10,7 @@ namespace pynet::PYNET_ISA {
 template <class T>
 Index find_non_finite(const T* x, Index count) {
   if constexpr (std::is_integral_v<T>) return count;
-  const T sum = fold_line<Add>(x, count);
+  const T sum = fold_contiguous<Add>(x, count);
   Index i = sum - sum == 0 ? count : 0;  // a finite sum has only finite terms
   while (i < count && x[i] - x[i] == 0) ++i;
   return i;
@@ -58,11 +58,11 @@ PYNET_INLINE T convert(const std::byte* from) {
 }
 
 template <class Source, class T>
-PYNET_INLINE void convert_run(T* __restrict to, const std::byte* from, Index step, Index count) {
-  if (step == sizeof(Source) && count >= 8) {
+PYNET_INLINE void convert_run(T* __restrict to, const std::byte* from, Index stride, Index count) {
+  if (stride == sizeof(Source) && count >= 8) {
     for (Index i = 0; i < count; ++i) to[i] = convert<T, Source>(from + i * sizeof(Source));
   } else {
-    for (Index i = 0; i < count; ++i) to[i] = convert<T, Source>(from + i * step);
+    for (Index i = 0; i < count; ++i) to[i] = convert<T, Source>(from + i * stride);
   }
 }
 

@@ -26,27 +26,27 @@ struct Maximum {
   }
 };
 
-// Folds `count` vectors that lie `step` elements apart. Halving long ranges keeps the rounding
+// Folds `count` vectors that lie `stride` elements apart. Halving long ranges keeps the rounding
 // error of a sum logarithmic in its length.
 template <class Fold, class T>
-Vector<T> fold_vectors(const T* x, Index count, Index step) {
+Vector<T> fold_vectors(const T* x, Index count, Index stride) {
   constexpr Fold fold;
   if (count > 256) {
     const Index half = count / 2;
-    return fold(fold_vectors<Fold>(x, half, step),
-                fold_vectors<Fold>(x + half * step, count - half, step));
+    return fold(fold_vectors<Fold>(x, half, stride),
+                fold_vectors<Fold>(x + half * stride, count - half, stride));
   }
   const Vector<T> identity = splat(Fold::template kIdentity<T>);
   Vector<T> partial[4] = {identity, identity, identity, identity};
   for (; count >= 4; count -= 4) {
-    PYNET_UNROLL for (int i = 0; i < 4; ++i, x += step) partial[i] = fold(partial[i], load(x));
+    PYNET_UNROLL for (int i = 0; i < 4; ++i, x += stride) partial[i] = fold(partial[i], load(x));
   }
-  for (; count > 0; --count, x += step) partial[0] = fold(partial[0], load(x));
+  for (; count > 0; --count, x += stride) partial[0] = fold(partial[0], load(x));
   return fold(fold(partial[0], partial[1]), fold(partial[2], partial[3]));
 }
 
 template <class Fold, class T>
-PYNET_INLINE T fold_line(const T* x, Index length) {
+PYNET_INLINE T fold_contiguous(const T* x, Index length) {
   constexpr Fold fold;
   constexpr T identity = Fold::template kIdentity<T>;
   if (length <= 4) {

@@ -1,4 +1,4 @@
-// Kernels that touch only some lines of a table: those that indices or a sparse matrix name.
+// Kernels that touch only some rows of a table: those that indices or a sparse matrix name.
 #include "kernels/epilogue.h"
 #include "kernels/feeds.h"
 
@@ -8,7 +8,7 @@ Kernel* make_elementwise(Type type, const Parameters& parameters);
 
 namespace {
 
-// A table of `entries` lines of `width` elements. Operand 1 holds float64 indices into it, so that
+// A table of `entries` rows of `width` elements. Operand 1 holds float64 indices into it, so that
 // one check serves whatever type they came in; or, if there is a `feed`, its columns are those.
 template <class T>
 struct Lookup : ConfiguredKernel {
@@ -19,9 +19,9 @@ struct Lookup : ConfiguredKernel {
   const Index feed = integer(parameters, "feed");
   const Index tag = integer(parameters, "tag");
 
-  // Calls visit(i, line of the table, factor) for each index i, or each entry of row i.
+  // Calls visit(i, table row, factor) for each index i, or each entry of the feed's row i.
   template <class Visit>
-  PYNET_INLINE void for_lines(const Call& call, Range range, Visit visit) const {
+  PYNET_INLINE void for_table_rows(const Call& call, Range range, Visit visit) const {
     if (feed < 0) return for_indices(call, range, visit);
     for (Index i = range.begin; i < range.end; ++i) {
       SparseRows<T>(call, feed, tag)
@@ -44,14 +44,15 @@ struct Lookup : ConfiguredKernel {
     }
   }
 
-  PYNET_INLINE void add_line(T* to, const T* from, T factor) const {
+  PYNET_INLINE void add_row(T* to, const T* from, T factor) const {
     for (Index j = 0; j < width; j += kLanes<T>) {
       store(to + j, multiply_add(load(from + j), splat(factor), load(to + j)), width - j);
     }
   }
 
-  PYNET_INLINE void prefetch_line(const T* line) const {
-    for (Index j = 0; j < min(width, 64); j += kSlack / sizeof(T)) __builtin_prefetch(line + j);
+  PYNET_INLINE void prefetch_row(const T* table_row) const {
+    for (Index j = 0; j < min(width, 64); j += kSlack / sizeof(T))
+      __builtin_prefetch(table_row + j);
   }
 };
 
@@ -59,21 +60,22 @@ struct Lookup : ConfiguredKernel {
 template <class T>
 struct Take : Lookup<T> {
   using Lookup<T>::Lookup;
-  static constexpr Index kLinesAhead = 16;  // in a large table each is a cache miss
+  static constexpr Index kRowsAhead = 16;  // in a large table each is a cache miss
 
   void run(const Call& call) const override {
     const Index width = this->width;
     const T* table = operand<T>(call, 0);
     T* result = operand<T>(call, 2);
-    const Range own = share_of(resolve(this->count, call), call.share);
+    const Range own = thread_range(resolve(this->count, call), call.thread);
     if (width == 1) {
-      return this->for_lines(call, own, [=](Index i, Index line, T) { result[i] = table[line]; });
+      return this->for_table_rows(
+          call, own, [=](Index i, Index table_row, T) { result[i] = table[table_row]; });
     }
-    this->for_lines(call, own, [&](Index i, Index line, T) {
-      const double later = operand<double>(call, 1)[min(i + kLinesAhead, own.end - 1)];
+    this->for_table_rows(call, own, [&](Index i, Index table_row, T) {
+      const double later = operand<double>(call, 1)[min(i + kRowsAhead, own.end - 1)];
       if (later >= 0 && later < this->entries)
-        this->prefetch_line(table + static_cast<Index>(later) * width);
-      copy(result + i * width, table + line * width, width);
+        this->prefetch_row(table + static_cast<Index>(later) * width);
+      copy(result + i * width, table + table_row * width, width);
     });
   }
 };
@@ -84,10 +86,10 @@ struct Densify : Lookup<T> {
   using Lookup<T>::Lookup;
 
   void run(const Call& call) const override {
-    const Range rows = share_of(resolve(this->count, call), call.share);
+    const Range rows = thread_range(resolve(this->count, call), call.thread);
     T* result = operand<T>(call, 1);
     fill(result + rows.begin * this->entries, T{0}, (rows.end - rows.begin) * this->entries);
-    this->for_lines(call, rows, [&](Index i, Index column, T value) {
+    this->for_table_rows(call, rows, [&](Index i, Index column, T value) {
       result[i * this->entries + column] += value;
     });
   }
@@ -103,25 +105,25 @@ struct SparseProduct : Lookup<T> {
     const Index width = this->width;
     const T* table = operand<T>(call, 1);
     const SparseRows<T> sparse(call, this->feed, this->tag);
-    const Range rows = share_of(resolve(this->count, call), call.share);
+    const Range rows = thread_range(resolve(this->count, call), call.thread);
     for (Index row = rows.begin; row < rows.end; ++row) {
       Product<T> target;
       epilogue.attach(target, call, row * width, 0);
       target.bias ? copy(target.c, target.bias, width) : fill(target.c, T{0}, width);
       sparse.for_runs(row, [&](const Index* columns, const T* values, Index count) {
-        for (Index k = 0; k < count; ++k) this->prefetch_line(table + columns[k] * width);
+        for (Index k = 0; k < count; ++k) this->prefetch_row(table + columns[k] * width);
         for (Index j = 0; j < width; j += kPanelColumns<T>) {
           with_constant<kPanelVectors>(divide_up(width - j, kLanes<T>), [&](auto vectors) {
             add_products<vectors>(target.c + j, table + j, columns, values, count, width - j);
           });
         }
       });
-      for (Index j = 0; j < width && (target.relu || target.gate); j += kLanes<T>) {
+      for (Index j = 0; j < width && (target.relu || target.relu_mask); j += kLanes<T>) {
         const Vector<T> sum = load(target.c + j);
         store(target.c + j,
-              target.relu                 ? relu(sum)
-              : load(target.gate + j) > 0 ? sum
-                                          : Vector<T>{},
+              target.relu                      ? relu(sum)
+              : load(target.relu_mask + j) > 0 ? sum
+                                               : Vector<T>{},
               width - j);
       }
     }
@@ -133,9 +135,9 @@ struct SparseProduct : Lookup<T> {
     Vector<T> sums[Vectors];
     PYNET_UNROLL for (int v = 0; v < Vectors; ++v) sums[v] = load(result + v * kLanes<T>);
     for (Index k = 0; k < count; ++k) {
-      const T* line = table + columns[k] * this->width;
+      const T* table_row = table + columns[k] * this->width;
       PYNET_UNROLL for (int v = 0; v < Vectors; ++v) {
-        sums[v] = multiply_add(splat(values[k]), load(line + v * kLanes<T>), sums[v]);
+        sums[v] = multiply_add(splat(values[k]), load(table_row + v * kLanes<T>), sums[v]);
       }
     }
     PYNET_UNROLL for (int v = 0; v < Vectors; ++v)
@@ -143,7 +145,7 @@ struct SparseProduct : Lookup<T> {
   }
 };
 
-// table[line, :] += factor × values[i, :], from zeros. Threads own lines of the table.
+// table[table_row, :] += factor × values[i, :], from zeros. Threads own table rows.
 template <class T>
 struct ScatterAdd : Lookup<T> {
   using Lookup<T>::Lookup;
@@ -151,34 +153,35 @@ struct ScatterAdd : Lookup<T> {
   void run(const Call& call) const override {
     const Index width = this->width;
     T* result = operand<T>(call, 2);
-    const Range own = share_of(this->entries, call.share);
+    const Range own = thread_range(this->entries, call.thread);
     fill(result + own.begin * width, T{0}, (own.end - own.begin) * width);
-    this->for_lines(call, {0, resolve(this->count, call)}, [&](Index i, Index line, T factor) {
-      if (line < own.begin || line >= own.end) return;
-      this->add_line(result + line * width, operand<T>(call, 0) + i * width, factor);
-    });
+    this->for_table_rows(
+        call, {0, resolve(this->count, call)}, [&](Index i, Index table_row, T factor) {
+          if (table_row < own.begin || table_row >= own.end) return;
+          this->add_row(result + table_row * width, operand<T>(call, 0) + i * width, factor);
+        });
   }
 };
 
-// An optimizer's elementwise program, on only those lines of its tables that have a gradient.
+// An optimizer's elementwise program, on only the table rows that have a gradient.
 //
 // Operands 0 and 1 are those of the ScatterAdd that would make the gradient; the tables follow, and
-// then the program's other inputs. A line that would stop being finite is reported and left alone.
+// then the program's other inputs. A row that would become non-finite is reported and left as is.
 template <class T>
-struct UpdateLines : Lookup<T> {
+struct UpdateTableRows : Lookup<T> {
   const Index tables = integer(this->parameters, "tables");
   const Table roles =
       table(this->parameters, "roles");  // our operand for each of the program's; 0 is the gradient
   const Index diverged_tag = integer(this->parameters, "diverged_tag");
   const Kernel* const program = make_elementwise(Type::float32, this->parameters);
-  const Index block = max(1024 / max(this->width, 1), 1);  // lines at a time
+  const Index block = max(1024 / max(this->width, 1), 1);  // table rows at a time
   const Index block_bytes = (divide_up(block * this->width * sizeof(T), kSlack) + 1) * kSlack;
   const Index program_bytes = divide_up(program->scratch_bytes, kSlack) * kSlack;
 
-  explicit UpdateLines(const Parameters& given) : Lookup<T>(given) {
+  explicit UpdateTableRows(const Parameters& given) : Lookup<T>(given) {
     this->scratch_bytes = program_bytes + tables * block_bytes + roles.size * sizeof(void*);
   }
-  ~UpdateLines() override { delete program; }
+  ~UpdateTableRows() override { delete program; }
 
   void run(const Call& call) const override {
     const Index width = this->width, count = resolve(this->count, call);
@@ -193,32 +196,32 @@ struct UpdateLines : Lookup<T> {
     std::byte* memory = reserve(call, (buckets + most) * sizeof(Index) + most * width * sizeof(T));
     if (!memory) return;
     auto* const slots = reinterpret_cast<Index*>(memory);
-    Index* const lines = slots + buckets;
-    T* const gradients = reinterpret_cast<T*>(lines + most);
+    Index* const table_rows = slots + buckets;
+    T* const gradients = reinterpret_cast<T*>(table_rows + most);
 
     Index found = 0;
     fill<Index>(slots, -1, buckets);
-    this->for_lines(call, {0, count}, [&](Index i, Index line, T factor) {
-      const std::uint64_t hash = line * 0x9e3779b97f4a7c15;
-      if (call.share.count > 1 && line / 16 % call.share.count != call.share.index) return;
+    this->for_table_rows(call, {0, count}, [&](Index i, Index table_row, T factor) {
+      const std::uint64_t hash = table_row * 0x9e3779b97f4a7c15;
+      if (call.thread.count > 1 && table_row / 16 % call.thread.count != call.thread.index) return;
       Index bucket = hash >> (64 - bits);
-      while (slots[bucket] >= 0 && lines[slots[bucket]] != line)
+      while (slots[bucket] >= 0 && table_rows[slots[bucket]] != table_row)
         bucket = (bucket + 1) & (buckets - 1);
       if (slots[bucket] < 0) {
         if (found == most) return;  // only if the caller changes the matrix while it is in use
-        lines[slots[bucket] = found++] = line;
+        table_rows[slots[bucket] = found++] = table_row;
         fill(gradients + slots[bucket] * width, T{0}, width);
         for (Index t = 0; t < tables; ++t)
-          this->prefetch_line(operand<T>(call, 2 + t) + line * width);
+          this->prefetch_row(operand<T>(call, 2 + t) + table_row * width);
       }
-      this->add_line(gradients + slots[bucket] * width, operand<T>(call, 0) + i * width, factor);
+      this->add_row(gradients + slots[bucket] * width, operand<T>(call, 0) + i * width, factor);
     });
     for (Index first = 0; first < found; first += block) {
-      update(call, lines + first, gradients + first * width, min(block, found - first));
+      update(call, table_rows + first, gradients + first * width, min(block, found - first));
     }
   }
 
-  void update(const Call& call, const Index* lines, T* gradients, Index count) const {
+  void update(const Call& call, const Index* table_rows, T* gradients, Index count) const {
     const Index width = this->width;
     const auto copy_of = [&](Index t) {
       return reinterpret_cast<T*>(call.scratch + program_bytes + t * block_bytes);
@@ -234,12 +237,12 @@ struct UpdateLines : Lookup<T> {
     for (Index t = 0; t < tables; ++t) {
       const T* table = operand<T>(call, 2 + t);
       for (Index i = 0; i < count; ++i)
-        copy(copy_of(t) + i * width, table + lines[i] * width, width);
+        copy(copy_of(t) + i * width, table + table_rows[i] * width, width);
     }
     Call inner = call;
     inner.operands = operands;
     inner.units[static_cast<int>(Unit::slice)] = count;
-    inner.share = kAlone;
+    inner.thread = kSingleThread;
     inner.is_last = false;
     program->run(inner);
     for (Index t = 0; t < tables; ++t) {
@@ -249,7 +252,7 @@ struct UpdateLines : Lookup<T> {
     for (Index t = 0; t < tables; ++t) {
       T* table = operand<T>(call, 2 + t);
       for (Index i = 0; i < count; ++i)
-        copy(table + lines[i] * width, copy_of(t) + i * width, width);
+        copy(table + table_rows[i] * width, copy_of(t) + i * width, width);
     }
   }
 };
@@ -260,6 +263,6 @@ PYNET_KERNEL(take, make_for_all_types<Take>)
 PYNET_KERNEL(densify, make_for_all_types<Densify>)
 PYNET_KERNEL(sparse_product, make_for_floats<SparseProduct>)
 PYNET_KERNEL(scatter_add, make_for_all_types<ScatterAdd>)
-PYNET_KERNEL(update_lines, make_for_floats<UpdateLines>)
+PYNET_KERNEL(update_lines, make_for_floats<UpdateTableRows>)
 
 }  // namespace pynet::PYNET_ISA

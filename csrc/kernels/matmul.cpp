@@ -1,4 +1,4 @@
-// Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any steps.
+// Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any strides.
 #include "kernels/batch_broadcast.h"
 #include "kernels/epilogue.h"
 #include "kernels/skipping.h"
@@ -13,7 +13,7 @@ constexpr Index kFarApart = 1024;
 // Packing a panel costs about as much as multiplying a few rows by it.
 constexpr Index kRowsWorthPacking = 24;
 
-// Lines of a transposed a that lie a multiple of this many bytes apart evict each other.
+// Stored rows of a transposed a that lie a multiple of this many bytes apart evict each other.
 constexpr Index kAliasing = 2048;
 constexpr Index kMostPackedRows = 256;
 
@@ -29,85 +29,85 @@ struct Matmul : ConfiguredKernel {
   const Size rows = size(parameters, "rows");
   const Size depth = size(parameters, "depth");
   const Index columns = integer(parameters, "columns");
-  const Table a_steps = table(parameters, "a_steps");  // matrix, row, depth
-  const Table b_steps = table(parameters, "b_steps");  // matrix, depth, column
-  const Table c_steps = table(parameters, "c_steps");  // matrix, row
+  const Table a_strides = table(parameters, "a_steps");  // matrix, row, depth
+  const Table b_strides = table(parameters, "b_steps");  // matrix, depth, column
+  const Table c_strides = table(parameters, "c_steps");  // matrix, row
   const BatchBroadcast a_batch{table(parameters, "a_batch")}, b_batch{table(parameters, "b_batch")};
   const Epilogue epilogue{parameters};
   const bool is_packed = integer(parameters, "packed");       // b is the result of PackPanels
   const bool has_upcoming = integer(parameters, "upcoming");  // an operand after the output
 
-  const bool a_aliases = a_steps.data[1] == 1 && a_steps.data[2] * sizeof(T) % kAliasing == 0;
+  const bool a_aliases = a_strides.data[1] == 1 && a_strides.data[2] * sizeof(T) % kAliasing == 0;
 
-  // One narrow panel, which needs neither packing nor a look at its zeros.
+  // One narrow panel, which needs neither packing nor a sparsity check.
   const bool is_small = matrices.factor == 1 && matrices.unit == Unit::one &&
                         columns <= 2 * kLanes<T> && !is_packed && !has_upcoming &&
-                        b_steps.data[2] == 1;
+                        b_strides.data[2] == 1;
 
   void run_small(const Call& call) const {
     Product<T> product{.rows = resolve(rows, call),
                        .columns = columns,
                        .depth = resolve(depth, call),
                        .a = operand<T>(call, 0),
-                       .a_rows = {a_steps.data[1]},
-                       .a_step = a_steps.data[2],
+                       .a_rows = {a_strides.data[1]},
+                       .a_stride = a_strides.data[2],
                        .b = operand<T>(call, 1),
-                       .b_step = b_steps.data[1],
-                       .c_rows = {c_steps.data[1]},
+                       .b_stride = b_strides.data[1],
+                       .c_rows = {c_strides.data[1]},
                        .resume = call.accumulate};
     epilogue.attach(product, call, 0, 0);
     multiply(product);
   }
 
   void run(const Call& call) const override {
-    if (is_small && call.share.count == 1 && resolve(depth, call) <= kBlockDepth)
+    if (is_small && call.thread.count == 1 && resolve(depth, call) <= kBlockDepth)
       return run_small(call);
     const Index count = resolve(matrices, call), total = resolve(depth, call);
-    // Many matrices are shared out whole; a few are each split among all threads.
-    const bool whole = count >= 4 * call.share.count;
-    const Range own = share_of(count, whole ? call.share : kAlone);
+    // With many matrices each thread takes whole ones; with few, all threads split each.
+    const bool whole = count >= 4 * call.thread.count;
+    const Range own = thread_range(count, whole ? call.thread : kSingleThread);
     for (Index matrix = own.begin; matrix < own.end; ++matrix) {
-      const Factor<T> a{{operand<T>(call, 0) + a_batch.index(matrix) * a_steps.data[0],
-                         a_steps.data[2], a_steps.data[1]},
+      const Factor<T> a{{operand<T>(call, 0) + a_batch.index(matrix) * a_strides.data[0],
+                         a_strides.data[2], a_strides.data[1]},
                         resolve(rows, call),
                         total};
-      const Factor<T> b{{operand<T>(call, 1) + b_batch.index(matrix) * b_steps.data[0],
-                         b_steps.data[1], b_steps.data[2]},
+      const Factor<T> b{{operand<T>(call, 1) + b_batch.index(matrix) * b_strides.data[0],
+                         b_strides.data[1], b_strides.data[2]},
                         columns,
                         total,
                         is_packed};
-      Product<T> output{.c_rows = {c_steps.data[1]}, .resume = call.accumulate};
-      epilogue.attach(output, call, matrix * c_steps.data[0], 0);
+      Product<T> output{.c_rows = {c_strides.data[1]}, .resume = call.accumulate};
+      epilogue.attach(output, call, matrix * c_strides.data[0], 0);
       if (has_upcoming) output.upcoming = operand<T>(call, 3);
-      const Share share = whole ? kAlone : call.share;
+      const ThreadIndex thread = whole ? kSingleThread : call.thread;
       T* const scratch = reinterpret_cast<T*>(call.scratch);
       if constexpr (std::is_same_v<T, float>) {
-        if (may_skip(a, b) && multiply_skipping_zeros(a, b, output, share, scratch)) continue;
+        if (may_skip(a, b) && multiply_skipping_zeros(a, b, output, thread, scratch)) continue;
       }
       for_depths(total, kBlockDepth,
-                 [&](Range depths) { multiply_dense(a, b, output, depths, share, scratch); });
+                 [&](Range depths) { multiply_dense(a, b, output, depths, thread, scratch); });
     }
   }
 
   PYNET_INLINE void multiply_dense(const Factor<T>& a, const Factor<T>& b, const Product<T>& output,
-                                   Range depths, Share share, T* scratch) const {
+                                   Range depths, ThreadIndex thread, T* scratch) const {
     const Index length = depths.end - depths.begin;
     Panel<T> left = a.whole.at(depths.begin, 0);
     if (a_aliases && a.width <= kMostPackedRows && columns > 2 * kPanelColumns<T>) {
       left = left.pack(scratch + kBlockDepth * kPanelColumns<T>, length, a.width);
     }
-    Panels<T>(columns).for_share(a.width, share, [&](Range lines, Range panel) {
-      Product<T> product = output.part(lines, panel, depths, a.depth);
+    Panels<T>(columns).for_own_blocks(a.width, thread, [&](Range own_rows, Range panel) {
+      Product<T> product = output.part(own_rows, panel, depths, a.depth);
       Panel<T> right = b.at(depths.begin, panel);
-      const bool far_apart = right.depth_step * Index{sizeof(T)} >= kFarApart;
-      if (right.column_step != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
+      const bool far_apart = right.depth_stride * Index{sizeof(T)} >= kFarApart;
+      if (right.column_stride != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
         right = right.pack(scratch, length, product.columns);
       }
-      product.a = left.at(0, lines.begin).data;
-      product.a_rows = {left.column_step};
-      product.a_step = left.depth_step;
+      product.a = left.at(0, own_rows.begin).data;
+      product.a_rows = {left.column_stride};
+      product.a_stride = left.depth_stride;
       product.b = right.data;
-      product.b_step = right.depth_step;
+      product.b_stride = right.depth_stride;
       multiply(product);
     });
   }
@@ -119,12 +119,12 @@ struct PackPanels : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Size depth_size = size(parameters, "depth");
   const Index columns = integer(parameters, "columns");
-  const Table b_steps = table(parameters, "b_steps");
+  const Table b_strides = table(parameters, "b_steps");
 
   void run(const Call& call) const override {
     const Index depth = resolve(depth_size, call);
-    const Panel<T> whole{operand<T>(call, 0), b_steps.data[1], b_steps.data[2]};
-    Panels<T>(columns).for_share(1, call.share, [&](Range, Range panel) {
+    const Panel<T> whole{operand<T>(call, 0), b_strides.data[1], b_strides.data[2]};
+    Panels<T>(columns).for_own_blocks(1, call.thread, [&](Range, Range panel) {
       whole.at(0, panel.begin)
           .pack(operand<T>(call, 1) + panel.begin * depth, depth, panel.end - panel.begin);
     });

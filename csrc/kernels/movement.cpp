@@ -9,29 +9,29 @@ namespace {
 template <class T>
 struct Place : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
-  const Size lines = size(parameters, "lines");              // of the axes that all arrays share
-  const Index line_size = integer(parameters, "line_size");  // of the output
+  const Size matrix_rows = size(parameters, "lines");  // over the arrays' common leading axes
+  const Index matrix_row_size = integer(parameters, "line_size");  // of the output
   const bool has_gaps = integer(parameters, "gaps");
-  const Table input_sizes = table(parameters, "input_sizes");  // of a line of each input
+  const Table input_sizes = table(parameters, "input_sizes");  // of a matrix row of each input
   const Table views = table(parameters, "views");
 
   void run(const Call& call) const override {
-    const auto [begin, end] = share_of(resolve(lines, call), call.share);
+    const auto [begin, end] = thread_range(resolve(matrix_rows, call), call.thread);
     T* output = operand<T>(call, input_sizes.size);
     // Zeroing a little at a time leaves the gaps in cache for the copy.
-    const Index batch = has_gaps ? max(1, 4096 / max(line_size, 1)) : end - begin;
-    for (Index line = begin; line < end; line += batch) {
-      const Index count = min(batch, end - line);
-      if (has_gaps) fill(output + line * line_size, T{0}, count * line_size);
+    const Index batch = has_gaps ? max(1, 4096 / max(matrix_row_size, 1)) : end - begin;
+    for (Index row = begin; row < end; row += batch) {
+      const Index count = min(batch, end - row);
+      if (has_gaps) fill(output + row * matrix_row_size, T{0}, count * matrix_row_size);
       const Index* cursor = views.data;
       for (Index input = 0; input < input_sizes.size; ++input) {
         const View view(cursor);
-        const Index size = input_sizes.data[input], step = view.inner_step();
-        const T* from = operand<T>(call, input) + line * size;
+        const Index size = input_sizes.data[input], stride = view.inner_stride();
+        const T* from = operand<T>(call, input) + row * size;
         T* to = output + view.offset;
-        view.for_runs(line * size, count * size, [&](Index done, Index at, Index length) {
-          if (step == 1) return copy(to + at, from + done, length);
-          for (Index i = 0; i < length; ++i) to[at + i * step] = from[done + i];
+        view.for_runs(row * size, count * size, [&](Index done, Index at, Index length) {
+          if (stride == 1) return copy(to + at, from + done, length);
+          for (Index i = 0; i < length; ++i) to[at + i * stride] = from[done + i];
         });
       }
     }
@@ -48,7 +48,7 @@ struct Transpose : ConfiguredKernel {
 
   void run(const Call& call) const override {
     const Index bands = divide_up(rows, kLanes<T>);
-    for_share_of_grid(resolve(matrices, call), bands, call.share, [&](Index matrix, Range own) {
+    for_thread_range_2d(resolve(matrices, call), bands, call.thread, [&](Index matrix, Range own) {
       const Index start = matrix * rows * columns, row = own.begin * kLanes<T>;
       transpose(operand<T>(call, 0) + start + row * columns, columns,
                 operand<T>(call, 1) + start + row, rows, min(own.end * kLanes<T>, rows) - row,

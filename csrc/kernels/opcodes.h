@@ -1,5 +1,4 @@
-// The instructions of the elementwise interpreter: the one list that Python and every back end
-// read.
+// The opcodes of the elementwise interpreter: the one list that Python and every back end read.
 #pragma once
 
 // X(name, formula of the operands a to e)

@@ -11,11 +11,11 @@ struct Patches {
   explicit Patches(const Parameters& parameters)
       : images(size(parameters, "images")),
         height(integer(parameters, "height")),
-        line_size(integer(parameters, "line_size")),
+        image_row_size(integer(parameters, "line_size")),
         out_height(integer(parameters, "out_height")),
         out_width(integer(parameters, "out_width")),
         stride_y(integer(parameters, "stride_y")),
-        pixel_step(integer(parameters, "pixel_step")),
+        pixel_stride(integer(parameters, "pixel_step")),
         filters(integer(parameters, "filters")),
         groups(integer(parameters, "groups")),
         group_channels(integer(parameters, "group_channels")),
@@ -23,7 +23,7 @@ struct Patches {
         runs(table(parameters, "runs")),
         pixels(table(parameters, "pixels")) {}
 
-  Index image_size() const { return height * line_size; }
+  Index image_size() const { return height * image_row_size; }
   Index out_pixels() const { return out_height * out_width; }
   Index patch_size() const { return runs.size * run_length; }
   Index group_filters() const { return filters / groups; }
@@ -38,22 +38,22 @@ struct Patches {
     }
   }
 
-  // The output pixels whose run `run` lies in these lines of the input.
-  Range pixels_reaching(Range lines, Index run) const {
-    const Index down = runs.data[run] / line_size;
-    const auto first_at = [&](Index line) {
-      return min(divide_up(max(line - down, 0), stride_y), out_height) * out_width;
+  // The output pixels whose run `run` lies in these image rows of the input.
+  Range pixels_reaching(Range image_rows, Index run) const {
+    const Index down = runs.data[run] / image_row_size;
+    const auto first_at = [&](Index image_row) {
+      return min(divide_up(max(image_row - down, 0), stride_y), out_height) * out_width;
     };
-    return {first_at(lines.begin), first_at(lines.end)};
+    return {first_at(image_rows.begin), first_at(image_rows.end)};
   }
 
   Size images;
   Index height;
-  Index line_size;  // width × channels
+  Index image_row_size;  // width × channels
   Index out_height;
   Index out_width;
   Index stride_y;
-  Index pixel_step;  // horizontal stride × channels
+  Index pixel_stride;  // horizontal stride × channels
   Index filters;
   Index groups;
   Index group_channels;

@@ -1,5 +1,5 @@
 // Max and average pooling over NHWC images, and their gradients. Vectors run along the channels.
-// A winner is the number of a cell within its window, row by row. Padding never takes part.
+// An argmax index numbers a cell within its window, in row-major order. Padding never takes part.
 #include "kernels/common.h"
 
 namespace pynet::PYNET_ISA {
@@ -31,7 +31,7 @@ struct Window {
   Index pooled;  // its offset in the pooled image
   Index room;    // the channels left from here
   Range ys, xs;
-  Index width, line_step, cell_step;
+  Index width, row_stride, cell_stride;
 
   T area() const { return (ys.end - ys.begin) * (xs.end - xs.begin); }
 
@@ -40,7 +40,7 @@ struct Window {
   PYNET_INLINE void for_cells(Visit visit) const {
     for (Index y = ys.begin; y < ys.end; ++y) {
       for (Index x = xs.begin; x < xs.end; ++x) {
-        visit(origin + y * line_step + x * cell_step, splat<T>(y * width + x));
+        visit(origin + y * row_stride + x * cell_stride, splat<T>(y * width + x));
       }
     }
   }
@@ -59,17 +59,17 @@ struct Pooling : ConfiguredKernel {
   template <bool TwoByTwo, class Visit>
   PYNET_INLINE void for_windows(Index image, Range rows, Visit visit) const {
     const Axis ys = down, xs = across;  // copies stay in registers across stores
-    const Index depth = channels, line = xs.length * depth;
+    const Index depth = channels, image_row_size = xs.length * depth;
     constexpr Range both{0, 2};
     for (Index row = rows.begin; row < rows.end; ++row) {
-      Index origin = (image * ys.length + ys.start(row)) * line - xs.padding * depth;
+      Index origin = (image * ys.length + ys.start(row)) * image_row_size - xs.padding * depth;
       Index pooled = (image * ys.windows + row) * xs.windows * depth;
       for (Index column = 0; column < xs.windows;
            ++column, origin += xs.stride * depth, pooled += depth) {
         for (Index channel = 0; channel < depth; channel += kLanes<T>) {
           visit(Window<T>{origin + channel, pooled + channel, depth - channel,
                           TwoByTwo ? both : ys.cells(row), TwoByTwo ? both : xs.cells(column),
-                          TwoByTwo ? 2 : xs.window, line, depth});
+                          TwoByTwo ? 2 : xs.window, image_row_size, depth});
         }
       }
     }
@@ -77,27 +77,28 @@ struct Pooling : ConfiguredKernel {
 
   template <class Visit>
   PYNET_INLINE void pool(const Call& call, Visit visit) const {
-    for_share_of_grid(resolve(images, call), down.windows, call.share,
-                      [&](Index image, Range rows) {
-                        two_by_two ? for_windows<true>(image, rows, visit)
-                                   : for_windows<false>(image, rows, visit);
-                      });
+    for_thread_range_2d(resolve(images, call), down.windows, call.thread,
+                        [&](Index image, Range rows) {
+                          two_by_two ? for_windows<true>(image, rows, visit)
+                                     : for_windows<false>(image, rows, visit);
+                        });
   }
 
   // Makes each cell of the result the sum of term(window)(number) over the windows that hold it.
   template <class Term>
   PYNET_INLINE void unpool(const Call& call, T* result, Term term) const {
-    const Index line = across.length * channels;
+    const Index image_row_size = across.length * channels;
     // Threads own rows of windows if those don't overlap, and otherwise whole images.
     const bool apart = down.window <= down.stride;
-    for_share_of_grid(
-        resolve(images, call), apart ? down.windows : 1, call.share, [&](Index image, Range own) {
+    for_thread_range_2d(
+        resolve(images, call), apart ? down.windows : 1, call.thread, [&](Index image, Range own) {
           const Range rows = apart ? own : Range{0, down.windows};
           const Index first = rows.begin == 0 ? 0 : down.start(rows.begin);
           const Index end = rows.end == down.windows ? down.length : down.start(rows.end);
           const bool covered = two_by_two && 2 * across.windows == across.length;
           const Index unwritten = covered ? 2 * rows.end : first;
-          fill(result + (image * down.length + unwritten) * line, T{0}, (end - unwritten) * line);
+          fill(result + (image * down.length + unwritten) * image_row_size, T{0},
+               (end - unwritten) * image_row_size);
           const auto write = [&](auto adds) {
             return [=](const Window<T>& window) __attribute__((always_inline)) {
               const auto value = term(window);
@@ -115,60 +116,60 @@ struct Pooling : ConfiguredKernel {
   }
 };
 
-// x → maxima, [winners]. The first of equal values wins, and NaN beats everything.
+// x → maxima, [argmax indices]. The first of equal values wins, and NaN beats everything.
 template <class T>
 struct MaxPool : Pooling<T> {
   using Pooling<T>::Pooling;
-  const bool keeps_winners = integer(this->parameters, "winners");
+  const bool keeps_argmax = integer(this->parameters, "winners");
 
   void run(const Call& call) const override {
     const T* x = operand<T>(call, 0);
     T* maxima = operand<T>(call, 1);
-    T* winners = keeps_winners ? operand<T>(call, 2) : nullptr;
+    T* argmax_indices = keeps_argmax ? operand<T>(call, 2) : nullptr;
     this->pool(call, [=](const Window<T>& window) __attribute__((always_inline)) {
-      Vector<T> best{}, winner{}, nan{};
+      Vector<T> best{}, argmax{}, nan{};
       bool first = true;
       window.for_cells([&](Index at, Vector<T> number) {
         const Vector<T> value = load(x + at);
-        winner = first ? number : value > best ? number : winner;
+        argmax = first ? number : value > best ? number : argmax;
         best = first ? value : value > best ? value : best;
         nan = value != value ? value : nan;
         first = false;
       });
       store(maxima + window.pooled, nan != nan ? nan : best, window.room);
-      if (winners) store(winners + window.pooled, winner, window.room);
+      if (argmax_indices) store(argmax_indices + window.pooled, argmax, window.room);
     });
   }
 };
 
-// x, winners → the value of x at each winner
+// x, argmax indices → the value of x at each index
 template <class T>
-struct PickWinners : Pooling<T> {
+struct TakeAtArgmax : Pooling<T> {
   using Pooling<T>::Pooling;
 
   void run(const Call& call) const override {
-    const T *x = operand<T>(call, 0), *winners = operand<T>(call, 1);
+    const T *x = operand<T>(call, 0), *argmax_indices = operand<T>(call, 1);
     this->pool(call, [&](const Window<T>& window) {
       Vector<T> picked{};
       window.for_cells([&](Index at, Vector<T> number) {
-        picked = load(winners + window.pooled) == number ? load(x + at) : picked;
+        picked = load(argmax_indices + window.pooled) == number ? load(x + at) : picked;
       });
       store(operand<T>(call, 2) + window.pooled, picked, window.room);
     });
   }
 };
 
-// gradient, winners → each gradient at its winner
+// gradient, argmax indices → each gradient scattered to its index
 template <class T>
 struct MaxUnpool : Pooling<T> {
   using Pooling<T>::Pooling;
 
   void run(const Call& call) const override {
-    const T *gradients = operand<T>(call, 0), *winners = operand<T>(call, 1);
+    const T *gradients = operand<T>(call, 0), *argmax_indices = operand<T>(call, 1);
     this->unpool(call, operand<T>(call, 2), [=](const Window<T>& window) {
       const Vector<T> gradient = load(gradients + window.pooled),
-                      winner = load(winners + window.pooled);
-      return [=](Vector<T> number) { return winner == number ? gradient : Vector<T>{}; };
+                      argmax = load(argmax_indices + window.pooled);
+      return [=](Vector<T> number) { return argmax == number ? gradient : Vector<T>{}; };
     });
   }
 };
@@ -205,7 +206,7 @@ struct AverageUnpool : Pooling<T> {
 }  // namespace
 
 PYNET_KERNEL(max_pool, make_for_floats<MaxPool>)
-PYNET_KERNEL(pick_winners, make_for_floats<PickWinners>)
+PYNET_KERNEL(pick_winners, make_for_floats<TakeAtArgmax>)
 PYNET_KERNEL(max_unpool, make_for_floats<MaxUnpool>)
 PYNET_KERNEL(average_pool, make_for_floats<AveragePool>)
 PYNET_KERNEL(average_unpool, make_for_floats<AverageUnpool>)

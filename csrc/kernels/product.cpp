@@ -18,10 +18,10 @@ __attribute__((noinline)) void multiply_tiles(const Product<T>& p, Range rows, R
     const T* a[Rows];
     PYNET_UNROLL for (int r = 0; r < Rows; ++r) a[r] = p.a + p.a_rows[row + r];
     const T* b = p.b + columns.begin;
-    const Index a_step = p.a_step, b_step = p.b_step;
+    const Index a_stride = p.a_stride, b_stride = p.b_stride;
     for (Index segment = 0; segment < p.segments.size; ++segment) {
       Index at = p.segments.data[segment];
-      for (Index left = p.depth; left > 0; --left, at += a_step, b += b_step) {
+      for (Index left = p.depth; left > 0; --left, at += a_stride, b += b_stride) {
         Vector<T> weights[Vectors];
         PYNET_UNROLL for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * lanes);
         PYNET_UNROLL for (int r = 0; r < Rows; ++r) {
@@ -44,7 +44,7 @@ void multiply_panel(const Product<T>& product, Range rows, Range columns) {
       multiply_tiles<T, height, Vectors>(product, {begin, end}, columns);
     });
   };
-  // A short tile cannot hide the latency of its sums, so the last two share their rows evenly.
+  // A short tile cannot hide the latency of its sums, so the last two split their rows evenly.
   const Index count = rows.end - rows.begin;
   const Index rest = count % most == 0 ? 0 : min(count, most + count % most);
   const Index split = rows.end - rest;
@@ -57,20 +57,20 @@ void multiply_panel(const Product<T>& product, Range rows, Range columns) {
 }  // namespace
 
 template <class T>
-void multiply(const Product<T>& product, Share share) {
-  if (share.count == 1 && product.columns > 0 && product.columns <= kPanelColumns<T>) {
+void multiply(const Product<T>& product, ThreadIndex thread) {
+  if (thread.count == 1 && product.columns > 0 && product.columns <= kPanelColumns<T>) {
     return with_constant<kPanelVectors>(divide_up(product.columns, kLanes<T>), [&](auto width) {
       multiply_panel<T, width>(product, {0, product.rows}, {0, product.columns});
     });
   }
-  Panels<T>(product.columns).for_share(product.rows, share, [&](Range rows, Range columns) {
+  Panels<T>(product.columns).for_own_blocks(product.rows, thread, [&](Range rows, Range columns) {
     with_constant<kPanelVectors>(
         divide_up(columns.end - columns.begin, kLanes<T>),
         [&](auto width) { multiply_panel<T, width>(product, rows, columns); });
   });
 }
 
-template void multiply(const Product<float>&, Share);
-template void multiply(const Product<double>&, Share);
+template void multiply(const Product<float>&, ThreadIndex);
+template void multiply(const Product<double>&, ThreadIndex);
 
 }  // namespace pynet::PYNET_ISA

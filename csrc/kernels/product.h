@@ -12,16 +12,16 @@ inline constexpr Index kPanelColumns = kPanelVectors * kLanes<T>;
 
 inline constexpr Index kOneSegment[] = {0};
 
-// Where the rows of a matrix start: at even steps, or wherever a table says.
+// Where the rows of a matrix start: at a fixed stride, or wherever a table says.
 struct RowOffsets {
-  Index step = 0;
+  Index stride = 0;
   const Index* table = nullptr;
 
-  PYNET_INLINE Index operator[](Index row) const { return table ? table[row] : row * step; }
+  PYNET_INLINE Index operator[](Index row) const { return table ? table[row] : row * stride; }
 };
 
-// c[i, j] = bias[j] + Σ_s Σ_k a[a_rows[i] + segments[s] + k × a_step] × b[(s × depth + k) × b_step
-// + j]
+// c[i, j] = bias[j] + Σ_s Σ_k a[a_rows[i] + segments[s] + k × a_stride]
+//                             × b[(s × depth + k) × b_stride + j]
 //
 // Free offsets into `a` let it be a transposed matrix or the patches of an image, without a copy.
 // Each sum runs in that order whatever the tiling, so tiles and threads never change a result.
@@ -32,10 +32,10 @@ struct Product {
   Index depth = 0;
   const T* a = nullptr;
   RowOffsets a_rows{};
-  Index a_step = 1;
+  Index a_stride = 1;
   Table segments{kOneSegment, 1};
   const T* b = nullptr;
-  Index b_step = 0;
+  Index b_stride = 0;
   T* c = nullptr;
   RowOffsets c_rows{};
 
@@ -43,16 +43,17 @@ struct Product {
   bool resume = false;  // start from c instead of the bias
   bool add = false;     // add the finished sums to c, whose rows may overlap
   bool relu = false;
-  const T* gate = nullptr;  // laid out like c: the result is zero wherever this isn't positive
-  // Laid out like c: the weights whose gradient c is. Taking their lines over from other cores'
-  // caches a tile at a time hides a wait that would otherwise triple the optimizer's time.
+  // The fused ReLU gradient. Laid out like c: the result is zero wherever this isn't positive.
+  const T* relu_mask = nullptr;
+  // Laid out like c: the weights whose gradient c is. Prefetching them for writing, a tile at a
+  // time, hides cache misses that would otherwise triple the optimizer's time.
   const T* upcoming = nullptr;
 
-  // The output's settings for some of its lines and columns, and one stretch of the whole depth.
-  PYNET_INLINE Product part(Range lines, Range panel, Range depths, Index whole_depth) const {
-    const Index offset = c_rows[lines.begin] + panel.begin;
+  // The output's settings for some of its rows and columns, and one range of the whole depth.
+  PYNET_INLINE Product part(Range own_rows, Range panel, Range depths, Index whole_depth) const {
+    const Index offset = c_rows[own_rows.begin] + panel.begin;
     const bool last = depths.end == whole_depth;
-    return {.rows = lines.end - lines.begin,
+    return {.rows = own_rows.end - own_rows.begin,
             .columns = panel.end - panel.begin,
             .depth = depths.end - depths.begin,
             .c = c + offset,
@@ -60,13 +61,13 @@ struct Product {
             .bias = bias ? bias + panel.begin : nullptr,
             .resume = resume || depths.begin > 0,
             .relu = relu && last,
-            .gate = gate && last ? gate + offset : nullptr,
+            .relu_mask = relu_mask && last ? relu_mask + offset : nullptr,
             .upcoming = upcoming && last ? upcoming + offset : nullptr};
   }
 };
 
 template <class T>
-void multiply(const Product<T>& product, Share share = kAlone);
+void multiply(const Product<T>& product, ThreadIndex thread = kSingleThread);
 
 // Cuts columns into panels of at most `most` vectors, as even as whole vectors allow.
 template <class T>
@@ -79,11 +80,11 @@ struct Panels {
     return (*this)[((column / kLanes<T> + 1) * count - 1) / vectors];
   }
 
-  // Calls visit(rows, columns) for each block in one thread's share of a product's output.
+  // Calls visit(rows, columns) for each block of a product's output that this thread computes.
   template <class Visit>
-  PYNET_INLINE void for_share(Index rows, Share share, Visit visit) const {
-    for_share_of_grid(count, rows, share,
-                      [&](Index panel, Range own_rows) { visit(own_rows, (*this)[panel]); });
+  PYNET_INLINE void for_own_blocks(Index rows, ThreadIndex thread, Visit visit) const {
+    for_thread_range_2d(count, rows, thread,
+                        [&](Index panel, Range own_rows) { visit(own_rows, (*this)[panel]); });
   }
 
   Index columns, vectors, count;

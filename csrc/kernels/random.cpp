@@ -35,7 +35,7 @@ struct Random : ConfiguredKernel {
     const Index* state = operand<Index>(call, 0);
     const std::uint64_t key = key_of_draw(state, stream);
     const Index first = call.first * elements.factor + (is_shifted ? state[2] : 0);
-    const auto [begin, end] = share_of(resolve(elements, call), call.share);
+    const auto [begin, end] = thread_range(resolve(elements, call), call.thread);
     for (Index i = begin; i < end; i += kLanes<float>) {
       const auto position = static_cast<std::uint32_t>(first + i);
       const Bits positions = lane_numbers<std::uint32_t>() + position;

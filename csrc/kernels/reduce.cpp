@@ -9,7 +9,7 @@ struct Reduction : ConfiguredKernel {
   const Size outer_size = size(parameters, "outer");
   const Size length_size = size(parameters, "length");
   const Size inner_size = size(parameters, "inner");
-  const Index step = integer(parameters, "step");  // along the middle axis
+  const Index stride = integer(parameters, "step");  // along the middle axis
 };
 
 template <class Fold, class T>
@@ -22,21 +22,23 @@ struct Reduce : Reduction {
     const Index inner = resolve(inner_size, call);
     const T* x = operand<T>(call, 0);
     T* y = operand<T>(call, 1);
-    if (step == 1) {
-      const Range lines = share_of(outer * inner, call.share);
-      for (Index line = lines.begin; line < lines.end; ++line) {
-        const T value = fold_line<Fold>(x + line * length, length);
-        y[line] = call.accumulate ? fold(y[line], value) : value;
+    if (stride == 1) {
+      const Range rows = thread_range(outer * inner, call.thread);
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        const T value = fold_contiguous<Fold>(x + row * length, length);
+        y[row] = call.accumulate ? fold(y[row], value) : value;
       }
       return;
     }
-    for_share_of_grid(outer, divide_up(inner, kLanes<T>), call.share, [&](Index line, Range own) {
-      for (Index i = own.begin * kLanes<T>; i < own.end * kLanes<T>; i += kLanes<T>) {
-        const Vector<T> value = fold_vectors<Fold>(x + line * length * step + i, length, step);
-        T* target = y + line * inner + i;
-        store(target, call.accumulate ? fold(load(target), value) : value, inner - i);
-      }
-    });
+    for_thread_range_2d(
+        outer, divide_up(inner, kLanes<T>), call.thread, [&](Index outer_index, Range own) {
+          for (Index i = own.begin * kLanes<T>; i < own.end * kLanes<T>; i += kLanes<T>) {
+            const Vector<T> value =
+                fold_vectors<Fold>(x + outer_index * length * stride + i, length, stride);
+            T* target = y + outer_index * inner + i;
+            store(target, call.accumulate ? fold(load(target), value) : value, inner - i);
+          }
+        });
   }
 };
 
@@ -52,30 +54,32 @@ struct Argmax : Reduction {
 
   void run(const Call& call) const override {
     const Index length = resolve(length_size, call), inner = resolve(inner_size, call);
-    for_share_of_grid(resolve(outer_size, call), inner, call.share, [&](Index line, Range own) {
-      for (Index i = own.begin; i < own.end; ++i) {
-        const T* x = operand<T>(call, 0) + line * length * step + i;
-        const bool is_long = step == 1 && length >= 4 * kLanes<T>;
-        operand<Index>(call, 1)[line * inner + i] =
-            is_long ? by_vectors(x, length) : one_by_one(x, length);
-      }
-    });
+    for_thread_range_2d(resolve(outer_size, call), inner, call.thread,
+                        [&](Index outer_index, Range own) {
+                          for (Index i = own.begin; i < own.end; ++i) {
+                            const T* x = operand<T>(call, 0) + outer_index * length * stride + i;
+                            const bool is_long = stride == 1 && length >= 4 * kLanes<T>;
+                            operand<Index>(call, 1)[outer_index * inner + i] =
+                                is_long ? by_vectors(x, length) : one_by_one(x, length);
+                          }
+                        });
   }
 
   Index one_by_one(const T* x, Index length) const {
     T best = length > 0 ? x[0] : 0;
-    Index winner = 0;
+    Index best_index = 0;
     for (Index k = 1; k < length && best == best; ++k) {
-      const T value = x[k * step];
-      winner += (k - winner) * !(value <= best);  // arithmetic, as a branch would mispredict
+      const T value = x[k * stride];
+      best_index +=
+          (k - best_index) * !(value <= best);  // arithmetic, as a branch would mispredict
       best = best > value ? best : value;
     }
-    return winner;
+    return best_index;
   }
 
   // The maximum is NaN if any element is.
   static Index by_vectors(const T* x, Index length) {
-    const T peak = fold_line<Maximum>(x, length);
+    const T peak = fold_contiguous<Maximum>(x, length);
     Index k = 0;
     for (; k + kLanes<T> < length; k += kLanes<T>) {
       const Vector<T> value = load(x + k);

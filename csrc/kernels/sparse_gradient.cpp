@@ -1,7 +1,7 @@
 // The gradient of a convolution's kernel, where a max-pool follows the convolution.
 //
-// Only each window's winner has a gradient, and behind a ReLU not even all of those. So for each
-// filter this lists the winners, and adds up their patches with the vectors along the patch.
+// Only each window's argmax has a gradient, and behind a ReLU not even all of those. So for each
+// filter this lists the non-zero gradients, and sums their patches, vectorized along the patch.
 #include "kernels/patches.h"
 #include "kernels/transpose.h"
 
@@ -11,7 +11,7 @@ namespace {
 // Each vector's address takes a general register.
 constexpr int kTileVectors = 8;
 
-// images, pooled gradient, winners → kernel
+// images, pooled gradient, argmax indices → kernel
 template <class T>
 struct SparseKernelGradient : ConfiguredKernel {
   struct Entry {
@@ -50,7 +50,7 @@ struct SparseKernelGradient : ConfiguredKernel {
 
   void run(const Call& call) const override {
     const Index filters = patches.filters;
-    const Range own = share_of(filters, call.share);
+    const Range own = thread_range(filters, call.thread);
     const Index owned = own.end - own.begin, tiles = divide_up(vectors.size, kTileVectors);
     T* const sums = reinterpret_cast<T*>(call.scratch);
     T* const swapped = sums + filters * pitch;
@@ -62,8 +62,9 @@ struct SparseKernelGradient : ConfiguredKernel {
         const Index count = min(band, windows.size - first),
                     at = (image * windows.size + first) * filters + own.begin;
         for (Index f = 0; f < owned; ++f) {
-          counts[f] = list_winners(operand<T>(call, 1) + at + f, operand<T>(call, 2) + at + f,
-                                   first, count, lists + f * band);
+          counts[f] =
+              list_nonzero_gradients(operand<T>(call, 1) + at + f, operand<T>(call, 2) + at + f,
+                                     first, count, lists + f * band);
         }
         const T* x = operand<T>(call, 0) + image * patches.image_size() + windows.data[first];
         for (Index tile = 0, done = 0; tile < tiles; ++tile) {
@@ -82,14 +83,14 @@ struct SparseKernelGradient : ConfiguredKernel {
     write_kernel(call, sums, own, swapped);
   }
 
-  PYNET_INLINE Index list_winners(const T* gradients, const T* winners, Index first, Index count,
-                                  Entry* list) const {
-    const Index *starts = windows.data + first, *within = cells.data, step = patches.filters,
+  PYNET_INLINE Index list_nonzero_gradients(const T* gradients, const T* argmax_indices,
+                                            Index first, Index count, Entry* list) const {
+    const Index *starts = windows.data + first, *within = cells.data, stride = patches.filters,
                 origin = starts[0];
     Index length = 0;
-    for (Index i = 0; i < count; ++i, gradients += step, winners += step) {
+    for (Index i = 0; i < count; ++i, gradients += stride, argmax_indices += stride) {
       list[length] = {
-          static_cast<std::int32_t>(starts[i] - origin + within[static_cast<int>(*winners)]),
+          static_cast<std::int32_t>(starts[i] - origin + within[static_cast<int>(*argmax_indices)]),
           *gradients};
       length += *gradients != 0;
     }

@@ -24,8 +24,9 @@ struct Sums {
 
   PYNET_INLINE void finish() {
     if (p.relu) for_each([](auto& sum, Index, int) { sum = relu(sum); });
-    if (p.gate) {
-      for_each([&](auto& sum, Index at, int) { sum = load(p.gate + at) > 0 ? sum : Vector<T>{}; });
+    if (p.relu_mask) {
+      for_each(
+          [&](auto& sum, Index at, int) { sum = load(p.relu_mask + at) > 0 ? sum : Vector<T>{}; });
     }
     T* const c = p.c;
     const Index last_lanes = columns.end - columns.begin - (Vectors - 1) * lanes;

@@ -9,7 +9,7 @@
 
 namespace pynet::PYNET_ISA {
 
-inline constexpr Index kFloatsPerLine = kSlack / sizeof(float);
+inline constexpr Index kFloatsPerCacheLine = kSlack / sizeof(float);
 
 PYNET_INLINE Index whole_vectors(Index count) {
   return divide_up(count, kLanes<float>) * kLanes<float>;
@@ -17,7 +17,7 @@ PYNET_INLINE Index whole_vectors(Index count) {
 
 // Arrays that lie an odd number of cache lines apart don't compete for cache sets.
 PYNET_INLINE Index staggered(Index count) {
-  return ((divide_up(count, kFloatsPerLine) + 1) | 1) * kFloatsPerLine;
+  return ((divide_up(count, kFloatsPerCacheLine) + 1) | 1) * kFloatsPerCacheLine;
 }
 
 struct TiledAxis {
@@ -75,24 +75,30 @@ struct Tiled : ConfiguredKernel {
   const Index planes = down.points * across.points;
   const Index in_plane = staggered(most_tiles * whole_vectors(channels));
   const Index out_plane = staggered(most_tiles * whole_vectors(filters));
-  // Between its two passes, a strip waits in lines that fit the level-1 cache.
+  // Between its two passes, a strip is kept in a buffer of rows that fits the level-1 cache.
   const Index strip_tiles =
       min(max(6144 / (planes * whole_vectors(max(channels, filters))), 2), across.tiles);
-  const Index line = staggered(strip_tiles * across.points * whole_vectors(max(channels, filters)));
+  const Index buffer_stride =
+      staggered(strip_tiles * across.points * whole_vectors(max(channels, filters)));
   const Tiling input{down.length,           across.length,          channels,
                      -down.padding,         -across.padding,        across.points,
                      lagrange(down.points), lagrange(across.points)};
 
-  // The scratch holds the lines, the planes of inputs and those of outputs.
-  Index scratch_floats() const { return down.points * line + planes * (in_plane + out_plane); }
-  float* lines(const Call& call) const { return reinterpret_cast<float*>(call.scratch); }
-  float* in_planes(const Call& call) const { return lines(call) + down.points * line; }
+  // The scratch holds the row buffer, the planes of inputs and those of outputs.
+  Index scratch_floats() const {
+    return down.points * buffer_stride + planes * (in_plane + out_plane);
+  }
+  float* row_buffer(const Call& call) const { return reinterpret_cast<float*>(call.scratch); }
+  float* in_planes(const Call& call) const {
+    return row_buffer(call) + down.points * buffer_stride;
+  }
   float* out_planes(const Call& call) const { return in_planes(call) + planes * in_plane; }
 
   // Calls visit(block) for blocks of nearly equal size, without the tiles that `divert` takes.
   template <class Divert, class Visit>
-  PYNET_INLINE void for_blocks(const Call& call, Share share, Divert divert, Visit visit) const {
-    const Range own = share_of(resolve(images, call) * down.tiles * across.tiles, share);
+  PYNET_INLINE void for_blocks(const Call& call, ThreadIndex thread, Divert divert,
+                               Visit visit) const {
+    const Range own = thread_range(resolve(images, call) * down.tiles * across.tiles, thread);
     const Index row = own.begin / across.tiles;
     Strip tile{row / down.tiles, row % down.tiles, own.begin % across.tiles, 1, 0};
     for (Index left = own.end - own.begin; left > 0;) {
@@ -116,7 +122,7 @@ struct Tiled : ConfiguredKernel {
   void spread(const Call& call, const float* source, const Tiling& tiling, const Block& block,
               float* target, Index plane) const {
     const Index depth = tiling.channels, pitch = whole_vectors(depth);
-    float* const between = lines(call);
+    float* const between = row_buffer(call);
     for (const Strip& strip : block) {
       const Index top = tiling.top + strip.row * down.outputs,
                   left = tiling.left + strip.column * across.outputs;
@@ -125,22 +131,22 @@ struct Tiled : ConfiguredKernel {
                   end = max(min(tiling.width - left, span), begin);
       const Index cell = (strip.image * tiling.height + top) * tiling.width + left + begin;
       tiling.down({.in = source + cell * depth,
-                   .in_step = tiling.width * depth,
+                   .in_stride = tiling.width * depth,
                    .out = between + begin * depth,
-                   .out_step = line,
+                   .out_stride = buffer_stride,
                    .length = (end - begin) * depth,
                    .present = {-top, tiling.height - top}});
       for (Index row = 0; row < down.points && end - begin < span; ++row) {
-        fill(between + row * line, 0.0f, begin * depth);
-        fill(between + row * line + end * depth, 0.0f, (span - end) * depth);
+        fill(between + row * buffer_stride, 0.0f, begin * depth);
+        fill(between + row * buffer_stride + end * depth, 0.0f, (span - end) * depth);
       }
       tiling.across({.in = between,
-                     .in_step = depth,
+                     .in_stride = depth,
                      .out = target + strip.slot * pitch,
-                     .out_step = plane,
+                     .out_stride = plane,
                      .length = depth,
                      .inner = {strip.count, across.outputs * depth, pitch},
-                     .outer = {down.points, line, across.points * plane}});
+                     .outer = {down.points, buffer_stride, across.points * plane}});
     }
   }
 };

@@ -57,15 +57,16 @@ struct Sum {
   }
 };
 
-// Calls visit(input, output, position in the line) for each vector of a sweep.
+// Calls visit(input, output, position in the row) for each vector of a transform.
 template <class Visit>
-PYNET_INLINE void for_vectors(const Sweep& sweep, Visit visit) {
-  const Repeat inner = sweep.inner;
-  const Index length = sweep.length;
-  for (Index row = 0; row < sweep.outer.count; ++row) {
-    const float* in = sweep.in + row * sweep.outer.in_step;
-    float* out = sweep.out + row * sweep.outer.out_step;
-    for (Index left = inner.count; left > 0; --left, in += inner.in_step, out += inner.out_step) {
+PYNET_INLINE void for_vectors(const TransformArguments& arguments, Visit visit) {
+  const Repeat inner = arguments.inner;
+  const Index length = arguments.length;
+  for (Index row = 0; row < arguments.outer.count; ++row) {
+    const float* in = arguments.in + row * arguments.outer.in_stride;
+    float* out = arguments.out + row * arguments.outer.out_stride;
+    for (Index left = inner.count; left > 0;
+         --left, in += inner.in_stride, out += inner.out_stride) {
       for (Index i = 0; i < length; i += kLanes<float>) visit(in + i, out + i, i);
     }
   }
@@ -74,15 +75,15 @@ PYNET_INLINE void for_vectors(const Sweep& sweep, Visit visit) {
 // Terms → points. The rows for ±x differ only in the sign of their odd columns. It stores whole
 // vectors, so the outputs need slack.
 template <int Points, int Terms, const Matrix<Points, Terms>& M, bool Whole = true>
-void expand(const Sweep& sweep) {
-  const Range present = sweep.present;
+void expand(const TransformArguments& arguments) {
+  const Range present = arguments.present;
   if (Whole && (present.begin > 0 || present.end < Terms))
-    return expand<Points, Terms, M, false>(sweep);
-  const Index in_step = sweep.in_step, out_step = sweep.out_step;
-  for_vectors(sweep, [=](const float* in, float* out, Index) __attribute__((always_inline)) {
+    return expand<Points, Terms, M, false>(arguments);
+  const Index in_stride = arguments.in_stride, out_stride = arguments.out_stride;
+  for_vectors(arguments, [=](const float* in, float* out, Index) __attribute__((always_inline)) {
     Floats x[Terms];
     PYNET_UNROLL for (int i = 0; i < Terms; ++i) {
-      x[i] = Whole || (i >= present.begin && i < present.end) ? load(in + i * in_step) : Floats{};
+      x[i] = Whole || (i >= present.begin && i < present.end) ? load(in + i * in_stride) : Floats{};
     }
     PYNET_UNROLL for (int row = 0; row < Points; ++row) {
       const bool paired = row > 0 && row < Points - 1;
@@ -90,63 +91,63 @@ void expand(const Sweep& sweep) {
       Sum even, odd;
       PYNET_UNROLL for (int i = 0; i < Terms; ++i)(paired && i % 2 ? odd : even)
           .add(M.at[row][i], x[i]);
-      store(out + row * out_step, paired ? even.value + odd.value : even.value);
-      if (paired) store(out + (row + 1) * out_step, even.value - odd.value);
+      store(out + row * out_stride, paired ? even.value + odd.value : even.value);
+      if (paired) store(out + (row + 1) * out_stride, even.value - odd.value);
     }
   });
 }
 
 // Points → terms, by the transposed evaluation matrix. Calls write(term, value, where it goes).
 template <int Points, int Terms, class Write>
-PYNET_INLINE void contract_with(const Sweep& sweep, Write write) {
+PYNET_INLINE void contract_with(const TransformArguments& arguments, Write write) {
   constexpr auto& matrix = kEvaluation<Points, Terms>;
-  const Index in_step = sweep.in_step, out_step = sweep.out_step;
-  for_vectors(sweep,
+  const Index in_stride = arguments.in_stride, out_stride = arguments.out_stride;
+  for_vectors(arguments,
               [=](const float* in, float* out, Index position) __attribute__((always_inline)) {
                 Sum sums[Terms];
                 PYNET_UNROLL for (int row = 0; row < Points; ++row) {
                   const bool paired = row > 0 && row < Points - 1;
                   if (paired && row % 2 == 0) continue;
-                  const Floats x = load(in + row * in_step),
-                               mirror = paired ? load(in + (row + 1) * in_step) : x;
+                  const Floats x = load(in + row * in_stride),
+                               mirror = paired ? load(in + (row + 1) * in_stride) : x;
                   PYNET_UNROLL for (int i = 0; i < Terms; ++i) {
                     sums[i].add(matrix.at[row][i], !paired ? x : i % 2 ? x - mirror : x + mirror);
                   }
                 }
                 PYNET_UNROLL for (int i = 0; i < Terms; ++i)
-                    write(i, sums[i].value, out + i * out_step, position);
+                    write(i, sums[i].value, out + i * out_stride, position);
               });
 }
 
 // The common epilogues get loops without branches.
 template <int Points, int Terms>
-void contract(const Sweep& sweep) {
-  const float *bias = sweep.bias, *gate = sweep.gate, *start = sweep.out;
-  const Index length = sweep.length, kept = sweep.present.end;
-  const Floats floor = splat(sweep.relu ? 0 : -kInfinity);
-  const bool add = sweep.add, simple = kept >= Terms && !add;
-  const auto limit = [=](Floats x) { return x < floor ? floor : x; };
-  const auto open = [=](Floats x, float* out) {
-    return load(gate + (out - start)) > 0 ? x : Floats{};
+void contract(const TransformArguments& arguments) {
+  const float *bias = arguments.bias, *relu_mask = arguments.relu_mask, *start = arguments.out;
+  const Index length = arguments.length, kept = arguments.present.end;
+  const Floats floor = splat(arguments.relu ? 0 : -kInfinity);
+  const bool add = arguments.add, simple = kept >= Terms && !add;
+  const auto activate = [=](Floats x) { return x < floor ? floor : x; };
+  const auto relu_gradient = [=](Floats x, float* out) {
+    return load(relu_mask + (out - start)) > 0 ? x : Floats{};
   };
-  if (simple && !bias && !gate && length % kLanes<float> == 0) {
-    contract_with<Points, Terms>(sweep,
-                                 [=](int, Floats x, float* out, Index) { store(out, limit(x)); });
-  } else if (simple && bias && !gate) {
-    contract_with<Points, Terms>(sweep, [=](int, Floats x, float* out, Index position) {
-      store(out, limit(x + load(bias + position)), length - position);
+  if (simple && !bias && !relu_mask && length % kLanes<float> == 0) {
+    contract_with<Points, Terms>(
+        arguments, [=](int, Floats x, float* out, Index) { store(out, activate(x)); });
+  } else if (simple && bias && !relu_mask) {
+    contract_with<Points, Terms>(arguments, [=](int, Floats x, float* out, Index position) {
+      store(out, activate(x + load(bias + position)), length - position);
     });
-  } else if (simple && !bias && gate) {
-    contract_with<Points, Terms>(sweep, [=](int, Floats x, float* out, Index position) {
-      store(out, open(x, out), length - position);
+  } else if (simple && !bias && relu_mask) {
+    contract_with<Points, Terms>(arguments, [=](int, Floats x, float* out, Index position) {
+      store(out, relu_gradient(x, out), length - position);
     });
   } else {
-    contract_with<Points, Terms>(
-        sweep, [=](int term, Floats x, float* out, Index position) __attribute__((always_inline)) {
-          if (term >= kept) return;
-          if (bias || add) x += load(add ? out : bias + position);
-          store(out, gate ? open(x, out) : limit(x), length - position);
-        });
+    contract_with<Points, Terms>(arguments, [=](int term, Floats x, float* out,
+                                                Index position) __attribute__((always_inline)) {
+      if (term >= kept) return;
+      if (bias || add) x += load(add ? out : bias + position);
+      store(out, relu_mask ? relu_gradient(x, out) : activate(x), length - position);
+    });
   }
 }
 

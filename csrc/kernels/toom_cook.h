@@ -15,17 +15,17 @@ inline constexpr int kMaxPoints = 8;
 // A loop around a transform.
 struct Repeat {
   Index count = 1;
-  Index in_step = 0;
-  Index out_step = 0;
+  Index in_stride = 0;
+  Index out_stride = 0;
 };
 
-// A transform of many short vectors at once. Each of its inputs and outputs is a line of `length`
-// consecutive floats, and the lines lie a step apart.
-struct Sweep {
+// A transform of many short vectors at once. Each of its inputs and outputs is a row of `length`
+// consecutive floats, and the rows lie a stride apart.
+struct TransformArguments {
   const float* in;
-  Index in_step;
+  Index in_stride;
   float* out;
-  Index out_step;
+  Index out_stride;
   Index length;
   Repeat inner{};
   Repeat outer{};
@@ -34,12 +34,12 @@ struct Sweep {
 
   // What Eᵀ does to its results.
   const float* bias = nullptr;
-  const float* gate = nullptr;
+  const float* relu_mask = nullptr;
   bool relu = false;
   bool add = false;
 };
 
-using Transform = void (*)(const Sweep&);
+using Transform = void (*)(const TransformArguments&);
 
 // The number of points is 6 or 8; or 1, for an axis that the kernel doesn't extend along.
 Transform lagrange(Index points);               // L

@@ -14,7 +14,7 @@ PYNET_INLINE bool are_equal(const float* a, const float* b, Index count) {
   return i == count;
 }
 
-// images, transformed kernel, [bias], [gate] → images, and then [the plain kernel]
+// images, transformed kernel, [bias], [ReLU mask] → images, and then [the plain kernel]
 //
 // The method's rounding turns the exact zeros and ties of a flat background into noise, on which
 // the gradients of ReLU and max-pooling would then be decided. Given the plain kernel too, it
@@ -34,14 +34,14 @@ struct Winograd : Tiled {
     Product<float> product{.columns = pitch,
                            .depth = channels,
                            .a_rows = {whole_vectors(channels)},
-                           .b_step = pitch,
+                           .b_stride = pitch,
                            .c_rows = {pitch}};
     const auto divert = [&](const Strip& tile) {
       const bool flat = has_plain_kernel && is_flat(call, tile);
       if (flat) convolve_directly(call, tile);
       return flat;
     };
-    for_blocks(call, call.share, divert, [&](const Block& block) {
+    for_blocks(call, call.thread, divert, [&](const Block& block) {
       spread(call, operand<float>(call, 0), input, block, in_planes(call), in_plane);
       product.rows = block.tiles;
       for (Index plane = 0; plane < planes; ++plane) {
@@ -71,12 +71,12 @@ struct Winograd : Tiled {
                    max(min(first + axis.outputs, axis.length), 1)};
     };
     const Range ys = centres(down, tile.row), xs = centres(across, tile.column);
-    const Index line_size = across.length * channels;
-    const float* image = operand<float>(call, 0) + tile.image * down.length * line_size;
+    const Index image_row_size = across.length * channels;
+    const float* image = operand<float>(call, 0) + tile.image * down.length * image_row_size;
     const auto any = [&](Range rows, Range columns, auto holds) {
       for (Index y = rows.begin; y < rows.end; ++y) {
         for (Index x = columns.begin; x < columns.end; ++x) {
-          if (holds(image + y * line_size + x * channels)) return true;
+          if (holds(image + y * image_row_size + x * channels)) return true;
         }
       }
       return false;
@@ -94,21 +94,21 @@ struct Winograd : Tiled {
     return any(ys, {max(xs.begin - 1, 0), min(xs.end, across.length - 1)},
                equals_pixel_at(channels)) ||
            any({max(ys.begin - 1, 0), min(ys.end, down.length - 1)}, xs,
-               equals_pixel_at(line_size)) ||
+               equals_pixel_at(image_row_size)) ||
            (at_edge && any(ys, xs, is_zero));
   }
 
   void convolve_directly(const Call& call, const Strip& tile) const {
     const Index top = tile.row * down.outputs, left = tile.column * across.outputs;
-    const Index first = left - across.padding, line_size = across.points * channels;
+    const Index first = left - across.padding, image_row_size = across.points * channels;
     const Index begin = min(max(-first, 0), across.points),
                 end = max(min(across.length - first, across.points), begin);
-    float* const cells = lines(call);
+    float* const cells = row_buffer(call);
     Index runs[kMaxPoints], patches[kMaxPoints * kMaxPoints], results[kMaxPoints * kMaxPoints];
     for (Index row = 0, y = top - down.padding; row < down.points; ++row, ++y) {
-      float* to = cells + (runs[row] = row * line_size);
+      float* to = cells + (runs[row] = row * image_row_size);
       const bool inside = y >= 0 && y < down.length;
-      if (!inside || end - begin < across.points) fill(to, 0.0f, line_size);
+      if (!inside || end - begin < across.points) fill(to, 0.0f, image_row_size);
       const Index cell = (tile.image * down.length + y) * across.length + first + begin;
       if (inside)
         copy(to + begin * channels, operand<float>(call, 0) + cell * channels,
@@ -120,11 +120,11 @@ struct Winograd : Tiled {
                            .a_rows = {.table = patches},
                            .segments = {runs, down.taps},
                            .b = operand<float>(call, epilogue.operands()),
-                           .b_step = filters,
+                           .b_stride = filters,
                            .c_rows = {.table = results}};
     for (Index y = 0; y < min(down.outputs, down.out_length - top); ++y) {
       for (Index x = 0; x < min(across.outputs, across.out_length - left); ++x, ++product.rows) {
-        patches[product.rows] = y * line_size + x * channels;
+        patches[product.rows] = y * image_row_size + x * channels;
         results[product.rows] = (y * across.out_length + x) * filters;
       }
     }
@@ -137,9 +137,9 @@ struct Winograd : Tiled {
     const Index pitch = whole_vectors(filters), length = strip.count * pitch;
     const Index top = strip.row * down.outputs, left = strip.column * across.outputs;
     collect_down({.in = out_planes(call) + strip.slot * pitch,
-                  .in_step = across.points * out_plane,
-                  .out = lines(call),
-                  .out_step = line,
+                  .in_stride = across.points * out_plane,
+                  .out = row_buffer(call),
+                  .out_stride = buffer_stride,
                   .length = length,
                   .inner = {across.points, out_plane, length}});
 
@@ -149,16 +149,16 @@ struct Winograd : Tiled {
           (strip.image * down.out_length + top) * across.out_length + left + tile * across.outputs;
       Product<float> target;
       epilogue.attach(target, call, cell * filters, 0);
-      collect_across({.in = lines(call) + tile * pitch,
-                      .in_step = length,
+      collect_across({.in = row_buffer(call) + tile * pitch,
+                      .in_stride = length,
                       .out = target.c,
-                      .out_step = filters,
+                      .out_stride = filters,
                       .length = filters,
                       .inner = {count, pitch, across.outputs * filters},
-                      .outer = {height, line, across.out_length * filters},
+                      .outer = {height, buffer_stride, across.out_length * filters},
                       .present = {0, kept},
                       .bias = target.bias,
-                      .gate = target.gate,
+                      .relu_mask = target.relu_mask,
                       .relu = target.relu});
     };
     const Index excess = max(left + strip.count * across.outputs - across.out_length, 0);
@@ -178,27 +178,27 @@ struct WinogradKernel : ConfiguredKernel {
   const Index filters = integer(parameters, "filters");
   const Index plane = integer(parameters, "kernel_plane");
   const Index pitch = whole_vectors(filters);
-  const Index lines_at_once = max(256 / filters, 1);
-  const Index piece = whole_vectors(lines_at_once * filters) + kLanes<float>;
+  const Index channels_at_once = max(256 / filters, 1);
+  const Index piece = whole_vectors(channels_at_once * filters) + kLanes<float>;
 
   void run(const Call& call) const override {
     auto* between = reinterpret_cast<float*>(call.scratch);
     const Transform first = evaluate(down.points, down.taps),
                     second = evaluate(across.points, across.taps);
     const Index tap = channels * filters;
-    const Range own = share_of(channels, call.share);
-    for (Index line = own.begin; line < own.end; line += lines_at_once) {
-      const Index count = min(lines_at_once, own.end - line);
-      first({.in = operand<float>(call, 0) + line * filters,
-             .in_step = across.taps * tap,
+    const Range own = thread_range(channels, call.thread);
+    for (Index channel = own.begin; channel < own.end; channel += channels_at_once) {
+      const Index count = min(channels_at_once, own.end - channel);
+      first({.in = operand<float>(call, 0) + channel * filters,
+             .in_stride = across.taps * tap,
              .out = between,
-             .out_step = across.taps * piece,
+             .out_stride = across.taps * piece,
              .length = count * filters,
              .inner = {across.taps, tap, piece}});
       second({.in = between,
-              .in_step = piece,
-              .out = operand<float>(call, 1) + line * pitch,
-              .out_step = plane,
+              .in_stride = piece,
+              .out = operand<float>(call, 1) + channel * pitch,
+              .out_stride = plane,
               .length = filters,
               .inner = {count, filters, pitch},
               .outer = {down.points, across.taps * piece, across.points * plane}});

@@ -22,19 +22,19 @@ struct WinogradKernelGradient : Tiled {
   const Transform collect_across = collect(across.points, across.taps);
 
   void run(const Call& call) const override {
-    const Range own = share_of(channels, call.share);
+    const Range own = thread_range(channels, call.thread);
     if (own.begin == own.end) return;
     const Index pitch = whole_vectors(filters);
     float* const sums = reinterpret_cast<float*>(call.scratch) + scratch_floats();
     Product<float> product{.rows = own.end - own.begin,
                            .columns = pitch,
                            .a_rows = {1},
-                           .a_step = whole_vectors(channels),
-                           .b_step = pitch,
+                           .a_stride = whole_vectors(channels),
+                           .b_stride = pitch,
                            .c_rows = {pitch}};
     if (resolve(images, call) == 0) fill(sums, 0.0f, planes * sum_plane);
     const auto keep_all = [](const Strip&) { return false; };
-    for_blocks(call, kAlone, keep_all, [&](const Block& block) {
+    for_blocks(call, kSingleThread, keep_all, [&](const Block& block) {
       spread(call, operand<float>(call, 0), input, block, in_planes(call), in_plane);
       spread(call, operand<float>(call, 1), gradient, block, out_planes(call), out_plane);
       product.depth = block.tiles;
@@ -51,18 +51,18 @@ struct WinogradKernelGradient : Tiled {
     for (Index channel = own.begin; channel < own.end; channel += strip_tiles) {
       const Index count = min(strip_tiles, own.end - channel), length = count * pitch;
       collect_down({.in = sums + (channel - own.begin) * pitch,
-                    .in_step = across.points * sum_plane,
-                    .out = lines(call),
-                    .out_step = line,
+                    .in_stride = across.points * sum_plane,
+                    .out = row_buffer(call),
+                    .out_stride = buffer_stride,
                     .length = length,
                     .inner = {across.points, sum_plane, length}});
-      collect_across({.in = lines(call),
-                      .in_step = length,
+      collect_across({.in = row_buffer(call),
+                      .in_stride = length,
                       .out = operand<float>(call, 2) + channel * filters,
-                      .out_step = tap,
+                      .out_stride = tap,
                       .length = filters,
                       .inner = {count, pitch, filters},
-                      .outer = {down.taps, line, across.taps * tap},
+                      .outer = {down.taps, buffer_stride, across.taps * tap},
                       .add = call.accumulate});
     }
   }

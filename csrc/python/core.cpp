@@ -40,21 +40,21 @@ Feed read_dense(const py::array& array, const Port& port, Index rows) {
   require(array.ndim() <= kMaxDimensions, "a feed has too many dimensions");
   if (port.per_row) {
     require(array.ndim() > 0 && array.shape(0) >= rows, "a feed has too few rows");
-    feed.row_step = array.strides(0);
+    feed.row_stride = array.strides(0);
   }
   Index elements = 1;
   for (py::ssize_t axis = port.per_row; axis < array.ndim(); ++axis) {
-    const Index length = array.shape(axis), step = array.strides(axis);
+    const Index length = array.shape(axis), stride = array.strides(axis);
     elements *= length;
     if (length == 1) continue;
-    const bool merges = feed.dimensions > 0 && feed.steps[feed.dimensions - 1] == length * step;
+    const bool merges = feed.dimensions > 0 && feed.strides[feed.dimensions - 1] == length * stride;
     if (!merges) feed.shape[feed.dimensions++] = 1;
     feed.shape[feed.dimensions - 1] *= length;
-    feed.steps[feed.dimensions - 1] = step;
+    feed.strides[feed.dimensions - 1] = stride;
   }
   if (feed.dimensions == 0) {
     feed.shape[feed.dimensions++] = 1;
-    feed.steps[0] = feed.item_bytes;
+    feed.strides[0] = feed.item_bytes;
   }
   require(elements == port.size, "a feed has the wrong size");
   return feed;
@@ -110,7 +110,7 @@ struct Permutation {
     }
   }
 
-  // Puts each new row in a random place, and the row that was there at the end.
+  // The inside-out Fisher-Yates shuffle: each new row swaps with a random one up to itself.
   void grow(Index size, std::uint64_t key) {
     const Index begin = std::ssize(rows);
     rows.resize(size);
@@ -124,7 +124,7 @@ struct Permutation {
   std::vector<Index> rows;
 };
 
-// Only then may a step be given up: a handler of the user's own expects it to go on.
+// Ctrl-C may abort a step only under the default handler: a custom one expects it to go on.
 bool ctrl_c_would_raise() {
   const auto signal = py::module_::import("signal"), threading = py::module_::import("threading");
   return threading.attr("current_thread")().is(threading.attr("main_thread")()) &&

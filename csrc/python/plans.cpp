@@ -17,19 +17,19 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, cons
   const auto type = static_cast<Type>(field<int>(record, "type"));
   instruction.kernel.reset(make_kernel(name.c_str(), type, *instruction.parameters));
   if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
-  for (const auto& [buffer, step, part_step] :
+  for (const auto& [buffer, stride, part_stride] :
        field<std::vector<std::tuple<std::size_t, Index, Index>>>(record, "operands")) {
     require(buffer < plan.buffers.size(), "an operand refers to no buffer");
-    instruction.operands.push_back({static_cast<int>(buffer), step, part_step});
+    instruction.operands.push_back({static_cast<int>(buffer), stride, part_stride});
   }
-  for (const auto& [operand, is_output, port, lent_type, step] :
+  for (const auto& [operand, is_output, port, element_type, stride] :
        field<std::vector<std::tuple<std::size_t, bool, std::size_t, int, Index>>>(record,
                                                                                   "loans")) {
     require(operand < instruction.operands.size() &&
                 port < (is_output ? plan.outputs : plan.feeds).size(),
             "a loan refers to no operand or port");
-    instruction.loans.push_back(
-        {static_cast<int>(operand), is_output, port, static_cast<Type>(lent_type), step});
+    instruction.zero_copy.push_back(
+        {static_cast<int>(operand), is_output, port, static_cast<Type>(element_type), stride});
   }
   return instruction;
 }

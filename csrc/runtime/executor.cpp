@@ -4,11 +4,11 @@
 #include <chrono>
 #include <tuple>
 
-#include "runtime/duties.h"
 #include "runtime/interruption.h"
-#include "runtime/loans.h"
 #include "runtime/threads.h"
+#include "runtime/work_assignment.h"
 #include "runtime/workspace.h"
+#include "runtime/zero_copy.h"
 
 namespace pynet {
 
@@ -33,7 +33,7 @@ std::byte* reserve(const Call& call, Index bytes) {
   try {
     if (!call.spare->data() || call.spare->bytes() < bytes) *call.spare = Memory(bytes + bytes / 2);
     return call.spare->data();
-  } catch (const OutOfMemory&) {  // it must not leave a thread of the team
+  } catch (const OutOfMemory&) {  // an exception must not escape the parallel region
     report(*call.batch->faults, kOutOfMemory, 0, static_cast<double>(bytes));
     return nullptr;
   }
@@ -42,32 +42,34 @@ std::byte* reserve(const Call& call, Index bytes) {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Mode = WorkAssignment::Mode;
 
-constexpr int kMostVictims = 2;
+constexpr int kMostStealTargets = 2;            // other threads that one thread steals from
 constexpr double kWorkPerClockReading = 50000;  // in estimated nanoseconds
 constexpr double kSecondsToFinishUpdates = 0.5;
 
-// For each piece of a loop over rows, the latest turn in which a thread took it.
+// For work stealing: the latest generation in which a thread claimed each piece. Every loop that is
+// run this way starts a new generation, so claims never need to be cleared.
 struct Claims {
-  struct alignas(64) Turn {
+  struct alignas(64) Generation {
     std::atomic<Index> value;
   };
-  std::unique_ptr<Turn[]> turns;
+  std::unique_ptr<Generation[]> generations;
 };
 
-// One member of the team. All members make the same decisions, so they need no messages.
+// One thread of the team. All threads make the same decisions, so they need no messages.
 class Worker {
  public:
   Worker(const Plan& plan, const Run& run, const Workspace& workspace, Barrier& barrier,
-         Claims& claims, Faults& faults, Share team)
+         Claims& claims, Faults& faults, ThreadIndex thread)
       : plan_(plan),
         workspace_(workspace),
-        own_(workspace.view(team.index)),
+        own_(workspace.view(thread.index)),
         barrier_(barrier),
         claims_(claims),
-        team_(team),
+        thread_(thread),
         interruption_(run.interruption),
-        timings_(run.timings ? run.timings + team.index * plan.instruction_count : nullptr),
+        timings_(run.timings ? run.timings + thread.index * plan.instruction_count : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
     call_.scratch = own_.scratch;
     call_.spare = &own_.spare;
@@ -84,12 +86,14 @@ class Worker {
 
   // Returns false if the team must halt. With `last`, it halts once these phases are done.
   bool run_phases(const std::vector<Phase>& phases, bool last) {
-    const Duty* duty = team_.count > 1 ? duties_in(phases) : nullptr;
+    const WorkAssignment* assignment = thread_.count > 1 ? assignments_in(phases) : nullptr;
     for (const Phase& phase : phases) {
       if (interruption_ && !gives_up())
         updating_ |= std::any_of(phase.begin(), phase.end(), std::mem_fn(&Loop::updates));
       for (const Loop& loop : phase) {
-        run_loop(loop, duty ? *duty++ : Duty{Duty::Way::alone, 0, loop.pieces(unit(Unit::rows))});
+        run_loop(loop, assignment
+                           ? *assignment++
+                           : WorkAssignment{Mode::independent, 0, loop.pieces(unit(Unit::rows))});
       }
       if (last && &phase == &phases.back()) batch_.faults->halt = true;
       if (wait()) return false;
@@ -99,65 +103,66 @@ class Worker {
 
  private:
   Index& unit(Unit which) { return call_.units[static_cast<int>(which)]; }
-  bool wait() { return barrier_.wait(team_.count, batch_.faults->halt); }
+  bool wait() { return barrier_.wait(thread_.count, batch_.faults->halt); }
 
-  const Duty* duties_in(const std::vector<Phase>& phases) {
-    if (const std::pair wanted{&phases, unit(Unit::rows)}; wanted != duties_are_for_) {
-      duties_are_for_ = wanted;
-      duties_.clear();
-      for (const Phase& phase : phases) assign_duties(phase, unit(Unit::rows), team_, duties_);
+  const WorkAssignment* assignments_in(const std::vector<Phase>& phases) {
+    if (const std::pair wanted{&phases, unit(Unit::rows)}; wanted != assignments_are_for_) {
+      assignments_are_for_ = wanted;
+      assignments_.clear();
+      for (const Phase& phase : phases) assign_work(phase, unit(Unit::rows), thread_, assignments_);
     }
-    return duties_.data();
+    return assignments_.data();
   }
 
-  void run_loop(const Loop& loop, const Duty& duty) {
+  void run_loop(const Loop& loop, const WorkAssignment& assignment) {
     const Index rows = unit(Unit::rows), parts = unit(Unit::parts);
-    const bool together = duty.way == Duty::Way::together;
-    if (duty.way == Duty::Way::stealing) return run_with_stealing(loop, rows, duty.end);
+    const bool cooperative = assignment.mode == Mode::cooperative;
+    if (assignment.mode == Mode::stealing) return run_with_stealing(loop, rows, assignment.end);
     if (loop.parts) {
-      for (Index part = duty.begin; part < duty.end; ++part) {
-        run_range(loop, cut(rows, parts, part), cut(rows, parts, part + 1), part, together);
+      for (Index part = assignment.begin; part < assignment.end; ++part) {
+        run_range(loop, cut(rows, parts, part), cut(rows, parts, part + 1), part, cooperative);
       }
-    } else if (duty.begin < duty.end) {
-      run_range(loop, duty.begin, duty.end, 0, together);
+    } else if (assignment.begin < assignment.end) {
+      run_range(loop, assignment.begin, assignment.end, 0, cooperative);
     }
   }
 
-  // Cores differ in speed, and share them with other work. So a thread that is done with its own
-  // pieces goes on with those of the others, from their far ends.
+  // Work stealing, because cores differ in speed and load. A thread that has finished its own
+  // pieces takes those of the next threads, from the back.
   void run_with_stealing(const Loop& loop, Index rows, Index pieces) {
-    const Index turn = ++turns_;
+    const Index generation = ++generation_;
     const auto run_if_free = [&](Index piece) {
-      if (claims_.turns[piece].value.exchange(turn, std::memory_order_relaxed) == turn)
+      if (claims_.generations[piece].value.exchange(generation, std::memory_order_relaxed) ==
+          generation)
         return false;
       const Index part = loop.parts ? piece : 0;
       run_range(loop, cut(rows, pieces, piece), cut(rows, pieces, piece + 1), part, false);
       return true;
     };
-    for (int distance = 0; distance < std::min(team_.count, kMostVictims + 1); ++distance) {
-      const int owner = (team_.index + distance) % team_.count;
-      Index begin = cut(pieces, team_.count, owner), end = cut(pieces, team_.count, owner + 1);
+    for (int distance = 0; distance < std::min(thread_.count, kMostStealTargets + 1); ++distance) {
+      const int owner = (thread_.index + distance) % thread_.count;
+      Index begin = cut(pieces, thread_.count, owner), end = cut(pieces, thread_.count, owner + 1);
       while (begin < end && run_if_free(distance == 0 ? begin++ : --end)) continue;
     }
   }
 
-  void run_range(const Loop& loop, Index begin, Index end, Index part, bool together) {
+  void run_range(const Loop& loop, Index begin, Index end, Index part, bool cooperative) {
     const Index length = end - begin, extent = loop.extent.value_or(unit(Unit::rows));
     const Index slices = length <= loop.chunk ? 1 : (length + loop.chunk - 1) / loop.chunk;
-    const Workspace::View& view = together ? workspace_.team_view() : own_;
-    call_.share = together ? team_ : Share{0, 1};
+    const Workspace::View& view = cooperative ? workspace_.team_view() : own_;
+    call_.thread = cooperative ? thread_ : ThreadIndex{0, 1};
     for (Index slice = 0; slice < slices; ++slice) {
       const Index first = call_.first = begin + cut(length, slices, slice);
       unit(Unit::slice) = begin + cut(length, slices, slice + 1) - first;
       call_.is_last = first + unit(Unit::slice) == extent;
-      const bool borrows = !call_.is_last && !batch_.order;
+      const bool tries_zero_copy = !call_.is_last && !batch_.order;
       for (const Instruction& instruction : loop.instructions) {
         call_.operands = view.starts[instruction.number].data();
         call_.accumulate = false;
-        if (first > 0 || part > 0 || borrows) move_operands(instruction, part, slice > 0);
-        if (borrows) borrow_operands(instruction, extent);
-        interruption_ ? run_watchfully(loop, instruction) : run_call(instruction);
-        if (together) wait();
+        if (first > 0 || part > 0 || tries_zero_copy) move_operands(instruction, part, slice > 0);
+        if (tries_zero_copy) use_zero_copy_operands(instruction, extent);
+        interruption_ ? run_interruptibly(loop, instruction) : run_call(instruction);
+        if (cooperative) wait();
       }
     }
   }
@@ -165,15 +170,17 @@ class Worker {
   void move_operands(const Instruction& instruction, Index part, bool continues_part) {
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
       const Operand& operand = instruction.operands[i];
-      own_.operands[i] = call_.operands[i] + operand.step * call_.first + operand.part_step * part;
-      call_.accumulate |= continues_part && operand.part_step != 0;
+      own_.operands[i] =
+          call_.operands[i] + operand.stride * call_.first + operand.part_stride * part;
+      call_.accumulate |= continues_part && operand.part_stride != 0;
     }
     call_.operands = own_.operands;
   }
 
-  void borrow_operands(const Instruction& instruction, Index extent) {
-    for (const Loan& loan : instruction.loans) {
-      if (std::byte* lent = borrow(plan_, loan, call_, extent)) own_.operands[loan.operand] = lent;
+  void use_zero_copy_operands(const Instruction& instruction, Index extent) {
+    for (const ZeroCopyOperand& zero_copy : instruction.zero_copy) {
+      if (std::byte* address = zero_copy_address(plan_, zero_copy, call_, extent))
+        own_.operands[zero_copy.operand] = address;
     }
   }
 
@@ -183,18 +190,18 @@ class Worker {
     return true;
   }
 
-  // Any call can be shared out, so a long one runs as many short shares. After Ctrl-C they are
-  // skipped, but updates that have begun get a moment in which to finish.
-  void run_watchfully(const Loop& loop, const Instruction& instruction) {
-    const Share whole = call_.share;
+  // Splits a long call into short ones, as if for more threads, and checks for Ctrl-C between them.
+  // After Ctrl-C the rest are skipped, but updates that have begun get a moment to finish.
+  void run_interruptibly(const Loop& loop, const Instruction& instruction) {
+    const ThreadIndex whole = call_.thread;
     const double cost = loop.cost(unit(Unit::rows)) * unit(Unit::slice) /
                         std::max<Index>(loop.extent.value_or(unit(Unit::rows)), 1) / whole.count;
-    const int shares = static_cast<int>(std::min(cost / kLongWork, 1e5)) + 1;
-    for (int i = 0; i < shares && !gives_up(); ++i) {
-      call_.share = {whole.index * shares + i, whole.count * shares};
+    const int subcalls = static_cast<int>(std::min(cost / kLongWork, 1e5)) + 1;
+    for (int i = 0; i < subcalls && !gives_up(); ++i) {
+      call_.thread = {whole.index * subcalls + i, whole.count * subcalls};
       run_call(instruction);
     }
-    call_.share = whole;
+    call_.thread = whole;
   }
 
   void run_call(const Instruction& instruction) {
@@ -210,15 +217,15 @@ class Worker {
   const Workspace::View& own_;
   Barrier& barrier_;
   Claims& claims_;
-  const Share team_;
+  const ThreadIndex thread_;
   const Interruption* const interruption_;
   double* const timings_;
   Batch batch_;
   Call call_{};
-  Index turns_ = 0;
+  Index generation_ = 0;
   bool updating_ = false;
-  std::vector<Duty> duties_;
-  std::pair<const std::vector<Phase>*, Index> duties_are_for_{};
+  std::vector<WorkAssignment> assignments_;
+  std::pair<const std::vector<Phase>*, Index> assignments_are_for_{};
 };
 
 }  // namespace
@@ -226,7 +233,7 @@ class Worker {
 Outcome execute(const Program& program, const Run& run, Workspace& workspace, int threads,
                 std::uint64_t version) {
   Barrier barrier;
-  Claims claims{threads > 1 ? std::make_unique<Claims::Turn[]>(kMostStolenPieces) : nullptr};
+  Claims claims{threads > 1 ? std::make_unique<Claims::Generation[]>(kMostStolenPieces) : nullptr};
   Faults faults;
   Outcome outcome{};
   const bool many_steps = run.stop - run.start > run.batch_size;

@@ -50,10 +50,10 @@ struct Feed {
   const std::byte* data;
   char kind;  // NumPy's: b, i, u or f
   int item_bytes;
-  Index row_step;  // steps are in bytes
-  int dimensions;  // of one row, with contiguous ones merged; at least 1
+  Index row_stride;  // strides are in bytes
+  int dimensions;    // of one row, with contiguous ones merged; at least 1
   Index shape[kMaxDimensions];
-  Index steps[kMaxDimensions];
+  Index strides[kMaxDimensions];
 
   // For a matrix in compressed sparse rows, whose `data` holds that many entries. Otherwise null.
   const std::byte* starts = nullptr;
@@ -74,14 +74,14 @@ inline constexpr Index kInterrupted = -2;
 struct Batch {
   const Feed* feeds;
   std::byte* const* outputs;
-  const Index* order;  // null for the rows as they lie
+  const Index* order;  // null if the rows are not shuffled
   Index start;
   Index stop;  // where the last batch of the run ends
   Faults* faults;
 };
 
-// Threads that run one call together each compute their share of its output.
-struct Share {
+// A thread's index among the `count` threads that split the output of one kernel call.
+struct ThreadIndex {
   int index;
   int count;
 };
@@ -92,7 +92,7 @@ struct Call {
   std::byte* const* operands;  // inputs, then outputs, moved to the start of the slice
   Index first;                 // the slice's first unit
   Index units[4];              // the value of each Unit
-  Share share;
+  ThreadIndex thread;
   bool accumulate;  // add to the output, which holds the sum of earlier rows
   bool is_last;     // the slice ends its loop, so only slack follows its outputs
   std::byte* scratch;
@@ -100,10 +100,10 @@ struct Call {
   const Batch* batch;
 };
 
-// Returns scratch memory of a size that only the data can tell, or null after reporting a fault.
+// Returns scratch memory whose size depends on the data, or null after reporting a fault.
 std::byte* reserve(const Call& call, Index bytes);
 
-// One instruction of a program. Its output has the same bits however the work is shared.
+// One instruction of a program. Its output has the same bits however threads split the work.
 class Kernel {
  public:
   Kernel();

@@ -3,17 +3,17 @@
 #include <algorithm>
 #include <chrono>
 
-#include "runtime/duties.h"
 #include "runtime/executor.h"
+#include "runtime/work_assignment.h"
 #include "runtime/workspace.h"
 
 namespace pynet {
 
 namespace {
 
-// Executes the run in turns, each with the team that the workspace's pacer chooses.
-Outcome execute_paced(const Program& program, const Run& whole, Workspace& workspace, int most,
-                      std::uint64_t version) {
+// Executes the run in intervals, each with the thread count that the autotuner chooses.
+Outcome execute_autotuned(const Program& program, const Run& whole, Workspace& workspace, int most,
+                          std::uint64_t version) {
   using Clock = std::chrono::steady_clock;
   Run run = whole;
   const Index rows = std::min(run.batch_size, run.stop - run.start);
@@ -21,13 +21,13 @@ Outcome execute_paced(const Program& program, const Run& whole, Workspace& works
   double seconds_left = run.seconds;
   int largest_team = 0;
   while (true) {
-    const Pacer::Turn turn = workspace.pacer.next(most, cost);
-    run.seconds = std::min(seconds_left, turn.seconds);
+    const ThreadAutotuner::Choice choice = workspace.autotuner.next(most, cost);
+    run.seconds = std::min(seconds_left, choice.seconds);
     const auto start = Clock::now();
-    Outcome outcome = execute(program, run, workspace, turn.threads, version);
+    Outcome outcome = execute(program, run, workspace, choice.threads, version);
     const double seconds = std::chrono::duration<double>(Clock::now() - start).count();
-    workspace.pacer.report(cost * (outcome.position - run.start) / std::max<Index>(rows, 1),
-                           seconds);
+    workspace.autotuner.report(cost * (outcome.position - run.start) / std::max<Index>(rows, 1),
+                               seconds);
     outcome.threads = largest_team = std::max(largest_team, outcome.threads);
     seconds_left -= seconds;
     if (outcome.fault || outcome.position == run.stop || seconds_left <= 0) return outcome;
@@ -68,7 +68,7 @@ Outcome Program::run(const Run& run) {
   auto workspace = take_workspace(std::min(run.batch_size, run.stop - run.start), threads);
   workspace->attach();
   const Outcome outcome =
-      (threads == 1 ? execute : execute_paced)(*this, run, *workspace, threads, version);
+      (threads == 1 ? execute : execute_autotuned)(*this, run, *workspace, threads, version);
   for (const Buffer& buffer : buffers) {
     if (buffer.written) ++buffer.storage->version;
   }

@@ -43,31 +43,31 @@ struct Buffer {
   }
 };
 
-// An operand starts at its buffer + step × the slice's first unit + part_step × the part.
+// An operand starts at its buffer + stride × the slice's first unit + part_stride × the part.
 struct Operand {
   int buffer;
-  Index step;
-  Index part_step;
+  Index stride;
+  Index part_stride;
 };
 
-// An operand that is a copy of a slice of a caller's array, and could be that slice itself.
-struct Loan {
+// An operand that may point straight into a caller's array, instead of at a copy of its slice.
+struct ZeroCopyOperand {
   int operand;
   bool is_output;
   std::size_t port;
   Type type;
-  Index step;  // in bytes, for each unit of the loop
+  Index stride;  // in bytes, for each unit of the loop
 };
 
 struct Instruction {
   std::unique_ptr<Parameters> parameters;
   std::unique_ptr<Kernel> kernel;
   std::vector<Operand> operands;
-  std::vector<Loan> loans;
+  std::vector<ZeroCopyOperand> zero_copy;
   Index number = 0;  // its place among all those of the program
 };
 
-// Instructions that can take any slice of a common axis through all of them in turn.
+// Instructions fused over a common axis: each slice of it runs through all of them in turn.
 struct Loop {
   std::optional<Index> extent;  // empty for the rows of the batch
   Index chunk;                  // the most units that stay in cache together

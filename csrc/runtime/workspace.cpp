@@ -9,7 +9,7 @@
 namespace pynet {
 namespace {
 
-// Rounding a larger arena up could ask for more than the system will promise.
+// Rounding a larger arena up could exceed the system's overcommit limit.
 constexpr Index kLargestSharedArena = 1 << 30;
 
 // Returns this thread's arena of the next power of two. It lives as long as a workspace holds it.
@@ -71,10 +71,10 @@ Workspace::Workspace(const Program& program, Index rows, int threads)
 
 void Workspace::attach() {
   // The sanitizer's fences suit only one layout.
-  const bool shares = arena_bytes_ <= kLargestSharedArena && kFenceBytes == 0;
-  if (arena_ && !shares) return;
-  auto memory = shares ? shared_arena(arena_bytes_, idle_bytes_)
-                       : std::make_shared<Memory>(arena_bytes_, idle_bytes_);
+  const bool is_shared = arena_bytes_ <= kLargestSharedArena && kFenceBytes == 0;
+  if (arena_ && !is_shared) return;
+  auto memory = is_shared ? shared_arena(arena_bytes_, idle_bytes_)
+                          : std::make_shared<Memory>(arena_bytes_, idle_bytes_);
   if (memory == arena_) return;
   arena_ = std::move(memory);
   Layout persistent(persistent_.data()), arena(arena_->data());

@@ -4,13 +4,13 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/pacer.h"
 #include "runtime/program.h"
+#include "runtime/thread_autotuner.h"
 
 namespace pynet {
 
-// A workspace owns only the prologue's results. All that dies with a run lies in an arena, which
-// the programs of one thread share, so a program for each of many shapes costs little memory.
+// A workspace owns only the prologue's results. A run's temporaries are in an arena, which the
+// programs of one thread share, so a program for each of many shapes costs little memory.
 class Workspace {
  public:
   // What one thread needs to call kernels.
@@ -30,7 +30,7 @@ class Workspace {
   // The local buffers that threads use when they work on one slice together.
   const View& team_view() const { return views_.back(); }
 
-  Pacer pacer;
+  ThreadAutotuner autotuner;
 
   // What the prologue's results in this workspace were computed from.
   Index prologue_rows = -1;

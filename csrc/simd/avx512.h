@@ -1,4 +1,4 @@
-// What vector extensions cannot say, for AVX-512. Included by simd/vector.h.
+// Operations that need intrinsics, for AVX-512. Included by simd/vector.h.
 inline constexpr int kRegisters = 32;
 
 PYNET_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

@@ -1,4 +1,4 @@
-// What vector extensions cannot say, for the 128-bit sets: NEON and baseline x86-64. Included by
+// Operations that need intrinsics, for the 128-bit sets: NEON and baseline x86-64. Included by
 // simd/vector.h.
 #ifdef __aarch64__
 inline constexpr int kRegisters = 32;

@@ -49,7 +49,7 @@ Buffer buffer() {
 
 Port port() { return {number(), number() != 0, number() != 0}; }
 
-Loan loan() {
+ZeroCopyOperand zero_copy_operand() {
   return {static_cast<int>(number()), number() != 0, number<std::size_t>(),
           static_cast<Type>(number()), number()};
 }
@@ -66,8 +66,8 @@ Instruction instruction() {
   std::unique_ptr<Kernel> kernel(
       find_instruction_set("neon").make_kernel(name.c_str(), type, *parameters));
   return {std::move(parameters), std::move(kernel),
-          list([] { return Operand{static_cast<int>(number()), number(), number()}; }), list(loan),
-          instruction_count++};
+          list([] { return Operand{static_cast<int>(number()), number(), number()}; }),
+          list(zero_copy_operand), instruction_count++};
 }
 
 Loop loop() {
@@ -83,8 +83,8 @@ Feed feed(std::vector<Block>& kept) {
   const auto array = [&] { return kept.emplace_back(block())->data(); };
   const auto kind = static_cast<char>(number());
   const auto item_bytes = static_cast<int>(number());
-  const Index size = number(), row_step = number();
-  Feed result{array(), kind, item_bytes, row_step, 1, {size}, {item_bytes}};
+  const Index size = number(), row_stride = number();
+  Feed result{array(), kind, item_bytes, row_stride, 1, {size}, {item_bytes}};
   if ((result.index_bytes = static_cast<int>(number()))) {
     result.starts = array();
     result.columns = array();

@@ -1,4 +1,4 @@
-// Finds the fastest team size by trying it.
+// The thread-count autotuner: finds the fastest number of threads by timing them.
 //
 // No estimate can know what it costs to move data between two cores: that varies tenfold with where
 // the system has put them, and with what else is running. Results don't depend on the team, so a
@@ -7,33 +7,33 @@
 
 namespace pynet {
 
-class Pacer {
+class ThreadAutotuner {
  public:
-  struct Turn {
+  struct Choice {
     int threads;
     double seconds;  // report back after about this long
   };
 
   // `most` threads could be busy with steps of this estimated cost.
-  Turn next(int most, double step_cost);
-  // The last turn did that much estimated work.
+  Choice next(int most, double step_cost);
+  // The last choice did that much estimated work.
   void report(double work, double seconds);
 
  private:
-  enum class Stage { settled, timing_incumbent, warming_challenger, timing_challenger };
+  enum class Stage { settled, timing_current, warming_candidate, timing_candidate };
   void enter(Stage stage, double seconds);
   void start_trial();
   void end_trial();
-  double rest_per_step() const;  // what a trial that loses one whole step should be followed by
+  double cooldown_per_step() const;  // after a trial that loses one whole step
 
   int most_ = 0;
   double step_cost_ = 0;
-  int incumbent_ = 0;
-  int challenger_ = 0;
+  int current_ = 0;
+  int candidate_ = 0;
   bool trying_fewer_ = true;
-  double incumbent_speed_ = 0;
+  double current_speed_ = 0;
   double trial_seconds_ = 0;
-  double rest_ = 0;
+  double cooldown_ = 0;
 
   Stage stage_ = Stage::settled;
   double stage_seconds_ = 0;

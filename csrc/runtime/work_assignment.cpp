@@ -1,4 +1,4 @@
-#include "runtime/duties.h"
+#include "runtime/work_assignment.h"
 
 #include <algorithm>
 #include <cmath>
@@ -7,23 +7,25 @@
 namespace pynet {
 namespace {
 
-// All in estimated nanoseconds of work.
-constexpr double kWorkPerBarrier = 1500;  // a thread's share must outweigh moving data to its core
-constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of starting it
-constexpr double kWorkPerHelper = 1000;   // a smaller share of one loop isn't worth handing out
-constexpr double kWorkPerTheft = 10000;
-constexpr double kExchangeShare = 0.1;  // of the work, lost in passing results between cores
+using Mode = WorkAssignment::Mode;
 
-bool is_better_together(const Loop& loop, Index rows, int team) {
+// All in estimated nanoseconds of work.
+constexpr double kWorkPerBarrier = 1500;  // a thread's work must outweigh moving data to its core
+constexpr double kWorkPerWakeUp = 15000;  // and, over a whole run, the cost of starting it
+constexpr double kWorkPerHelper = 1000;   // less of a loop isn't worth another thread
+constexpr double kWorkPerStolenPiece = 10000;
+constexpr double kExchangeFraction = 0.1;  // of the work, lost in passing results between cores
+
+bool should_cooperate(const Loop& loop, Index rows, int team) {
   const Index pieces = loop.pieces(rows);
   const Index slices = loop.parts ? pieces : (pieces + loop.chunk - 1) / loop.chunk;
   const auto barriers = static_cast<double>(loop.instructions.size() * std::max<Index>(slices, 1));
   const double cost = loop.cost(rows), waiting = kWorkPerBarrier * barriers;
   const Index rounds = (pieces + team - 1) / team;
   if (4 * pieces <= 3 * rounds * team) return cost > 2 * waiting;  // a quarter would idle
-  // Threads that divide few rows each read all the weights; together, each reads a part.
+  // Threads that divide few rows each read all the weights; cooperating, each reads a part.
   const double reading = loop.extent ? 0 : loop.fixed_cost * (team - 1) / team;
-  return reading > waiting + kExchangeShare * (cost - loop.fixed_cost) / team;
+  return reading > waiting + kExchangeFraction * (cost - loop.fixed_cost) / team;
 }
 
 Index pieces_to_steal(const Loop& loop, Index rows, int team) {
@@ -32,15 +34,16 @@ Index pieces_to_steal(const Loop& loop, Index rows, int team) {
   return std::min({slices_each * team, rows, kMostStolenPieces});
 }
 
-// Cuts a loop so that the threads, which already have these loads, finish together.
-Duty level_out(const Loop& loop, Index rows, int member, std::vector<double> loads) {
+// Splits a loop so that the threads, which already have these loads, finish together.
+WorkAssignment balance_load(const Loop& loop, Index rows, int own_index,
+                            std::vector<double> loads) {
   const double level = std::accumulate(loads.begin(), loads.end(), loop.cost(rows)) / loads.size();
   double total = 0;
   for (double& load : loads) load = total += std::max(level - load, 0.0);
   const auto edge = [&](int thread) {
     return thread == 0 ? 0 : std::llround(loads[thread - 1] / total * loop.pieces(rows));
   };
-  return {Duty::Way::alone, edge(member), edge(member + 1)};
+  return {Mode::independent, edge(own_index), edge(own_index + 1)};
 }
 
 }  // namespace
@@ -55,9 +58,10 @@ int useful_threads(const Program& program, const Run& run) {
   return static_cast<int>(std::clamp<double>(threads, 1, run.max_threads));
 }
 
-void assign_duties(const Phase& phase, Index rows, Share member, std::vector<Duty>& duties) {
-  const int team = member.count;
-  const std::size_t first = duties.size();
+void assign_work(const Phase& phase, Index rows, ThreadIndex thread,
+                 std::vector<WorkAssignment>& assignments) {
+  const int team = thread.count;
+  const std::size_t first = assignments.size();
   std::vector<double> loads(team);  // from the loops that only some threads run
   const Loop* largest = nullptr;    // of those over weights that all threads run
   int next_thread = 0;
@@ -66,25 +70,26 @@ void assign_duties(const Phase& phase, Index rows, Share member, std::vector<Dut
     const double cost = loop.cost(rows);
     const auto most = static_cast<double>(std::clamp<Index>(pieces, 1, team));
     const auto helpers = static_cast<int>(std::clamp(cost / kWorkPerHelper, 1.0, most));
-    if (is_better_together(loop, rows, team)) {
-      duties.push_back({Duty::Way::together, 0, pieces});
+    if (should_cooperate(loop, rows, team)) {
+      assignments.push_back({Mode::cooperative, 0, pieces});
     } else if (helpers < team) {
-      const int rank = std::min((member.index + team - next_thread) % team, helpers);
-      duties.push_back({Duty::Way::alone, cut(pieces, helpers, rank),
-                        cut(pieces, helpers, std::min(rank + 1, helpers))});
+      const int rank = std::min((thread.index + team - next_thread) % team, helpers);
+      assignments.push_back({Mode::independent, cut(pieces, helpers, rank),
+                             cut(pieces, helpers, std::min(rank + 1, helpers))});
       for (int i = 0; i < helpers; ++i, next_thread = (next_thread + 1) % team) {
         loads[next_thread] += cost / helpers;
       }
-    } else if (!loop.extent && cost > kWorkPerTheft * pieces_to_steal(loop, rows, team)) {
-      duties.push_back({Duty::Way::stealing, 0, pieces_to_steal(loop, rows, team)});
+    } else if (!loop.extent && cost > kWorkPerStolenPiece * pieces_to_steal(loop, rows, team)) {
+      assignments.push_back({Mode::stealing, 0, pieces_to_steal(loop, rows, team)});
     } else {
-      duties.push_back(
-          {Duty::Way::alone, cut(pieces, team, member.index), cut(pieces, team, member.index + 1)});
+      assignments.push_back({Mode::independent, cut(pieces, team, thread.index),
+                             cut(pieces, team, thread.index + 1)});
       if (loop.extent && (!largest || cost > largest->cost(rows))) largest = &loop;
     }
   }
   if (largest)
-    duties[first + (largest - phase.data())] = level_out(*largest, rows, member.index, loads);
+    assignments[first + (largest - phase.data())] =
+        balance_load(*largest, rows, thread.index, loads);
 }
 
 }  // namespace pynet
