@@ -7,7 +7,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # it could move wide instructions into common code
 
-include_directories(csrc)
+include(cmake/kernel_list.cmake)
+include_directories(csrc ${PROJECT_BINARY_DIR}/generated)
 # Multiply-adds are fused only where the source says so, which keeps every tile's bits the same.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno;-fwrapv>")
 
@@ -22,6 +23,7 @@ endif()
 
 file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/runtime/*.cpp)
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/kernels/*.cpp)
+write_kernel_list(kernels ${kernel_sources})
 
 option(PYNET_ARM_SERVER "Build, in place of the module, the program that tests run in qemu" OFF)
 if(PYNET_ARM_SERVER)

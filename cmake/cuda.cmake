@@ -1,5 +1,6 @@
 # pynet._cuda: the kernels of csrc/cuda/, for a GPU or for the simulated one in tests/cuda/host/.
 file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+write_kernel_list(cuda ${cuda_sources})
 
 if(PYNET_CUDA_ON_HOST)
   list(FILTER cuda_sources EXCLUDE REGEX "/device.cu$")

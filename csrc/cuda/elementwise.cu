@@ -154,6 +154,6 @@ void elementwise(const Site& site) {
 
 }  // namespace
 
-Recorder* find_elementwise(Type) { return elementwise; }
+PYNET_FOR_MIXED_TYPES(elementwise)
 
 }  // namespace pynet::cuda

@@ -1,16 +1,9 @@
-// Every kernel, by the name that the compiler uses for it. Its parameters and operands are those of
-// the CPU's kernel of that name, but for the convolutions'.
+// Finds a kernel by the name that the compiler uses for it. CMake generates the list of names.
+// A kernel has the parameters and operands of the CPU's of that name, except for the convolutions.
 #include <string_view>
 
+#include "cuda/kernel_list.h"
 #include "cuda/site.h"
-
-// clang-format off
-#define PYNET_KERNELS(X) \
-  X(accumulate) X(argmax) X(average_pool) X(average_unpool) X(check_finite) X(conv) \
-  X(conv_input_gradient) X(conv_kernel_gradient) X(count_rows) X(densify) X(elementwise) X(gather) \
-  X(matmul) X(max) X(max_pool) X(max_unpool) X(output) X(pick_winners) X(place) X(random) \
-  X(scatter_add) X(softmax) X(softmax_cross_entropy) X(sparse_product) X(sum) X(take) X(transpose)
-// clang-format on
 
 namespace pynet::cuda {
 namespace {

@@ -151,7 +151,8 @@ struct Axis {
 
 using Recorder = void(const Site& site);
 
-// These define what cuda/registry.cu lists under `name`, from the template of that name.
+// These define and register the kernel `name`, from the template of that name. Start a line of a
+// .cu file with one: that is where cmake/kernel_list.cmake looks.
 #define PYNET_FOR_FLOATS(name)                                                                   \
   Recorder* find_##name(Type type) {                                                             \
     return type == Type::float32 ? name<float> : type == Type::float64 ? name<double> : nullptr; \
@@ -162,5 +163,8 @@ using Recorder = void(const Site& site);
            : type == Type::float64 ? name<double> \
                                    : name<Index>; \
   }
+// For a plain function, whose parameters give its types.
+#define PYNET_FOR_MIXED_TYPES(name) \
+  Recorder* find_##name(Type) { return name; }
 
 }  // namespace pynet::cuda

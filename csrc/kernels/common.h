@@ -91,7 +91,14 @@ Kernel* make_for_all_types(Type type, const Parameters& parameters) {
   return make_for_floats<Family>(type, parameters);
 }
 
-// Defines the factory that kernels/registry.cpp lists under `name`.
+// For a kernel whose parameters give its types.
+template <class Family>
+Kernel* make_untyped(Type, const Parameters& parameters) {
+  return new Family(parameters);
+}
+
+// Defines and registers the kernel `name`. Start a line of a .cpp file with it: that is where
+// cmake/kernel_list.cmake looks.
 #define PYNET_KERNEL(name, ...)                                  \
   Kernel* make_##name(Type type, const Parameters& parameters) { \
     return __VA_ARGS__(type, parameters);                        \

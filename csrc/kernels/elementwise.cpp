@@ -52,12 +52,12 @@ PYNET_OPCODES(PYNET_FORMULA)
 template <class T>
 Routine find_routine(Index opcode) {
   using Float = std::conditional_t<std::is_integral_v<T>, double, T>;
-#define PYNET_FOR_ALL(name, formula) on_vectors<T, Formula_##name>,
-#define PYNET_FOR_FLOATS(name, formula) on_vectors<Float, Formula_##name>,
-#define PYNET_FOR_SCALARS(name, formula) on_scalars<T, Formula_##name>,
-  static constexpr Routine routines[] = {PYNET_OPCODES_OF_ALL_TYPES(PYNET_FOR_ALL)
-                                             PYNET_OPCODES_OF_FLOATS(PYNET_FOR_FLOATS)
-                                                 PYNET_SCALAR_OPCODES(PYNET_FOR_SCALARS)};
+#define PYNET_VECTOR_ROUTINE(name, formula) on_vectors<T, Formula_##name>,
+#define PYNET_FLOAT_ROUTINE(name, formula) on_vectors<Float, Formula_##name>,
+#define PYNET_SCALAR_ROUTINE(name, formula) on_scalars<T, Formula_##name>,
+  static constexpr Routine routines[] = {PYNET_OPCODES_OF_ALL_TYPES(PYNET_VECTOR_ROUTINE)
+                                             PYNET_OPCODES_OF_FLOATS(PYNET_FLOAT_ROUTINE)
+                                                 PYNET_SCALAR_OPCODES(PYNET_SCALAR_ROUTINE)};
   return routines[opcode];
 }
 
@@ -173,6 +173,6 @@ struct Elementwise : ConfiguredKernel {
 
 }  // namespace
 
-Kernel* make_elementwise(Type, const Parameters& parameters) { return new Elementwise(parameters); }
+PYNET_KERNEL(elementwise, make_untyped<Elementwise>)
 
 }  // namespace pynet::PYNET_ISA
