@@ -2,21 +2,18 @@
 #pragma once
 
 #include "kernels/formulas.h"
+#include "kernels/opcodes.h"
 
 namespace pynet::cuda {
 
-#define PYNET_FROM_C_LIBRARY(name, in_c)                    \
-  PYNET_INLINE float name(float x) { return ::in_c##f(x); } \
-  PYNET_INLINE double name(double x) { return ::in_c(x); }
-PYNET_FROM_C_LIBRARY(square_root, sqrt)
-PYNET_FROM_C_LIBRARY(floor, floor)
-PYNET_FROM_C_LIBRARY(exp, exp)
-PYNET_FROM_C_LIBRARY(expm1, expm1)
-PYNET_FROM_C_LIBRARY(log, log)
-PYNET_FROM_C_LIBRARY(log1p, log1p)
-PYNET_FROM_C_LIBRARY(tanh, tanh)
-PYNET_FROM_C_LIBRARY(erf, erf)
+#define PYNET_FROM_C_LIBRARY(name)                          \
+  PYNET_INLINE float name(float x) { return ::name##f(x); } \
+  PYNET_INLINE double name(double x) { return ::name(x); }
+PYNET_C_FUNCTIONS(PYNET_FROM_C_LIBRARY)
 #undef PYNET_FROM_C_LIBRARY
+
+PYNET_INLINE float square_root(float x) { return ::sqrtf(x); }
+PYNET_INLINE double square_root(double x) { return ::sqrt(x); }
 
 PYNET_INLINE float multiply_add(float a, float b, float c) { return ::fmaf(a, b, c); }
 PYNET_INLINE double multiply_add(double a, double b, double c) { return ::fma(a, b, c); }

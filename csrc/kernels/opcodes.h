@@ -43,6 +43,10 @@
   X(softplus, relu(a) + log1p(exp(-absolute(a))))                            \
   X(erf, erf(a))
 
+// The C library's functions that those formulas call. CUDA uses C's for both types and the CPU for
+// float64, so each needs only a float32 vector version in simd/math.h.
+#define PYNET_C_FUNCTIONS(X) X(floor) X(exp) X(expm1) X(log) X(log1p) X(tanh) X(erf)
+
 // These run an element at a time.
 #define PYNET_SCALAR_OPCODES(X)         \
   X(power, power(a, b))                 \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/formulas.h"
+#include "kernels/opcodes.h"
 #include "simd/vector.h"
 
 namespace pynet::PYNET_ISA {
@@ -103,13 +104,7 @@ PYNET_INLINE Floats floor(Floats x) {
     for (int lane = 0; lane < kLanes<double>; ++lane) x[lane] = __builtin_##name(x[lane]); \
     return x;                                                                              \
   }
-PYNET_FROM_C_LIBRARY(exp)
-PYNET_FROM_C_LIBRARY(expm1)
-PYNET_FROM_C_LIBRARY(log)
-PYNET_FROM_C_LIBRARY(log1p)
-PYNET_FROM_C_LIBRARY(tanh)
-PYNET_FROM_C_LIBRARY(erf)
-PYNET_FROM_C_LIBRARY(floor)
+PYNET_C_FUNCTIONS(PYNET_FROM_C_LIBRARY)
 #undef PYNET_FROM_C_LIBRARY
 
 }  // namespace pynet::PYNET_ISA
