@@ -35,7 +35,7 @@ def linear(x: TensorLike) -> Any:
     return x
 
 
-@eager()
+@eager(keras="activations.ReLU")
 def relu(
     x: TensorLike,
     negative_slope: float = 0.0,
@@ -61,19 +61,19 @@ def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     return ops.gelu(x, approximate)
 
 
-@eager()
+@eager(keras="activations")
 def mish(x: TensorLike) -> Tensor:
     """Return x * tanh(softplus(x))."""
     return ops.multiply(tanh(softplus(x)), x)
 
 
-@eager()
+@eager(keras="nn")
 def hard_sigmoid(x: TensorLike) -> Tensor:
     """Return the line from (-3, 0) to (3, 1), and constants outside it."""
     return relu6(x + 3) / 6
 
 
-@eager()
+@eager(keras="nn")
 def hard_silu(x: TensorLike) -> Tensor:
     """Return x * hard_sigmoid(x), also known as hard swish."""
     return ops.multiply(hard_sigmoid(x), x)

@@ -6,12 +6,13 @@ model of the same structure, or the same one with another dropout rate, is not p
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from pynet._recent import Recent
 from pynet.compiler.plan import Place, Plan
 from pynet.ir.leaves import Variable, filled
 from pynet.ir.structure import Structure
@@ -35,6 +36,8 @@ class Planned(NamedTuple):
     """Those of the nodes that it was made for, by which its instructions go."""
     bytes: int = 0
     """Roughly what a program takes, without its arguments and the arena that it shares."""
+    siblings: object = None
+    """Keeps this plan and its variants in the cache."""
 
 
 class _Variant(NamedTuple):
@@ -44,9 +47,13 @@ class _Variant(NamedTuple):
     planned: Planned | None
 
 
-_plans: Recent[list[_Variant]] = Recent(
-    1, lambda variants: sum(planned.bytes if planned else 1 << 16 for _, planned in variants)
-)
+class _Variants(list[_Variant]):
+    """The plans for one structure and settings."""
+
+
+# They last as long as a program uses them, and the latest few outlive their models.
+_plans: WeakValueDictionary[Hashable, _Variants] = WeakValueDictionary()
+_latest: deque[_Variants] = deque(maxlen=8)
 
 
 def planned_once(
@@ -55,14 +62,14 @@ def planned_once(
     """Return `make(firsts)`, or what it gave for a graph of this structure with these settings."""
     key, seen = (structure.key, settings), dict[Hashable, int]()
     firsts = [seen.setdefault(x.op.key(), i) for i, x in enumerate(structure.arguments)]
-    variants = _plans.get(key, [])
-    for merged, planned in variants:
-        if all(firsts[i] == firsts[first] for i, first in enumerate(merged)):
-            return planned
-    if (planned := make(firsts)) is not None:
-        planned = _unbound(planned, structure)
-    _plans.keep(key, [*variants[-3:], _Variant(firsts, planned)])
-    return planned
+    variants = _plans.setdefault(key, _Variants())
+    suits = (x for x in variants if all(firsts[i] == firsts[j] for i, j in enumerate(x.firsts)))
+    if (found := next(suits, None)) is None:
+        planned = make(firsts)
+        found = _Variant(firsts, planned and _unbound(planned, structure))
+        variants[:] = *variants[-3:], found
+        _latest.append(variants)
+    return found.planned and found.planned._replace(siblings=variants)
 
 
 def _outline(x: Tensor) -> Tensor:

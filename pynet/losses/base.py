@@ -142,7 +142,7 @@ class Loss(config.Configurable):
         return Meaning()
 
     def meaning_for(self, target_shape: Shape, y_pred: Tensor) -> Meaning:
-        """Return the meaning that `evaluate` would give, where there is no step to tell it."""
+        """Return the meaning that `_with_meaning` would give, where there is no step to tell it."""
         dtype = dtypes.float_for(y_pred.dtype)
         arguments = placeholder(target_shape, dtype), placeholder(y_pred.shape, dtype)
         if self.meaning.targets is Targets.UNKNOWN:
@@ -150,10 +150,10 @@ class Loss(config.Configurable):
                 tracing.Trace(generator=SeedGenerator(0)),
                 contextlib.suppress(ValueError, TypeError, IndexError),  # the step will report it
             ):
-                return self.evaluate(*arguments)[1]
+                return self._with_meaning(*arguments)[1]
         return self.meaning
 
-    def evaluate(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Meaning]:
+    def _with_meaning(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Meaning]:
         """Return `values`, and what the loss declares or else the built-in loss that it calls."""
         comparisons = trace.comparisons if (trace := tracing.current()) else []
         start, values = len(comparisons), self.values(y_true, y_pred)

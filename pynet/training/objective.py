@@ -183,7 +183,7 @@ class Objective:
             values, meaning = None, Meaning()
             if head.loss is not None:
                 with naming(f"loss {head.loss.name!r} of output {head.name!r}"):
-                    values, meaning = head.loss.evaluate(true, predicted)
+                    values, meaning = head.loss._with_meaning(true, predicted)
                     mean = head.loss.reduce(values, weight)
                 # A loss's weight is a setting, even as a variable: training would drive it down.
                 factor = head.weight

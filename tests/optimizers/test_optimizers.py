@@ -79,6 +79,7 @@ def test_a_callback_s_rate_does_not_reach_the_next_model():
 class Momentum(optimizers.Optimizer):
     def __init__(self, learning_rate, keep):
         super().__init__(learning_rate)
+        self.keep = keep
 
     def update(self, weight, gradient, rate):
         velocity = self.slot(weight, "velocity")

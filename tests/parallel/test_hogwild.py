@@ -144,16 +144,21 @@ class Tracking(optimizers.Optimizer):
     """Has a running average, a sum, and a slow copy of the weight."""
 
     def update(self, weight, gradient, rate):
-        mean, total, slow = (self.slot(weight, name) for name in ("mean", "total", "slow"))
+        mean, slow = self.slot(weight, "mean"), self.slot(weight, "slow")
+        total = self.slot(weight, "total", shared=True)
         slots = {mean: 0.9 * mean + gradient, total: total + gradient, slow: (slow + weight) / 2}
         return slots | {weight: weight - rate * gradient}
 
 
 @pytest.mark.parametrize(
     ("optimizer", "private"),
-    [(Tracking, {"mean"}), (optimizers.Adam, {"mean", "square"}), (optimizers.Adagrad, set())],
+    [
+        (Tracking, {"mean", "slow"}),
+        (optimizers.Adam, {"mean", "square"}),
+        (optimizers.Adagrad, set()),
+    ],
 )
-def test_workers_share_every_slot_but_running_averages(optimizer, private, rng, monkeypatch):
+def test_workers_share_only_the_slots_that_say_so(optimizer, private, rng, monkeypatch):
     copied, for_worker = set(), Step.for_worker
 
     def record(step, variables=()):

@@ -32,7 +32,14 @@ def encode(value):
 
 def buffer_record(buffer):
     contents = () if buffer.storage is None else np.asarray(buffer.storage)
-    return buffer.place, buffer.bytes, contents, buffer.written
+    return (
+        buffer.place,
+        buffer.bytes,
+        contents,
+        buffer.written,
+        buffer.row_bytes,
+        buffer.slice_bytes,
+    )
 
 
 def instruction_record(call):

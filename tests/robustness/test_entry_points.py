@@ -50,7 +50,8 @@ METHODS_WITHOUT_ARRAYS = """
     state_of_settings sum summary update updates value walk with_state zeros
 """
 METHODS_THAT_PYNET_CALLS = """
-    add_loss advance call checked_update converted escape meaning_for reduce start values
+    compute_loss test_step train_step
+add_loss advance call checked_update converted escape meaning_for reduce start values
 """
 """These get tensors, or arrays that have come through an entry point."""
 

@@ -1,12 +1,16 @@
 """Plain operations between layers go through a file, and pass the usual checks on the way back."""
 
+import json
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import pynet
 from pynet import graph, layers, ops
-from pynet.ir.tensor import Primitive, in_order
+from pynet._restoring import Restoring
+from pynet.ir.dispatch import OPERATIONS
+from pynet.models.description import carry_out
 from tests.saving.models import assert_trains_alike
 
 IMAGES = np.random.default_rng(0).uniform(0.1, 0.9, (7, 4, 4, 2)).astype("float32")
@@ -15,6 +19,29 @@ UNARY = [
     "abs", "ceil", "cos", "erf", "exp", "expm1", "log", "log1p", "log_softmax", "negative", "relu",
     "round", "sigmoid", "sign", "sin", "softmax", "softplus", "sqrt", "tanh",
 ]  # fmt: skip
+NAMES = """
+abs activations.hard_sigmoid activations.hard_silu activations.mish activations.relu add all any
+argmax argmin average_pool broadcast_to cast ceil clip concatenate conv conv_transpose
+convert_to_tensor cos cosh count_to cumsum depthwise_conv diag diagonal diff divide divide_no_nan
+dot draw einsum elu equal erf exp expand_dims expm1 flip floor floor_divide full_like gelu
+get_item graph.grad graph.hessian graph.jacobian greater greater_equal isfinite isinf isnan
+leaky_relu less less_equal log log10 log1p log2 log_sigmoid log_softmax logaddexp logical_and
+logical_not logical_or logical_xor logsumexp look_up losses.binary_crossentropy
+losses.binary_focal_crossentropy losses.categorical_crossentropy
+losses.categorical_focal_crossentropy losses.categorical_hinge losses.cosine_similarity
+losses.hinge losses.huber losses.kl_divergence losses.log_cosh losses.mean_absolute_error
+losses.mean_absolute_percentage_error losses.mean_squared_error
+losses.mean_squared_logarithmic_error losses.poisson losses.sparse_categorical_crossentropy
+losses.squared_hinge matmul max max_pool maximum mean metrics.binary_accuracy
+metrics.categorical_accuracy metrics.equality metrics.sparse_categorical_accuracy
+metrics.sparse_top_k_categorical_accuracy metrics.top_k_categorical_accuracy min minimum mod
+moments moveaxis multiply negative norm normalize not_equal
+one_hot outer pad power prod random.bernoulli random.dropout random.normal random.randint
+random.uniform ravel reciprocal relu repeat reshape roll round rsqrt selu shape sigmoid sign silu
+sin sinh size softmax softmax_cross_entropy softplus softsign split sqrt square squeeze stack
+standardize std stop_gradient subtract sum sum_to swapaxes take take_along_axis tan tanh tensordot
+tile trace transpose tril triu unstack var where
+"""
 
 
 def slope(x):
@@ -27,6 +54,11 @@ def tied_early(x):
     dense = layers.Dense(2)
     y = dense(x)
     return ops.sum(dense.kernel) * y
+
+
+def noise_from_one_generator(x):
+    seed = pynet.random.SeedGenerator(5)
+    return pynet.random.dropout(x, 0.5, seed=seed) + pynet.random.uniform(ops.shape(x), seed=seed)
 
 
 FORMULAS = {
@@ -48,6 +80,15 @@ FORMULAS = {
     "variables": lambda x: x * graph.Variable([1.0, 2.0], trainable=False),
     "slope": slope,
     "tied": tied_early,
+    "pooled slope": lambda x: graph.grad(ops.sum(ops.max_pool(x, 2) ** 2), [x])[0],
+    "identity": lambda x: graph.grad(ops.sum((y := ops.cast(x, "float32")) ** 2 * x), [y])[0],
+    "pieces": lambda x: ops.stack([*ops.split(x, [1], 3), *ops.moments(x, [3], True)], 1),
+    "indexing": lambda x: x[..., None, np.array([1, 0, 1])] * np.float32(2) + np.ones(3, "int8"),
+    "ranges": lambda x: ops.sum(ops.cast(x, float), range(1, 3), keepdims=True),
+    "einsum": lambda x: ops.einsum("bijc,kc->bikj", x, KERNEL[0, 0]),
+    "generator": noise_from_one_generator,
+    "loss": lambda x: pynet.losses.binary_crossentropy(ops.round(x), x, label_smoothing=0.1),
+    "activation": lambda x: pynet.activations.hard_silu(x) + pynet.activations.relu(x, 0.1),
 }
 
 
@@ -65,30 +106,36 @@ def test_operations_give_the_same_values_and_gradients_after_loading(name, reloa
     assert_trains_alike(loaded, model, IMAGES, np.zeros_like(expected))
 
 
-def test_the_formulas_cover_the_vocabulary():
-    steps = [
-        step for formula in FORMULAS.values() for step in around(formula).get_config()["steps"]
-    ]
-    assert {step["op"] for step in steps if "op" in step} == set(operations.VOCABULARY)
+@pytest.mark.parametrize("name", [x for x in FORMULAS if x != "noise"])  # that of a new model
+def test_a_config_is_json_and_gives_the_same_model(name):
+    model = around(FORMULAS[name])
+    again = pynet.Model.from_config(json.loads(json.dumps(model.get_config())))
+    again.set_weights(model.get_weights())
+    assert_array_equal(again.predict(IMAGES), model.predict(IMAGES), strict=True)
 
 
-def test_only_gradients_make_primitives_that_the_formulas_lack():
-    def kinds(base):
-        inner = [kind for subclass in base.__subclasses__() for kind in kinds(subclass)]
-        return inner or [base]
-
-    used = {type(x.op) for formula in FORMULAS.values() for x in in_order(around(formula).outputs)}
-    lacking = set(kinds(Primitive)) - used
-    assert {kind.__name__ for kind in lacking if kind.__module__.startswith("pynet.ops.")} == {
-        "AverageUnpool", "ConvKernelGradient", "MaxUnpool", "Part", "PickWinners", "Residual",
-        "ScatterAdd", "Standardized", "Winners",
-    }  # fmt: skip
+def test_a_call_is_one_step_with_its_arguments_as_they_were():
+    axes = [1, 2]
+    model = around(lambda x: ops.var(x, axes) * KERNEL[0, 0, 0])
+    axes.pop()
+    _, variance, product = model.get_config()["steps"]
+    assert variance == {"op": "var", "args": [{"tensor": 1}, [1, 2]], "kwargs": {}}
+    assert product["op"] == "multiply"
+    assert model.predict(IMAGES).shape == (7, 2)
 
 
-def test_an_operation_outside_the_vocabulary_is_refused_by_name(path):
-    model = around(lambda x: graph.grad(ops.sum(ops.max_pool(x, 2)), [x])[0])
-    with pytest.raises(ValueError, match=r"operation Winners .* a layer of your own"):
-        model.save(path)
+def test_a_tensor_from_inside_a_layer_is_refused(path):
+    inner = []
+    layer = layers.Lambda(lambda x: inner.append(x + 1) or x)
+    images = pynet.Input((2,))
+    model = pynet.Model(images, layer(images) * inner[0])
+    assert model.predict(np.array([[1, 2]])).tolist() == [[2, 6]]
+    with pytest.raises(ValueError, match="made inside a layer's call"):
+        model.get_config()
+
+
+def test_every_name_that_a_file_of_version_2_may_hold_is_still_known():
+    assert set(NAMES.split()) <= OPERATIONS.keys()
 
 
 @pytest.mark.parametrize(
@@ -96,16 +143,22 @@ def test_an_operation_outside_the_vocabulary_is_refused_by_name(path):
     [
         ("Transpose", [(2, 3)], {"axes": [0, 0]}, "unknown operation"),
         ("transpose", [(2, 3)], {"axes": [0, 0]}, "repeated"),
-        ("broadcast_to", [], {"shape": [9]}, "needs tensors"),
-        ("reshape", [(2, 3)], {"shape": [None, 3]}, "doesn't suit 0 sizes"),
-        ("matmul", [(2, 3), (2, 3)], {"transposed": [False, False]}, "don't align"),
+        ("broadcast_to", [], {"x": 1, "shape": [9]}, "needs tensors"),
+        ("matmul", [(2, 3), (2, 3)], {}, "don't align"),
         ("conv", [(1, 4, 4, 3), (2, 2, 2, 1)], {}, "doesn't suit 3 channels"),
-        ("lookup", [(), (2,)], {}, "out of range"),
-        ("sum_to", [(2, 3)], {"shape": [2]}, "cannot broadcast"),
-        ("random", [(2,)], {"shape": [3], "normal": True, "stream": 0}, "not the state"),
-        ("pad", [(2,)], {"widths": [[-1, 0]]}, "non-negative"),
+        ("look_up", [(), (2,)], {"owner": "x"}, "out of range"),
+        ("draw", [(2,)], {"shape": [3], "normal": True, "stream": 0}, "not the state"),
+        ("pad", [(2,)], {"pad_width": [[-1, 0]]}, "non-negative"),
+        ("pad", [(2,)], {"pad_width": 10**10, "mode": "edge"}, "more than the file holds"),
+        ("one_hot", [(2,)], {"num_classes": 10**10}, "more than the file holds"),
+        ("tril", [(10**6, 10**6)], {}, "more than the file holds"),
+        ("split", [(10**10,)], {"indices_or_sections": 10**10}, "more than the file holds"),
+        ("repeat", [(2,)], {"repeats": [10**10, 1]}, "more than the file holds"),
+        ("diff", [(None,)], {"n": 10**10}, "more than the file holds"),
     ],
 )
-def test_a_description_cannot_build_what_a_program_could_not(name, shapes, settings, cause):
-    with pytest.raises(ValueError, match=cause):
-        operations.apply(name, list(map(graph.placeholder, shapes)), settings)
+def test_a_description_is_checked_as_a_program_is_and_cannot_ask_for_much(
+    name, shapes, settings, cause
+):
+    with pytest.raises(ValueError, match=cause), Restoring(1000 - 2**24):
+        carry_out({"op": name}, list(map(graph.placeholder, shapes)), settings)

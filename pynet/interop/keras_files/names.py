@@ -79,6 +79,12 @@ def find_operation(name: str) -> Callable[..., Any]:
     """Return the function for the class of an operation."""
     if name == "GetItem":
         return lambda x, key: x[tuple(key) if isinstance(key, list) else key]
+    if name == "Einsum":
+        return lambda *operands, subscripts: ops.einsum(subscripts, *operands)
+    if name == "Pad":
+        return lambda x, value=None, **kwargs: ops.pad(
+            x, **{"constant_values": value or 0, **kwargs}
+        )
     if name.lower() not in _OPERATIONS:
         raise ValueError(f"pynet has no operation {name}")
     function: Callable[..., Any] = _OPERATIONS[name.lower()]

@@ -5,9 +5,15 @@ from __future__ import annotations
 import inspect
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pynet.ir.calls import Call
 from pynet.ir.leaves import is_symbolic
 from pynet.ir.tensor import Tensor
+from pynet.ops.window import check_data_format
+
+_OPERANDS = {"clip": 1, "full_like": 2}
+"""How many arguments go to the call, where those are not the ones that pynet takes for data."""
 
 
 class KerasOperation(NamedTuple):
@@ -24,21 +30,39 @@ def keras_operation(call: Call, result: Tensor) -> KerasOperation:
     facts = call.function.operation
     bound = inspect.signature(facts.build).bind(*call.args, **call.kwargs)
     bound.apply_defaults()
-    names, values = list(bound.arguments), list(bound.arguments.values())
-    args, settings = values[: facts.operands], dict(zip(names, values, strict=True))
-    for name in names[: facts.operands]:
-        del settings[name]
-    if (
-        facts.name == "reshape" and result.shape.count(None) <= 1
-    ):  # Keras takes no tensors for sizes
-        settings["newshape"] = [-1 if size is None else size for size in result.shape]
+    settings = dict(bound.arguments)
+    operands = list(settings)[: _OPERANDS.get(facts.name, facts.operands)]
+    args = [settings.pop(name) for name in operands]
+    args = (
+        args
+        if facts.sequence
+        else [
+            np.array(x) if isinstance(x, list | tuple) and not is_symbolic(x) else x for x in args
+        ]
+    )
+    _adapt(facts.name, settings, args, result)
     if facts.keras is None or is_symbolic(settings.values()):
         raise ValueError(
             f"a .keras file cannot hold the operation {facts.name} between layers, which gives "
             f"{result!r}. Put it in a layer of your own."
         )
     module, _, name = facts.keras.partition(".")
-    name = name or facts.name.rpartition(".")[2].title().replace("_", "")
-    if name == "GetItem":
+    name = name or "".join(map(str.capitalize, facts.name.rpartition(".")[2].split("_")))
+    path = "activations.activations" if module == "activations" else f"ops.{module}"
+    return KerasOperation(f"keras.src.{path}", name, settings, args)
+
+
+def _adapt(name: str, settings: dict[str, Any], args: list[Any], result: Tensor) -> None:
+    """Rearrange the arguments where Keras's class doesn't take them as its function does."""
+    if name == "reshape" and result.shape.count(None) <= 1:  # it takes no tensors for sizes
+        settings["newshape"] = [-1 if size is None else size for size in result.shape]
+    elif name == "get_item":
         args.append(list(settings.pop("key")))
-    return KerasOperation(f"keras.src.ops.{module}", name, settings, args)
+    elif name == "einsum":
+        args[:] = args[0]
+    elif name == "pad":
+        args.append(settings.pop("constant_values") or None)
+    elif "pool_size" in settings:
+        settings["strides"] = settings["strides"] or settings["pool_size"]
+    if "data_format" in settings:
+        settings["data_format"] = check_data_format(settings["data_format"])

@@ -1,0 +1,69 @@
+"""An operation between layers goes into a .keras file as the one that Keras has for it."""
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import pynet
+from pynet import activations, layers, ops
+from pynet.ir.dispatch import OPERATIONS
+
+X = np.random.default_rng(0).uniform(0.1, 0.9, (5, 4, 4, 2)).astype("float32")
+KERNEL = np.random.default_rng(1).normal(size=(3, 2, 2, 2)).astype("float32")
+ARGUMENTS = {
+    "argmax": (2,), "argmin": (1,), "average_pool": (2,), "cast": ("int32",), "clip": (0.4, 0.5),
+    "conv": (KERNEL, 2, "same"), "conv_transpose": (KERNEL,), "cumsum": (1,), "diagonal": (1, 1, 2),
+    "depthwise_conv": (KERNEL,), "dot": (KERNEL[0, 0],), "expand_dims": (2,), "flip": (1,),
+    "full_like": (3,), "matmul": (KERNEL[0, 0],), "max_pool": (2,), "moveaxis": (1, 3),
+    "pad": (((0, 0), (1, 2), (0, 0), (0, 1)),), "repeat": (2, 1), "reshape": ((-1, 8, 4),),
+    "roll": (1, 2), "swapaxes": (1, 3), "take": (np.array([1, 0, 3]), 2), "trace": (0, 1, 2),
+    "tensordot": (KERNEL[0], [[3], [1]]), "tile": ((1, 2, 1, 1),), "transpose": ((0, 2, 3, 1),),
+    **dict.fromkeys("all any logsumexp max mean min prod std sum var".split(), ((1, 3),)),
+}  # fmt: skip
+FORMULAS = {
+    "broadcast_to": lambda x: x + ops.broadcast_to(ops.mean(x, (0, 1, 2)), (4, 2)),
+    "concatenate": lambda x: ops.concatenate([x, 2 * x], 2),
+    "convert_to_tensor": ops.convert_to_tensor,
+    "diag": lambda x: x * ops.diag(ops.mean(x, (0, 3)))[:, None],
+    "einsum": lambda x: ops.einsum("bijc,bjkc->bik", x, x),
+    "get_item": lambda x: x[:, 1, ::-2, None][..., 1:],
+    "moments": lambda x: ops.subtract(*ops.moments(x, [1, 2])),
+    "norm": lambda x: ops.norm(x, axis=1),
+    "one_hot": lambda x: ops.one_hot(ops.argmax(x, 1), 4),
+    "outer": lambda x: x + ops.outer(ops.mean(x, (0, 2, 3)), ops.mean(x, (0, 1, 2))),
+    "ravel": lambda x: ops.reshape(ops.ravel(x), (-1, 32)),
+    "split": lambda x: ops.subtract(*ops.split(x, 2, 1)),
+    "squeeze": lambda x: ops.squeeze(x[:, :1], 1),
+    "stack": lambda x: ops.stack([x, 2 * x], 2),
+    "take_along_axis": lambda x: ops.take_along_axis(x, ops.argmax(x, 1, True), 1),
+    "unstack": lambda x: ops.subtract(*ops.unstack(x, axis=3)),
+    "where": lambda x: ops.where(x > 0.5, x, 1 - x),
+    "a batched product": lambda x: ops.swapaxes(x, -1, -2) @ x,
+    "a size": lambda x: ops.reshape(x, (ops.shape(x)[0], -1)),
+    "numbers": lambda x: 1 - x**2 / np.float32(3) + [1.0, 2.0],
+    "filled": lambda x: ops.pad(x, ((0, 0), (1, 0), (0, 0), (0, 0)), constant_values=2),
+    "relu6": activations.relu6,
+    "gelu": activations.gelu,
+}
+NAMES = [name for name, function in OPERATIONS.items() if function.operation.keras]
+
+
+def formula(name):
+    if name in FORMULAS:
+        return FORMULAS[name]
+    function = OPERATIONS[name]
+    if name not in ARGUMENTS and function.operation.operands == 2:
+        return lambda x: function(x, ops.flip(x, 1))
+    return lambda x: function(x, *ARGUMENTS.get(name, ()))
+
+
+@pytest.mark.parametrize("name", list(dict.fromkeys([*NAMES, *FORMULAS])))
+def test_both_libraries_load_it_and_agree(name, tmp_path):
+    images = pynet.Input((4, 4, 2))
+    model = pynet.Model(images, formula(name)(layers.Dense(2, "sigmoid")(images)))
+    model.save(path := tmp_path / "model.keras")
+    expected = model.predict(X)
+    for library in pynet, keras:
+        found = library.models.load_model(path).predict(X, verbose=0)
+        assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=library.__name__)
