@@ -8,7 +8,7 @@ import operator
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, cast
 
-from pynet import _core, runtime
+from pynet import _core, _garbage, runtime
 from pynet._recent import Recent
 from pynet._typing import Array, Shape
 from pynet.compiler.backend import Backend
@@ -177,7 +177,7 @@ class Computation:
         settings = shapes, sparse, rows, typical, backend
         if (found := self._programs.get(settings, self)) is not self:
             return cast(Executable | None, found)
-        with unrecorded():
+        with unrecorded(), _garbage.paused():
             planned = planned_once(
                 self.structure, settings, functools.partial(self._plan, *settings)
             )

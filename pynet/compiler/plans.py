@@ -21,6 +21,9 @@ from pynet.ir.tensor import Constant, Placeholder, Scope, Tensor
 NODE_BYTES = 300
 """Roughly what Python takes for a node of a graph."""
 _INSTRUCTION_BYTES = 1500
+_HUGE_PAGES = (
+    4 << 20
+)  # what rounding and aligning a large block may add: see csrc/runtime/memory.cpp
 
 
 class Planned(NamedTuple):
@@ -88,7 +91,8 @@ def _unbound(planned: Planned, structure: Structure) -> Planned:
     tables = (x for call in calls for x in call.parameters.values() if isinstance(x, np.ndarray))
     size = NODE_BYTES * len(structure.nodes) + _INSTRUCTION_BYTES * len(calls)
     size += 2 * sum(table.nbytes for table in tables)
-    size += sum(b.bytes for b in buffers if b.storage or b.place == Place.PERSISTENT)
+    held = sum(b.bytes for b in buffers if b.storage or b.place == Place.PERSISTENT)
+    size += held + (_HUGE_PAGES if held > _HUGE_PAGES // 8 else 0)
     return Planned(
         plan._replace(buffers=buffers),
         list(map(_outline, planned.results)),

@@ -20,7 +20,6 @@ from pynet.ir.tracing import fingerprint, is_built_in
 
 _Kind = TypeVar("_Kind")
 _ATOMS = frozenset({type(None), bool, int, float, str})
-_CONTAINERS = list, tuple, dict
 _shared: ContextVar[dict[Any, Any] | None] = ContextVar("shared", default=None)
 _verbatim: ContextVar[bool] = ContextVar("verbatim", default=False)
 
@@ -78,17 +77,12 @@ class Configurable:
             del state["_arguments"]
         return state
 
-    def _members(self, kind: type[_Kind]) -> list[_Kind]:
+    def _members(self, kind: type[_Kind] | tuple[type[Any], ...]) -> list[_Kind]:
         """Return the attributes of a kind, including those in lists, tuples and dicts."""
-        found: list[Any] = []
-        for name, value in list(vars(self).items()):
-            if type(value) in _ATOMS:
-                continue
-            if isinstance(value, kind):
-                found.append(value)
-            elif isinstance(value, _CONTAINERS) and value and name != "_arguments":
-                found += [x for x in _tree.flatten(value) if isinstance(x, kind)]
-        return list(dict.fromkeys(found)) if found else found
+        own = vars(self)
+        arguments = own.get("_arguments")
+        held = [x for x in own.values() if type(x) not in _ATOMS and x is not arguments]
+        return list(dict.fromkeys([x for x in _tree.flatten(held) if isinstance(x, kind)]))
 
     def _is_fixed(self, name: str) -> bool:
         return name in self._fixed

@@ -11,13 +11,14 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from pynet import _garbage
 from pynet._recent import Recent
 from pynet.compiler import Computation
 from pynet.ir import dtypes, tracing
 from pynet.ir.tracing import Replay, Trace, UserCall
 from pynet.ops import window
 
-_LEAST_KEYS = 8
+_LEAST_KEYS = 6
 _MOST_VARIANTS = 4
 _MOST_REPEATS = 100
 _SETTINGS = operator.attrgetter("_revision", "_trainable")
@@ -126,7 +127,7 @@ class TraceCache:
 
     def trace(self, key: Hashable, make: Callable[[Trace], _Value]) -> Traced[_Value]:
         """Run `make` in a new trace, and keep the result."""
-        with self._lock:
+        with self._lock, _garbage.paused():
             traced, earlier = _trace_repeatably(make), self._variants.get(key, [])
             if earlier:
                 traced.value.computation.take_programs_of(earlier[0].value.computation)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
 
-from pynet import _core
+from pynet import _core, _garbage
 from pynet._typing import Array, Shape, TensorLike, override
 from pynet.ir import dtypes, tracing
 from pynet.ir.readings import origin_of
@@ -27,19 +26,6 @@ from pynet.ir.tensor import (
 
 _MAX_BYTES = 1 << 60
 _SEQUENCES = list, tuple
-_BYTES_PER_COLLECTION = 64 << 20
-_allocated = 0
-
-
-def _collect_now_and_then(size: int) -> None:
-    """Free dropped models before taking much more memory.
-
-    They are in reference cycles, and Python's collector goes by objects, not by native bytes.
-    """
-    global _allocated
-    earlier, _allocated = _allocated, _allocated + size
-    if earlier and earlier // _BYTES_PER_COLLECTION != _allocated // _BYTES_PER_COLLECTION:
-        gc.collect()
 
 
 def allocate(shape: tuple[int, ...], dtype: str) -> tuple[_core.Storage, Array]:
@@ -48,7 +34,7 @@ def allocate(shape: tuple[int, ...], dtype: str) -> tuple[_core.Storage, Array]:
     size = math.prod(shape) * stored.itemsize
     if size > _MAX_BYTES:
         raise MemoryError(f"cannot allocate {size >> 20} MiB")
-    _collect_now_and_then(size)
+    _garbage.collect_before(size)
     storage = _core.Storage(size)
     return storage, np.ndarray(shape, stored, storage)  # type: ignore[arg-type]
 

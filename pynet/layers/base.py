@@ -306,6 +306,17 @@ class Layer(config.Configurable):
                 yield layer
                 pending += (inner(layer) if inner else layer._members(Layer))[::-1]
 
+    def _parts(self) -> Iterator[Layer | Variable]:
+        """Yield this layer and all the layers and variables inside it, in no particular order."""
+        pending: list[Any] = [self]
+        seen = {id(self)}
+        while pending:
+            yield (part := pending.pop())
+            for member in part._members((Layer, Variable)) if isinstance(part, Layer) else ():
+                if id(member) not in seen:
+                    seen.add(id(member))
+                    pending.append(member)
+
     def _own_weights(self) -> list[Variable]:
         state = set(self._state)
         found = dict.fromkeys([*self._weights, *self._members(Variable)])
@@ -336,10 +347,9 @@ class Layer(config.Configurable):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        for layer in self.walk():
-            vars(layer)["_trainable"] = bool(value)
-            for weight in layer._members(Variable):
-                weight._trainable = bool(value) and not weight.never_trains
+        for part in self._parts():
+            is_fixed = isinstance(part, Variable) and part.never_trains
+            object.__setattr__(part, "_trainable", bool(value) and not is_fixed)
         tracing.note_change()  # no new revision: a step that was traced in this state is good again
 
     def get_weights(self) -> list[Array]:

@@ -83,7 +83,7 @@ def profile(trainer: Trainer, data: Data, batch_size: int | None) -> Profile:
     """See `Model.profile`."""
     size = optional_count("profile: batch_size", batch_size) or DEFAULT_BATCH_SIZE
     with trainer.training():
-        return _measure(trainer, trainer.examples("profile", data, True)[0], size)
+        return _measure(trainer, trainer.examples("profile", data, True), size)
 
 
 def _measure(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:

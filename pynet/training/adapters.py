@@ -165,6 +165,8 @@ class Examples(NamedTuple):
     feeds: tuple[Array, ...]
     rows: int
     first_row: int = 0
+    step: Any = None
+    """The step that they were checked against, which holds until users' code next gets a turn."""
 
     @classmethod
     def of(

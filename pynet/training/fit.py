@@ -94,8 +94,8 @@ def evaluate(
 def train_on_batch(trainer: Trainer, data: Data, class_weight: ClassWeight) -> Logs:
     """See `Model.train_on_batch`."""
     with trainer.training():
-        examples, step = trainer.examples("train_on_batch", data, True, class_weight)
-        return loop.train_on_batch(trainer, examples, step)
+        examples = trainer.examples("train_on_batch", data, True, class_weight)
+        return loop.train_on_batch(trainer, examples)
 
 
 def _sources(
@@ -135,7 +135,7 @@ def _split(
     trainer: Trainer, data: Data, fraction: float, class_weight: ClassWeight
 ) -> list[Examples]:
     """Return the examples to train on and, if a fraction is held out, those to validate on."""
-    examples, _ = trainer.examples("fit", data, training=True)
+    examples = trainer.examples("fit", data, training=True)
     cut = validation_cut(examples, fraction) if fraction else examples.rows
     held = [examples.part(cut, examples.rows)] if fraction else []
     if class_weight is not None:  # they weight training only
@@ -148,7 +148,7 @@ def _evaluation_source(
 ) -> Source[Examples]:
     if is_stream(data.x, data.y):
         return runner.stream(_stream(trainer, caller, data, batching, training=False))
-    (examples,) = runner.read(lambda: [trainer.examples(caller, data, training=False)[0]])
+    (examples,) = runner.read(lambda: [trainer.examples(caller, data, training=False)])
     return runner.arrays(examples, batching)
 
 
@@ -166,7 +166,7 @@ def _stream(
 
     def prepare(batch: Any) -> Examples:
         parts = Data(*unpack(batch, one_input))
-        examples, _ = trainer.examples(caller, parts, training, class_weight)
+        examples = trainer.examples(caller, parts, training, class_weight)
         if limit is not None and examples.rows > limit:
             raise ValueError(
                 f"{caller}: batch_size is {limit}, but x yields a batch of {examples.rows} rows. "

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pynet.callbacks.base import CallbackList
 from pynet.data.sources import ArraySource, Source, Stretch, note_batch
+from pynet.ir.leaves import Variable
 from pynet.training.accumulator import Logs, MetricAccumulator
 from pynet.training.adapters import BadDataError, Examples
 from pynet.training.progress import Progress
@@ -37,12 +38,14 @@ def run_epoch(
     training = rollback is not None
     begin, end = callbacks.train_batch if training else callbacks.test_batch
     run = runner.train if training else runner.evaluate
+    is_stream = not isinstance(source, ArraySource)
     for stretch in source.epoch():
         position, size = stretch.start, stretch.batch_size
         while position < stretch.stop:
             for hook in begin:
                 hook(batch, {})
-            step = trainer.step(stretch.data.signature, training)  # a callback may have changed it
+            step = stretch.data.step if is_stream and not begin else None
+            step = step or trainer.step(stretch.data.signature, training)
             if began_frozen and batch == 0:
                 _check_learns(step, trainer, "fit")
             if rollback is not None:
@@ -52,7 +55,7 @@ def run_epoch(
             try:
                 reached = run(step, stretch, position, stop, accumulator.sums_for(step))
             except BadDataError as error:
-                if not isinstance(source, ArraySource):
+                if is_stream:
                     note_batch(error, batch)
                 raise
             done = -(-(reached - position) // size)
@@ -114,7 +117,7 @@ def fit(
     if not isinstance(source, ArraySource):
         rollback.commit()
     # A callback may still thaw the model before its first batch, or freeze it at any time.
-    frozen = not any(x.trainable for layer in model.walk() for x in layer._own_weights())
+    frozen = not any(x.trainable for x in model._parts() if isinstance(x, Variable))
     with Progress(verbose if runner.leads else 0, source.steps) as progress:
         callbacks.call("on_train_begin", {})
         for epoch in epochs:
@@ -158,12 +161,12 @@ def _report_divergence(error: Exception, callbacks: CallbackList, runner: Runner
         print(error)
 
 
-def train_on_batch(trainer: Trainer, examples: Examples, step: Step) -> Logs:
+def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
     """Make one update. If it diverges, leave the model with finite weights."""
     if (rollback := trainer.rollback) is None:
         rollback = trainer.rollback = Rollback(trainer.spare_copies)
         rollback.commit()
-    accumulator, rows = MetricAccumulator(), examples.rows
+    step, accumulator, rows = examples.step, MetricAccumulator(), examples.rows
     _check_learns(step, trainer, "train_on_batch")
     stretch = Stretch(examples, 0, rows, rows)
     try:

@@ -68,7 +68,7 @@ class Predictor:
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._shortcuts: Recent[_Shortcut] = Recent(16, lambda x: x.program.planned.bytes)
+        self._shortcuts: Recent[_Shortcut] = Recent(8, lambda x: x.program.planned.bytes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Predictor, (self._tracer,)

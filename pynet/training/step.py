@@ -63,7 +63,8 @@ class Step:
         with scoped(("(loss and metrics)", "forward")):
             loss = tracing.call(getattr(type(model), method), model, data)["loss"]
             track(objective.total, loss, self.inputs[0])
-        trace.depend_on([*model.walk(), *(own := model.weights)])
+        trace.depend_on(model._parts())
+        own = model.weights
 
         self.updates, self.increments = trace.updates, trace.increments
         self.layer_calls = trace.layer_calls

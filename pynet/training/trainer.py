@@ -117,28 +117,28 @@ class Trainer:
 
     def examples(
         self, caller: str, data: Data, training: bool, class_weight: ClassWeight = None
-    ) -> tuple[Examples, Step]:
-        """Return a call's arrays, checked and weighted, and the step that takes them."""
+    ) -> Examples:
+        """Return a call's arrays, checked and weighted, as a step takes them."""
         arrays = tuple([part for part in data if part is not None])
         description = caller, data.y is None, *map(_describe, arrays)
         # Arrays like some earlier ones skip most checks, if their step still holds.
         known = self._signatures.get(description)
         traced = known and _have_equal_rows(arrays) and self._steps.find(self._key(known, training))
         if known and traced and traced.value.rules == known.rules:
-            examples, step = Examples(known, arrays, len(data.x)), traced.value
+            examples = Examples(known, arrays, len(data.x), 0, traced.value)
             examples.check_values()
         else:
             with self._reading:
-                examples, step = self._read(caller, data, training)
+                examples = self._read(caller, data, training)
             fields = examples.fields
             if len(fields) == len(arrays) and all(map(Field.is_read_as_given, fields, arrays)):
                 self._signatures.keep(description, examples.signature)
         if class_weight is None:
-            return examples, step
+            return examples
         examples = weigh_classes(examples, class_weight, caller)
-        return examples, self.step(examples.signature, training)
+        return examples._replace(step=self.step(examples.signature, training))
 
-    def _read(self, caller: str, data: Data, training: bool) -> tuple[Examples, Step]:
+    def _read(self, caller: str, data: Data, training: bool) -> Examples:
         objective, heads = self.objective, self.objective.heads
         inputs, traced = self.tracer.inputs(data.x, f"{caller}: x")
         if inputs.rows == 0:
@@ -156,7 +156,7 @@ class Trainer:
             raise
         if training:
             self._remember_columns(traced.value, inputs, examples.signature.y)
-        return examples, step
+        return examples._replace(step=step)
 
     def adopt(self, examples: Examples) -> None:
         """Get ready for examples that another process has read, as reading them here would."""

@@ -59,7 +59,7 @@ def test_ranks_compare_all_of_an_array_up_to_a_size_and_then_an_even_sample(rows
 def pieces_of(*parts, weights=None, **options):
     x, y = regression()
     trainer = stack(layers.Dense(4), *parts, layers.Dense(1), **options)._trainer
-    return cut(trainer.examples("fit", Data(x, y, weights), True)[1])
+    return cut(trainer.examples("fit", Data(x, y, weights), True).step)
 
 
 def test_an_ordinary_step_needs_one_all_reduce_of_little_more_than_its_gradients():
