@@ -16,6 +16,7 @@ from pynet.ir.tensor import Alias, Placeholder, Tensor, in_order
 from pynet.layers.base import Layer
 from pynet.layers.calls import layer_call_behind
 from pynet.layers.core import InputLayer
+from pynet.ops.shaping import Size
 
 _alias = Alias()
 
@@ -96,8 +97,16 @@ class Network:
         return () if node in self._given else made_from(node)
 
     def in_keras_order(self) -> list[Layer]:
-        """Return the layers, in the order that the connections give them."""
-        return layers_by_depth(self.inputs.tensors, self.outputs.tensors, self.sources)
+        """Return the layers, in the order that the connections give them, as in Keras."""
+        # Keras has no tensors for sizes, so these make no path longer.
+        data = set(self._given)
+        for node in self.nodes:
+            reads_data = not isinstance(node.op, Size) and not data.isdisjoint(self.sources(node))
+            if reads_data or layer_call_behind(node):
+                data.add(node)
+        ends = self.inputs.tensors, self.outputs.tensors
+        found = layers_by_depth(*ends, lambda x: [y for y in self.sources(x) if y in data])
+        return list(dict.fromkeys(found + layers_by_depth(*ends, self.sources)))
 
     def run(self, inputs: Nested) -> Nested:
         """Call the same layers and operations on other tensors."""

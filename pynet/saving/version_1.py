@@ -10,7 +10,7 @@ from typing import Any
 
 from pynet import _tree, ops
 from pynet._typing import Nested, Shape
-from pynet.ir.calls import made_from
+from pynet.ir.calls import call_behind, made_from
 from pynet.ir.leaves import as_tensor
 from pynet.ir.rewriting import between
 from pynet.ir.tensor import Alias, Tensor
@@ -19,7 +19,8 @@ from pynet.layers.calls import layer_call_behind
 from pynet.layers.core import InputLayer
 from pynet.models import description
 from pynet.models.network import Network, layers_by_depth
-from pynet.ops import creation, lookup, shaping
+from pynet.ops import creation, lookup, shaping, stable
+from pynet.ops.elementwise import opcode_of
 from pynet.ops.sampling import draw
 
 
@@ -114,9 +115,12 @@ def _by_primitives(network: Network) -> list[Layer]:
     def sources(x: Tensor) -> Sequence[Tensor]:
         if x in given:
             return ()
-        # A formula that reached into the layer before it was kept as it was typed.
-        inner = between(known, x.inputs) if x in known else []
-        is_whole = layer_call_behind(x) or any(y.scope != x.scope for y in inner if y.inputs)
+        # A stable formula was kept as it was typed, if finding it meant looking into a layer.
+        inner = [y for y in between(known, x.inputs) if y.inputs] if x in known else []
+        negated = (y.inputs[0] for y in inner if opcode_of(y) == "negative")
+        is_stable = (call := call_behind(x)) and call.function.__module__ == stable.__name__
+        is_whole = layer_call_behind(x) or any(y.scope != x.scope for y in inner)
+        is_whole = is_whole or (is_stable and any(map(layer_call_behind, negated)))
         return made_from(x) if is_whole else x.inputs
 
     def length(x: Tensor) -> int:
