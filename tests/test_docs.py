@@ -1,5 +1,6 @@
 """The documents' code and the examples run as they are written."""
 
+import gzip
 import os
 import re
 import subprocess
@@ -11,7 +12,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 
-from tests.datasets.files import PUBLISHED
+from tests.datasets.files import idx
 from tests.plot.reading import needs_dot
 
 ROOT = Path(__file__).parents[1]
@@ -164,13 +165,23 @@ def test_the_gallery_shows_a_small_copy_of_each_picture_of_its_examples():
         assert (ROOT / "docs/images" / name).stat().st_size < LARGEST_PICTURE
 
 
+def write_stripes(folder, part, count, rng, mislabelled=0):
+    """Write noisy images in MNIST's layout, whose class is the height of a bright stripe."""
+    labels = rng.permutation(count) % 10
+    images = rng.integers(100, size=(count, 28, 28))
+    images += 150 * (np.arange(28) // 2 == labels[:, None] + 2)[..., None]
+    labels[:mislabelled] = (labels[:mislabelled] + 5) % 10
+    for name, array in [("images-idx3", images), ("labels-idx1", labels)]:
+        (folder / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(idx(array.astype("uint8"))))
+
+
 @pytest.mark.parametrize(("script", "epochs"), [("fashion_mnist.py", 5), ("fashion_fast.py", 3)])
-def test_a_fashion_example_trains_on_the_folder_that_it_is_given(script, epochs, tmp_path):
-    for name, content in PUBLISHED.items():
-        (tmp_path / name).write_bytes(content)
+def test_a_fashion_example_trains_on_the_folder_that_it_is_given(script, epochs, tmp_path, rng):
+    write_stripes(tmp_path, "train", 640, rng)
+    write_stripes(tmp_path, "t10k", 100, rng, mislabelled=10)  # so that it scores unlike the other
     output = run(tmp_path, ROOT / "examples" / script, tmp_path)
     assert f"Epoch {epochs}/{epochs}" in output
-    assert accuracy_in(output) in (0, 50, 100)  # there are two test images
+    assert 85 <= accuracy_in(output) <= 90
 
 
 def test_the_text_example_learns_from_the_folder_that_it_is_given(tmp_path):
