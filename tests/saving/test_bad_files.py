@@ -1,9 +1,12 @@
 """A file that is damaged, foreign or absurd gets an error that names it and the cause."""
 
 import contextlib
+import functools
 import io
 import json
+import operator
 import pickle
+import re
 import tracemalloc
 import zlib
 
@@ -223,18 +226,95 @@ def test_a_name_reaches_only_what_is_listed(function, cause, path):
     assert_refused(path, cause)
 
 
-@settings(seeded, max_examples=150)
-@given(data=st.data())
-def test_any_wrong_value_in_the_description_gives_an_error_or_a_model_that_runs(good, data):
+WRONG_VALUES = [None, -1, 0, 1, 7, 0.5, "x", [], [1], {}]
+
+# An edit may describe a model that a user could make too, and that `fit` then rightly refuses.
+# Each entry has the places of such edits, and the error.
+UNDERSTOOD = {
+    r"training/loss": "the model has no loss",
+    r".*/config(/from_logits)?": "cross-entropy needs probabilities",
+    r".*/config/axis": "axis=0 is not supported",
+    r".*/cuts/0(/.)?": r"concatenate: shapes \(32, 4\), \(\d+, 2\)",  # a slice drops rows
+}
+
+# Loading should refuse these values, but doesn't, and `fit` fails without naming the file.
+UNCHECKED = {
+    r".*/config/(kernel|bias)_constraint": [{}],
+    r".*/config/noise_shape": [-1, 0, 1, 7, 0.5, "x"],
+    r".*/config/axis": [None, 7, 0.5, "x", [], [1], {}],
+    r"objects/15/config/name": [-1, 1, 7, 0.5, [1]],  # a metric's
+    r"training/loss/(kind|size)": [[], {}],
+    r"training/loss_weights/(kind|size)": ["x", [], [1], {}],
+    r"training/(loss/kind|learning_rate)/\$object": [-1, 0, 1, 7],
+    r"training/metrics/size/0/\$object": [0, 1, 7],
+    r"training/undecayed_patterns": [[1]],
+}
+
+
+def routes(data, *above):
+    """Yield the keys that lead to every value in some plain data."""
+    for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        yield *above, key
+        if isinstance(value, list | dict):
+            yield from routes(value, *above, key)
+
+
+def routes_in(path):
+    """Return the routes through a file's description, by names such as "training/loss"."""
+    with safetensors.safe_open(path, "np") as file:
+        description = json.loads(file.metadata()["description"])
+    return {"/".join(map(str, route)): route for route in routes(description)}
+
+
+def assert_trains(model):
+    """Train a relative of `models.branches` on data that suits its own inputs and outputs."""
+    rng = np.random.default_rng(0)
+    x, y = (
+        {name: rng.normal(size=(64, width or 5)) for name, (_, width) in shapes.items()}
+        for shapes in (model.input_shape, model.output_shape)
+    )
+    y["kind"] = y["kind"].argmax(-1)
+    before = model.get_weights()
+    history = model.fit(x, y, verbose=0).history
+    after = model.get_weights()
+    for values in (*history.values(), *after, *model.predict(x, verbose=0).values()):
+        assert np.isfinite(values).all()
+    has_moved = not all(map(np.array_equal, before, after))
+    assert has_moved or float(model.optimizer.learning_rate) == 0
+
+
+def assert_is_refused_or_trains(good, place, route, value):
     path = good.with_name("bad.pynet")
     with edited(good, path) as description:
-        everywhere = list(places(description))
-        holder, key = everywhere[data.draw(st.integers(0, len(everywhere) - 1))]
-        holder[key] = data.draw(st.sampled_from([None, -1, 0, 1, 7, 0.5, "x", [], [1], {}]))
+        functools.reduce(operator.getitem, route[:-1], description)[route[-1]] = value
     try:
         model = load_model(path)
     except ValueError as error:
-        assert str(path) in str(error)
-    else:
-        with contextlib.suppress(ValueError, TypeError):  # only a crash would be a fault
-            model.fit(*models.branches()[1:], verbose=0)
+        assert str(error).startswith(f"cannot load {path}: ")
+        return
+    try:
+        assert_trains(model)
+    except ValueError as error:
+        causes = [cause for where, cause in UNDERSTOOD.items() if re.fullmatch(where, place)]
+        if not any(re.search(cause, str(error)) for cause in causes):
+            raise
+
+
+@pytest.mark.parametrize("value", WRONG_VALUES, ids=repr)
+def test_any_wrong_value_in_the_description_gives_an_error_or_a_model_that_runs(value, good):
+    unchecked = [where for where, values in UNCHECKED.items() if value in values]
+    for place, route in routes_in(good).items():
+        if not any(re.fullmatch(where, place) for where in unchecked):
+            try:
+                assert_is_refused_or_trains(good, place, route, value)
+            except Exception as error:
+                error.add_note(f"with {place} = {value!r}")
+                raise
+
+
+@pytest.mark.xfail(strict=True, reason="loading does not check this value")
+@pytest.mark.parametrize("where", UNCHECKED)
+def test_a_value_that_loading_should_refuse(where, good):
+    for place, route in routes_in(good).items():
+        for value in UNCHECKED[where] if re.fullmatch(where, place) else []:
+            assert_is_refused_or_trains(good, place, route, value)
