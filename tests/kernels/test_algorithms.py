@@ -1,5 +1,7 @@
 """Every way to compute a convolution gives the same result, whichever the compiler prefers."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,8 @@ from pynet.compiler import Computation
 from pynet.compiler.cpu import convolutions
 from pynet.graph import eager
 from tests import oracles
-from tests.kernels.checks import check, instructions, normal, with_rows
+from tests.kernels import bounded
+from tests.kernels.checks import check, instructions, normal, scales, with_rows
 
 pytestmark = pytest.mark.usefixtures("cpu_isa")
 
@@ -26,22 +29,30 @@ def any_algorithm(monkeypatch, rng):
     eager._functions.clear()
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_any_algorithm_on_random_shapes(seed, any_algorithm):
+@pytest.mark.parametrize(
+    ("seed", "uneven"), [*((n, False) for n in range(60)), *((n, True) for n in range(60, 80))]
+)
+def test_any_algorithm_on_random_shapes(seed, uneven, any_algorithm):
     rng = np.random.default_rng(seed)
     size, strides = rng.integers(1, 8, 2), tuple(rng.choice([1, 1, 1, 2, 3], 2).tolist())
     channels, filters = rng.choice([1, 2, 5, 8, 16, 17, 33], 2)
     padding = str(rng.choice(["same", "valid"]))
     x = normal(rng, rng.integers(1, 4), *(size + rng.integers(0, 14, 2)), channels)
     kernel, bias = normal(rng, *size, channels, filters), normal(rng, filters)
+    scale = 1
+    if uneven:  # no algorithm mixes images or filters, or channels in the gradients
+        x *= scales(rng, len(x), 1, 1, channels)
+        kernel *= scales(rng, channels, filters)
+        scale = scales(rng, len(x), 1, 1, filters)
+    conv = partial(bounded.conv, tiled=True)
 
     def operation(x, kernel, bias):
         return ops.add(ops.conv(x, kernel, strides, padding), bias)
 
     def oracle(x, kernel, bias):
-        return oracles.chain(x, (oracles.conv, kernel, strides, padding), (oracles.add, bias))
+        return oracles.chain(x, (conv, kernel, strides, padding), (bounded.add, bias))
 
-    check(operation, oracle, [x], [kernel, bias], "float32")
+    check(operation, oracle, [x], [kernel, bias], "float32", scale=scale)
 
 
 @pytest.mark.parametrize(

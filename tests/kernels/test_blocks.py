@@ -1,22 +1,25 @@
 """Convolution, bias, ReLU and max-pooling together, which the compiler fuses."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from pynet import graph, ops
 from tests import oracles
-from tests.kernels.checks import check, normal, with_rows
+from tests.kernels import bounded
+from tests.kernels.checks import check, normal, scales, with_rows
 
 pytestmark = pytest.mark.usefixtures("isa")
 
 
-def block(padding="valid", pool=(2,)):
+def block(padding="valid", pool=(2,), tiled=False):
     def operation(x, kernel, bias):
         return ops.max_pool(ops.relu(ops.add(ops.conv(x, kernel, 1, padding), bias)), *pool)
 
     def oracle(x, kernel, bias):
-        linear = (oracles.conv, kernel, 1, padding), (oracles.add, bias)
-        return oracles.chain(x, *linear, (oracles.relu,), (oracles.max_pool, *pool))
+        linear = (partial(bounded.conv, tiled=tiled), kernel, 1, padding), (bounded.add, bias)
+        return oracles.chain(x, *linear, (bounded.relu,), (bounded.max_pool, *pool))
 
     return operation, oracle
 
@@ -45,10 +48,23 @@ def is_decided(x, kernel, bias, padding):
         ((2, 6, 5, 9), 1, 65, "valid"),
     ],
 )
-def test_block(images, size, filters, padding, dtype, rng):
+def test_block(images, size, filters, padding, dtype, tiled, rng):
     x, bias = normal(rng, *images), normal(rng, filters)
     kernel = normal(rng, size, size, images[3], filters) / 8
-    check(*block(padding), [x], [kernel, bias], dtype, is_decided(x, kernel, bias, padding))
+    trusted = is_decided(x, kernel, bias, padding)
+    check(*block(padding, tiled=tiled), [x], [kernel, bias], dtype, trusted)
+
+
+@pytest.mark.parametrize(
+    ("images", "filters"), [((5, 12, 13, 1), 32), ((4, 11, 9, 6), 17), ((8, 16, 16, 32), 32)]
+)
+def test_block_with_images_and_filters_of_any_scale(images, filters, dtype, tiled, rng):
+    x, kernel = normal(rng, *images), normal(rng, 3, 3, images[3], filters)
+    bias = np.zeros(filters)
+    trusted = is_decided(x, kernel, bias, "same")  # positive factors move no winner and no sign
+    x, kernel = x * scales(rng, len(x), 1, 1, 1), kernel * scales(rng, filters)
+    scale = scales(rng, len(x), 1, 1, 1) * scales(rng, filters)
+    check(*block("same", tiled=tiled), [x], [kernel, bias], dtype, trusted, scale)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +95,9 @@ def test_block_gives_a_tie_to_the_first_cell(images, kernel, padding, pool, dtyp
         (7, 32, "same"),
     ],
 )
-def test_block_keeps_the_zeros_and_ties_of_a_flat_background(size, channels, padding, dtype, rng):
+def test_block_keeps_the_zeros_and_ties_of_a_flat_background(
+    size, channels, padding, dtype, tiled, rng
+):
     x = np.zeros((8, 22, 23, channels))
     x[4:] = normal(rng, 4, 1, 1, channels)
     x[:, 9:16, 10:21] = normal(rng, 8, 7, 11, channels)
@@ -90,7 +108,7 @@ def test_block_keeps_the_zeros_and_ties_of_a_flat_background(size, channels, pad
     cells = oracles.Windows(sums.shape, 2, 2, "valid").gather(sums)
     gaps = np.concatenate([cells.max(0) - cells, abs(cells)])
     trusted = ((gaps == 0) | (gaps > 1e-4 * abs(sums).max())).all(0)
-    check(*block(padding), [x], [kernel, bias], dtype, trusted)
+    check(*block(padding, tiled=tiled), [x], [kernel, bias], dtype, trusted)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 1), (7, 1), (7, 2)])
@@ -112,15 +130,15 @@ def test_transposed_convolution_keeps_the_zeros_of_a_blank_margin(size, stride, 
 
 
 @pytest.mark.parametrize(("channels", "padding"), [(5, "valid"), (16, "same"), (32, "same")])
-def test_two_convolutions_before_a_pool(channels, padding, dtype, rng):
-    last, last_oracle = block(padding)
+def test_two_convolutions_before_a_pool(channels, padding, dtype, tiled, rng):
+    last, last_oracle = block(padding, tiled=tiled)
 
     def operation(x, kernel, bias, *rest):
         return last(ops.relu(ops.add(ops.conv(x, kernel, 1, padding), bias)), *rest)
 
     def first_oracle(x, kernel, bias):
-        linear = (oracles.conv, kernel, 1, padding), (oracles.add, bias)
-        return oracles.chain(x, *linear, (oracles.relu,))
+        linear = (partial(bounded.conv, tiled=tiled), kernel, 1, padding), (bounded.add, bias)
+        return oracles.chain(x, *linear, (bounded.relu,))
 
     def oracle(x, kernel, bias, *rest):
         return oracles.chain(x, (first_oracle, kernel, bias), (last_oracle, *rest))
@@ -129,23 +147,24 @@ def test_two_convolutions_before_a_pool(channels, padding, dtype, rng):
     x = np.round(normal(rng, 4, 11, 10, 3))
     first = [np.round(normal(rng, 3, 3, 3, channels)), np.full(channels, 0.5)]
     second = [normal(rng, 3, 3, channels, 24), normal(rng, 24)]
-    trusted = is_decided(first_oracle(x, *first)[0], *second, padding)
+    trusted = is_decided(first_oracle(x, *first)[0].value, *second, padding)
     check(operation, oracle, [x], first + second, dtype, trusted)
 
 
 @pytest.mark.parametrize("rows", [1, 21])
-def test_two_blocks_and_a_dense_layer(rows, dtype, rng):
-    one, one_oracle = block()
+def test_two_blocks_and_a_dense_layer(rows, dtype, tiled, rng):
+    one, one_oracle = block(tiled=tiled)
 
     def operation(x, k1, b1, k2, b2, w):
         return ops.matmul(ops.reshape(one(one(x, k1, b1), k2, b2), (ops.shape(x)[0], -1)), w)
 
+    @bounded.linear
     def flatten(x):
         return x.reshape(len(x), -1), lambda g: [g.reshape(x.shape)]
 
     def oracle(x, k1, b1, k2, b2, w):
         blocks = (one_oracle, k1, b1), (one_oracle, k2, b2)
-        return oracles.chain(x, *blocks, (flatten,), (oracles.matmul, w))
+        return oracles.chain(x, *blocks, (flatten,), (bounded.matmul, w))
 
     shapes = (rows, 17, 16, 1), (3, 3, 1, 12), (12,), (2, 2, 12, 20), (20,), (180, 10)
     x, *weights = (np.round(normal(rng, *shape)) for shape in shapes)

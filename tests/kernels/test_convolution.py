@@ -4,17 +4,22 @@ import numpy as np
 import pytest
 
 from pynet import graph, ops
-from tests import oracles
-from tests.kernels.checks import assert_close, check, normal, with_rows
+from tests.kernels import bounded
+from tests.kernels.checks import assert_close, check, normal, scales, with_rows
 
 pytestmark = pytest.mark.usefixtures("isa")
 
 SAME = {"padding": "same"}
 
 
-def check_named(name, images, kernel, settings, dtype, rng):
-    operation, oracle = (partial(getattr(module, name), **settings) for module in (ops, oracles))
-    check(operation, oracle, [normal(rng, *images)], [normal(rng, *kernel)], dtype)
+def named(name, settings, tiled):
+    """Return an operation and its oracle."""
+    operation, oracle = (partial(getattr(module, name), **settings) for module in (ops, bounded))
+    return operation, oracle if name == "depthwise_conv" else partial(oracle, tiled=tiled)
+
+
+def check_named(name, images, kernel, settings, dtype, tiled, rng):
+    check(*named(name, settings, tiled), [normal(rng, *images)], [normal(rng, *kernel)], dtype)
 
 
 @pytest.mark.parametrize(
@@ -47,8 +52,8 @@ def check_named(name, images, kernel, settings, dtype, rng):
         ((1, 70, 75, 3), (3, 3, 3, 5), SAME),
     ],
 )
-def test_convolution(images, kernel, settings, dtype, rng):
-    check_named("conv", images, kernel, settings, dtype, rng)
+def test_convolution(images, kernel, settings, dtype, tiled, rng):
+    check_named("conv", images, kernel, settings, dtype, tiled, rng)
 
 
 @pytest.mark.parametrize(
@@ -63,8 +68,8 @@ def test_convolution(images, kernel, settings, dtype, rng):
         ((1, 40, 67, 1), (5, 5, 1, 1), SAME),
     ],
 )
-def test_depthwise_convolution(images, kernel, settings, dtype, rng):
-    check_named("depthwise_conv", images, kernel, settings, dtype, rng)
+def test_depthwise_convolution(images, kernel, settings, dtype, tiled, rng):
+    check_named("depthwise_conv", images, kernel, settings, dtype, tiled, rng)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +82,38 @@ def test_depthwise_convolution(images, kernel, settings, dtype, rng):
         ((2, 6, 7, 32), (3, 3, 16, 32), SAME),
     ],
 )
-def test_transposed_convolution(images, kernel, settings, dtype, rng):
-    check_named("conv_transpose", images, kernel, settings, dtype, rng)
+def test_transposed_convolution(images, kernel, settings, dtype, tiled, rng):
+    check_named("conv_transpose", images, kernel, settings, dtype, tiled, rng)
+
+
+@pytest.mark.parametrize("uneven", ["images", "lines", "columns", "channels"])
+@pytest.mark.parametrize(
+    ("name", "images", "kernel", "settings"),
+    [
+        ("conv", (3, 9, 20, 3), (3, 3, 3, 4), SAME),
+        ("conv", (3, 9, 10, 7), (3, 3, 7, 33), {}),  # too few channels for Winograd's method
+        ("conv", (2, 11, 12, 1), (5, 5, 1, 17), {"strides": 2}),
+        ("conv", (2, 9, 11, 16), (3, 3, 16, 16), {"dilation_rate": 2}),
+        ("conv", (2, 6, 7, 32), (3, 3, 16, 18), SAME),  # groups
+        ("conv", (4, 36, 37, 32), (3, 3, 32, 32), SAME),  # many tiles of 6 points
+        ("conv", (4, 36, 37, 32), (5, 5, 32, 32), {}),  # and of 8
+        ("depthwise_conv", (3, 9, 10, 17), (3, 3, 17, 1), SAME),
+        ("conv_transpose", (3, 5, 6, 17), (3, 3, 1, 17), {"strides": 2}),
+    ],
+)
+def test_parts_of_any_scale(name, images, kernel, settings, uneven, dtype, tiled, rng):
+    axis = ["images", "lines", "columns", "channels"].index(uneven)
+
+    def scales_for(shape):
+        # In order, since a tile would otherwise hold a large value wherever it lies.
+        return np.sort(scales(rng, shape[axis])).reshape(-1, *[1] * (3 - axis))
+
+    operation, oracle = named(name, settings, tiled)
+    x, weights = normal(rng, *images) * scales_for(images), normal(rng, *kernel)
+    if uneven == "channels":
+        weights *= scales(rng, kernel[2], 1) * scales(rng, kernel[3])
+    scale = scales_for(operation(x, weights).shape)
+    check(operation, oracle, [x], [weights], dtype, scale=scale)
 
 
 def test_same_padding_puts_the_extra_cell_at_the_end(dtype):
@@ -86,11 +121,12 @@ def test_same_padding_puts_the_extra_cell_at_the_end(dtype):
     np.testing.assert_allclose(result.ravel(), [3, 5, 7, 4])
 
 
-def test_convolutions_see_new_weights(dtype, rng):
+def test_convolutions_see_new_weights(dtype, tiled, rng):
     images, kernel = normal(rng, 3, 10, 10, 32), graph.Variable(np.zeros((3, 3, 32, 32)), dtype)
     x = with_rows(images, dtype)
     function = graph.function([x], ops.conv(x, kernel), {kernel: kernel * 2})
     for _ in range(2):
         kernel.assign(value := normal(rng, 3, 3, 32, 32))
         for factor in (1, 2):
-            assert_close(function(images), oracles.conv(images, factor * value)[0], dtype)
+            expected, _ = bounded.conv(images, factor * value, tiled=tiled)
+            assert_close(function(images), expected, dtype)

@@ -5,7 +5,8 @@ from scipy import special
 from pynet import _core, graph, ops
 from pynet.compiler import Computation
 from pynet.ops.elementwise import Map
-from tests.kernels.checks import WIDTHS, assert_close, check, instructions, normal
+from tests.kernels import bounded
+from tests.kernels.checks import WIDTHS, assert_close, check, instructions, normal, scales
 from tests.oracles import unbroadcast
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -96,13 +97,21 @@ def test_operator_on_ordinary_and_special_values(opcode, dtype, rng):
     assert_accurate(opcode, *BINARY[opcode], pairs, dtype)
 
 
+class Terms(np.ndarray):
+    """Positive numbers on which a formula gives the sum of its terms."""
+
+    __sub__ = np.ndarray.__add__
+
+
 @pytest.mark.parametrize("opcode", MERGED)
 def test_a_formula_runs_as_one_instruction(opcode, dtype, rng):
     formula = MERGED[opcode]
     arrays = tuple(abs(normal(rng, formula.__code__.co_argcount, 77)))
     inputs = [graph.placeholder((None,), dtype) for _ in arrays]
     computation = Computation(inputs, [formula(*inputs)])
-    assert_close(computation(arrays)[0], formula(*arrays), dtype)
+    for given in (arrays, tuple(array * scales(rng, 77) for array in arrays)):
+        terms = formula(*(array.view(Terms) for array in given))
+        assert_close(computation(given)[0], bounded.Sum(formula(*given), terms), dtype)
     (call,) = (i for i in instructions(computation, arrays) if i.kernel == "elementwise")
     assert [_core.OPCODES[number] for number in call.parameters["code"][::8]] == [opcode]
 
@@ -141,4 +150,8 @@ def test_broadcast_along_each_axis(width, dtype, rng):
         return x * column + line * middle, lambda g: [unbroadcast(g * b, a.shape) for b, a in pairs]
 
     data = [normal(rng, 7, 3, width), normal(rng, 7, 1, 1)]
-    check(operation, oracle, data, [normal(rng, width), normal(rng, 3, 1)], dtype)
+    weights = [normal(rng, width), normal(rng, 3, 1)]
+    check(operation, bounded.linear(oracle, 4), data, weights, dtype)
+    data[0] *= (scale := scales(rng, width))
+    weights[0] *= scale
+    check(operation, bounded.linear(oracle, 4), data, weights, dtype, scale=scale)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from pynet import graph, ops
+from tests.kernels import bounded
 from tests.kernels.checks import check, normal, with_rows
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -23,6 +24,7 @@ MOVES = {
 @pytest.mark.parametrize("name", MOVES)
 @pytest.mark.parametrize("shape", [(1, 1, 2), (3, 7, 9), (2, 16, 32), (5, 33, 17)])
 def test_rearrangement(name, shape, dtype, rng):
+    @bounded.linear
     def oracle(x):
         sources = MOVES[name](np, np.arange(1, x.size + 1).reshape(shape)).ravel()
 

@@ -5,7 +5,8 @@ import pytest
 
 from pynet import graph, ops
 from tests import oracles
-from tests.kernels.checks import assert_close, check, normal, with_rows
+from tests.kernels import bounded
+from tests.kernels.checks import assert_close, check, normal, scales, with_rows
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -27,9 +28,20 @@ pytestmark = pytest.mark.usefixtures("isa")
 )
 def test_pooling_with_ties(name, images, size, strides, padding, dtype, rng):
     settings = {"pool_size": size, "strides": strides, "padding": padding}
-    operation, oracle = (partial(getattr(module, name), **settings) for module in (ops, oracles))
+    operation, oracle = (partial(getattr(module, name), **settings) for module in (ops, bounded))
     below_the_padding = np.round(2 * normal(rng, *images)) - 20
     check(operation, oracle, [below_the_padding], [], dtype)
+
+
+@pytest.mark.parametrize("name", ["max_pool", "average_pool"])
+@pytest.mark.parametrize("settings", [(2, 2, "valid"), (3, 1, "same"), (3, 2, "valid")])
+def test_pooling_lines_and_channels_of_any_scale(name, settings, dtype, rng):
+    def operation(x):
+        return getattr(ops, name)(x, *settings)
+
+    x = normal(rng, 2, 13, 12, 19) * scales(rng, 13, 1, 1) * scales(rng, 19)
+    scale = scales(rng, *operation(x).shape[2:])
+    check(operation, lambda x: getattr(bounded, name)(x, *settings), [x], [], dtype, scale=scale)
 
 
 @pytest.mark.parametrize("cell", range(4))
@@ -49,5 +61,5 @@ def test_second_derivative_of_max_pool_picks_the_winners(size, strides, dtype, r
     (second,) = graph.grad(ops.sum(first * v), [x])
     value, pullback = oracles.max_pool(images, size, strides)
     moved, _ = oracles.max_pool(images + 2.0**-24 * direction, size, strides)
-    (expected,) = pullback(2 * (moved - value) * 2.0**24)
+    (expected,) = bounded.through(pullback)(bounded.as_sum(2 * (moved - value) * 2.0**24))
     assert_close(second.eval({x: images, v: direction}).astype("float32"), expected, "float32")

@@ -3,7 +3,8 @@ import pytest
 
 from pynet import graph, ops
 from tests import oracles
-from tests.kernels.checks import WIDTHS, assert_close, check, normal
+from tests.kernels import bounded
+from tests.kernels.checks import WIDTHS, assert_close, check, normal, scales
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -21,7 +22,19 @@ SIZES = [
 @pytest.mark.parametrize(("rows", "depth", "columns"), SIZES)
 def test_dense_product(rows, depth, columns, dtype, rng):
     x, w = normal(rng, rows, depth), normal(rng, depth, columns)
-    check(ops.matmul, oracles.matmul, [x], [w], dtype)
+    check(ops.matmul, bounded.matmul, [x], [w], dtype)
+
+
+@pytest.mark.parametrize("uneven", ["rows and columns", "depth"])
+@pytest.mark.parametrize(("rows", "depth", "columns"), SIZES[2::3])
+def test_dense_product_with_lines_of_any_scale(rows, depth, columns, uneven, dtype, rng):
+    x, w, scale = normal(rng, rows, depth), normal(rng, depth, columns), 1
+    if uneven == "depth":  # which the gradients don't sum over
+        x, w = x * scales(rng, depth), w * scales(rng, depth, 1)
+    else:
+        x, w = x * scales(rng, rows, 1), w * scales(rng, columns)
+        scale = scales(rng, rows, 1) * scales(rng, columns)
+    check(ops.matmul, bounded.matmul, [x], [w], dtype, scale=scale)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), SIZES[1::3])
@@ -30,8 +43,8 @@ def test_two_dense_layers_with_bias_and_relu(rows, depth, columns, dtype, rng):
         return ops.add(ops.matmul(ops.relu(ops.add(ops.matmul(x, w1), b1)), w2), b2)
 
     def oracle(x, w1, b1, w2, b2):
-        first = (oracles.matmul, w1), (oracles.add, b1), (oracles.relu,)
-        return oracles.chain(x, *first, (oracles.matmul, w2), (oracles.add, b2))
+        first = (bounded.matmul, w1), (bounded.add, b1), (bounded.relu,)
+        return oracles.chain(x, *first, (bounded.matmul, w2), (bounded.add, b2))
 
     # Whole numbers sum exactly, so rounding cannot move a unit across ReLU's corner.
     shapes = (rows, depth), (depth, columns), (columns,), (columns, 11), (11,)
@@ -51,11 +64,11 @@ def test_two_dense_layers_with_bias_and_relu(rows, depth, columns, dtype, rng):
     ],
 )
 def test_batched_product(first, second, dtype, rng):
-    check(ops.matmul, oracles.matmul, [normal(rng, *first), normal(rng, *second)], [], dtype)
+    check(ops.matmul, bounded.matmul, [normal(rng, *first), normal(rng, *second)], [], dtype)
 
 
 def test_dense_product_over_several_leading_axes(dtype, rng):
-    check(ops.matmul, oracles.matmul, [normal(rng, 5, 3, 7, 9)], [normal(rng, 9, 18)], dtype)
+    check(ops.matmul, bounded.matmul, [normal(rng, 5, 3, 7, 9)], [normal(rng, 9, 18)], dtype)
 
 
 def test_one_program_takes_any_number_of_rows(dtype, rng):
@@ -63,7 +76,7 @@ def test_one_program_takes_any_number_of_rows(dtype, rng):
     function = graph.function([x], x @ graph.Variable(w, dtype))
     for rows in [*range(20), 127, 128, 129, 512, 513, 5000]:
         data = normal(rng, rows, 19)
-        assert_close(function(data), data @ w, dtype)
+        assert_close(function(data), bounded.matmul(data, w)[0], dtype)
 
 
 def test_products_see_new_weights(dtype, rng):
@@ -72,5 +85,8 @@ def test_products_see_new_weights(dtype, rng):
     data = normal(rng, 9, 40)
     for _ in range(2):
         w.assign(value := normal(rng, 40, 40))
-        assert_close(function(data), data @ value @ value.T, dtype)
-        assert_close(function(data), 4 * data @ value @ value.T, dtype)
+        for weights in (value, 2 * value):
+            expected, _ = oracles.chain(
+                data, (bounded.matmul, weights), (bounded.matmul, weights.T)
+            )
+            assert_close(function(data), expected, dtype)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pynet import graph, ops
-from tests import oracles
-from tests.kernels.checks import WIDTHS, assert_close, check, normal, with_rows
+from tests.kernels import bounded
+from tests.kernels.checks import WIDTHS, assert_close, check, normal, scales, with_rows
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -21,13 +21,18 @@ LAYOUTS = [
 ]
 
 
+@pytest.mark.parametrize("uneven", [False, True])
 @pytest.mark.parametrize(("shape", "axis"), LAYOUTS)
-def test_sum(shape, axis, dtype, rng):
+def test_sum(shape, axis, uneven, dtype, rng):
+    x = normal(rng, *shape) + 1
+    kept = x.sum(axis, keepdims=True).shape
+
+    @bounded.linear
     def oracle(x):
-        kept = x.sum(axis, keepdims=True).shape
         return x.sum(axis), lambda g: [np.broadcast_to(np.reshape(g, kept), shape)]
 
-    check(partial(ops.sum, axis=axis), oracle, [normal(rng, *shape) + 1], [], dtype)
+    scale = scales(rng, *kept) if uneven else np.ones(kept)
+    check(partial(ops.sum, axis=axis), oracle, [x * scale], [], dtype, scale=scale.squeeze(axis))
 
 
 @pytest.mark.parametrize("kind", ["float32", "float64", "int64"])
@@ -62,17 +67,27 @@ def test_a_long_sum_does_not_drift(shape):
 @pytest.mark.parametrize("classes", [2, *WIDTHS[1::2], 1000])
 def test_softmax(name, classes, dtype, rng):
     logits = np.round(normal(rng, 19, classes) * 64) / 64 + 1000
-    check(getattr(ops, name), getattr(oracles, name), [logits], [], dtype)
+    check(getattr(ops, name), getattr(bounded, name), [logits], [], dtype)
 
 
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("classes", [3, 17, 130])
+def test_softmax_with_probabilities_and_gradients_of_any_scale(name, classes, dtype, rng):
+    logits = np.round(rng.uniform(-20, 20, (19, classes)) * 64) / 64
+    logits[:, :2] = 20, 19  # a lone winner's gradient would cancel, leaving no large result
+    scale = scales(rng, 19, 1)
+    check(getattr(ops, name), getattr(bounded, name), [logits], [], dtype, scale=scale)
+
+
+@pytest.mark.parametrize("spread", [3, 8])
 @pytest.mark.parametrize("shape", [(1, 2), (4, 3, 5), (600, 10), *[(19, n) for n in WIDTHS[::2]]])
-def test_cross_entropy(shape, dtype, rng):
-    logits, labels = 3 * normal(rng, *shape), rng.integers(shape[-1], size=shape[:-1])
+def test_cross_entropy(shape, spread, dtype, rng):
+    logits, labels = spread * normal(rng, *shape), rng.integers(shape[-1], size=shape[:-1])
     x, y = with_rows(logits, dtype), with_rows(labels)
     losses = ops.softmax_cross_entropy(y, x)
     function = graph.function([x, y], [losses, *graph.grad(ops.mean(losses), [x])])
-    value, pullback = oracles.cross_entropy(logits, labels)
-    expected = value, *pullback(np.full(labels.shape, 1 / labels.size))
+    value, pullback = bounded.cross_entropy(logits, labels)
+    expected = value, *pullback(bounded.as_sum(np.full(labels.shape, 1 / labels.size)))
     for actual, wanted in zip(function(logits, labels), expected, strict=True):
         assert_close(actual, wanted, dtype)
     assert_close(ops.softmax_cross_entropy(labels, logits.astype(dtype)), value, dtype)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pynet import graph, ops
-from tests import oracles
-from tests.kernels.checks import check, normal, with_rows
+from tests.kernels import bounded
+from tests.kernels.checks import check, normal, scales, with_rows
 
 pytestmark = pytest.mark.usefixtures("cpu_isa")
 
@@ -24,13 +24,20 @@ def thinned(rng, density, *shape):
     return normal(rng, *shape) * (rng.random(shape) < density)
 
 
+@pytest.mark.parametrize("uneven", [False, True])
 @pytest.mark.parametrize("sparse", ["data", "weights", "gradient"])
 @pytest.mark.parametrize(("rows", "depth", "columns"), SIZES)
-def test_a_product_and_its_gradients_with_a_sparse_factor(rows, depth, columns, sparse, rng):
+def test_a_product_and_its_gradients_with_a_sparse_factor(
+    rows, depth, columns, sparse, uneven, rng
+):
     x = thinned(rng, 0.15 if sparse == "data" else 1, rows, depth)
     w = thinned(rng, 0.15 if sparse == "weights" else 1, depth, columns)
     trusted = rng.random((rows, columns)) < (0.15 if sparse == "gradient" else 1)
-    check(ops.matmul, oracles.matmul, [x], [w], "float32", trusted)
+    scale = 1
+    if uneven:  # a small number is no zero
+        x, w = x * scales(rng, rows, 1), w * scales(rng, columns)
+        scale = scales(rng, rows, 1) * scales(rng, columns)
+    check(ops.matmul, bounded.matmul, [x], [w], "float32", trusted, scale)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), SIZES)
