@@ -9,6 +9,7 @@ import pytest
 from pynet import _core, runtime
 from pynet.compiler import check_device, plans
 from pynet.compiler.backend import Backend
+from pynet.graph.cache import Traced
 
 # A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -37,6 +38,14 @@ def plans_made(monkeypatch):
         return result
 
     monkeypatch.setattr(Backend, "plan", plan)
+    return made
+
+
+@pytest.fixture
+def traces(monkeypatch):
+    """A list that gains an entry for each real trace, as opposed to a replay."""
+    made, original = [], Traced.__init__
+    monkeypatch.setattr(Traced, "__init__", lambda *args: made.append(original(*args)))
     return made
 
 

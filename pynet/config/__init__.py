@@ -2,7 +2,7 @@
 
 from pynet._names import snake_case
 from pynet.config.checks import check_choice, check_count, check_off, check_range
-from pynet.config.identifiers import public, resolve
+from pynet.config.identifiers import check_kind, public, resolve
 from pynet.config.objects import (
     Configurable,
     deserialize,
@@ -20,7 +20,7 @@ from pynet.config.registry import (
 from pynet.ir.tracing import is_built_in
 
 __all__ = [
-    "Configurable", "check_choice", "check_count", "check_off", "check_range", "custom_object",
+    "Configurable", "check_choice", "check_count", "check_kind", "check_off", "check_range", "custom_object",
     "custom_object_scope", "deserialize", "is_built_in", "parameter_names", "public",
     "register_keras_serializable", "registered_name", "resolve", "serialize", "snake_case",
     "verbatim_config", "without_package",

@@ -27,14 +27,20 @@ def _named(kind: str, name: str, known: Mapping[str, Any]) -> Any:
 
 def resolve(kind: str, identifier: Any, known: Mapping[str, Any]) -> Any:
     """Return the object or function that a name, a config, a class or a callable stands for."""
-    if isinstance(identifier, dict):
-        return deserialize(identifier)
     if isinstance(identifier, str):
         identifier = custom_object(identifier) or _named(kind, identifier, known)
     made = identifier() if isinstance(identifier, type) else identifier
+    made = deserialize(made) if isinstance(made, dict) else made
     if not callable(made) and not isinstance(made, Configurable):
         raise TypeError(f"cannot use {identifier!r} as {kind}")
     return made
+
+
+def check_kind(kind: str, thing: Any, *classes: type) -> Any:
+    """Return a function or an object, unless it is one of pynet's of quite another kind."""
+    if isinstance(thing, Configurable) and thing._is_built_in and not isinstance(thing, classes):
+        raise TypeError(f"cannot use {thing!r} as {kind}")
+    return thing
 
 
 def public(namespace: Mapping[str, Any], *excluded: str) -> dict[str, Any]:

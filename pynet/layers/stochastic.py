@@ -5,6 +5,7 @@ from typing import Any
 
 from pynet import config, ops, random
 from pynet._typing import override
+from pynet.ir.shapes import as_shape
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
@@ -44,7 +45,7 @@ class Dropout(Stochastic):
     ) -> None:
         super().__init__(seed, **kwargs)
         self.rate = config.check_range("rate", rate, 0, 1, below=True)
-        self.noise_shape = noise_shape
+        self.noise_shape = None if noise_shape is None else as_shape(tuple(noise_shape))
 
     def _perturb(self, x: Tensor) -> Tensor:
         return random.dropout(x, self.rate, self.noise_shape, self._generator) if self.rate else x

@@ -68,4 +68,4 @@ _BY_NAME = config.public(globals(), "Loss") | {"bce": binary_crossentropy}
 def get(identifier: Any) -> Loss:
     """Return the Loss that a name, a config or a function of (y_true, y_pred) stands for."""
     found = config.resolve("loss", identifier, _BY_NAME)
-    return found if isinstance(found, Loss) else FunctionLoss(found)
+    return found if isinstance(found, Loss) else FunctionLoss(config.check_kind("loss", found))

@@ -4,6 +4,7 @@ After a softmax or a sigmoid, a cross-entropy is computed from the logits. So it
 and a confidently wrong prediction still has a gradient.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -217,7 +218,7 @@ class _Crossentropy(BuiltInLoss):
         **kwargs: Any,
     ) -> None:
         super().__init__(reduction, **kwargs)
-        self.from_logits, self.axis = from_logits, axis
+        self.from_logits, self.axis = from_logits, operator.index(axis)
         self.label_smoothing = config.check_range("label_smoothing", label_smoothing, 0, 1)
 
 

@@ -19,6 +19,7 @@ from pynet.losses import (
     sparse_categorical_crossentropy,
     squared_hinge,
 )
+from pynet.losses.base import Loss
 from pynet.metrics.accuracy import (
     Accuracy,
     BinaryAccuracy,
@@ -90,6 +91,7 @@ _BY_NAME = {
 def get(identifier: Any) -> Metric:
     """Return the Metric for a name, a config, a loss or a function of (y_true, y_pred)."""
     found = config.resolve("metric", identifier, _BY_NAME)
+    config.check_kind("metric", found, Metric, Loss)
     metric = found if isinstance(found, Metric) else MeanMetricWrapper(found)
     if isinstance(identifier, str):
         metric.name = identifier

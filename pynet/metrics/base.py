@@ -62,6 +62,8 @@ class Metric(config.Configurable):
 
     def __init__(self, dtype: Any = None, name: str | None = None, **unsupported: Any) -> None:
         self._refuse(unsupported)
+        if not isinstance(name, str | None):
+            raise TypeError(f"a metric's name must be a string, not {name!r}")
         self.name = name or config.snake_case(type(self).__name__)
         self.dtype = check_float(dtype)
         self._totals: list[tuple[Total, Any]] = []

@@ -21,6 +21,7 @@ from pynet.ir import tracing
 from pynet.ir.calls import updates_behind
 from pynet.ir.leaves import as_tensor, variables_of
 from pynet.ir.tensor import in_order, scoped
+from pynet.optimizers.schedules import LearningRateSchedule
 
 
 class State:
@@ -136,6 +137,7 @@ class Optimizer(config.Configurable):
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
+        config.check_kind("learning_rate", rate, LearningRateSchedule)
         if callable(rate) or callable(self._rate):
             self._changed()
         if not callable(rate):
@@ -202,7 +204,8 @@ class Optimizer(config.Configurable):
         self, var_list: Iterable[Variable] | None = None, var_names: Iterable[str] | None = None
     ) -> None:
         """Spare these weights, and those whose names match a pattern, from weight decay."""
-        self._undecayed = set(var_list or ()), tuple(var_names or ())
+        patterns = tuple(re.compile(name).pattern for name in var_names or ())
+        self._undecayed = set(var_list or ()), patterns
         self._changed()
 
     # Building updates.

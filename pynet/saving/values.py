@@ -221,6 +221,7 @@ class Decoder:
 
     def _object(self, number: int) -> Any:
         if number not in self.objects:
+            config.check_count("the number of an object", number, 0)
             entry = self._entries[number]
             kind = self.decode(entry["class"])
             if not (isinstance(kind, type) and issubclass(kind, config.Configurable)):

@@ -133,13 +133,18 @@ class Objective:
     def losses_of(self, outputs: Ports) -> list[losses.Loss | None]:
         """Return the loss of each output."""
         if isinstance(self.loss, list | tuple | dict):
-            return _one_each(outputs, self.loss, "compile: loss")
+            chosen = _one_each(outputs, self.loss, "compile: loss")
+            if any(isinstance(loss, list | tuple | dict) for loss in chosen):
+                raise TypeError(f"compile: each output takes one loss, but got {self.given_loss!r}")
+            return chosen
         return [self.loss] * len(outputs.tensors)
 
     def _weights_of(self, outputs: Ports) -> list[Any]:
         if self._loss_weights is None:
             return [1.0] * len(outputs.tensors)
         given = _one_each(outputs, self._loss_weights, "compile: loss_weights")
+        if not all(x is None or hasattr(x, "__float__") for x in given):
+            raise TypeError(f"compile: loss_weights must be numbers, but got {given!r}")
         return [1.0 if weight is None else weight for weight in given]
 
     def check(self, outputs: Ports) -> None:

@@ -76,7 +76,7 @@ def test_no_single_bit_of_a_small_file_goes_unnoticed(path):
 
 
 @seeded
-@given(version=st.integers(2, 10**30))
+@given(version=st.integers(3, 10**30))
 def test_a_file_of_a_newer_version(good, version):
     metadata = {"format": "pynet", "version": str(version)}
     path = beside(good, safetensors.numpy.save({"w": np.ones(2)}, metadata))
@@ -127,7 +127,7 @@ def test_another_writer_can_make_a_file_by_the_documented_rules(good):
 
 @contextlib.contextmanager
 def edited(source, target):
-    text, arrays = container.read(source)
+    text, arrays, _ = container.read(source)
     yield (description := json.loads(text))
     target.unlink(missing_ok=True)
     container.write(target, json.dumps(description), arrays)
@@ -158,7 +158,7 @@ def allocating_little(monkeypatch):
 def test_a_huge_number_anywhere_in_a_layer_allocates_nothing(case, path, monkeypatch):
     inputs = unwrap([pynet.Input(shape) for shape in case.shapes])
     pynet.Model(inputs, case.make(pynet)(inputs)).save(path)
-    text, arrays = container.read(path)
+    text, arrays, _ = container.read(path)
     description = json.loads(text)
     with allocating_little(monkeypatch):
         for holder, key in places(description["objects"]):
@@ -233,21 +233,8 @@ WRONG_VALUES = [None, -1, 0, 1, 7, 0.5, "x", [], [1], {}]
 UNDERSTOOD = {
     r"training/loss": "the model has no loss",
     r".*/config(/from_logits)?": "cross-entropy needs probabilities",
-    r".*/config/axis": "axis=0 is not supported",
-    r".*/cuts/0(/.)?": r"concatenate: shapes \(32, 4\), \(\d+, 2\)",  # a slice drops rows
-}
-
-# Loading should refuse these values, but doesn't, and `fit` fails without naming the file.
-UNCHECKED = {
-    r".*/config/(kernel|bias)_constraint": [{}],
-    r".*/config/noise_shape": [-1, 0, 1, 7, 0.5, "x"],
-    r".*/config/axis": [None, 7, 0.5, "x", [], [1], {}],
-    r"objects/15/config/name": [-1, 1, 7, 0.5, [1]],  # a metric's
-    r"training/loss/(kind|size)": [[], {}],
-    r"training/loss_weights/(kind|size)": ["x", [], [1], {}],
-    r"training/(loss/kind|learning_rate)/\$object": [-1, 0, 1, 7],
-    r"training/metrics/size/0/\$object": [0, 1, 7],
-    r"training/undecayed_patterns": [[1]],
+    r".*/config/axis": "axis=[07] is not supported|axis 7 is out of range",
+    r".*/args/1(/slice/.)?": r"concatenate: shapes \(32, 4\), \(\d+, 2\)",  # a slice drops rows
 }
 
 
@@ -302,19 +289,9 @@ def assert_is_refused_or_trains(good, place, route, value):
 
 @pytest.mark.parametrize("value", WRONG_VALUES, ids=repr)
 def test_any_wrong_value_in_the_description_gives_an_error_or_a_model_that_runs(value, good):
-    unchecked = [where for where, values in UNCHECKED.items() if value in values]
     for place, route in routes_in(good).items():
-        if not any(re.fullmatch(where, place) for where in unchecked):
-            try:
-                assert_is_refused_or_trains(good, place, route, value)
-            except Exception as error:
-                error.add_note(f"with {place} = {value!r}")
-                raise
-
-
-@pytest.mark.xfail(strict=True, reason="loading does not check this value")
-@pytest.mark.parametrize("where", UNCHECKED)
-def test_a_value_that_loading_should_refuse(where, good):
-    for place, route in routes_in(good).items():
-        for value in UNCHECKED[where] if re.fullmatch(where, place) else []:
+        try:
             assert_is_refused_or_trains(good, place, route, value)
+        except Exception as error:
+            error.add_note(f"with {place} = {value!r}")
+            raise

@@ -1,5 +1,6 @@
 """A model that is loaded from a `.pynet` file goes on as the one that was saved."""
 
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -359,3 +360,43 @@ def test_an_attribute_that_is_first_set_after_building_is_saved(tmp_path):
     model.save(tmp_path / "m.pynet")
     loaded = pynet.models.load_model(tmp_path / "m.pynet", custom_objects={"Tunable": Tunable})
     assert loaded.predict([[2.0]]) == 6.5
+
+
+@dataclasses.dataclass
+class Gains:
+    gain: float = 1.0
+
+
+class Hidden(layers.Layer):
+    offset = 0.0
+
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self._gain, self.gains = 1.0, Gains()
+
+    def call(self, x):
+        return x * self._gain * self.gains.gain + self.offset + vars(self).get("extra", 0)
+
+
+@pytest.mark.parametrize("name", ["_gain", "offset", "extra"])
+def test_a_file_computes_what_the_live_model_does(name, path):
+    model = pynet.Sequential([pynet.Input((1,)), layer := Hidden()])
+    setattr(layer, name, 2.0)
+    model.save(path)
+    loaded = pynet.models.load_model(path, {"Hidden": Hidden})
+    assert loaded.predict([1]) == model.predict([1]) == (2 if name == "_gain" else 3)
+
+
+def test_a_change_that_no_file_could_hold_is_refused(path):
+    model = pynet.Sequential([pynet.Input((1,)), layer := Hidden()])
+    layer.gains.gain = 2.0
+    with pytest.raises(ValueError, match="would compute something else"):
+        model.save(path)
+    assert not path.exists()
+
+
+def test_data_that_is_merely_attached_to_a_layer_stays_out_of_the_file(path):
+    model = pynet.Sequential([pynet.Input((1,)), layer := Hidden()])
+    layer.training_data = np.ones(100_000)
+    model.save(path)
+    assert path.stat().st_size < 10_000
