@@ -49,7 +49,7 @@ class MaxNorm(Constraint):
 
 
 class MinMaxNorm(Constraint):
-    """Moves the length of the vectors along `axis` into a range, by the share `rate` of the way."""
+    """Moves the length of the vectors along `axis` into a range, by the fraction `rate` of the way."""
 
     def __init__(
         self,

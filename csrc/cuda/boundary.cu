@@ -66,10 +66,10 @@ void count_rows(const Site& site) {
 template <class T>
 void place(const Site& site) {
   const Table sizes = site.table("input_sizes");
-  const Index matrix_rows = site.count("lines");
+  const Index matrix_rows = site.count("matrix_rows");
   T* const result = site.operand<T>(sizes.size);
   if (site.integer("gaps")) {
-    site.for_each(matrix_rows * site.integer("line_size"),
+    site.for_each(matrix_rows * site.integer("matrix_row_size"),
                   [=] PYNET_DEVICE(Index i) { result[i] = 0; });
   }
   const Index* cursor = site.table("views").data;

@@ -89,7 +89,7 @@ class Element {
 class Slots {
  public:
   explicit Slots(const Site& site) : site_(site) {
-    const Table operand_strides = site.table("advances");
+    const Table operand_strides = site.table("operand_strides");
     for (Index i = 0; i < operand_strides.size; ++i) {
       slots_[i] = {site.operand<std::byte>(i), operand_strides.data[i] != 0, nullptr, -1};
     }

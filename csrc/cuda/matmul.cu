@@ -37,8 +37,8 @@ void matmul(const Site& site) {
   multiply<T>(
       site,
       Dense<T>{shape,
-               Matrices<T>::of(site.operand<T>(0), site.table("a_batch"), site.table("a_steps")),
-               Matrices<T>::of(site.operand<T>(1), site.table("b_batch"), site.table("b_steps")),
+               Matrices<T>::of(site.operand<T>(0), site.table("a_batch"), site.table("a_strides")),
+               Matrices<T>::of(site.operand<T>(1), site.table("b_batch"), site.table("b_strides")),
                Epilogue<T>::of(site)});
 }
 

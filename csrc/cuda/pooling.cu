@@ -67,7 +67,7 @@ void max_pool(const Site& site) {
   const auto pooling = Pooling::of(site);
   const T* const x = site.operand<T>(0);
   T* const maxima = site.operand<T>(1);
-  T* const argmax_indices = site.integer("winners") ? site.operand<T>(2) : nullptr;
+  T* const argmax_indices = site.integer("argmax_indices") ? site.operand<T>(2) : nullptr;
   site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
     T best = 0;
     Index argmax = -1;
@@ -81,7 +81,7 @@ void max_pool(const Site& site) {
 
 // x, argmax indices → the element of x at each index
 template <class T>
-void pick_winners(const Site& site) {
+void take_at_argmax(const Site& site) {
   const auto pooling = Pooling::of(site);
   const T *const x = site.operand<T>(0), *const argmax_indices = site.operand<T>(1);
   T* const picked = site.operand<T>(2);
@@ -135,7 +135,7 @@ void average_unpool(const Site& site) {
 }  // namespace
 
 PYNET_FOR_FLOATS(max_pool)
-PYNET_FOR_FLOATS(pick_winners)
+PYNET_FOR_FLOATS(take_at_argmax)
 PYNET_FOR_FLOATS(max_unpool)
 PYNET_FOR_FLOATS(average_pool)
 PYNET_FOR_FLOATS(average_unpool)

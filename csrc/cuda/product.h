@@ -20,7 +20,7 @@ struct Shape {
 template <class T>
 struct Epilogue {
   static Epilogue of(const Site& site) {
-    const bool has_bias = site.integer("bias"), has_relu_gradient = site.integer("gate");
+    const bool has_bias = site.integer("bias"), has_relu_gradient = site.integer("relu_gradient");
     return {has_bias ? site.operand<T>(2) : nullptr,
             has_relu_gradient ? site.operand<T>(2 + has_bias) : nullptr,
             site.operand<T>(2 + has_bias + has_relu_gradient), site.integer("relu") != 0};

@@ -82,7 +82,7 @@ void softmax(const Site& site) {
   const bool logarithm = site.integer("log");
   const T* const logits = site.operand<T>(0);
   T* const result = site.operand<T>(1);
-  site.for_each(site.count("lines"), [=] PYNET_DEVICE(Index i) {
+  site.for_each(site.count("matrix_rows"), [=] PYNET_DEVICE(Index i) {
     const SoftmaxRow<T> row(logits + i * classes, classes);
     for (Index k = 0; k < classes; ++k) {
       result[i * classes + k] = logarithm ? -row.negative_log_probability(k) : row.probability(k);
@@ -95,11 +95,11 @@ template <class T>
 void softmax_cross_entropy(const Site& site) {
   Control* const control = site.control;
   const Index classes = site.integer("classes"), tag = site.integer("tag");
-  const Index labels_per_row = site.factor("lines");
+  const Index labels_per_row = site.factor("matrix_rows");
   const T *const logits = site.operand<T>(0), *const labels = site.operand<T>(1);
   T* const losses = site.operand<T>(2);
-  T* const gradients = site.integer("residual") ? site.operand<T>(3) : nullptr;
-  site.for_each(site.count("lines"), [=] PYNET_DEVICE(Index i) {
+  T* const gradients = site.integer("gradient") ? site.operand<T>(3) : nullptr;
+  site.for_each(site.count("matrix_rows"), [=] PYNET_DEVICE(Index i) {
     if (!is_index(labels[i], classes)) return control->report(tag, i / labels_per_row, labels[i]);
     const SoftmaxRow<T> row(logits + i * classes, classes);
     const auto label = static_cast<Index>(labels[i]);

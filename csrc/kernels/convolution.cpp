@@ -81,7 +81,7 @@ struct ConvKernelGradient : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Patches patches{parameters};
   const Table elements = table(parameters, "elements");  // the offset of each k within a patch
-  const Table output_rows = table(parameters, "lines");  // of each one's first patch
+  const Table output_rows = table(parameters, "output_rows");  // of each one's first patch
 
   void run(const Call& call) const override {
     Product<T> product{.rows = patches.patch_size(),

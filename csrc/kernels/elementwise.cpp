@@ -96,7 +96,7 @@ struct Elementwise : ConfiguredKernel {
   const Index temporaries = integer(parameters, "temporaries");
   const Index lanes = kVectorBytes / integer(parameters, "item_bytes");
   // For each operand, its stride in bytes from one element to the next; 0 if it is broadcast.
-  const Table operand_strides = table(parameters, "advances");
+  const Table operand_strides = table(parameters, "operand_strides");
   const Index results = integer(parameters, "results");  // the last of the operands
   // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
   const Table loads_once = table(parameters, "loads_once");

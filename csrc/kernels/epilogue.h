@@ -9,7 +9,7 @@ namespace pynet::PYNET_ISA {
 struct Epilogue {
   explicit Epilogue(const Parameters& parameters)
       : has_bias(integer(parameters, "bias")),
-        has_relu_gradient(integer(parameters, "gate")),
+        has_relu_gradient(integer(parameters, "relu_gradient")),
         relu(integer(parameters, "relu")) {}
 
   // Points the product at the output, `offset` elements and `column` columns in.

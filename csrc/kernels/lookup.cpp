@@ -263,6 +263,6 @@ PYNET_KERNEL(take, make_for_all_types<Take>)
 PYNET_KERNEL(densify, make_for_all_types<Densify>)
 PYNET_KERNEL(sparse_product, make_for_floats<SparseProduct>)
 PYNET_KERNEL(scatter_add, make_for_all_types<ScatterAdd>)
-PYNET_KERNEL(update_lines, make_for_floats<UpdateTableRows>)
+PYNET_KERNEL(update_table_rows, make_for_floats<UpdateTableRows>)
 
 }  // namespace pynet::PYNET_ISA

@@ -29,9 +29,9 @@ struct Matmul : ConfiguredKernel {
   const Size rows = size(parameters, "rows");
   const Size depth = size(parameters, "depth");
   const Index columns = integer(parameters, "columns");
-  const Table a_strides = table(parameters, "a_steps");  // matrix, row, depth
-  const Table b_strides = table(parameters, "b_steps");  // matrix, depth, column
-  const Table c_strides = table(parameters, "c_steps");  // matrix, row
+  const Table a_strides = table(parameters, "a_strides");  // matrix, row, depth
+  const Table b_strides = table(parameters, "b_strides");  // matrix, depth, column
+  const Table c_strides = table(parameters, "c_strides");  // matrix, row
   const BatchBroadcast a_batch{table(parameters, "a_batch")}, b_batch{table(parameters, "b_batch")};
   const Epilogue epilogue{parameters};
   const bool is_packed = integer(parameters, "packed");       // b is the result of PackPanels
@@ -119,7 +119,7 @@ struct PackPanels : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Size depth_size = size(parameters, "depth");
   const Index columns = integer(parameters, "columns");
-  const Table b_strides = table(parameters, "b_steps");
+  const Table b_strides = table(parameters, "b_strides");
 
   void run(const Call& call) const override {
     const Index depth = resolve(depth_size, call);

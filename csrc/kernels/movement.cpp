@@ -9,8 +9,8 @@ namespace {
 template <class T>
 struct Place : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
-  const Size matrix_rows = size(parameters, "lines");  // over the arrays' common leading axes
-  const Index matrix_row_size = integer(parameters, "line_size");  // of the output
+  const Size matrix_rows = size(parameters, "matrix_rows");  // over the arrays' common leading axes
+  const Index matrix_row_size = integer(parameters, "matrix_row_size");  // of the output
   const bool has_gaps = integer(parameters, "gaps");
   const Table input_sizes = table(parameters, "input_sizes");  // of a matrix row of each input
   const Table views = table(parameters, "views");

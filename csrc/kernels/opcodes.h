@@ -19,7 +19,7 @@
   X(maximum, maximum(a, b))                                        \
   X(minimum, minimum(a, b))                                        \
   X(relu, relu(a))                                                 \
-  X(gate, b > 0 ? a : V{})                                         \
+  X(relu_gradient, b > 0 ? a : V{})                                \
   X(mask, b != 0 ? a : V{})                                        \
   X(less, a < b ? V{} + 1 : V{})                                   \
   X(less_equal, a <= b ? V{} + 1 : V{})                            \

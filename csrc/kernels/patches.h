@@ -11,11 +11,11 @@ struct Patches {
   explicit Patches(const Parameters& parameters)
       : images(size(parameters, "images")),
         height(integer(parameters, "height")),
-        image_row_size(integer(parameters, "line_size")),
+        image_row_size(integer(parameters, "image_row_size")),
         out_height(integer(parameters, "out_height")),
         out_width(integer(parameters, "out_width")),
         stride_y(integer(parameters, "stride_y")),
-        pixel_stride(integer(parameters, "pixel_step")),
+        pixel_stride(integer(parameters, "pixel_stride")),
         filters(integer(parameters, "filters")),
         groups(integer(parameters, "groups")),
         group_channels(integer(parameters, "group_channels")),

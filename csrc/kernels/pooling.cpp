@@ -120,7 +120,7 @@ struct Pooling : ConfiguredKernel {
 template <class T>
 struct MaxPool : Pooling<T> {
   using Pooling<T>::Pooling;
-  const bool keeps_argmax = integer(this->parameters, "winners");
+  const bool keeps_argmax = integer(this->parameters, "argmax_indices");
 
   void run(const Call& call) const override {
     const T* x = operand<T>(call, 0);
@@ -206,7 +206,7 @@ struct AverageUnpool : Pooling<T> {
 }  // namespace
 
 PYNET_KERNEL(max_pool, make_for_floats<MaxPool>)
-PYNET_KERNEL(pick_winners, make_for_floats<TakeAtArgmax>)
+PYNET_KERNEL(take_at_argmax, make_for_floats<TakeAtArgmax>)
 PYNET_KERNEL(max_unpool, make_for_floats<MaxUnpool>)
 PYNET_KERNEL(average_pool, make_for_floats<AveragePool>)
 PYNET_KERNEL(average_unpool, make_for_floats<AverageUnpool>)

@@ -9,7 +9,7 @@ struct Reduction : ConfiguredKernel {
   const Size outer_size = size(parameters, "outer");
   const Size length_size = size(parameters, "length");
   const Size inner_size = size(parameters, "inner");
-  const Index stride = integer(parameters, "step");  // along the middle axis
+  const Index stride = integer(parameters, "stride");  // along the middle axis
 };
 
 template <class Fold, class T>

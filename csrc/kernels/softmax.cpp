@@ -14,7 +14,7 @@ struct SoftmaxFamily : ConfiguredKernel {
   explicit SoftmaxFamily(const Parameters& given) : ConfiguredKernel(given) {
     scratch_bytes = block_rows * classes * sizeof(T) + kSlack;
   }
-  const Size matrix_rows = size(parameters, "lines");
+  const Size matrix_rows = size(parameters, "matrix_rows");
   const Index classes = integer(parameters, "classes");
   const Index block_rows = max(1, min(kBlockRows, kBlockElements / max(classes, 1)));
 
@@ -84,7 +84,7 @@ struct Softmax : SoftmaxFamily<T> {
 template <class T>
 struct SoftmaxCrossEntropy : SoftmaxFamily<T> {
   using SoftmaxFamily<T>::SoftmaxFamily;
-  const bool keeps_gradient = integer(this->parameters, "residual");
+  const bool keeps_gradient = integer(this->parameters, "gradient");
   const Index tag = integer(this->parameters, "tag");
 
   void run(const Call& call) const override {

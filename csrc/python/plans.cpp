@@ -24,10 +24,10 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, cons
   }
   for (const auto& [operand, is_output, port, element_type, stride] :
        field<std::vector<std::tuple<std::size_t, bool, std::size_t, int, Index>>>(record,
-                                                                                  "loans")) {
+                                                                                  "zero_copy")) {
     require(operand < instruction.operands.size() &&
                 port < (is_output ? plan.outputs : plan.feeds).size(),
-            "a loan refers to no operand or port");
+            "a zero-copy operand refers to no operand or port");
     instruction.zero_copy.push_back(
         {static_cast<int>(operand), is_output, port, static_cast<Type>(element_type), stride});
   }

@@ -49,7 +49,7 @@ class Output(Effect):
 
 
 class Accumulate(Effect):
-    """Adds to a stretch of the caller's float64 totals, which follow the outputs."""
+    """Adds to part of the caller's float64 totals, which follow the outputs."""
 
     number: int
     offset: int

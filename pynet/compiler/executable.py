@@ -51,7 +51,7 @@ class Executable:
         self._sparsely_updated = {
             plan.buffers[number].storage
             for call in plan.instructions()
-            if call.kernel == "update_lines"
+            if call.kernel == "update_table_rows"
             for number, *_ in call.operands[2 : 2 + call.parameters["tables"]]
         }
         self.rows_per_row = [
@@ -89,8 +89,8 @@ class Executable:
         other._program = self._load(other.plan)
         return other
 
-    def updates_by_line(self, variable: Variable) -> bool:
-        """Say whether a step changes only some lines of a variable, and always keeps it finite."""
+    def updates_sparsely(self, variable: Variable) -> bool:
+        """Say whether a step changes only some rows of a variable, and always keeps it finite."""
         return variable.storage in self._sparsely_updated
 
     def new_outputs(self, rows: int) -> tuple[Array, ...]:

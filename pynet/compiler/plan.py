@@ -30,7 +30,7 @@ class Place(IntEnum):
 
 
 class Buffer(NamedTuple):
-    """A stretch of memory."""
+    """A block of memory."""
 
     place: Place
     bytes: int
@@ -43,14 +43,14 @@ class Buffer(NamedTuple):
     """Which of the graph's variables and constants is to be its storage."""
 
 
-class Loan(NamedTuple):
+class ZeroCopyOperand(NamedTuple):
     """An operand that is a slice of a caller's array, which the runtime may use where it lies."""
 
     operand: int
     is_output: bool
     port: int
     type: int
-    step: int
+    stride: int
     """The bytes for each unit of the loop."""
 
 
@@ -62,7 +62,7 @@ class Instruction(NamedTuple):
     parameters: dict[str, Any]
     operands: list[tuple[int, int, int]]
     scope: Scope
-    loans: tuple[Loan, ...] = ()
+    zero_copy: tuple[ZeroCopyOperand, ...] = ()
 
 
 class Loop(NamedTuple):

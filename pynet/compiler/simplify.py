@@ -84,7 +84,7 @@ def _relu_gradient_first(node: Tensor, uses: Uses) -> Tensor | None:
 
     The cell at an argmax is positive exactly if the maximum is, and there are fewer maxima.
     """
-    if opcode_of(node) != "gate":
+    if opcode_of(node) != "relu_gradient":
         return None
     gradient, activation = node.inputs
     if gradient.shape != activation.shape or uses[gradient] > 1:
@@ -101,7 +101,7 @@ def _through_relu(gradient: Tensor, activation: Tensor) -> Tensor:
     inner = gradient.inputs[0] if isinstance(gradient.op, Reshape) else gradient
     assert known_size(inner.shape) == known_size(activation.shape)
     return reshaped(
-        like(inner, Map("gate"), inner, reshaped(activation, inner.shape)), gradient.shape
+        like(inner, Map("relu_gradient"), inner, reshaped(activation, inner.shape)), gradient.shape
     )
 
 

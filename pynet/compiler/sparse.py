@@ -11,7 +11,7 @@ from pynet.ir.rewriting import Uses, like
 from pynet.ir.shapes import Rows, known_size
 from pynet.ir.tensor import Leaf, Primitive, Tensor
 from pynet.ops.elementwise import opcode_of
-from pynet.ops.linear import MatMul, is_outer_sum
+from pynet.ops.linear import MatMul, is_weight_gradient
 from pynet.ops.lookup import ScatterAdd
 from pynet.ops.shaping import Reshape
 from pynet.ops.slicing import Concatenate
@@ -40,9 +40,9 @@ class SparseRows:
                 self.width,
             )
         dense = np.zeros((len(rows), self.width), self.dtype)
-        for line, row in zip(dense, rows, strict=True):
+        for target, row in zip(dense, rows, strict=True):
             stored = slice(*self.starts[row : row + 2])
-            np.add.at(line, self.columns[stored], self.values[stored])
+            np.add.at(target, self.columns[stored], self.values[stored])
         return dense
 
     def take(self, rows: Array) -> SparseRows:
@@ -87,7 +87,7 @@ def keep_sparse(node: Tensor, uses: Uses) -> Tensor | None:
     if isinstance(first.op, Densify):
         if node.op.key() == MatMul().key() and node.ndim == 2:
             return like(node, SparseProduct(), first.inputs[0], node.inputs[1])
-        if is_outer_sum(node):
+        if is_weight_gradient(node):
             return like(
                 node, ScatterAdd(node.shape, "a sparse matrix"), node.inputs[1], first.inputs[0]
             )

@@ -54,7 +54,7 @@ def optional_count(name: str, value: Any) -> int | None:
     return None if value is None else config.check_count(name, value)
 
 
-class Stretch(NamedTuple, Generic[_Data]):
+class RowRange(NamedTuple, Generic[_Data]):
     """Consecutive batches of one set of arrays: positions `start:stop` of `order`."""
 
     data: _Data
@@ -126,7 +126,7 @@ class ArraySource(Generic[_Data]):
         self._position = data.rows
         self._kept: dict[Any, Any] = {}
 
-    def epoch(self) -> Iterator[Stretch[_Data]]:
+    def epoch(self) -> Iterator[RowRange[_Data]]:
         """Yield the batches of the next epoch."""
         _, _, shuffler, cycles = self._batching
         left, rows, size = self.steps, self.data.rows, self.size
@@ -137,7 +137,7 @@ class ArraySource(Generic[_Data]):
             start = self._position
             self._position = stop = min(start + left * size, rows)
             left -= -(-(stop - start) // size)
-            yield Stretch(self.data, start, stop, size, self._order, self._kept)
+            yield RowRange(self.data, start, stop, size, self._order, self._kept)
 
 
 class StreamSource(Generic[_Data]):
@@ -179,7 +179,7 @@ class StreamSource(Generic[_Data]):
                     f"the batches ran out before an epoch's {self.steps} steps were done"
                 )
 
-    def epoch(self) -> Iterator[Stretch[_Data]]:
+    def epoch(self) -> Iterator[RowRange[_Data]]:
         """Yield one whole pass or, if `steps` was given, that many batches."""
         _, steps, _, cycles = self._batching
         if steps is None or steps == self._length:
@@ -197,7 +197,7 @@ class StreamSource(Generic[_Data]):
                 raise
             # Calling the largest batch the batch size lets a short one use the same program.
             self._largest, empty = max(self._largest, data.rows), False
-            yield Stretch(data, 0, data.rows, self._largest)
+            yield RowRange(data, 0, data.rows, self._largest)
         if empty:
             raise NoRowsError("the batches hold no rows. Has a generator been used up?")
 

@@ -18,7 +18,7 @@ from pynet.estimators import inputs, lbfgs
 from pynet.estimators.inputs import Matrix
 from pynet.estimators.monitor import Monitor, RateRule
 from pynet.estimators.plateau import Plateau, warn_unconverged
-from pynet.layers.feature_names import own_keepers
+from pynet.layers.feature_names import own_feature_names
 from pynet.models import Sequential
 
 _ACTIVATIONS = {"identity": "linear", "logistic": "sigmoid", "tanh": "tanh", "relu": "relu"}
@@ -162,8 +162,8 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
         model = self._stack(sizes, head, generator.randint(1 << 31))
         model.set_weights(weights)
         if hasattr(self, "feature_names_in_"):
-            for keeper in own_keepers(model, 0):
-                keeper.keep(list(self.feature_names_in_))
+            for store in own_feature_names(model, 0):
+                store.keep(list(self.feature_names_in_))
         model.compile(self._optimizer(), head.loss, [head.loss_weight])
 
         # scikit-learn waits one epoch longer here than in its linear models.

@@ -94,7 +94,7 @@ class _Lighting(_Augmentation):
 
 
 class RandomBrightness(_Lighting):
-    """Adds a random share of `value_range` to each image, and clips it to that range.
+    """Adds a random fraction of `value_range` to each image, and clips it to that range.
 
     `factor` is a range (low, high), or f for (-f, f).
     """

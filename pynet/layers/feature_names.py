@@ -1,4 +1,4 @@
-"""Finds who keeps the names of a table's columns: its Input, and each layer that reads it whole.
+"""Feature names: those of a table's columns, kept by its Input and each layer that reads it whole.
 
 So every model that shares one of those matches tables in the same way.
 """
@@ -18,8 +18,8 @@ from pynet.layers.core import InputLayer
 from pynet.ops.elementwise import Cast
 
 
-class Keeper(NamedTuple):
-    """A layer, and one of its arrays."""
+class FeatureNames(NamedTuple):
+    """Where a layer stores the names for one of its arrays."""
 
     layer: Layer
     slot: Slot
@@ -35,9 +35,9 @@ class Keeper(NamedTuple):
         self.layer._columns = others if columns is None else others | {self.slot: columns}
 
 
-def known_columns(keepers: Iterable[Keeper]) -> list[Any] | None:
-    """Return the names that the first keeper to know any knows."""
-    return next(filter(None, (keeper.columns for keeper in keepers)), None)
+def known_columns(stores: Iterable[FeatureNames]) -> list[Any] | None:
+    """Return the names that the first store to know any knows."""
+    return next(filter(None, (store.columns for store in stores)), None)
 
 
 def input_count(layer: Layer) -> int:
@@ -46,29 +46,29 @@ def input_count(layer: Layer) -> int:
     return len(declared.tensors) if declared else 0
 
 
-def own_keepers(layer: Layer, index: int) -> list[Keeper]:
-    """Return the keepers of one input of a layer: itself and, in a model, the Input."""
+def own_feature_names(layer: Layer, index: int) -> list[FeatureNames]:
+    """Return the stores of one input of a layer: itself and, in a model, the Input."""
     declared = layer._declared_inputs
     call = layer_call_behind(declared.tensors[index]) if declared else None
     behind = call.function if call else None
-    inputs = [Keeper(behind, ("x", 0))] if isinstance(behind, InputLayer) else []
-    return [Keeper(layer, ("x", index)), *inputs]
+    inputs = [FeatureNames(behind, ("x", 0))] if isinstance(behind, InputLayer) else []
+    return [FeatureNames(layer, ("x", index)), *inputs]
 
 
 def input_columns(layer: Layer) -> dict[int, list[Any]]:
     """Return the names that a layer or its Inputs know, by the number of the input."""
     numbers = range(input_count(layer)) or [index for role, index in layer._columns if role == "x"]
-    return {n: names for n in numbers if (names := known_columns(own_keepers(layer, n)))}
+    return {n: names for n in numbers if (names := known_columns(own_feature_names(layer, n)))}
 
 
-def keepers_in(trace: Trace, inputs: Sequence[Tensor]) -> list[list[Keeper]]:
-    """Return each input's keepers, outermost first. A layer that reads several is no keeper."""
+def feature_names_in(trace: Trace, inputs: Sequence[Tensor]) -> list[list[FeatureNames]]:
+    """Return each input's stores, outermost first. A layer that reads several has none."""
     numbers = {x: number for number, x in enumerate(inputs)}
-    sources: dict[Keeper, set[int | None]] = {}
+    sources: dict[FeatureNames, set[int | None]] = {}
     for layer, given, _ in reversed(trace.layer_calls):
         for index, x in enumerate(_in_port_order(layer, given)):
-            for keeper in own_keepers(layer, index):
-                sources.setdefault(keeper, set()).add(numbers.get(_before_casts(x)))
+            for store in own_feature_names(layer, index):
+                sources.setdefault(store, set()).add(numbers.get(_before_casts(x)))
     return [[k for k, found in sources.items() if found == {n}] for n in range(len(inputs))]
 
 

@@ -134,7 +134,7 @@ class BatchNormalization(_Affine):
         return ops.relu(ops.mean(ops.square(shifts), 0) - ops.square(ops.mean(shifts, 0)))
 
     def _update_averages(self, mean: Tensor, variance: Tensor, enough: Tensor) -> None:
-        # The evidence is the share of the averages that stems from data: 1 - momentum ** steps.
+        # The evidence is the fraction of the averages that stems from data: 1 - momentum ** steps.
         # Averages that were set from outside, as a pretrained model's are, count as all data.
         untouched = (self.moving_mean == 0) & (self.moving_variance == 1)
         set_from_outside = self.moving_mean != self._own_mean

@@ -49,8 +49,8 @@ def _check_classes(y_pred: Tensor) -> None:
         raise ValueError('a categorical loss over one unit is constant. Use "binary_crossentropy".')
 
 
-def _smoothed(y_true: Tensor, share: float, classes: int | Tensor) -> Tensor:
-    return y_true * (1 - share) + share / classes if share else y_true
+def _smoothed(y_true: Tensor, fraction: float, classes: int | Tensor) -> Tensor:
+    return y_true * (1 - fraction) + fraction / classes if fraction else y_true
 
 
 def _classes_last(

@@ -16,7 +16,7 @@ from pynet.metrics.base import MeanOfSamples
 
 @compares(Targets.YES_OR_NO)
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
-    """Return the share of predictions that are above the threshold just when the label is yes."""
+    """Return the fraction of predictions that are above the threshold just when the label is yes."""
     return ops.mean(ops.cast((y_pred > threshold) == (y_true > 0.5), y_pred.dtype), -1)
 
 

@@ -141,7 +141,7 @@ class _Share(_AtThresholds):
 
 
 class Precision(_Share):
-    """The share of positive predictions that are right, over all classes or for `class_id`.
+    """The fraction of positive predictions that are right, over all classes or for `class_id`.
 
     With `top_k`, only each sample's k largest predictions can be positive.
 
@@ -156,7 +156,7 @@ class Precision(_Share):
 
 
 class Recall(_Share):
-    """The share of positive labels that are found, over all classes or for `class_id`.
+    """The fraction of positive labels that are found, over all classes or for `class_id`.
 
     With `top_k`, only each sample's k largest predictions can be positive.
     """

@@ -113,7 +113,7 @@ class RootMeanSquaredError(MeanSquaredError):
 
 
 class R2Score(Metric):
-    """The share of the targets' variance that the predictions explain.
+    """The fraction of the targets' variance that the predictions explain.
 
     Several outputs are averaged evenly, by their variance, or with None not at all. With
     `num_regressors`, the score is adjusted for that many.

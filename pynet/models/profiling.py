@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from pynet import runtime
-from pynet.data.sources import DEFAULT_BATCH_SIZE, Stretch, optional_count
+from pynet.data.sources import DEFAULT_BATCH_SIZE, RowRange, optional_count
 from pynet.layers.base import Layer
 from pynet.training.adapters import Data, Examples
 from pynet.training.recovery import Rollback, explain_divergence
@@ -63,14 +63,14 @@ class Profile(Mapping[str, dict[str, float]]):
 
 
 def _time_steps(
-    model: Layer, step: Step, stretch: Stretch[Examples], rollback: Rollback
+    model: Layer, step: Step, row_range: RowRange[Examples], rollback: Rollback
 ) -> tuple[int, float]:
     """Run for a moment, each pass from the same weights. Return the steps and their seconds."""
     sums, steps, seconds = step.new_sums(), 0, 0.0
     deadline = time.perf_counter() + _SECONDS / 2
     while (started := time.perf_counter()) < deadline or not steps:
         try:
-            steps += step.run(stretch, 0, stretch.stop, sums) // stretch.batch_size
+            steps += step.run(row_range, 0, row_range.stop, sums) // row_range.batch_size
             seconds += time.perf_counter() - started
         except NotFiniteError as failure:
             raise explain_divergence(model, failure, "profile") from None
@@ -90,15 +90,15 @@ def _measure(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     """Time training steps on whole batches of the examples, and put everything back as it was."""
     trainer.check_on_cpu("profile")
     size = min(batch_size, examples.rows)
-    stretch = Stretch(examples, 0, examples.rows - examples.rows % size, size)
+    row_range = RowRange(examples, 0, examples.rows - examples.rows % size, size)
     step, rollback = trainer.step(examples.signature, training=True), Rollback({})
     rollback.watch(step.computation.variables)
     program = step.program(examples.feeds, size, size)
     scopes = step.computation.scopes(program)
-    steps, seconds = _time_steps(trainer.model, step, stretch, rollback)
+    steps, seconds = _time_steps(trainer.model, step, row_range, rollback)
     program.timings = timings = np.zeros((runtime.get_num_threads(), len(scopes)))
     try:
-        _, timed_seconds = _time_steps(trainer.model, step, stretch, rollback)
+        _, timed_seconds = _time_steps(trainer.model, step, row_range, rollback)
     finally:
         program.timings = None
 

@@ -104,11 +104,11 @@ def linspace(
         broadcast_shapes("linspace", first.shape, last.shape)
         return np.linspace(first, last, num, endpoint, dtype=dtypes.standardize(dtype))
     gaps = num - 1 if endpoint else num
-    shares = as_tensor(arange(num) / elementwise.maximum(as_tensor(gaps), 1))
+    fractions = as_tensor(arange(num) / elementwise.maximum(as_tensor(gaps), 1))
     span = as_tensor(stop - start)
     dtype = dtype or (span.dtype if span.dtype in dtypes.FLOATS else None)
     return elementwise.cast(
-        start + span * shaping.expand_dims(shares, range(1, span.ndim + 1)), dtype
+        start + span * shaping.expand_dims(fractions, range(1, span.ndim + 1)), dtype
     )
 
 

@@ -198,7 +198,7 @@ def of_float(opcode: str, x: TensorLike) -> Tensor:
 
 def relu_gradient(upstream: Tensor, result: Tensor) -> Tensor:
     """Return `upstream` where ReLU's result is positive, and zero elsewhere."""
-    return Map("gate")(upstream, result)
+    return Map("relu_gradient")(upstream, result)
 
 
 def mask(gradient: Tensor, condition: Tensor) -> Tensor:
@@ -452,7 +452,12 @@ define(
     onnx="Where",
     digits="moves",
 )
-define("gate", lambda g, y, a, b: relu_gradient(g, b), None, body=lambda a, b: where(b > 0, a, 0))
+define(
+    "relu_gradient",
+    lambda g, y, a, b: relu_gradient(g, b),
+    None,
+    body=lambda a, b: where(b > 0, a, 0),
+)
 define("mask", lambda g, y, a, b: mask(g, b), None, body=lambda a, b: where(b, a, 0))
 define("less", onnx="Less", compares=True)
 define("less_equal", onnx="LessOrEqual", compares=True)

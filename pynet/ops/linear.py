@@ -64,7 +64,7 @@ def is_dense(node: Tensor) -> bool:
     return isinstance(node.op, MatMul) and not node.op.transpose_a and node.inputs[1].ndim == 2
 
 
-def is_outer_sum(node: Tensor) -> bool:
+def is_weight_gradient(node: Tensor) -> bool:
     """Say whether a node is AᵀB for two matrices, as the gradient of a dense kernel is."""
     op = node.op
     return isinstance(op, MatMul) and op.transpose_a and not op.transpose_b and node.ndim == 2

@@ -60,10 +60,10 @@ class MaxUnpool(Unpool):
 
     @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
-        return [PickWinners(self.window)(upstream, node.inputs[1])]
+        return [TakeAtArgmax(self.window)(upstream, node.inputs[1])]
 
 
-class PickWinners(Pool):
+class TakeAtArgmax(Pool):
     """(images, argmax) → the value at each argmax."""
 
     @override

@@ -80,8 +80,8 @@ def _divide(top: Tensor, bottom: Tensor) -> Tensor | None:
         return None
     if exponent is not None and _is_same(exponent, z):
         return of_float("sigmoid", z)
-    share = of_float("sigmoid", _negated(z))
-    return share if scalar_value(top) == 1 else top * share
+    fraction = of_float("sigmoid", _negated(z))
+    return fraction if scalar_value(top) == 1 else top * fraction
 
 
 def _subtract(first: Tensor, second: Tensor) -> Tensor | None:

@@ -65,7 +65,7 @@ class Backtracking(Search):
 
     @override
     def advance(self, surface: Surface, start: Point) -> Point:
-        return _backtrack(surface, start, -self.step * start.gradient, self.shrink, share=0.5)
+        return _backtrack(surface, start, -self.step * start.gradient, self.shrink, fraction=0.5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Newton(Search):
         sizes = np.abs(curvatures)
         sizes = np.maximum(sizes, _LEAST_CURVATURE * sizes.max() or 1.0)
         move = -axes @ (start.gradient.ravel() @ axes / sizes)
-        return _backtrack(surface, start, move.reshape(start.x.shape), shrink=0.5, share=1e-4)
+        return _backtrack(surface, start, move.reshape(start.x.shape), shrink=0.5, fraction=1e-4)
 
     @override
     def escape(self, surface: Surface, start: Point, tol: float) -> Point:
@@ -95,7 +95,7 @@ class Newton(Search):
         if curvatures[0] >= -clear:
             return _feel_for_a_drop(surface, start, move, tol)
         move = -move if _slope(start, move) > 0 else move
-        end = _backtrack(surface, start, move, shrink=0.5, share=1e-4)
+        end = _backtrack(surface, start, move, shrink=0.5, fraction=1e-4)
         return end if _rise(start, end) < 0 else start
 
 
@@ -130,12 +130,14 @@ def _rise(start: Point, end: Point) -> float:
     return rise
 
 
-def _backtrack(surface: Surface, start: Point, move: Array, shrink: float, share: float) -> Point:
-    """Shrink a move until the value falls by that share of what the gradient promises."""
+def _backtrack(
+    surface: Surface, start: Point, move: Array, shrink: float, fraction: float
+) -> Point:
+    """Shrink a move until the value falls by that fraction of what the gradient promises."""
     finite, tries = np.nan_to_num(move), 0
     while (start.x + (step := shrink**tries * finite) != start.x).any():
         end = surface.at(start.x + step)
-        if _rise(start, end) <= share * _slope(start, step):
+        if _rise(start, end) <= fraction * _slope(start, step):
             return end
         tries += 1
     return start
@@ -161,9 +163,9 @@ def _close_in(surface: Surface, low: Point, high: Point, direction: Array, flat:
     while True:
         down, up = _slope(low, direction), _slope(high, direction)
         # The secant is exact on a quadratic; bisecting in turn bounds the work on anything else.
-        share = down / (down - up) if 0 <= up < math.inf and down < 0 and not bisect else 0.5
-        x = low.x + share * (high.x - low.x)
-        if share == 0.5 and (np.array_equal(x, low.x) or np.array_equal(x, high.x)):
+        fraction = down / (down - up) if 0 <= up < math.inf and down < 0 and not bisect else 0.5
+        x = low.x + fraction * (high.x - low.x)
+        if fraction == 0.5 and (np.array_equal(x, low.x) or np.array_equal(x, high.x)):
             return low
         trial, bisect = surface.at(x), not bisect
         if abs(_slope(trial, direction)) <= flat and _rise(low, trial) <= 0:

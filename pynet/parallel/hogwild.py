@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pynet import config, runtime
 from pynet._typing import Array, override
 from pynet.compiler import Executable
-from pynet.data.sources import Stretch
+from pynet.data.sources import RowRange
 from pynet.graph import Variable
 from pynet.optimizers.base import State
 from pynet.training.adapters import Examples
@@ -56,14 +56,14 @@ def _private_slots(state: State, program: Executable) -> list[Variable]:
     divided by epsilon.
     """
     slots = (slot for (_, name), slot in state.slots.items() if name not in state.shared)
-    return [slot for slot in slots if not program.updates_by_line(slot)]
+    return [slot for slot in slots if not program.updates_sparsely(slot)]
 
 
 class _Round:
     """The batches of one call of `_Crew.train`, which workers claim a few at a time."""
 
-    def __init__(self, stretch: Stretch[Examples], start: int, stop: int, claim: int) -> None:
-        self._stretch, self._start, self._stop, self._claim = stretch, start, stop, claim
+    def __init__(self, row_range: RowRange[Examples], start: int, stop: int, claim: int) -> None:
+        self._stretch, self._start, self._stop, self._claim = row_range, start, stop, claim
         self._claims = itertools.count(0, claim)  # `next` on it is atomic
         self._deadline = time.perf_counter() + SLICE_SECONDS
 
@@ -102,10 +102,10 @@ class _Crew(Runner):
 
     @override
     def train(
-        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
     ) -> int:
-        size = stretch.batch_size
-        program = step.program(stretch.data.feeds, size, size)
+        size = row_range.batch_size
+        program = step.program(row_range.data.feeds, size, size)
         if step is not self._step:
             private = _private_slots(self._trainer.state, program) if self._races else []
             others = [step.for_worker(private) for _ in range(self._count - 1)]
@@ -115,7 +115,7 @@ class _Crew(Runner):
         claim = min(
             int(_CLAIM_SECONDS / step_seconds), batches // (_CLAIMS_PER_WORKER * self._count)
         )
-        work = _Round(stretch, start, stop, max(claim, 1)).work
+        work = _Round(row_range, start, stop, max(claim, 1)).work
         futures = []
         try:
             for worker in self._workers[1:batches]:

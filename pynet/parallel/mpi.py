@@ -12,7 +12,7 @@ from pynet import runtime
 from pynet._typing import Array, override
 from pynet.compiler import BadValueError
 from pynet.compiler.boundary import CheckFinite
-from pynet.data.sources import ArraySource, Batching, NoRowsError, StreamSource, Stretch
+from pynet.data.sources import ArraySource, Batching, NoRowsError, RowRange, StreamSource
 from pynet.graph import Variable
 from pynet.parallel import copies, shards
 from pynet.parallel.cutting import cut
@@ -78,7 +78,7 @@ def _threads_limited_to(count: int) -> Iterator[None]:
 class _Rank(Runner):
     """One rank's part in a `fit` for which all have the same data."""
 
-    updates_by_line = False  # the ranks add up whole gradients
+    updates_sparsely = False  # the ranks add up whole gradients
 
     def __init__(self, world: World, trainer: Trainer) -> None:
         self._world, self._trainer = world, trainer
@@ -161,21 +161,21 @@ class _Rank(Runner):
 
     @override
     def train(
-        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
     ) -> int:
         if (exchange := _exchanges.get(step)) is None:
             exchange = _exchanges[step] = Exchange(cut(step))
-        stop, sizes = self._begin(step, exchange, stretch, stop)
+        stop, sizes = self._begin(step, exchange, row_range, stop)
         deadline, failed, late = time.perf_counter() + SLICE_SECONDS, False, False
         while start < stop and not (failed or late):
-            end = min(start + stretch.batch_size, stop)
+            end = min(start + row_range.batch_size, stop)
             part, late = self._part(sizes, start, end), time.perf_counter() > deadline
             failed, late = exchange.run(
-                self._world, stretch.data.feeds, stretch.order, part, sums, late
+                self._world, row_range.data.feeds, row_range.order, part, sums, late
             )
             start = end
         if failed:
-            raise self._failure(step, exchange.fault, stretch, part)
+            raise self._failure(step, exchange.fault, row_range, part)
         if self.anyone(step.has_diverged(sums)):
             raise NotFiniteError
         return start
@@ -183,14 +183,14 @@ class _Rank(Runner):
     evaluate = train
 
     def _begin(
-        self, step: Step, exchange: Exchange, stretch: Stretch[Examples], stop: int
+        self, step: Step, exchange: Exchange, row_range: RowRange[Examples], stop: int
     ) -> tuple[int, list[int]]:
         """Settle what callbacks may have made different. Return where to stop, and ranks' rows."""
         rate = self._trainer.state.rate
         # A stream's first batch builds the model.
         is_new = not self._aligned.issuperset(step.changed_weights)
         signatures, stops, sizes, rates, news = self._world.table(
-            exchange.signature, stop, len(stretch.data.feeds[0]), rate.array.item(), is_new
+            exchange.signature, stop, len(row_range.data.feeds[0]), rate.array.item(), is_new
         ).T.tolist()
         if len(set(signatures)) > 1:
             rank = next(rank for rank, x in enumerate(signatures) if x != signatures[0])
@@ -207,12 +207,16 @@ class _Rank(Runner):
         return int(min(stops)), list(map(int, sizes))
 
     def _failure(
-        self, step: Step, fault: BadValueError | None, stretch: Stretch[Examples], part: shards.Part
+        self,
+        step: Step,
+        fault: BadValueError | None,
+        row_range: RowRange[Examples],
+        part: shards.Part,
     ) -> Exception:
         """Return the error for a step that failed. Bad data is the error of the rank it is on."""
         if fault is not None and not isinstance(fault.node.op, CheckFinite):
-            return step.explain(fault, stretch)
-        error = step.divergence(stretch, part.start, part.stop)
+            return step.explain(fault, row_range)
+        error = step.divergence(row_range, part.start, part.stop)
         witness = self._world.gather(fault is not None and part.start < part.stop).index(True)
         error.batch = self._world.tell(error.batch, witness)
         return error

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pynet._typing import override
-from pynet.data.sources import NoRowsError, StreamSource, Stretch
+from pynet.data.sources import NoRowsError, RowRange, StreamSource
 from pynet.training.adapters import Examples
 
 
 class Part(NamedTuple):
-    """A rank's share of a batch: positions in its own order of rows, and where they stand."""
+    """A rank's part of a batch: positions in its own order of rows, and where they stand."""
 
     start: int
     stop: int
@@ -20,14 +20,14 @@ class Part(NamedTuple):
 
 
 def part_of_copy(rank: int, ranks: int, start: int, stop: int) -> Part:
-    """Return a rank's share of positions `start:stop` of data that every rank has."""
+    """Return a rank's part of positions `start:stop` of data that every rank has."""
     rows = stop - start
     first, end = rows * rank // ranks, rows * (rank + 1) // ranks
     return Part(start + first, start + end, first, rows)
 
 
 def part_of_shard(rank: int, sizes: Sequence[int], start: int, stop: int) -> Part:
-    """Return a rank's share of positions `start:stop` of a pass over shards of these sizes.
+    """Return a rank's part of positions `start:stop` of a pass over shards of these sizes.
 
     Each shard is spread evenly over the pass, and every batch has its exact size: the first rank
     takes its proportion of the positions, the second its proportion of those left, and so on.
@@ -55,15 +55,15 @@ class Lockstep(StreamSource[Examples]):
 
     def _own_batches(self) -> Iterator[Examples]:
         try:
-            yield from (stretch.data for stretch in self._own.epoch())
+            yield from (row_range.data for row_range in self._own.epoch())
         except NoRowsError:
             return
 
     @override
-    def epoch(self) -> Iterator[Stretch[Examples]]:
+    def epoch(self) -> Iterator[RowRange[Examples]]:
         batches, empty = self._own_batches(), True
         while (batch := self._meet(next(batches, None))) is not None:
             empty = False
-            yield Stretch(batch, 0, batch.rows, batch.rows)
+            yield RowRange(batch, 0, batch.rows, batch.rows)
         if empty:
             raise NoRowsError("no rank's batches hold rows. Has a generator been used up?")

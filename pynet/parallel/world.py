@@ -53,7 +53,7 @@ class World:
         host = self._comm.Split_type(mpi.COMM_TYPE_SHARED)
         cores = _own_cores()
         self.threads = share_of_cores(cores, host.allgather(cores), runtime._container_cores())
-        """This rank's share of its host's cores."""
+        """This rank's part of its host's cores."""
         host.Free()
         if self.size == 1:
             launcher.check_alone(mpi.get_vendor()[0])

@@ -7,7 +7,7 @@ from typing import Any
 
 from pynet.data.fields import Columns
 from pynet.layers.base import Layer
-from pynet.layers.feature_names import input_columns, input_count, own_keepers
+from pynet.layers.feature_names import input_columns, input_count, own_feature_names
 from pynet.saving.values import Decoder, Encoder
 
 
@@ -45,5 +45,5 @@ def adopt(model: Layer, found: Mapping[Layer, Columns]) -> None:
         layer._columns = dict(tables)
         for (role, index), names in tables.items():
             if role == "x" and index in range(input_count(layer)):
-                for keeper in own_keepers(layer, index):
-                    keeper.keep(names)
+                for store in own_feature_names(layer, index):
+                    store.keep(names)

@@ -11,7 +11,7 @@ from pynet.ir import tracing
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for
 from pynet.layers.core import InputLayer
-from pynet.layers.feature_names import input_columns, own_keepers
+from pynet.layers.feature_names import input_columns, own_feature_names
 from pynet.models.model import Model
 from pynet.random import SeedGenerator
 from pynet.saving import attributes
@@ -93,8 +93,8 @@ def restore(root: Layer, records: list[Record], decoder: Decoder) -> None:
         for index, changes in saved.get("weight_attributes", {}).items():
             attributes.restore(layer._own_weights()[int(index)], decoder.decode(changes))
         for index, names in saved.get("columns", []):
-            for keeper in own_keepers(layer, index):
-                keeper.keep(list(decoder.decode(names)))
+            for store in own_feature_names(layer, index):
+                store.keep(list(decoder.decode(names)))
 
 
 def _build(layer: Layer, saved: Record, arguments: list[Any] | None) -> None:

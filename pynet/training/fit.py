@@ -11,9 +11,9 @@ from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.data.sources import (
     ArraySource,
     Batching,
+    RowRange,
     Source,
     StreamSource,
-    Stretch,
     is_stream,
     unpack,
 )
@@ -62,7 +62,7 @@ def fit(
         )
         source, held = _sources(trainer, runner, data, batching, holdout, class_weight)
         _check_repeatable(source, len(epochs), "steps_per_epoch")
-        if runner.updates_by_line:
+        if runner.updates_sparsely:
             _check_beforehand(trainer, source)
         validation = None
         if held is not None:
@@ -218,7 +218,7 @@ def _check_beforehand(trainer: Trainer, source: Source[Examples]) -> None:
     """Read the data once before training, if a bad row could not be undone afterwards."""
     if isinstance(source, ArraySource):
         data = source.data
-        whole = Stretch(data, 0, data.rows, source.size)
+        whole = RowRange(data, 0, data.rows, source.size)
         if without_snapshot(trainer.step(data.signature, training=True), whole):
             step, position = trainer.step(data.signature, training=False), 0
             while position < data.rows:

@@ -18,7 +18,13 @@ from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for
-from pynet.layers.feature_names import Keeper, input_count, keepers_in, known_columns, own_keepers
+from pynet.layers.feature_names import (
+    FeatureNames,
+    feature_names_in,
+    input_count,
+    known_columns,
+    own_feature_names,
+)
 from pynet.random import SeedGenerator
 from pynet.training.adapters import Inputs, read_inputs
 from pynet.training.checks import Flow, check_exact, could_round, exact_uses
@@ -55,9 +61,9 @@ class Forward:
         return exact_uses(self.inputs, [*self.outputs.tensors, *self._trace.losses])
 
     @functools.cached_property
-    def keepers(self) -> list[list[Keeper]]:
+    def feature_names(self) -> list[list[FeatureNames]]:
         """For each input, the layers that keep the names of its columns."""
-        return keepers_in(self._trace, self.inputs)
+        return feature_names_in(self._trace, self.inputs)
 
     @functools.cached_property
     def origin(self) -> Origin:
@@ -101,12 +107,12 @@ class Tracer:
             raise ValueError(f'model "{model.name}" is not built: call it on some data first')
         return Ports(placeholders_for(model._build_arguments[0], model.dtype), "input")
 
-    def read(self, x: Any, what: str, keepers: Sequence[list[Keeper]] = ()) -> Inputs:
+    def read(self, x: Any, what: str, stores: Sequence[list[FeatureNames]] = ()) -> Inputs:
         """Check a call's input arrays against the declared inputs, without tracing the model."""
         model = self.model
 
         def names(index: int) -> list[Any] | None:
-            return known_columns(keepers[index] if keepers else own_keepers(model, index))
+            return known_columns(stores[index] if stores else own_feature_names(model, index))
 
         return read_inputs(x, what, model._declared_inputs, model.dtype, names)
 
@@ -115,10 +121,10 @@ class Tracer:
         inputs = self.read(x, what)
         traced = self.inference(inputs)
         if any(field.columns is not None for field in inputs.fields):
-            keepers = traced.value.keepers  # a layer inside may know them better
-            pairs = zip(inputs.fields, map(known_columns, keepers), strict=True)
+            stores = traced.value.feature_names  # a layer inside may know them better
+            pairs = zip(inputs.fields, map(known_columns, stores), strict=True)
             if any(field.columns and known and field.columns != known for field, known in pairs):
-                inputs = self.read(x, what, keepers)
+                inputs = self.read(x, what, stores)
         if inputs.rows and any(map(could_round, fields := inputs.fields)):
             for number in check_exact(fields, traced.value.exact_uses, _CURE_FOR_IDS):
                 fields[number] = fields[number]._replace(must_be_exact=True)

@@ -6,7 +6,7 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from pynet.callbacks.base import CallbackList
-from pynet.data.sources import ArraySource, Source, Stretch, note_batch
+from pynet.data.sources import ArraySource, RowRange, Source, note_batch
 from pynet.ir.leaves import Variable
 from pynet.training.accumulator import Logs, MetricAccumulator
 from pynet.training.adapters import BadDataError, Examples
@@ -39,21 +39,21 @@ def run_epoch(
     begin, end = callbacks.train_batch if training else callbacks.test_batch
     run = runner.train if training else runner.evaluate
     is_stream = not isinstance(source, ArraySource)
-    for stretch in source.epoch():
-        position, size = stretch.start, stretch.batch_size
-        while position < stretch.stop:
+    for row_range in source.epoch():
+        position, size = row_range.start, row_range.batch_size
+        while position < row_range.stop:
             for hook in begin:
                 hook(batch, {})
-            step = stretch.data.step if is_stream and not begin else None
-            step = step or trainer.step(stretch.data.signature, training)
+            step = row_range.data.step if is_stream and not begin else None
+            step = step or trainer.step(row_range.data.signature, training)
             if began_frozen and batch == 0:
                 _check_learns(step, trainer, "fit")
             if rollback is not None:
-                rollback.prepare(step, stretch)
+                rollback.prepare(step, row_range)
             one_batch = begin or end or step.reads_own_results or (training and model.stop_training)
-            stop = min(position + size, stretch.stop) if one_batch else stretch.stop
+            stop = min(position + size, row_range.stop) if one_batch else row_range.stop
             try:
-                reached = run(step, stretch, position, stop, accumulator.sums_for(step))
+                reached = run(step, row_range, position, stop, accumulator.sums_for(step))
             except BadDataError as error:
                 if is_stream:
                     note_batch(error, batch)
@@ -112,7 +112,7 @@ def fit(
     # Kernels check arrays as they read them, which costs nothing. Undoing the first epoch gives
     # that the effect of a check beforehand.
     rollback = Rollback(
-        trainer.spare_copies, [trainer.shuffles], runner.anyone, runner.updates_by_line
+        trainer.spare_copies, [trainer.shuffles], runner.anyone, runner.updates_sparsely
     )
     if not isinstance(source, ArraySource):
         rollback.commit()
@@ -168,10 +168,10 @@ def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
         rollback.commit()
     step, accumulator, rows = examples.step, MetricAccumulator(), examples.rows
     _check_learns(step, trainer, "train_on_batch")
-    stretch = Stretch(examples, 0, rows, rows)
+    row_range = RowRange(examples, 0, rows, rows)
     try:
-        rollback.prepare(step, stretch)
-        step.run(stretch, 0, rows, accumulator.sums_for(step))
+        rollback.prepare(step, row_range)
+        step.run(row_range, 0, rows, accumulator.sums_for(step))
         rollback.check()
     except NotFiniteError as failure:
         error = explain_divergence(trainer.model, failure, "train_on_batch")

@@ -142,7 +142,7 @@ class Predictor:
             return tracer.inputs(unpack(batch, tracer.has_one_input)[0], what)[0]
 
         if is_stream(x, None):
-            return (stretch.data for stretch in StreamSource(x, read, batching).epoch())
+            return (row_range.data for row_range in StreamSource(x, read, batching).epoch())
         (whole, _), size = tracer.inputs(x, what), batching.size or DEFAULT_BATCH_SIZE
         starts = range(0, max(whole.rows, 1), size)[: batching.steps]
         return (whole.part(start, start + size) for start in starts)

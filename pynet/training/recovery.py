@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from pynet import _core, _tree, graph, ops, runtime
-from pynet.data.sources import Stretch
+from pynet.data.sources import RowRange
 from pynet.ir import dtypes
 from pynet.ir.leaves import Variable
 from pynet.layers.base import Layer
@@ -21,16 +21,16 @@ _LEAST_INTERVAL = 0.05  # seconds
 _SMALL_BYTES = 1 << 20
 
 
-def without_snapshot(step: Step, stretch: Stretch[Examples]) -> set[Variable]:
-    """Return the large tables that a step changes line by line.
+def without_snapshot(step: Step, row_range: RowRange[Examples]) -> set[Variable]:
+    """Return the large tables that a step updates sparsely.
 
     Their kernel keeps them finite, and copying them would cost more than many steps.
     """
     large = [x for x in step.computation.variables if x.array.nbytes > _SMALL_BYTES]
     if not large:
         return set()
-    size = stretch.batch_size
-    return set(filter(step.program(stretch.data.feeds, size, size).updates_by_line, large))
+    size = row_range.batch_size
+    return set(filter(step.program(row_range.data.feeds, size, size).updates_sparsely, large))
 
 
 Copies = dict[Variable, _core.Storage]
@@ -48,10 +48,10 @@ class Rollback:
         spare: Copies,
         state: Iterable[Variable] = (),
         anyone: Callable[[bool], bool] = bool,
-        updates_by_line: bool = True,
+        updates_sparsely: bool = True,
     ) -> None:
         """The last two arguments are those of a `Runner`."""
-        self._spare, self._anyone, self._updates_by_line = spare, anyone, updates_by_line
+        self._spare, self._anyone, self._updates_sparsely = spare, anyone, updates_sparsely
         self._threads = runtime.get_num_threads()
         self._step: Step | None = None
         self._weights: set[Variable] = set()
@@ -60,11 +60,11 @@ class Rollback:
         self._due = 0.0
         self.watch(state)
 
-    def prepare(self, step: Step, stretch: Stretch[Examples]) -> None:
+    def prepare(self, step: Step, row_range: RowRange[Examples]) -> None:
         """Before a step runs, copy what it changes: if that is new, or the cost is negligible."""
         if step is not self._step:
             self._step = step
-            spared = without_snapshot(step, stretch) if self._updates_by_line else set()
+            spared = without_snapshot(step, row_range) if self._updates_sparsely else set()
             self.watch(x for x in step.computation.variables if x not in spared)
             self._weights |= step.changed_weights - spared
         if self._anyone((started := time.perf_counter()) >= self._due):

@@ -15,7 +15,7 @@ from pynet import _tree, ops, runtime
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation, Executable
 from pynet.compiler.boundary import CheckFinite, Feed
-from pynet.data.sources import Stretch
+from pynet.data.sources import RowRange
 from pynet.graph.autodiff import backpropagate
 from pynet.ir import tracing
 from pynet.ir.leaves import Total, Variable, variables_of
@@ -146,23 +146,23 @@ class Step:
             own = self._stand_ins[counter] if self._stand_ins else counter
             own.assign(counter.array + np.multiply(increment, steps))
 
-    def run(self, stretch: Stretch[Examples], start: int, stop: int, sums: Array) -> int:
+    def run(self, row_range: RowRange[Examples], start: int, stop: int, sums: Array) -> int:
         """Run batches from position `start` for a short while; return where to go on."""
-        feeds, size = stretch.data.feeds, stretch.batch_size
+        feeds, size = row_range.data.feeds, row_range.batch_size
         program = self.program(feeds, size, stop - start)
         try:
             position = program.run(
-                feeds if stretch.kept is None else program.keep(feeds, stretch.kept),
+                feeds if row_range.kept is None else program.keep(feeds, row_range.kept),
                 (sums,),
                 start,
                 stop,
                 size,
-                stretch.order,
+                row_range.order,
                 SLICE_SECONDS,
                 None if self._stand_ins is None else 1,
             )
         except BadValueError as error:
-            raise self.explain(error, stretch) from None
+            raise self.explain(error, row_range) from None
         if self.has_diverged(sums):
             raise NotFiniteError
         return position
@@ -183,21 +183,21 @@ class Step:
             self._latest = size, runtime.isa, program
         return program
 
-    def explain(self, error: BadValueError, stretch: Stretch[Examples]) -> Exception:
+    def explain(self, error: BadValueError, row_range: RowRange[Examples]) -> Exception:
         """Return the NotFiniteError or BadDataError for a value that a kernel refused."""
         if not isinstance(error.node.op, CheckFinite):
-            row = stretch.rows_at(error.position, error.position + 1)[0]
-            explained, op = explain_bad_data(error, stretch.data.fields, row), error.node.op
+            row = row_range.rows_at(error.position, error.position + 1)[0]
+            explained, op = explain_bad_data(error, row_range.data.fields, row), error.node.op
             if isinstance(op, Feed) and (names := self._unmasked.get(self.feeds[op.number])):
                 cure = f"Only your own loss or metric can mask them, and {names} cannot."
                 return BadDataError(f"{explained} {cure}")
             return explained
-        start = error.position - (error.position - stretch.start) % stretch.batch_size
-        return self.divergence(stretch, start, min(start + stretch.batch_size, stretch.stop))
+        start = error.position - (error.position - row_range.start) % row_range.batch_size
+        return self.divergence(row_range, start, min(start + row_range.batch_size, row_range.stop))
 
-    def divergence(self, stretch: Stretch[Examples], start: int, stop: int) -> NotFiniteError:
+    def divergence(self, row_range: RowRange[Examples], start: int, stop: int) -> NotFiniteError:
         """Return the error for a batch whose loss is not finite."""
-        rows, inputs = stretch.rows_at(start, stop), stretch.data.feeds[: len(self.inputs)]
+        rows, inputs = row_range.rows_at(start, stop), row_range.data.feeds[: len(self.inputs)]
         return NotFiniteError(self, [feed[rows] for feed in inputs])
 
 

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable
 
 from pynet._typing import Array
-from pynet.data.sources import ArraySource, Batching, StreamSource, Stretch
+from pynet.data.sources import ArraySource, Batching, RowRange, StreamSource
 from pynet.training.adapters import Examples
 from pynet.training.step import Step
 from pynet.training.trainer import Trainer
@@ -20,20 +20,20 @@ class Runner:
 
     leads = True
     """Whether this process is the one that prints and writes files."""
-    updates_by_line = True
-    """Whether a step that could change only some lines of a table does so."""
+    updates_sparsely = True
+    """Whether a step that could change only some rows of a table does so."""
 
     def train(
-        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
     ) -> int:
         """Do as `Step.run` does."""
-        return step.run(stretch, start, stop, sums)
+        return step.run(row_range, start, stop, sums)
 
     def evaluate(
-        self, step: Step, stretch: Stretch[Examples], start: int, stop: int, sums: Array
+        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
     ) -> int:
         """Do as `Step.run` does, for a step that doesn't train."""
-        return step.run(stretch, start, stop, sums)
+        return step.run(row_range, start, stop, sums)
 
     def read(self, reader: Callable[[], list[Examples]]) -> list[Examples]:
         """Return the examples that `reader` makes of this process's arrays."""

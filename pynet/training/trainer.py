@@ -16,7 +16,7 @@ from pynet.data.fields import Field
 from pynet.data.sources import NoRowsError
 from pynet.graph import Variable
 from pynet.graph.cache import TraceCache
-from pynet.layers.feature_names import Keeper
+from pynet.layers.feature_names import FeatureNames
 from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
 from pynet.training.adapters import Data, Examples, Inputs, Signature, read_examples
@@ -54,7 +54,7 @@ class Trainer:
         self._signatures: Recent[Signature] = Recent(256)
         """By the description of some plain arrays, the signature that reading them gave."""
         self._reading = threading.RLock()  # the first data of any thread binds the objective
-        self._newly_named: list[Keeper] = []
+        self._newly_named: list[FeatureNames] = []
         self._busy = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,8 +86,8 @@ class Trainer:
             yield
         except Exception:
             if self.state.iterations.array.item() == updates:
-                for keeper in self._newly_named:
-                    keeper.keep(None)
+                for store in self._newly_named:
+                    store.keep(None)
             raise
         finally:
             self._busy.release()
@@ -168,16 +168,16 @@ class Trainer:
     def _remember_columns(
         self, forward: Forward, inputs: Inputs, targets: list[Field | None]
     ) -> None:
-        """Give the columns of the tables of training to each keeper that knows none yet."""
+        """Give the columns of the tables of training to each store that knows none yet."""
         fields = [*inputs.fields, *targets]
         if not any(field and field.columns for field in fields):
             return
-        of_targets = [[Keeper(self.model, ("y", index))] for index in range(len(targets))]
-        for field, keepers in zip(fields, forward.keepers + of_targets, strict=True):
-            for keeper in keepers:
-                if field and field.columns and keeper.columns is None:
-                    keeper.keep(field.columns)
-                    self._newly_named.append(keeper)
+        of_targets = [[FeatureNames(self.model, ("y", index))] for index in range(len(targets))]
+        for field, stores in zip(fields, forward.feature_names + of_targets, strict=True):
+            for store in stores:
+                if field and field.columns and store.columns is None:
+                    store.keep(field.columns)
+                    self._newly_named.append(store)
 
 
 def _check_large_targets(examples: Examples, step: Step) -> None:

@@ -39,7 +39,7 @@ BINARY = {
     "divide": (np.divide, 0),
     "maximum": (np.maximum, 0),
     "minimum": (np.minimum, 0),
-    "gate": (lambda a, b: np.where(b > 0, a, 0), 0),
+    "relu_gradient": (lambda a, b: np.where(b > 0, a, 0), 0),
     "mask": (lambda a, b: np.where(b != 0, a, 0), 0),
     "less": (np.less, 0),
     "less_equal": (np.less_equal, 0),

@@ -46,8 +46,8 @@ def instruction_record(call):
     parameters = [
         (name, np.array(value, "int64").ravel().tolist()) for name, value in call.parameters.items()
     ]
-    operands, loans = (list(map(tuple, records)) for records in (call.operands, call.loans))
-    return parameters, call.kernel, call.type, operands, loans
+    operands, zero_copy = (list(map(tuple, records)) for records in (call.operands, call.zero_copy))
+    return parameters, call.kernel, call.type, operands, zero_copy
 
 
 def loop_record(loop):

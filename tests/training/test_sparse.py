@@ -47,14 +47,14 @@ def assert_same_weights(first, second):
 
 @pytest.mark.parametrize("units", [1, 19, 70])
 @pytest.mark.parametrize(
-    ("name", "by_line"), [("sgd", True), ("adagrad", True), ("rmsprop", False), ("adam", False)]
+    ("name", "sparsely"), [("sgd", True), ("adagrad", True), ("rmsprop", False), ("adam", False)]
 )
-def test_sparse_and_dense_data_give_the_same_model(name, by_line, units, matrix, kernels, isa):
+def test_sparse_and_dense_data_give_the_same_model(name, sparsely, units, matrix, kernels, isa):
     y = np.arange(203) % 3
     from_sparse = classifier(name, units=units)
     logs = from_sparse.fit(matrix, y, epochs=2, validation_split=0.2, verbose=0).history
     assert "densify" not in kernels
-    assert ("update_lines" in kernels) == (by_line and isa != "cuda")
+    assert ("update_table_rows" in kernels) == (sparsely and isa != "cuda")
     from_dense = classifier(name, units=units)
     expected = from_dense.fit(
         matrix.toarray(), y, epochs=2, validation_split=0.2, verbose=0
@@ -164,7 +164,7 @@ def pair_model(optimizer, vocabulary=3000, **settings):
 
 
 @pytest.mark.parametrize(
-    ("make", "settings", "by_line"),
+    ("make", "settings", "sparsely"),
     [
         (lambda: optimizers.SGD(0.5), {}, True),
         (lambda: optimizers.Adagrad(0.5), {}, True),
@@ -176,12 +176,12 @@ def pair_model(optimizer, vocabulary=3000, **settings):
     ],
 )
 def test_a_shared_embedding_is_updated_by_line_only_where_that_is_exact(
-    make, settings, by_line, kernels, monkeypatch, rng
+    make, settings, sparsely, kernels, monkeypatch, rng
 ):
     x, y = [rng.integers(40, size=(99, 3)), rng.integers(3000, size=99)], rng.random(99)
     model = pair_model(make(), **settings)
     model.fit(x, y, epochs=3, verbose=0)
-    assert ("update_lines" in kernels) == by_line
+    assert ("update_table_rows" in kernels) == sparsely
     monkeypatch.setattr(lower_lookups, "_WORTH_SPARING", np.inf)
     plans._plans.clear()
     plain = pair_model(make(), **settings)

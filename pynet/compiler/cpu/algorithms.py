@@ -11,7 +11,7 @@ from pynet.compiler.planning.tasks import Target, dimensions
 from pynet.ir.rewriting import Uses, rewrite
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Tensor, in_order
-from pynet.ops.linear import MatMul, is_outer_sum
+from pynet.ops.linear import MatMul, is_weight_gradient
 from pynet.ops.shaping import Transpose
 
 _SMALL_KERNEL = 1 << 16  # a larger gradient should go straight into the optimizer, block by block
@@ -19,7 +19,7 @@ _SMALL_KERNEL = 1 << 16  # a larger gradient should go straight into the optimiz
 
 def choose_algorithms(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
     """Return the roots of an equal, canonical graph that is quicker to compute."""
-    widen = functools.partial(_widen_outer_sum, target)
+    widen = functools.partial(_widen_weight_gradient, target)
     if not any(map(is_convolution, in_order(roots))):
         return canonicalize(roots, widen)
     roots = rewrite(rewrite(canonicalize(roots), skip_unpooled))  # the last pass merges copies
@@ -27,9 +27,9 @@ def choose_algorithms(roots: Sequence[Tensor], target: Target) -> list[Tensor]:
     return rewrite(rewrite(rewrite(roots, choose), fuse_epilogue), widen)
 
 
-def _widen_outer_sum(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
+def _widen_weight_gradient(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
     """Compute a kernel's gradient transposed if its rows are too short to fill vectors."""
-    if not is_outer_sum(node) or known_size(node.shape) > _SMALL_KERNEL:
+    if not is_weight_gradient(node) or known_size(node.shape) > _SMALL_KERNEL:
         return None
     rows, columns = dimensions(node)
     a, b = node.inputs

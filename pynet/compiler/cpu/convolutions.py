@@ -42,7 +42,7 @@ class Direct(Primitive):
 
 
 class SparseKernelGradient(Primitive):
-    """(images, pooled gradient, winners) → kernel."""
+    """(images, pooled gradient, argmax indices) → kernel."""
 
     geometry: Geometry
     pool: Window
@@ -72,12 +72,13 @@ def decisive_operations(nodes: Sequence[Tensor]) -> set[Primitive]:
     argmaxes = (
         x for x in nodes if isinstance(x.op, Result) and isinstance(x.inputs[0].op, MaxPool)
     )
-    gates = (
+    masks = (
         node.inputs[-1]
         for node in nodes
-        if opcode_of(node) == "gate" or (isinstance(node.op, Fused) and node.op.gate)
+        if opcode_of(node) == "relu_gradient"
+        or (isinstance(node.op, Fused) and node.op.relu_gradient)
     )
-    return {node.op for node in in_order([*comparisons, *argmaxes, *gates])}
+    return {node.op for node in in_order([*comparisons, *argmaxes, *masks])}
 
 
 def choose_algorithm(
@@ -197,7 +198,7 @@ class _Chooser:
         if geometry.is_dense:
             yield _Option(0, lambda: product(MatMul(), images, reshaped(kernel, kernel.shape[2:])))
             return
-        work, count = self._merging(geometry, may_overshoot=not epilogue.gate)
+        work, count = self._merging(geometry, may_overshoot=not epilogue.relu_gradient)
 
         def direct() -> Tensor:
             padded = geometry.merged(count).padded()

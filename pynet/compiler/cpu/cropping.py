@@ -22,7 +22,9 @@ def skip_unpooled(node: Tensor, uses: Uses) -> Tensor | None:
     """Shrink a convolution before a pool, or the gradient that comes back to it."""
     if isinstance(node.op, Pool) and len(node.inputs) == 1:
         (x,) = node.inputs
-        convolves = isinstance(x.op, Fused) and isinstance(x.op.product, Conv) and not x.op.gate
+        convolves = (
+            isinstance(x.op, Fused) and isinstance(x.op.product, Conv) and not x.op.relu_gradient
+        )
         if convolves and uses[x] == 1:
             smaller = Tensor(x.op, x.inputs, _pooled_region(x, node.op.window), x.dtype)
             smaller.scope = x.scope

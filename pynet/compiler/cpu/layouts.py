@@ -44,17 +44,17 @@ def _fold(x: Tensor, geometry: Geometry, first: int) -> Tensor:
     """Move each stride × stride cell of two axes into the channels that follow them."""
     (height, width, channels), rest = dimensions(x)[first : first + 3], x.shape[first + 3 :]
     down, across = geometry.down.stride, geometry.across.stride
-    lead, lines, cells = x.shape[:first], height // down, width // across
-    split = reshaped(x, (*lead, lines, down, cells, across * channels, *rest))
-    return reshaped(_swap(split, first + 1), (*lead, lines, cells, down * across * channels, *rest))
+    lead, rows, cells = x.shape[:first], height // down, width // across
+    split = reshaped(x, (*lead, rows, down, cells, across * channels, *rest))
+    return reshaped(_swap(split, first + 1), (*lead, rows, cells, down * across * channels, *rest))
 
 
 def _unfold(x: Tensor, geometry: Geometry, first: int) -> Tensor:
-    (lines, cells), rest = dimensions(x)[first : first + 2], x.shape[first + 3 :]
+    (rows, cells), rest = dimensions(x)[first : first + 2], x.shape[first + 3 :]
     down, across, channels = geometry.down.stride, geometry.across.stride, geometry.channels
     lead = x.shape[:first]
-    split = reshaped(x, (*lead, lines, cells, down, across * channels, *rest))
-    return reshaped(_swap(split, first + 1), (*lead, lines * down, cells * across, channels, *rest))
+    split = reshaped(x, (*lead, rows, cells, down, across * channels, *rest))
+    return reshaped(_swap(split, first + 1), (*lead, rows * down, cells * across, channels, *rest))
 
 
 def _swap(x: Tensor, axis: int) -> Tensor:

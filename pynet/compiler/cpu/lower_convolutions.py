@@ -29,44 +29,44 @@ _TILES_PER_KERNEL_READ = 32
 
 
 def grid(*axes: tuple[int, int]) -> Array:
-    """Return the offsets that these (length, step) axes visit, in row-major order."""
+    """Return the offsets that these (length, stride) axes visit, in row-major order."""
     offsets = np.zeros(1, np.int64)
-    for length, step in axes:
-        offsets = (offsets[:, None] + np.arange(length) * step).ravel()
+    for length, stride in axes:
+        offsets = (offsets[:, None] + np.arange(length) * stride).ravel()
     return offsets
 
 
 def _patches(geometry: Geometry) -> dict[str, Any]:
     """Return where the patches lie in padded images: see csrc/kernels/patches.h."""
     down, across, channels, filters, groups = geometry
-    line = across.length * channels
-    taps = (down.taps, down.dilation * line), (across.taps, across.dilation * channels)
-    bundle = max(1, _BUNDLE_PIXELS // geometry.pixels), down.length * line
-    lines, columns = (
-        (down.out_length, down.stride * line),
+    row_size = across.length * channels
+    taps = (down.taps, down.dilation * row_size), (across.taps, across.dilation * channels)
+    bundle = max(1, _BUNDLE_PIXELS // geometry.pixels), down.length * row_size
+    image_rows, columns = (
+        (down.out_length, down.stride * row_size),
         (across.out_length, across.stride * channels),
     )
     elements = grid(*taps, (channels // groups, 1))
     return {
         "height": down.length,
-        "line_size": line,
+        "image_row_size": row_size,
         "out_height": down.out_length,
         "out_width": across.out_length,
         "stride_y": down.stride,
-        "pixel_step": columns[1],
+        "pixel_stride": columns[1],
         "filters": filters,
         "groups": groups,
         "group_channels": channels // groups,
         "run_length": geometry.run_length,
         "runs": elements[:: geometry.run_length],
         "elements": elements,
-        "lines": grid(bundle, lines),
-        "pixels": grid(bundle, lines, columns),
+        "output_rows": grid(bundle, image_rows),
+        "pixels": grid(bundle, image_rows, columns),
     }
 
 
 def _by_column(geometry: Geometry, pixels: Array) -> dict[str, Array]:
-    """Return an image's pixels in bands of lines, each band column by column."""
+    """Return an image's pixels in bands of image rows, each band column by column."""
     numbers = np.arange(geometry.pixels).reshape(geometry.down.out_length, -1)
     bands = np.array_split(numbers, max(len(numbers) // 8, 1))
     order = np.concatenate([band.T.ravel() for band in bands])
@@ -104,20 +104,20 @@ def _direct(op: Direct, node: Tensor, context: Context) -> list[Task]:
 @RULES.lowers(SparseKernelGradient)
 def _sparse_kernel_gradient(op: SparseKernelGradient, node: Tensor, context: Context) -> list[Task]:
     parameters, (_, height, width, _) = _patches(op.geometry), dimensions(node.inputs[1])
-    line_step, pixel_step = (
-        parameters["stride_y"] * parameters["line_size"],
-        parameters["pixel_step"],
+    row_stride, pixel_stride = (
+        parameters["stride_y"] * parameters["image_row_size"],
+        parameters["pixel_stride"],
     )
     down, across = op.pool
     lanes = context.target.vector_bytes // item_bytes(node.dtype)
-    lines = _BAND_BYTES // (down.stride * line_step * item_bytes(node.dtype))
+    image_rows = _BAND_BYTES // (down.stride * row_stride * item_bytes(node.dtype))
     parameters |= {
-        "windows": grid((height, down.stride * line_step), (width, across.stride * pixel_step)),
-        "cells": grid((down.size, line_step), (across.size, pixel_step)),
+        "windows": grid((height, down.stride * row_stride), (width, across.stride * pixel_stride)),
+        "cells": grid((down.size, row_stride), (across.size, pixel_stride)),
         "vectors": (
             parameters["runs"][:, None] + np.arange(0, op.geometry.run_length, lanes)
         ).ravel(),
-        "band": min(max(lines * width, 32), height * width, 512),
+        "band": min(max(image_rows * width, 32), height * width, 512),
     }
     work = op.geometry.direct_work(context.target, node.dtype) / 2
     return _over_images("sparse_kernel_gradient", node, parameters, work, context)

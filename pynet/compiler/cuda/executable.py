@@ -46,10 +46,10 @@ def _stored_type(feed: Any, dtype: str) -> np.dtype[Any]:
 def _upload(array: Array, dtype: Any) -> _cuda.Memory:
     memory: _cuda.Memory = _native().Memory(array.size * np.dtype(dtype).itemsize)
     rows, offset = np.atleast_1d(array), 0
-    step = max(WINDOW_BYTES // max(rows[:1].nbytes, 1), 1)
-    for start in range(0, len(rows), step):
+    count = max(WINDOW_BYTES // max(rows[:1].nbytes, 1), 1)
+    for start in range(0, len(rows), count):
         with np.errstate(over="ignore", invalid="ignore"):  # kernels refuse what this spoils
-            piece = np.ascontiguousarray(rows[start : start + step], dtype)
+            piece = np.ascontiguousarray(rows[start : start + count], dtype)
         memory.write(offset, piece)
         offset += piece.nbytes
     return memory

@@ -12,8 +12,9 @@ import numpy as np
 from pynet import _core
 from pynet.compiler.boundary import Assign
 from pynet.compiler.plan import TYPE_NUMBERS
-from pynet.compiler.planning.peephole import Step, merge_steps
+from pynet.compiler.planning.peephole import Operation, merge_operations
 from pynet.compiler.planning.tasks import (
+    ELEMENT_COST,
     Access,
     Target,
     Task,
@@ -40,9 +41,9 @@ _MERGED_COSTS = dict.fromkeys(["divide_by_root_plus", "divide_by_root_of_sum"], 
 _MERGED_COSTS["subtract_scaled_quotient"] = 1.4
 
 
-def _cost(step: Step) -> float:
-    known = OPCODES.get(step.opcode)
-    return known.cost if known else _MERGED_COSTS.get(step.opcode, 0.4)
+def _cost(one: Operation) -> float:
+    known = OPCODES.get(one.opcode)
+    return known.cost if known else _MERGED_COSTS.get(one.opcode, 0.4)
 
 
 def _stored(x: Tensor) -> str:
@@ -53,69 +54,73 @@ def _temporary(node: Tensor, dtype: str) -> Tensor:
     return Tensor(Map("copy"), (), node.shape, dtype)
 
 
-def _conversion(x: Tensor, result: Tensor) -> Step:
+def _conversion(x: Tensor, result: Tensor) -> Operation:
     opcode = "copy" if _stored(x) == _stored(result) else f"to_{_stored(result)}"
-    return Step(opcode, _stored(x), result, (x,))
+    return Operation(opcode, _stored(x), result, (x,))
 
 
-def _steps_of(node: Tensor) -> list[Step]:
+def _operations_of(node: Tensor) -> list[Operation]:
     """Return a node's instructions. Each works in one type, so booleans may need converting."""
     opcode, arguments = opcode_of(node) or "copy", node.inputs
     dtype = _stored(arguments[-1])
     if OPCODES[opcode].compares and dtype != "float32":
         truth = _temporary(node, dtype)
-        return [Step(opcode, dtype, truth, arguments), _conversion(truth, node)]
-    steps = []
+        return [Operation(opcode, dtype, truth, arguments), _conversion(truth, node)]
+    operations = []
     if opcode == "where" and dtype != "float32":
-        steps.append(_conversion(arguments[0], _temporary(node, dtype)))
-        arguments = steps[0].result, *arguments[1:]
+        operations.append(_conversion(arguments[0], _temporary(node, dtype)))
+        arguments = operations[0].result, *arguments[1:]
     narrow = node.dtype in dtypes.INTEGERS and node.dtype != "int64"
     if isinstance(node.op, Cast):
         wraps = narrow and dtype == "int64" and not np.can_cast(arguments[0].dtype, node.dtype)
-        steps.append(_conversion(arguments[0], node))
+        operations.append(_conversion(arguments[0], node))
     else:
         wraps = narrow and opcode in _CAN_OVERFLOW
-        steps.append(Step(opcode, dtype, node, arguments))
+        operations.append(Operation(opcode, dtype, node, arguments))
     if wraps:  # narrow integers are computed in 64 bits, then brought back into their range
         limits = np.iinfo(node.dtype)
         least, span = constant(limits.min, "int64"), constant(1 << limits.bits, "int64")
         wide, shifted, rest = (_temporary(node, "int64") for _ in range(3))
-        steps[-1] = steps[-1]._replace(result=wide)
-        steps.append(Step("subtract", "int64", shifted, (wide, least)))
-        steps.append(Step("mod", "int64", rest, (shifted, span)))
-        steps.append(Step("add", "int64", node, (rest, least)))
-    return steps
+        operations[-1] = operations[-1]._replace(result=wide)
+        operations.append(Operation("subtract", "int64", shifted, (wide, least)))
+        operations.append(Operation("mod", "int64", rest, (shifted, span)))
+        operations.append(Operation("add", "int64", node, (rest, least)))
+    return operations
 
 
-def _place_results(nodes: Sequence[Tensor], uses: Uses) -> tuple[list[Step], dict[Tensor, Tensor]]:
+def _place_results(
+    nodes: Sequence[Tensor], uses: Uses
+) -> tuple[list[Operation], dict[Tensor, Tensor]]:
     """Return the instructions, and the tensor in memory that each lasting result is written to."""
     computed = [node for node in nodes if not isinstance(node.op, Assign)]
-    steps = merge_steps([step for node in computed for step in _steps_of(node)], uses)
+    operations = merge_operations([one for node in computed for one in _operations_of(node)], uses)
     uses_here = Counter(source for node in nodes for source in node.inputs)
     homes = {node: node for node in computed if uses[node] > uses_here[node]}
-    made_at = {step.result: at for at, step in enumerate(steps)}
-    last_read = {x: at for at, step in enumerate(steps) for x in step.arguments}
+    made_at = {one.result: at for at, one in enumerate(operations)}
+    last_read = {x: at for at, one in enumerate(operations) for x in one.arguments}
     for node in nodes:
         if isinstance(node.op, Assign):
             (value,), variable = node.inputs, node.op.variable
             if value in homes or made_at.get(value, -2) < last_read.get(variable, -1):
-                steps.append(Step("copy", _stored(value), like(value, Map("copy")), (value,)))
-                value = steps[-1].result
+                operations.append(
+                    Operation("copy", _stored(value), like(value, Map("copy")), (value,))
+                )
+                value = operations[-1].result
             homes[value] = variable
-    return steps, homes
+    return operations, homes
 
 
 def _period(view: View, shape: tuple[int | None, ...]) -> float:
     """Return after how many elements a view starts over."""
-    sizes, steps = view.merged(shape)
-    return math.prod(sizes[1:]) if steps[0] == 0 else math.inf
+    sizes, strides = view.merged(shape)
+    return math.prod(sizes[1:]) if strides[0] == 0 else math.inf
 
 
 def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Task:
     """Return the one task that computes all these nodes, which have the same shape."""
-    steps, homes = _place_results(nodes, uses)
-    shape, results = nodes[0].shape, {step.result for step in steps}
-    sources = dict.fromkeys(x for step in steps for x in step.arguments if x not in results)
+    operations, homes = _place_results(nodes, uses)
+    shape, results = nodes[0].shape, {one.result for one in operations}
+    sources = dict.fromkeys(x for one in operations for x in one.arguments if x not in results)
     views = {}
     for x in sources:
         if scalar_value(x) is None and (isinstance(x.op, View) or x.shape != shape):
@@ -134,7 +139,7 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
     aligned = math.lcm(period, target.vector_bytes // widest)
     block -= block % (aligned if aligned <= block else period)
 
-    reads, advances = [], []
+    reads, strides = [], []
     for x in sources:
         base = as_view(x)[0]
         if x in views:
@@ -146,8 +151,8 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
             reads.append(Access(Tensor(repeated, (), (length,), _stored(x))))
         else:
             reads.append(sliced(x, extent))
-        advances.append(0 if x in views or scalar_value(x) is not None else item_bytes(x.dtype))
-    advances += [item_bytes(x.dtype) for x in homes]
+        strides.append(0 if x in views or scalar_value(x) is not None else item_bytes(x.dtype))
+    strides += [item_bytes(x.dtype) for x in homes]
 
     slots = {x: slot for slot, x in enumerate([*sources, *homes])}
     next_slot = len(slots)
@@ -156,40 +161,45 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         kind = "loads_once" if 0 < periods[x] <= block else "loads"
         loads[kind] += [slots[x], next_slot, item_bytes(x.dtype), *view.table(shape)]
         slots[x], next_slot = next_slot, next_slot + 1
-    code, slot_count = _assign_slots(steps, slots, next_slot)
+    code, slot_count = _assign_slots(operations, slots, next_slot)
 
     parameters = {
         "elements": elements_of(nodes[0], extent),
         "block": block,
         "item_bytes": widest,
-        "temporaries": slot_count - len(advances),
-        "advances": advances,
+        "temporaries": slot_count - len(strides),
+        "operand_strides": strides,
         "results": len(homes),
         "code": code,
         **loads,
     }
     vectors = known_size(shape) * widest / target.vector_bytes
-    cost = vectors * sum(map(_cost, steps))
+    cost = vectors * sum(map(_cost, operations))
+    for base in (as_view(x)[0] for x in views):
+        if base.has_rows == nodes[0].has_rows:  # a task pays for whole operands, but reads a slice
+            cost -= max(known_size(base.shape) - known_size(shape), 0) * ELEMENT_COST
     return Task("elementwise", "float32", extent, reads, list(homes.values()), parameters, cost)
 
 
-def _assign_slots(steps: list[Step], slots: dict[Tensor, int], first: int) -> tuple[list[int], int]:
+def _assign_slots(
+    operations: list[Operation], slots: dict[Tensor, int], first: int
+) -> tuple[list[int], int]:
     """Return the encoded instructions and the number of slots. Temporaries start at `first`."""
-    last_read = {x: step for step in steps for x in step.arguments}
+    last_read = {x: one for one in operations for x in one.arguments}
     code, end = [], first
     free: list[int] = []
-    for step in steps:
-        arguments = [slots[x] for x in step.arguments]
+    for one in operations:
+        arguments = [slots[x] for x in one.arguments]
         dead = sorted(
-            {slots[x] for x in step.arguments if last_read[x] is step and slots[x] >= first}
+            {slots[x] for x in one.arguments if last_read[x] is one and slots[x] >= first}
         )
-        in_place = not step.opcode.startswith("to_")  # a wider result would overrun its source
+        in_place = not one.opcode.startswith("to_")  # a wider result would overrun its source
         free += dead if in_place else []
-        if step.result not in slots:
+        if one.result not in slots:
             if not free:
                 free, end = [end], end + 1
-            slots[step.result] = free.pop()
+            slots[one.result] = free.pop()
         free += [] if in_place else dead
-        code += [_NUMBERS[step.opcode], TYPE_NUMBERS[step.dtype], slots[step.result]]
+        code += [_NUMBERS[one.opcode], TYPE_NUMBERS[one.dtype], slots[one.result]]
         code += (arguments * 5)[:5]
     return code, end

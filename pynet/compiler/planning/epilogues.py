@@ -12,24 +12,24 @@ from pynet.ops.linear import MatMul, is_dense
 
 
 class Fused(Primitive):
-    """(a, b, [bias], [gate]) → a product, finished while its sums are in registers."""
+    """(a, b, [bias], [relu_gradient]) → a product, finished while its sums are in registers."""
 
     product: Primitive
     bias: bool = False
     relu: bool = False
-    gate: bool = False
+    relu_gradient: bool = False
 
     def of(self, product: Primitive) -> "Fused":
         """Return the same epilogue on another product."""
-        return Fused(product, self.bias, self.relu, self.gate)
+        return Fused(product, self.bias, self.relu, self.relu_gradient)
 
     def flags(self) -> dict[str, bool]:
         """Return the kernel's parameters: see csrc/kernels/epilogue.h."""
-        return {"bias": self.bias, "relu": self.relu, "gate": self.gate}
+        return {"bias": self.bias, "relu": self.relu, "relu_gradient": self.relu_gradient}
 
     @override
     def key(self) -> Hashable:
-        return Fused, self.product.key(), self.bias, self.relu, self.gate
+        return Fused, self.product.key(), self.bias, self.relu, self.relu_gradient
 
 
 def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
@@ -39,24 +39,24 @@ def fuse_epilogue(node: Tensor, uses: Uses) -> Tensor | None:
             return like(node, Fused(node.op), *node.inputs)
         case Conv(groups=groups) if groups == 1 or node.inputs[1].shape[2:] != (1, groups):
             return like(node, Fused(node.op), *node.inputs)
-        case Map("add" | "relu" | "gate" as step):
+        case Map("add" | "relu" | "relu_gradient" as opcode):
             x, other = node.inputs[0], node.inputs[-1]
-            if step == "add" and not isinstance(x.op, Fused):
+            if opcode == "add" and not isinstance(x.op, Fused):
                 x, other = other, x
             op = x.op
             if (
                 not isinstance(op, Fused)
                 or uses[x] > 1
                 or x.shape != node.shape
-                or op.gate
+                or op.relu_gradient
                 or op.relu
             ):
                 return None
-            if step == "relu":
+            if opcode == "relu":
                 return _extended(x, Fused(op.product, op.bias, relu=True))
-            if step == "gate" and other.shape == x.shape:
-                return _extended(x, Fused(op.product, op.bias, gate=True), other)
-            if step == "add" and not op.bias and other.shape == x.shape[-1:]:
+            if opcode == "relu_gradient" and other.shape == x.shape:
+                return _extended(x, Fused(op.product, op.bias, relu_gradient=True), other)
+            if opcode == "add" and not op.bias and other.shape == x.shape[-1:]:
                 return _extended(x, Fused(op.product, bias=True), other)
     return None
 

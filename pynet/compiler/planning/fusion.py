@@ -30,13 +30,13 @@ def group_nodes(nodes: Sequence[Tensor]) -> list[list[Tensor]]:
         edges[node] = []
         for source in node.inputs:
             origin = _origin(source)
-            in_step = (
+            aligned = (
                 isinstance(node.op, ELEMENTWISE) and origin is source and source.shape == node.shape
             )
             if isinstance(origin.op, Stored):
-                readers[origin].append((node, in_step))
+                readers[origin].append((node, aligned))
             elif not isinstance(origin.op, Constant):
-                edges[node].append((origin, in_step and isinstance(origin.op, ELEMENTWISE)))
+                edges[node].append((origin, aligned and isinstance(origin.op, ELEMENTWISE)))
         if isinstance(node.op, Assign):
             edges[node] += readers[node.op.variable]
     # With assignments last, all that only feeds them, such as an optimizer, is drawn up to them.

@@ -21,7 +21,7 @@ from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random
 from pynet.ops.slicing import Concatenate, Unslice
 
-_LINE_COST = 4.0  # nanoseconds to start on a row or a line, however short
+_ROW_COST = 4.0  # nanoseconds to start on a row of a matrix, however short
 
 
 def _slicing(x: Tensor, per_row: bool) -> tuple[int | None, tuple[int, Unit]]:
@@ -41,7 +41,7 @@ def _feed(op: Feed, node: Tensor, context: Context) -> list[Task]:
         "finite": op.finite,
         "tag": context.tag(node),
     }
-    cost = _LINE_COST + 0.1 * known_size(node.shape)
+    cost = _ROW_COST + 0.1 * known_size(node.shape)
     task = Task("gather", node.dtype, extent, [], [node], parameters, cost)
     task.reads_batch, task.can_fail, task.port = True, op.finite, (False, op.number)
     return [task]
@@ -92,7 +92,7 @@ def _reduce(op: Reduce, node: Tensor, context: Context) -> list[Task]:
         "outer": count(x.shape[:first]),
         "length": count(x.shape[first:end], Unit.SLICE if partial else Unit.ROWS),
         "inner": inner,
-        "step": inner,
+        "stride": inner,
     }
     if partial:
         return in_parts(op.kind, node, parameters, context)
@@ -101,8 +101,8 @@ def _reduce(op: Reduce, node: Tensor, context: Context) -> list[Task]:
 
 
 def _softmax_layout(logits: Tensor) -> tuple[dict[str, object], float]:
-    cost = 0.4 * known_size(logits.shape) + _LINE_COST * known_size(logits.shape[:-1])
-    return {"lines": count(logits.shape[:-1]), "classes": logits.shape[-1]}, cost
+    cost = 0.4 * known_size(logits.shape) + _ROW_COST * known_size(logits.shape[:-1])
+    return {"matrix_rows": count(logits.shape[:-1]), "classes": logits.shape[-1]}, cost
 
 
 @lowers(Softmax)
@@ -115,7 +115,7 @@ def _softmax(op: Softmax, node: Tensor, context: Context) -> list[Task]:
 def _cross_entropy(op: SoftmaxCrossEntropy, node: Tensor, context: Context) -> list[Task]:
     layout, cost = _softmax_layout(node.inputs[0])
     results = context.results(node)
-    layout |= {"residual": len(results) > 1}
+    layout |= {"gradient": len(results) > 1}
     kernel = "softmax_cross_entropy"
     task = Task(kernel, node.dtype, rows_or_whole(node), node.inputs, results, layout, cost)
     return [checking(task, node, context)]
@@ -126,13 +126,13 @@ def _place(node: Tensor, views: list[View], gaps: bool) -> list[Task]:
     whole = contiguous(node)
     shared = 0
     while shared < node.ndim and all(
-        x.shape[shared] == node.shape[shared] and view.steps[shared] == whole.steps[shared]
+        x.shape[shared] == node.shape[shared] and view.strides[shared] == whole.strides[shared]
         for x, view in zip(node.inputs, views, strict=True)
     ):
         shared += 1
     parameters = {
-        "lines": count(node.shape[:shared]),
-        "line_size": known_size(node.shape[shared:]),
+        "matrix_rows": count(node.shape[:shared]),
+        "matrix_row_size": known_size(node.shape[shared:]),
         "gaps": gaps,
         "input_sizes": [known_size(x.shape[shared:]) for x in node.inputs],
         "views": [
@@ -149,9 +149,9 @@ def _unslice(op: Unslice, node: Tensor, context: Context) -> list[Task]:
 
 @lowers(Concatenate)
 def _concatenate(op: Concatenate, node: Tensor, context: Context) -> list[Task]:
-    steps = contiguous(node).steps
+    strides = contiguous(node).strides
     starts = itertools.accumulate((dimensions(x)[op.axis] for x in node.inputs[:-1]), initial=0)
-    return _place(node, [View(start * steps[op.axis], steps) for start in starts], gaps=False)
+    return _place(node, [View(start * strides[op.axis], strides) for start in starts], gaps=False)
 
 
 @lowers(SwapBlocks)

@@ -1,4 +1,4 @@
-"""Lowering rules for what touches only some lines of a table: lookups, sparse feeds, updates."""
+"""Lowering rules for what touches only some rows of a table: lookups, sparse feeds, updates."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,12 +16,12 @@ from pynet.ir.tensor import Tensor
 from pynet.ops.elementwise import opcode_of
 from pynet.ops.lookup import ScatterAdd, Take
 
-_LINE_COST = 6.0  # nanoseconds to reach a line
+_LOOKUP_COST = 6.0  # nanoseconds to reach a row of a table
 _TYPICAL_ENTRIES = 32  # in a sparse row
-_WORTH_SPARING = 4  # times the lines that a batch can touch, which a table must have
+_WORTH_SPARING = 4  # times the rows that a batch can touch, which a table must have
 
 
-def _lines_per_row(indices: Tensor) -> int:
+def _lookups_per_row(indices: Tensor) -> int:
     return _TYPICAL_ENTRIES if isinstance(indices.op, SparseFeed) else known_size(indices.shape)
 
 
@@ -38,8 +38,8 @@ def _lookup(
         "feed": feed.number if feed else -1,
         "tag": context.tag(indices if feed else node),
     }
-    line_cost = _LINE_COST + 2 * ELEMENT_COST * known_size(table[1:])
-    return parameters, _lines_per_row(indices) * line_cost
+    lookup_cost = _LOOKUP_COST + 2 * ELEMENT_COST * known_size(table[1:])
+    return parameters, _lookups_per_row(indices) * lookup_cost
 
 
 def _reading(task: Task, indices: Tensor) -> Task:
@@ -67,7 +67,7 @@ def _densify(op: Densify, node: Tensor, context: Context) -> list[Task]:
 
 
 @lowers(Take, SparseProduct)
-def _read_lines(op: Take | SparseProduct, node: Tensor, context: Context) -> list[Task]:
+def _look_up(op: Take | SparseProduct, node: Tensor, context: Context) -> list[Task]:
     table, indices = node.inputs if isinstance(op, Take) else node.inputs[1::-1]
     parameters, cost = _lookup(node, indices, table.shape, context)
     task = by_rows("take" if isinstance(op, Take) else "sparse_product", node, parameters, cost)
@@ -111,7 +111,7 @@ def _keeps_lines_without_gradient(nodes: Sequence[Tensor], gradient: Tensor) -> 
 
 
 def sparse_gradient_of(nodes: Sequence[Tensor], uses: Uses, context: Context) -> Tensor | None:
-    """Return the gradient of a table, if these elementwise nodes change only the lines it touches.
+    """Return the gradient of a table, if these elementwise nodes change only the rows it touches.
 
     That holds for plain SGD and Adagrad, and for any optimizer of a user's that works alike.
     """
@@ -124,7 +124,7 @@ def sparse_gradient_of(nodes: Sequence[Tensor], uses: Uses, context: Context) ->
         gradient.inputs[1],
         {node.op.variable for node in nodes if isinstance(node.op, Assign)},
     )
-    touched = _lines_per_row(indices) * (context.target.rows if indices.has_rows else 1)
+    touched = _lookups_per_row(indices) * (context.target.rows if indices.has_rows else 1)
     uses_inside = sum(x in inside for node in nodes for x in node.inputs)
     plain = (
         gradient.shape == nodes[0].shape
@@ -139,7 +139,7 @@ def sparse_gradient_of(nodes: Sequence[Tensor], uses: Uses, context: Context) ->
 def update_lines_task(
     nodes: Sequence[Tensor], gradient: Tensor, uses: Uses, context: Context
 ) -> Task:
-    """Return the task that makes a sparse gradient and applies the nodes to its lines alone."""
+    """Return the task that makes a sparse gradient and applies the nodes to its rows alone."""
     program = elementwise_task(nodes, uses, context.target)
     tables = [x for x, _ in program.writes]
     others = [x for x, _ in program.reads if x is not gradient and x not in set(tables)]
@@ -153,5 +153,7 @@ def update_lines_task(
         "diverged_tag": context.tag(like(gradient, CheckFinite(), gradient)),
     }
     assert all(isinstance(x, Variable) for x in tables)
-    task = Task("update_lines", gradient.dtype, 1, list(map(Access, operands)), tables, parameters)
+    task = Task(
+        "update_table_rows", gradient.dtype, 1, list(map(Access, operands)), tables, parameters
+    )
     return _sparing(task, cost * (2 + len(tables)))

@@ -37,7 +37,7 @@ def _pool(op: Pool | Unpool, node: Tensor, context: Context) -> list[Task]:
         "images": count(node.shape[:1]),
         **sliding(op.window, images),
         "channels": channels,
-        "winners": len(results) > 1,
+        "argmax_indices": len(results) > 1,
     }
     cost = height * width * context.target.vectors(channels, node.dtype) * 0.5
     kernel = snake_case(op.label)

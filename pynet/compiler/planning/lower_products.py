@@ -19,7 +19,7 @@ from pynet.compiler.planning.tasks import (
 )
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Primitive, Tensor
-from pynet.ops.linear import MatMul, is_outer_sum
+from pynet.ops.linear import MatMul, is_weight_gradient
 
 # Weights larger than this would be read from a far cache for every chunk of rows. Their product
 # takes the whole batch at once instead, and threads divide its columns; unless they are packed.
@@ -34,7 +34,7 @@ class Packed(Primitive):
 
 
 def _matmul(
-    rows: Any, depth: Any, columns: int, a_steps: Any, b_steps: Any, **more: Any
+    rows: Any, depth: Any, columns: int, a_strides: Any, b_strides: Any, **more: Any
 ) -> dict[str, Any]:
     """Return the parameters of one plain product: see csrc/kernels/matmul.cpp."""
     return {
@@ -44,17 +44,17 @@ def _matmul(
         "columns": columns,
         "a_batch": (1, 0),
         "b_batch": (1, 0),
-        "a_steps": (0, *a_steps),
-        "b_steps": (0, *b_steps),
-        "c_steps": (0, columns),
-        **dict.fromkeys(["packed", "upcoming", "bias", "relu", "gate"], False),
+        "a_strides": (0, *a_strides),
+        "b_strides": (0, *b_strides),
+        "c_strides": (0, columns),
+        **dict.fromkeys(["packed", "upcoming", "bias", "relu", "relu_gradient"], False),
         **more,
     }
 
 
-def _cost(node: Tensor, lines: int, context: Context) -> float:
-    """Return the time to add up that many multiples of a line of the node."""
-    return lines * context.target.vectors(dimensions(node)[-1], node.dtype) * VECTOR_COST
+def _cost(node: Tensor, matrix_rows: int, context: Context) -> float:
+    """Return the time to add up that many multiples of a row of the node."""
+    return matrix_rows * context.target.vectors(dimensions(node)[-1], node.dtype) * VECTOR_COST
 
 
 def _packing(b: Tensor, shape: Shape, parameters: dict[str, Any], context: Context) -> Task:
@@ -76,7 +76,7 @@ def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
 
 @lowers(MatMul)
 def _product(op: MatMul, node: Tensor, context: Context) -> list[Task]:
-    if is_outer_sum(node):
+    if is_weight_gradient(node):
         return _outer_sum(node, context)
     return (_dense if isinstance(node.op, Fused) else _batched)(op, node, context)
 
@@ -84,19 +84,19 @@ def _product(op: MatMul, node: Tensor, context: Context) -> list[Task]:
 def _dense(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     x, weights, *others = node.inputs
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
-    size, lines = known_size(weights.shape), known_size(x.shape[:-1])
+    size, matrix_rows = known_size(weights.shape), known_size(x.shape[:-1])
     packs = context.target.slices and size >= _WORTH_A_TILE and context.is_settled(weights)
     large = size * item_bytes(node.dtype) > _HEAVY_BYTES
     at_once = large and not packs
     rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)
-    b_steps = (1, depth) if op.transpose_b else (columns, 1)
-    parameters = _matmul(rows, depth, columns, (depth, 1), b_steps)
+    b_strides = (1, depth) if op.transpose_b else (columns, 1)
+    parameters = _matmul(rows, depth, columns, (depth, 1), b_strides)
     tasks = [_packing(weights, (depth, columns), parameters, context)] if packs else []
     weights = tasks[0].writes[0].tensor if packs else weights
-    extent, cost = 1 if at_once else rows_or_whole(node), _cost(node, lines * depth, context)
+    extent, cost = 1 if at_once else rows_or_whole(node), _cost(node, matrix_rows * depth, context)
     task = Task("matmul", node.dtype, extent, [x, weights, *others], [node], parameters, cost)
     if size >= _WORTH_A_TILE:
-        task.least_chunk = -(-(_ROWS_PER_FAR_READ if large else _TILE_ROWS) // max(lines, 1))
+        task.least_chunk = -(-(_ROWS_PER_FAR_READ if large else _TILE_ROWS) // max(matrix_rows, 1))
     return [*tasks, task]
 
 
@@ -104,15 +104,15 @@ def _outer_sum(node: Tensor, context: Context) -> list[Task]:
     a, b = node.inputs
     rows, columns = dimensions(node)
     cost = _cost(node, known_size(a.shape), context)
-    steps = (1, rows), (columns, 1)
+    strides = (1, rows), (columns, 1)
     if context.partition.suits(node):
         return in_parts(
-            "matmul", node, _matmul(rows, count(a.shape[:-1]), columns, *steps), context, cost
+            "matmul", node, _matmul(rows, count(a.shape[:-1]), columns, *strides), context, cost
         )
-    # A slice is some lines of the result, which an optimizer can then use while they are in cache.
+    # A slice is some rows of the result, which an optimizer can then use while they are in cache.
     extent = extent_of(node) if rows > 1 else 1
     own_rows = rows if extent == 1 else (1, Unit.SLICE)
-    parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, *steps)
+    parameters = _matmul(own_rows, count(a.shape[:-1], Unit.ROWS), columns, *strides)
     # Every slice reads all of b. If that is far away, it should at least be in order.
     heavy = min(context.target.size(b), rows * columns) * item_bytes(b.dtype) > _HEAVY_BYTES
     packs = heavy and context.target.slices
@@ -130,9 +130,9 @@ def _batched(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     rows, columns = dimensions(node)[-2:]
     depth = dimensions(node.inputs[0])[-2 if op.transpose_a else -1]
     parameters = _matmul(rows, depth, columns, (), (), matrices=count(node.shape[:-2]))
-    parameters["a_steps"] = rows * depth, *((1, rows) if op.transpose_a else (depth, 1))
-    parameters["b_steps"] = depth * columns, *((1, depth) if op.transpose_b else (columns, 1))
-    parameters["c_steps"] = rows * columns, columns
+    parameters["a_strides"] = rows * depth, *((1, rows) if op.transpose_a else (depth, 1))
+    parameters["b_strides"] = depth * columns, *((1, depth) if op.transpose_b else (columns, 1))
+    parameters["c_strides"] = rows * columns, columns
     for name, x in zip("ab", node.inputs, strict=True):
         parameters[f"{name}_batch"] = batch_broadcast(x, node)
     cost = _cost(node, known_size(node.shape[:-1]) * depth, context)

@@ -8,7 +8,16 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pynet.compiler.boundary import Argument
-from pynet.compiler.plan import TYPE_NUMBERS, Buffer, Instruction, Loan, Loop, Place, Plan, Port
+from pynet.compiler.plan import (
+    TYPE_NUMBERS,
+    Buffer,
+    Instruction,
+    Loop,
+    Place,
+    Plan,
+    Port,
+    ZeroCopyOperand,
+)
 from pynet.compiler.planning.schedule import Phases
 from pynet.compiler.planning.tasks import Access, Partial, Task, item_bytes
 from pynet.ir import dtypes
@@ -114,7 +123,9 @@ class _Planner:
                 self._add_constant(x, x.op)
             elif sliced and first.loop == last.loop:
                 size = (
-                    _bytes(x) if first.task.extent == 1 else first.access.step * item_bytes(x.dtype)
+                    _bytes(x)
+                    if first.task.extent == 1
+                    else first.access.stride * item_bytes(x.dtype)
                 )
                 within_loop[first.loop].append(_Life(x, first.position, last.position, size))
                 ports = [use.task.port for use in uses if use.task.port]
@@ -173,19 +184,21 @@ class _Planner:
     def _operand(self, access: Access, task: Task) -> tuple[int, int, int]:
         x, number = access.tensor, self._homes[access.tensor]
         place = self.buffers[number].place
-        step = 0 if place == Place.LOCAL else access.step * item_bytes(x.dtype)
-        return number, step, _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
+        stride = 0 if place == Place.LOCAL else access.stride * item_bytes(x.dtype)
+        return number, stride, _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
 
     def _instruction(self, task: Task) -> Instruction:
         accesses = task.reads + task.writes + task.extras
-        loans = tuple(
-            Loan(number, *self._ports[x], _type_number(x.dtype), step * item_bytes(x.dtype))
-            for number, (x, step) in enumerate(accesses)
+        zero_copy = tuple(
+            ZeroCopyOperand(
+                number, *self._ports[x], _type_number(x.dtype), stride * item_bytes(x.dtype)
+            )
+            for number, (x, stride) in enumerate(accesses)
             if x in self._ports
         )
         operands = [self._operand(access, task) for access in accesses]
         kind = _type_number(task.dtype)
-        return Instruction(task.kernel, kind, task.parameters, operands, task.scope, loans)
+        return Instruction(task.kernel, kind, task.parameters, operands, task.scope, zero_copy)
 
     def loop(self, tasks: Sequence[Task], chunk: int) -> Loop:
         """Return the record of a loop."""

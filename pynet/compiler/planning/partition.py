@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pynet.compiler.planning.tasks import VECTOR_COST, Target
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Tensor
-from pynet.ops.linear import is_outer_sum
+from pynet.ops.linear import is_weight_gradient
 
 _MOST_PARTS = 16
 # Below this many elements in a part of the rows, one pass over the whole batch is cheaper.
@@ -32,7 +32,7 @@ def _few_parts(target: Target, nodes: Sequence[Tensor]) -> int | None:
     Then cores pass each other their gradients, rather than every activation.
     """
     sums = [x for x in nodes if not x.has_rows and x.ndim > 1 and _row_elements(x)]
-    if not sums or not all(map(is_outer_sum, sums)):
+    if not sums or not all(map(is_weight_gradient, sums)):
         return None
     if any(x.has_rows and x.ndim > 2 for x in nodes):
         return None

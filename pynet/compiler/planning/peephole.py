@@ -9,7 +9,7 @@ from pynet.ir.rewriting import Uses
 from pynet.ir.tensor import Tensor
 
 
-class Step(NamedTuple):
+class Operation(NamedTuple):
     """One instruction, which computes `result` in the stored type `dtype`."""
 
     opcode: str
@@ -41,12 +41,12 @@ _Match = tuple[dict[str, Tensor], list[Tensor]]
 
 
 def _matches(
-    formula: tuple[Any, ...], step: Step, inner: Mapping[Tensor, Step]
+    formula: tuple[Any, ...], one: Operation, inner: Mapping[Tensor, Operation]
 ) -> Iterator[_Match]:
     opcode, *operands = formula
-    if opcode != step.opcode:
+    if opcode != one.opcode:
         return
-    for arguments in [step.arguments, step.arguments[::-1]][: 1 + (opcode in ("add", "multiply"))]:
+    for arguments in [one.arguments, one.arguments[::-1]][: 1 + (opcode in ("add", "multiply"))]:
         letters, swallowed = {}, []
         for operand, x in zip(operands, arguments, strict=True):
             if isinstance(operand, str):
@@ -60,21 +60,21 @@ def _matches(
             yield letters, swallowed
 
 
-def merge_steps(steps: list[Step], uses: Uses) -> list[Step]:
-    """Return equivalent steps. Only a result that is used once can vanish into its user."""
-    inner = {step.result: step for step in steps if uses[step.result] == 1}
-    merged: list[Step] = []
+def merge_operations(operations: list[Operation], uses: Uses) -> list[Operation]:
+    """Return equivalent operations. Only a result that is used once can vanish into its user."""
+    inner = {one.result: one for one in operations if uses[one.result] == 1}
+    merged: list[Operation] = []
     gone: set[Tensor] = set()
-    for step in reversed(steps):
-        if step.result in gone:
+    for one in reversed(operations):
+        if one.result in gone:
             continue
         for opcode, formula in _FORMULAS.items():
-            if formula[0] == step.opcode and (found := next(_matches(formula, step, inner), None)):
+            if formula[0] == one.opcode and (found := next(_matches(formula, one, inner), None)):
                 letters, swallowed = found
                 gone.update(swallowed)
-                step = step._replace(
+                one = one._replace(
                     opcode=opcode, arguments=tuple(letters[k] for k in sorted(letters))
                 )
                 break
-        merged.append(step)
+        merged.append(one)
     return merged[::-1]

@@ -101,7 +101,7 @@ def in_parts(
     """Return a task that sums each part of the rows, and one that adds up the parts."""
     partial, size, extent = like(node, Partial()), known_size(node.shape), extent_of(node)
     inner = elements_of(node, extent)
-    layout = {"outer": 1, "length": (1, Unit.PARTS), "inner": inner, "step": size}
+    layout = {"outer": 1, "length": (1, Unit.PARTS), "inner": inner, "stride": size}
     summing = Task(kernel, node.dtype, None, node.inputs, [Access(partial)], parameters, cost)
     summing.parts = context.partition.parts
     reading = size * summing.parts * ELEMENT_COST

@@ -65,7 +65,7 @@ def _arrange(tasks: Sequence[Task]) -> Phases:
     edges = _dependencies(tasks)
     levels = earliest_levels(edges, {})
 
-    # Let the rows wait for whatever is prepared for them, rather than stop for it halfway.
+    # Hoist weight packing above the batch loop, which would otherwise stop for it halfway.
     prepared: set[Task] = set()
     start = 0
     for task in tasks:
@@ -106,6 +106,6 @@ def _fetch_early(loop: list[Task]) -> None:
         (gradient,) = task.writes
         for access in following.writes:
             weight = access.tensor
-            alike = (weight.dtype, access.step) == (gradient.tensor.dtype, gradient.step)
+            alike = (weight.dtype, access.stride) == (gradient.tensor.dtype, gradient.stride)
             if isinstance(weight, Variable) and weight.trainable and alike:
                 task.extras, task.parameters["upcoming"] = [access], True

@@ -55,11 +55,11 @@ def count(shape: Shape, unit: Unit = Unit.SLICE) -> tuple[int, Unit]:
 
 
 def extent_of(x: Tensor) -> int | None:
-    """Return how many units a loop can cut a tensor into: rows, lines, elements, or one."""
+    """Return into how many units a loop can cut x: batch rows, matrix rows or elements."""
     if x.has_rows:
         return None
-    size, lines = known_size(x.shape), known_size(x.shape[:-1])
-    return 1 if size < _WORTH_SLICING else lines if lines > 1 else size
+    size, rows = known_size(x.shape), known_size(x.shape[:-1])
+    return 1 if size < _WORTH_SLICING else rows if rows > 1 else size
 
 
 def elements_of(x: Tensor, extent: int | None) -> tuple[int, Unit]:
@@ -76,10 +76,10 @@ def owner(x: Tensor) -> Tensor:
 
 
 class Access(NamedTuple):
-    """An operand, which moves on by `step` elements for each unit of the task's loop."""
+    """An operand, which moves on by `stride` elements for each unit of the task's loop."""
 
     tensor: Tensor
-    step: int = 0
+    stride: int = 0
 
 
 def sliced(x: Tensor, extent: int | None) -> Access:
@@ -143,4 +143,4 @@ class Task:
             return True
         if access.tensor.has_rows != (self.extent is None) or isinstance(access.tensor.op, Partial):
             return False
-        return access.step * (self.extent or 1) == known_size(access.tensor.shape)
+        return access.stride * (self.extent or 1) == known_size(access.tensor.shape)

@@ -1,4 +1,4 @@
-"""Broadcasts, transposes and slices as offsets and steps, for elementwise kernels to read."""
+"""Broadcasts, transposes and slices as offsets and strides, for elementwise kernels to read."""
 
 from __future__ import annotations
 
@@ -17,41 +17,43 @@ from pynet.ops.slicing import Cut, Slice, positions
 
 
 class View(Primitive):
-    """Element i, j, ... is element `offset + i × steps[0] + j × steps[1] + ...` of the input."""
+    """Element i, j, ... is element `offset + i × strides[0] + j × strides[1] + ...` of the input."""
 
     offset: int
-    steps: tuple[int, ...]
+    strides: tuple[int, ...]
 
     def sliced(self, cuts: Sequence[Cut], lengths: Sequence[int]) -> View:
         """Return the view of a slice of this one."""
         ranges = list(map(positions, cuts, lengths))
-        pairs = list(zip(ranges, self.steps, strict=True))
-        offset = sum(taken.start * step for taken, step in pairs) if all(ranges) else 0
-        return View(self.offset + offset, tuple(taken.step * step for taken, step in pairs))
+        pairs = list(zip(ranges, self.strides, strict=True))
+        offset = sum(taken.start * stride for taken, stride in pairs) if all(ranges) else 0
+        return View(self.offset + offset, tuple(taken.step * stride for taken, stride in pairs))
 
     def stretched(self, shape: Shape, to: Shape) -> View:
         """Return this view, of the given shape, broadcast to another."""
-        kept = (0 if size == 1 else step for size, step in zip(shape, self.steps, strict=True))
+        kept = (
+            0 if size == 1 else stride for size, stride in zip(shape, self.strides, strict=True)
+        )
         return View(self.offset, (*[0] * (len(to) - len(shape)), *kept))
 
     def merged(self, shape: Shape) -> tuple[list[int], list[int]]:
-        """Return the sizes and steps of the fewest axes that visit the same elements."""
+        """Return the sizes and strides of the fewest axes that visit the same elements."""
         sizes: list[int] = []
-        steps: list[int] = []
-        for size, step in zip(shape, self.steps, strict=True):
+        strides: list[int] = []
+        for size, stride in zip(shape, self.strides, strict=True):
             if size == 1:
                 continue
-            if steps and steps[-1] == (size or 0) * step:
-                sizes[-1], steps[-1] = sizes[-1] * (size or 0), step
+            if strides and strides[-1] == (size or 0) * stride:
+                sizes[-1], strides[-1] = sizes[-1] * (size or 0), stride
             else:
                 sizes.append(int(size or 0))
-                steps.append(step)
-        return sizes or [1], steps or [0]
+                strides.append(stride)
+        return sizes or [1], strides or [0]
 
     def table(self, shape: Shape) -> list[int]:
         """Return the view as kernels read it: see csrc/kernels/strided.h."""
-        sizes, steps = self.merged(shape)
-        return [self.offset, len(sizes), *sizes, *steps]
+        sizes, strides = self.merged(shape)
+        return [self.offset, len(sizes), *sizes, *strides]
 
 
 class SwapBlocks(Primitive):
@@ -63,8 +65,8 @@ class SwapBlocks(Primitive):
 
 def contiguous(x: Tensor) -> View:
     """Return the view that reads a tensor as it lies."""
-    steps = itertools.accumulate(dimensions(x)[:0:-1], operator.mul, initial=1)
-    return View(0, tuple(steps)[::-1][: x.ndim])
+    strides = itertools.accumulate(dimensions(x)[:0:-1], operator.mul, initial=1)
+    return View(0, tuple(strides)[::-1][: x.ndim])
 
 
 def as_view(x: Tensor) -> tuple[Tensor, View]:
@@ -86,13 +88,15 @@ def to_views(node: Tensor, uses: Uses) -> Tensor | None:
                 swap = _as_swap(x, axes)
                 if swap is not None and view.merged(x.shape)[1][-1] == 1:
                     return like(node, swap, _in_memory(x))
-                view = View(view.offset, tuple(view.steps[axis] for axis in axes))
+                view = View(view.offset, tuple(view.strides[axis] for axis in axes))
             case Slice(cuts):
                 view = view.sliced(cuts, dimensions(x))
             case _:
-                steps = (step for size, step in zip(x.shape, view.steps, strict=True) if size != 1)
+                strides = (
+                    stride for size, stride in zip(x.shape, view.strides, strict=True) if size != 1
+                )
                 view = View(
-                    view.offset, tuple(0 if size == 1 else next(steps) for size in node.shape)
+                    view.offset, tuple(0 if size == 1 else next(strides) for size in node.shape)
                 )
         if view.offset == 0 and _same_size(base, node) and view.merged(node.shape)[1] == [1]:
             return like(node, Reshape(node.shape), base)

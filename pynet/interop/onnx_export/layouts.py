@@ -155,7 +155,7 @@ def pad(builder: Builder, node: Tensor, op: Unslice) -> Value:
 
 
 def take(builder: Builder, node: Tensor, op: Take) -> Value:
-    """Look up lines of a table. Indices skip the float64 in which pynet checks them."""
+    """Look up rows of a table. Indices skip the float64 in which pynet checks them."""
     table, indices = node.inputs
     if isinstance(indices.op, Cast):
         (indices,) = indices.inputs

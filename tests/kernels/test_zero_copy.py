@@ -56,7 +56,7 @@ def test_each_batch_finds_its_own_rows_and_leaves_the_others(rng, set_threads, t
     values = rng.random((5000, 37), "float32")
     x = graph.placeholder((None, 37))
     program = Computation([x], [x * 2]).executable((values,), 1000, 1024)
-    assert all(call.loans for call in program.plan.instructions())
+    assert all(call.zero_copy for call in program.plan.instructions())
     output = np.full_like(values, -1)
     program.run((values,), (output,), 300, 4700, 1000)
     np.testing.assert_array_equal(output[300:4700], values[300:4700] * 2)
