@@ -24,8 +24,8 @@ MODULES = [importlib.import_module(f"pynet.{name}") for name in SUBMODULES]
 MODULES.append(importlib.import_module("pynet"))
 # Members that lack an underscore only because other modules of pynet use them.
 PLUMBING = {
-    "advance", "checked_update", "claim", "converted", "escape", "has_rows", "meaning",
-    "meaning_for", "next_stream", "reduce", "refresh_rate", "start", "state_of_settings", "value",
+    "advance", "checked_update", "claim", "compute_loss", "converted", "escape", "has_rows",
+    "meaning", "meaning_for", "next_stream", "reduce", "start", "test_step", "train_step", "value",
     "values", "walk", "with_state", "zeros",
 }  # fmt: skip
 INTRODUCTION = """\
@@ -64,12 +64,14 @@ def members(cls: type) -> dict[str, Any]:
     parts, base = split_ancestry(cls)
     names = [name for part in parts for name in vars(part) if name[0] != "_"]
     added = {name: getattr(cls, name) for name in names if not hasattr(base, name)}
-    return {
-        name: member
-        for name, member in added.items()
-        if name not in PLUMBING
-        and (isinstance(member, property) or (inspect.isroutine(member) and is_built_in(member)))
-    }
+    return {name: x for name, x in added.items() if name not in PLUMBING and is_described(x)}
+
+
+def is_described(member: Any) -> bool:
+    """Say whether a member is a property or a method of pynet's, even in scikit-learn's wrapper."""
+    if isinstance(member, property):
+        return True
+    return inspect.isroutine(member) and is_built_in(inspect.unwrap(member))
 
 
 def parameters(function: Any) -> list[inspect.Parameter]:
