@@ -4,6 +4,7 @@ A benchmark takes the parameters `case`, which is its row, and `contender`; any 
 column.
 """
 
+import gc
 import time
 
 import pytest
@@ -30,6 +31,15 @@ def pytest_itemcollected(item):
 def pytest_terminal_summary(terminalreporter, config):
     for line in config.stash[REPORT].lines():
         terminalreporter.write_line(line)
+
+
+@pytest.fixture
+def own_heap():
+    """Hide the peers' objects from the collector, which would walk them during long chains."""
+    gc.freeze()
+    gc.collect()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

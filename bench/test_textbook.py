@@ -1,6 +1,5 @@
 """The textbook's systems: small graph functions, the digits network, image filters, long graphs."""
 
-import gc
 from functools import partial
 
 import jax
@@ -118,15 +117,6 @@ def differentiate_and_run(length):
 
 
 STAGES = {"grad": differentiate, "grad and compile": differentiate_and_run}
-
-
-@pytest.fixture
-def own_heap():
-    """Hide the peers' objects from the collector, which would walk them during long chains."""
-    gc.freeze()
-    gc.collect()
-    yield
-    gc.unfreeze()
 
 
 @pytest.mark.usefixtures("own_heap")

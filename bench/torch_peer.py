@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from bench.jobs import PREDICTION_BATCH
+from bench.objectives import OPTIMIZERS
 from bench.torch_layers import Translator, chain
 
 
@@ -37,3 +38,17 @@ class Torch:
         starts = range(0, len(self.x), PREDICTION_BATCH)
         losses = [self._loss(slice(start, start + PREDICTION_BATCH)) for start in starts]
         return torch.stack(losses).mean().item()
+
+
+def stepper(network, loss_of):
+    """Return the counterpart of train_on_batch, with fused Adam. The loss takes targets first."""
+    optimizer = OPTIMIZERS["adam"].torch(list(network.parameters()))
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = loss_of(y, network(x))
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
