@@ -24,9 +24,10 @@ from pynet import (
     utils,
 )
 from pynet.graph import Variable
-from pynet.layers import Input, Layer
-from pynet.losses import Loss
-from pynet.metrics import Metric
+from pynet.layers.base import Layer
+from pynet.layers.core import Input
+from pynet.losses.base import Loss
+from pynet.metrics.base import Metric
 from pynet.models import Model, Sequential
 from pynet.neural_network import NeuralNetwork
 from pynet.optimizers import Optimizer

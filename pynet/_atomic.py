@@ -1,7 +1,5 @@
 """Writes a file so that a reader, or whoever comes after a crash, finds the old one or the new."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

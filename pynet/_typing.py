@@ -1,19 +1,12 @@
 """Type aliases shared by the whole package."""
 
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 Shape: TypeAlias = tuple[int | None, ...]
 TensorLike: TypeAlias = Any
 """A tensor, or anything that NumPy can make an array of."""
 Nested: TypeAlias = Any
 """A value, or lists, tuples and dicts of values."""
-
-_Method = TypeVar("_Method")
-
-
-def override(method: _Method) -> _Method:
-    """Mark a method whose base class documents it. `typing.override` needs Python 3.12."""
-    return method

@@ -7,19 +7,9 @@ from pynet import config, ops
 from pynet._typing import TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.tensor import Tensor
-from pynet.ops import (
-    elu,
-    leaky_relu,
-    log_sigmoid,
-    log_softmax,
-    selu,
-    sigmoid,
-    silu,
-    softmax,
-    softplus,
-    softsign,
-    tanh,
-)
+from pynet.ops.functions import log_sigmoid, sigmoid, softplus, tanh
+from pynet.ops.probability import log_softmax, softmax
+from pynet.ops.rectifiers import elu, leaky_relu, selu, silu, softsign
 
 __all__ = [
     "elu", "exponential", "gelu", "get", "hard_sigmoid", "hard_silu", "hard_swish", "leaky_relu",

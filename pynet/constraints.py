@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pynet import config, ops
-from pynet._typing import TensorLike, override
+from pynet._typing import TensorLike
 from pynet.ir.tensor import Tensor
 
 __all__ = [
@@ -31,7 +31,6 @@ class Constraint(config.Configurable):
 class NonNeg(Constraint):
     """Sets negative weights to zero."""
 
-    @override
     def __call__(self, w: TensorLike) -> Any:
         return ops.relu(w)
 
@@ -42,14 +41,13 @@ class MaxNorm(Constraint):
     def __init__(self, max_value: float = 2, axis: int | Sequence[int] = 0) -> None:
         self.max_value, self.axis = max_value, axis
 
-    @override
     def __call__(self, w: TensorLike) -> Any:
         norms = ops.norm(w, axis=self.axis, keepdims=True)
         return w * (ops.minimum(norms, self.max_value) / (norms + _EPSILON))
 
 
 class MinMaxNorm(Constraint):
-    """Moves the length of the vectors along `axis` into a range, by the fraction `rate` of the way."""
+    """Moves the vectors' length along `axis` into a range, by the fraction `rate` of the way."""
 
     def __init__(
         self,
@@ -60,7 +58,6 @@ class MinMaxNorm(Constraint):
     ) -> None:
         self.min_value, self.max_value, self.rate, self.axis = min_value, max_value, rate, axis
 
-    @override
     def __call__(self, w: TensorLike) -> Any:
         norms = ops.norm(w, axis=self.axis, keepdims=True)
         wanted = norms + self.rate * (ops.clip(norms, self.min_value, self.max_value) - norms)
@@ -73,7 +70,6 @@ class UnitNorm(Constraint):
     def __init__(self, axis: int | Sequence[int] = 0) -> None:
         self.axis = axis
 
-    @override
     def __call__(self, w: TensorLike) -> Any:
         return w / (ops.norm(w, axis=self.axis, keepdims=True) + _EPSILON)
 

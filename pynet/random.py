@@ -103,9 +103,10 @@ def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed | _Fed, nth: 
     return ops.cast(draw(state, shape, normal, nth), dtype)
 
 
-def _result(tensor: Tensor, *arguments: Any) -> Any:
+def _result(tensor: Tensor, *arguments: Any) -> Tensor:
     """Stay symbolic within a model or among tensors; otherwise return the numbers."""
-    return tensor if tracing.current() is not None or is_symbolic(arguments) else tensor.numpy()
+    is_traced = tracing.current() is not None or is_symbolic(arguments)
+    return tensor if is_traced else cast(Tensor, tensor.numpy())
 
 
 def _compiled_once(distribution: _F) -> _F:
@@ -147,8 +148,7 @@ def normal(
 
     With an integer seed they are the same in every step; with None or a SeedGenerator they are new.
     """
-    result: Tensor = _result(_draw(shape, True, dtype, seed) * stddev + mean, shape, mean, stddev)
-    return result
+    return _result(_draw(shape, True, dtype, seed) * stddev + mean, shape, mean, stddev)
 
 
 @_compiled_once
@@ -162,8 +162,7 @@ def uniform(
     """Return numbers spread evenly over [minval, maxval), in 2²⁴ steps."""
     values = _draw(shape, False, dtype, seed) * _width(minval, maxval) + minval
     values = ops.where(values == maxval, minval, values)  # rounding can reach the open end
-    result: Tensor = _result(values, shape, minval, maxval)
-    return result
+    return _result(values, shape, minval, maxval)
 
 
 def _width(low: TensorLike, high: TensorLike) -> TensorLike:
@@ -185,8 +184,7 @@ def randint(
     coarse = _draw(shape, False, "float64", seed)
     fine = _draw(shape, False, "float64", seed, nth=1)
     values = ops.floor((coarse + fine * 2.0**-24) * (maxval - minval)) + minval
-    result: Tensor = _result(ops.cast(values, dtype), shape)
-    return result
+    return _result(ops.cast(values, dtype), shape)
 
 
 @_compiled_once
@@ -194,8 +192,7 @@ def bernoulli(
     shape: int | Sizes, p: TensorLike = 0.5, dtype: Any = None, seed: Seed = None
 ) -> Tensor:
     """Return ones with probability p, and zeros otherwise."""
-    result: Tensor = _result(ops.cast(_draw(shape, False, "float32", seed) < p, dtype), shape, p)
-    return result
+    return _result(ops.cast(_draw(shape, False, "float32", seed) < p, dtype), shape, p)
 
 
 @recorded()
@@ -214,5 +211,4 @@ def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed
         pairs = zip(noise_shape, sizes[x.ndim - len(noise_shape) :], strict=True)
         sizes = tuple(full if size is None else size for size, full in pairs)
     kept = _draw(sizes, False, "float32", seed) >= rate
-    result: Tensor = _result(ops.where(kept, x * (1 / (1 - rate)), 0), inputs)
-    return result
+    return _result(ops.where(kept, x * (1 / (1 - rate)), 0), inputs)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pynet import config, ops
-from pynet._typing import TensorLike, override
+from pynet._typing import TensorLike
 from pynet.ir.tensor import Tensor
 
 __all__ = ["L1", "L1L2", "L2", "Regularizer", "get", "l1", "l1_l2", "l2"]
@@ -24,7 +24,6 @@ class L1L2(Regularizer):
         self.l1 = config.check_range("l1", l1, 0)
         self.l2 = config.check_range("l2", l2, 0)
 
-    @override
     def __call__(self, x: TensorLike) -> Any:
         if not isinstance(x, Tensor):
             x = ops.multiply(x, 1.0)  # narrow integers would wrap around

@@ -3,7 +3,9 @@
 import doctest
 import importlib
 import inspect
+from functools import cached_property
 from pathlib import Path
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -14,10 +16,13 @@ from docs import make_reference
 PACKAGE = Path(pynet.__file__).parent
 
 
-def examples_in(file):
+def module_of(file):
     parts = file.relative_to(PACKAGE.parent).with_suffix("").parts
-    module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    found = doctest.DocTestFinder().find(module, globs={"np": np, "pynet": pynet})
+    return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+
+
+def examples_in(file):
+    found = doctest.DocTestFinder().find(module_of(file), globs={"np": np, "pynet": pynet})
     return [docstring for docstring in found if docstring.examples]
 
 
@@ -62,3 +67,22 @@ def test_an_example_prints_what_it_shows(docstring, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pynet.utils.set_random_seed(0)
     assert doctest.DocTestRunner().run(docstring).failed == 0
+
+
+def undocumented_methods(cls):
+    kinds = FunctionType, property, cached_property, classmethod, staticmethod
+    names = [name for name, x in vars(cls).items() if name[0] != "_" and isinstance(x, kinds)]
+    return [n for n in names if not any(vars(b)[n].__doc__ for b in cls.__mro__ if n in vars(b))]
+
+
+def test_each_public_method_has_a_docstring_or_inherits_one():
+    class Careless(pynet.Layer):
+        def call(self, x): ...
+        def novel(self): ...
+
+    assert undocumented_methods(Careless) == ["novel"]
+    for file in PACKAGE.rglob("[!_]*.py"):
+        module = module_of(file)
+        for name, cls in inspect.getmembers(module, inspect.isclass):
+            if cls.__module__ == module.__name__ and name[0] != "_":
+                assert not undocumented_methods(cls), cls

@@ -1,12 +1,9 @@
 """The base class of callbacks, and how the loop finds the methods that they define."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from pynet import config
-from pynet._typing import override
 
 Logs: TypeAlias = Any
 """A dict from names to figures. The loop always passes one; a subclass's `super()` call may not."""
@@ -161,7 +158,6 @@ class History(Callback):
         self.validation_epoch: list[int] = []
         """The epochs that the `val_` names have values for, which `validation_freq` may thin."""
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self.epoch.append(epoch)
         if "val_loss" in logs:

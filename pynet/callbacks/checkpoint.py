@@ -1,14 +1,11 @@
 """Saves the model during training."""
 
-from __future__ import annotations
-
 import os
 import string
 from typing import Any
 
 from pynet import _formats, config
 from pynet._atomic import check_replaceable
-from pynet._typing import override
 from pynet.callbacks.base import Logs
 from pynet.callbacks.monitors import Monitor
 
@@ -45,7 +42,6 @@ class ModelCheckpoint(Monitor):
     def _writer(self) -> Any:
         return _formats.writer("ModelCheckpoint", self.filepath, self.save_weights_only)
 
-    @override
     def on_train_begin(self, logs: Logs = None) -> None:
         if not self.save_weights_only:
             self._writer().check_saveable(self.model)
@@ -64,11 +60,9 @@ class ModelCheckpoint(Monitor):
         os.makedirs(folder or ".", exist_ok=True)
         check_replaceable(os.path.join(folder, "checkpoint") if fields else self.filepath)
 
-    @override
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         self._epoch = epoch
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if self.save_freq == "epoch":
             self._save(logs, epoch=epoch + 1)

@@ -1,12 +1,9 @@
 """The history of a run as a file."""
 
-from __future__ import annotations
-
 import csv
 import os
 from typing import Any
 
-from pynet._typing import override
 from pynet.callbacks.base import Callback, Logs
 
 _FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
@@ -20,7 +17,6 @@ class CSVLogger(Callback):
     ) -> None:
         self.filename, self.separator, self.append = filename, separator, append
 
-    @override
     def on_train_begin(self, logs: Logs = None) -> None:
         if not self.leads:
             return
@@ -29,7 +25,6 @@ class CSVLogger(Callback):
             file.seek(0)
             self._header = next(csv.reader(file, delimiter=self.separator), [])
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         if not self.leads:
             return

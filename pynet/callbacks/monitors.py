@@ -1,11 +1,9 @@
 """Callbacks that act when a figure in the logs stops improving."""
 
-from __future__ import annotations
-
 import math
 
 from pynet import config, losses, metrics
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.callbacks.base import Callback, Logs
 from pynet.graph import Variable
 from pynet.ir import dtypes
@@ -47,7 +45,6 @@ class Monitor(Callback):
         self.wait = 0
         self._direction = {"auto": 0, "min": -1, "max": 1}[self.mode]
 
-    @override
     def on_train_begin(self, logs: Logs = None) -> None:
         self._reset()
 
@@ -123,7 +120,6 @@ class EarlyStopping(Monitor):
         # The integers are random generators, which go on from where they are.
         self._best_state = {x: x.numpy() for x in state if x.dtype in dtypes.FLOATS}
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         value = self._read(logs)
         if value is None or epoch < self.start_from_epoch:
@@ -139,7 +135,6 @@ class EarlyStopping(Monitor):
             self.stopped_epoch = epoch
             self.model.stop_training = True
 
-    @override
     def on_train_end(self, logs: Logs = None) -> None:
         if self.verbose and self.stopped_epoch:
             last, best = self.stopped_epoch + 1, self.best_epoch + 1
@@ -168,14 +163,12 @@ class ReduceLROnPlateau(Monitor):
         self.factor = config.check_range("factor", factor, 0, 1, below=True)
         self.cooldown, self.min_lr = cooldown, min_lr
 
-    @override
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
         self._resting = 0
         optimizer = self.model.optimizer
         optimizer.adjust_learning_rate(float(optimizer.learning_rate))  # fails now on a schedule
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         rate = logs["learning_rate"] = float(self.model.optimizer.learning_rate)
         if (value := self._read(logs)) is None:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 
-from pynet._typing import override
 from pynet.callbacks.base import Callback, Logs
 
 
@@ -18,7 +17,6 @@ class LearningRateScheduler(Callback):
         except TypeError:
             self._takes_rate = False
 
-    @override
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         optimizer = self.model.optimizer
         arguments = (epoch, float(optimizer.learning_rate)) if self._takes_rate else (epoch,)
@@ -27,6 +25,5 @@ class LearningRateScheduler(Callback):
         if self.verbose:
             self._say(f"The learning rate of epoch {epoch + 1} is {float(rate):g}.")
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         logs["learning_rate"] = float(self.model.optimizer.learning_rate)

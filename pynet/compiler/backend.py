@@ -41,7 +41,7 @@ class Backend:
     def plan(
         self, roots: Sequence[Tensor], feeds: list[Port], outputs: list[Port], typical_rows: int
     ) -> tuple[Plan, list[Tensor]]:
-        """Return the plan, and the node behind each tag that its kernels may report a fault with."""
+        """Return the plan, and the node behind each tag that a kernel may report a fault with."""
         target = Target(typical_rows, self.vector_bytes, self.slices)
         tasks, checks = lower(self.optimize(roots, target), target, self.rules)
         return plan_memory(*self.schedule(tasks), feeds, outputs, self.slices), checks

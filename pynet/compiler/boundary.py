@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 
-from pynet._typing import override
 from pynet.ir.leaves import Variable
 from pynet.ir.tensor import Along, Constant, Leaf, Primitive, Tensor
 
@@ -14,7 +13,6 @@ class Feed(Leaf):
     per_row: bool
     finite: bool
 
-    @override
     def complaint(self, node: Tensor, value: float) -> str:
         return f"input {self.number} holds {value}"
 
@@ -24,7 +22,6 @@ class Argument(Constant):
 
     number: int = 0
 
-    @override
     def key(self) -> Hashable:
         return Argument, self.number, self.value.shape
 
@@ -36,7 +33,6 @@ class RowCount(Primitive):
 class Effect(Primitive):
     """Something that a step does with its input. These are the roots of a compiled graph."""
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps"
 
@@ -54,7 +50,6 @@ class Accumulate(Effect):
     number: int
     offset: int
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes"
 
@@ -62,7 +57,6 @@ class Accumulate(Effect):
 class CheckFinite(Effect):
     """Ends the step before any update if its input holds NaN or infinity."""
 
-    @override
     def complaint(self, node: Tensor, value: float) -> str:
         return f"a checked value is {value}"
 
@@ -72,13 +66,11 @@ class Assign(Effect):
 
     variable: Variable
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[tuple[int | None, ...], str]:
         (value,) = inputs
         if value.shape != self.variable.shape:
             raise ValueError(f"cannot assign a value of shape {value.shape} to {self.variable!r}")
         return value.shape, value.dtype
 
-    @override
     def key(self) -> Hashable:
         return Assign, id(self.variable)

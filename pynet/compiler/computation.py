@@ -137,12 +137,8 @@ class Computation:
 
         Usually one program serves any number of rows. It is tuned for `typical_rows`.
         """
-        shapes = tuple(
-            [
-                (None, *feed.shape[1:]) if batched else feed.shape
-                for feed, batched in zip(feeds, self._batched, strict=True)
-            ]
-        )
+        pairs = zip(feeds, self._batched, strict=True)
+        shapes = tuple([(None, *x.shape[1:]) if batched else x.shape for x, batched in pairs])
         sparse = tuple([isinstance(feed, SparseRows) for feed in feeds])
         program = self._program(shapes, sparse, None, typical_rows)
         program = program or self._program(shapes, sparse, rows, max(rows, 1))
@@ -205,19 +201,12 @@ class Computation:
         for x, first in zip(self.structure.arguments, firsts, strict=True):
             if isinstance(x.op, Constant):
                 leaves[x] = like(x, Argument(x.op.value, number=first))
-        *offsets, total_count = itertools.accumulate(
-            (known_size(x.shape) for x in self._totals), initial=0
-        )
-        count = len(self._outputs)
-        roots = [
-            *self._outputs,
-            *(like(x, CheckFinite(), x) for x in self._checked),
-            *(
-                like(x, Accumulate(count, at), x)
-                for at, x in zip(offsets, self._totals, strict=True)
-            ),
-            *(like(x, Assign(variable), x) for variable, x in self._updates.items()),
-        ]
+        count, total_count = len(self._outputs), 0
+        roots = [*self._outputs, *(like(x, CheckFinite(), x) for x in self._checked)]
+        for x in self._totals:
+            roots.append(like(x, Accumulate(count, total_count), x))
+            total_count += known_size(x.shape)
+        roots += [like(x, Assign(variable), x) for variable, x in self._updates.items()]
         if not all(backend.supports(x.op) for x in self.structure.nodes):
             roots = expand(roots, backend.supports, self._inputs)
         try:

@@ -4,8 +4,6 @@ A plan refers to no variable and to hardly any constant: it takes them as argume
 model of the same structure, or the same one with another dropout rate, is not planned again.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -21,9 +19,7 @@ from pynet.ir.tensor import Constant, Placeholder, Scope, Tensor
 NODE_BYTES = 300
 """Roughly what Python takes for a node of a graph."""
 _INSTRUCTION_BYTES = 1500
-_HUGE_PAGES = (
-    4 << 20
-)  # what rounding and aligning a large block may add: see csrc/runtime/memory.cpp
+_HUGE_PAGES = 4 << 20  # what aligning a large block may add: see csrc/runtime/memory.cpp
 
 
 class Planned(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.ir.rewriting import Uses, like
 from pynet.ir.shapes import Rows, known_size
 from pynet.ir.tensor import Leaf, Primitive, Tensor
@@ -33,12 +33,8 @@ class SparseRows:
         """Return a view of a slice of rows, or a dense copy of the listed ones."""
         if isinstance(rows, slice):
             span = range(len(self))[rows]
-            return SparseRows(
-                self.values,
-                self.columns,
-                self.starts[span.start : span.start + len(span) + 1],
-                self.width,
-            )
+            starts = self.starts[span.start : span.start + len(span) + 1]
+            return SparseRows(self.values, self.columns, starts, self.width)
         dense = np.zeros((len(rows), self.width), self.dtype)
         for target, row in zip(dense, rows, strict=True):
             stored = slice(*self.starts[row : row + 2])
@@ -55,12 +51,8 @@ class SparseRows:
     def copy(self) -> SparseRows:
         """Return these rows without any tie to the memory of the others."""
         stored = slice(self.starts[0], self.starts[-1])
-        return SparseRows(
-            self.values[stored].copy(),
-            self.columns[stored].copy(),
-            self.starts - self.starts[0],
-            self.width,
-        )
+        values, columns = self.values[stored].copy(), self.columns[stored].copy()
+        return SparseRows(values, columns, self.starts - self.starts[0], self.width)
 
 
 class SparseFeed(Leaf):
@@ -68,7 +60,6 @@ class SparseFeed(Leaf):
 
     number: int
 
-    @override
     def complaint(self, node: Tensor, value: float) -> str:
         return "a sparse matrix holds NaN, infinity or an index that is out of range"
 

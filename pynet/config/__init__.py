@@ -20,8 +20,8 @@ from pynet.config.registry import (
 from pynet.ir.tracing import is_built_in
 
 __all__ = [
-    "Configurable", "check_choice", "check_count", "check_kind", "check_off", "check_range", "custom_object",
-    "custom_object_scope", "deserialize", "is_built_in", "parameter_names", "public",
-    "register_keras_serializable", "registered_name", "resolve", "serialize", "snake_case",
-    "verbatim_config", "without_package",
+    "Configurable", "check_choice", "check_count", "check_kind", "check_off", "check_range",
+    "custom_object", "custom_object_scope", "deserialize", "is_built_in", "parameter_names",
+    "public", "register_keras_serializable", "registered_name", "resolve", "serialize",
+    "snake_case", "verbatim_config", "without_package",
 ]  # fmt: skip

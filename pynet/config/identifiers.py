@@ -1,7 +1,5 @@
 """Finds what an argument such as `optimizer="adam"` stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

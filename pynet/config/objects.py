@@ -1,7 +1,5 @@
 """Describes objects as plain data, and makes them again from it."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """The names by which configs and files refer to users' own classes and functions."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar

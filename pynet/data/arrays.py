@@ -1,7 +1,5 @@
 """Turns whatever holds numbers into an array, and finds the values that don't belong in one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A model's inputs and outputs, addressed by position or by name."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Where batches come from: arrays in memory, or anything that yields them."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """Reads and checks what every estimator is given: rows, labels and weights."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Any, TypeAlias

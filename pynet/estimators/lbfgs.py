@@ -1,7 +1,5 @@
 """Trains a model with SciPy's L-BFGS. The loss and its gradient come from the compiled step."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 from scipy import optimize
 from threadpoolctl import ThreadpoolController
 
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.callbacks import Callback
 from pynet.estimators.plateau import warn_unconverged
 from pynet.graph import Tensor, Updates, Variable
@@ -20,7 +18,6 @@ from pynet.optimizers import Optimizer
 class GradientRecorder(Optimizer):
     """Leaves each weight as it is, and keeps its gradient in a slot."""
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         return {weight: weight, self.slot(weight, "gradient"): gradient}
 

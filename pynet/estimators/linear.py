@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -38,7 +39,23 @@ class Average(NamedTuple):
         return Coefficients(*means)
 
 
-class LinearEstimator(BaseEstimator):  # type: ignore[misc]
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Parameters:
+    alpha: float = 0.0001
+    l1_ratio: float = 0.15
+    fit_intercept: bool = True
+    max_iter: int = 1000
+    tol: float | None = 0.001
+    shuffle: bool = True
+    verbose: int = 0
+    n_jobs: int | None = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 5
+    warm_start: bool = False
+
+
+class LinearEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
     """A linear model that is trained one row at a time."""
 
     _losses: ClassVar[tuple[str, ...]]

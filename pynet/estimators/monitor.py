@@ -1,12 +1,10 @@
 """Follows a network's training as scikit-learn does: its curves, its rate, and when to stop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.callbacks.base import Callback, Logs
 from pynet.estimators.plateau import Plateau, lowered_rate
 from pynet.models import Model
@@ -37,7 +35,6 @@ class Monitor(Callback):
         """Prepare for epochs of that many rows."""
         self.model, self._rows, self.epochs = model, rows, 0
 
-    @override
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self.epochs, self.rows_seen = epoch + 1, self.rows_seen + self._rows
         self.losses.append(float(logs["loss"]))

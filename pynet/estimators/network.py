@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,10 +49,37 @@ class Samples(NamedTuple):
         return Samples(self.x[rows], self.y[rows], weights)
 
 
-class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Parameters:
+    solver: str = "adam"
+    alpha: float = 0.0001
+    batch_size: int | str = "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 0.001
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    random_state: Any = None
+    tol: float = 0.0001
+    verbose: bool = False
+    warm_start: bool = False
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-08
+    n_iter_no_change: int = 10
+    max_fun: int = 15000
+    dropout: float = 0.0
+
+
+class NetworkEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
     """A stack of dense layers."""
 
     model_: Sequential
+    classes_: Array
     _head: Head
     _monitor: Monitor
     _mean_weight: float
@@ -232,11 +260,11 @@ class NetworkEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _run_epochs(self, data: Samples, epochs: int) -> None:
         rows = len(data.y)
-        batch = min(rows, _AUTO_BATCH if self.batch_size == "auto" else self.batch_size)
+        batch = min(rows, _AUTO_BATCH if self.batch_size == "auto" else int(self.batch_size))
         x, y, weights = self._weigh(data, batch)
         self._monitor.begin(self.model_, rows)
-        options = {"callbacks": [self._monitor], "shuffle": self.shuffle, "sample_weight": weights}
-        self.model_.fit(_narrowed(x), y, batch, epochs, verbose=0, **options)
+        options: dict[str, Any] = {"shuffle": self.shuffle, "sample_weight": weights}
+        self.model_.fit(_narrowed(x), y, batch, epochs, 0, [self._monitor], **options)
 
     def _run_lbfgs(self, data: Samples) -> None:
         model, head, monitor = self.model_, self._head, self._monitor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -81,6 +82,7 @@ class _LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
         return self.classes_[winners]
 
 
+@dataclass(eq=False, repr=False)
 class Perceptron(_LinearClassifier):
     """The perceptron rule: for each row, `w -= eta0 / 2 * (sign(x·w) - y) * x`, with labels ±1.
 
@@ -92,42 +94,11 @@ class Perceptron(_LinearClassifier):
     average = hogwild = False
     _is_classical = True
 
-    def __init__(
-        self,
-        *,
-        penalty: str | None = None,
-        alpha: float = 0.0001,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 0.001,
-        shuffle: bool = True,
-        verbose: int = 0,
-        eta0: float = 1.0,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.eta0 = eta0
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
+    _: KW_ONLY
+    penalty: str | None = None
+    eta0: float = 1.0
+    random_state: Any = 0
+    class_weight: Any = None
 
 
 def _gives_probabilities(classifier: SGDClassifier) -> bool:
@@ -136,6 +107,7 @@ def _gives_probabilities(classifier: SGDClassifier) -> bool:
     return True
 
 
+@dataclass(eq=False, repr=False)
 class SGDClassifier(_LinearClassifier):
     """A linear SVM, logistic regression or their kin, with scikit-learn's parameters.
 
@@ -147,54 +119,17 @@ class SGDClassifier(_LinearClassifier):
     ['high']
     """
 
-    def __init__(
-        self,
-        loss: str = "hinge",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 0.0001,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 0.001,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str = "optimal",
-        eta0: float = 0.01,
-        power_t: float = 0.5,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        class_weight: Any = None,
-        warm_start: bool = False,
-        average: bool | int = False,
-        hogwild: bool = False,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.average = average
-        self.hogwild = hogwild
+    loss: str = "hinge"
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    epsilon: float = 0.1
+    random_state: Any = None
+    learning_rate: str = "optimal"
+    eta0: float = 0.01
+    power_t: float = 0.5
+    class_weight: Any = None
+    average: bool | int = False
+    hogwild: bool = False
 
     @available_if(_gives_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -216,57 +151,22 @@ class SGDClassifier(_LinearClassifier):
         return decisions.logarithm(self.predict_proba(X))
 
 
+@dataclass(eq=False, repr=False)
 class SGDRegressor(RegressorMixin, LinearEstimator):  # type: ignore[misc]
     """Linear regression, with scikit-learn's parameters. See `SGDClassifier` for `hogwild`."""
 
     _losses = LOSSES[LOSSES.index("squared_error") :]
 
-    def __init__(
-        self,
-        loss: str = "squared_error",
-        *,
-        penalty: str | None = "l2",
-        alpha: float = 0.0001,
-        l1_ratio: float = 0.15,
-        fit_intercept: bool = True,
-        max_iter: int = 1000,
-        tol: float | None = 0.001,
-        shuffle: bool = True,
-        verbose: int = 0,
-        epsilon: float = 0.1,
-        n_jobs: int | None = None,
-        random_state: Any = None,
-        learning_rate: str = "invscaling",
-        eta0: float = 0.01,
-        power_t: float = 0.25,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
-        warm_start: bool = False,
-        average: bool | int = False,
-        hogwild: bool = False,
-    ) -> None:
-        self.loss = loss
-        self.penalty = penalty
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.verbose = verbose
-        self.epsilon = epsilon
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.learning_rate = learning_rate
-        self.eta0 = eta0
-        self.power_t = power_t
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.warm_start = warm_start
-        self.average = average
-        self.hogwild = hogwild
+    loss: str = "squared_error"
+    _: KW_ONLY
+    penalty: str | None = "l2"
+    epsilon: float = 0.1
+    random_state: Any = None
+    learning_rate: str = "invscaling"
+    eta0: float = 0.01
+    power_t: float = 0.25
+    average: bool | int = False
+    hogwild: bool = False
 
     def fit(
         self,

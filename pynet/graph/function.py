@@ -52,7 +52,7 @@ class Function:
 def _compile(
     inputs: list[Tensor], outputs: list[Tensor], updates: Updates, device: str
 ) -> tuple[Computation, _Runner]:
-    """Return a graph's computation, and what runs it. Any Jacobians are computed first, and fed to the rest."""
+    """Return a graph's computation, and what runs it after any Jacobians that it is fed."""
     nodes = between(set(inputs), [*outputs, *updates.values()])
     refuse_readings(nodes, updates, "its updates would not change")
     jacobians = [node for node in nodes if isinstance(node.op, JacRev)]

@@ -1,13 +1,11 @@
 """Jacobians and Hessians, as one reverse pass that is run once for each element of the result."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 from pynet import ops
-from pynet._typing import Shape, override
+from pynet._typing import Shape
 from pynet.graph.autodiff import backpropagate, check_differentiable, check_scalar, grad
 from pynet.ir.dispatch import recorded
 from pynet.ir.leaves import is_symbolic, placeholder
@@ -25,18 +23,15 @@ class JacRev(Primitive):
     sizes: tuple[Any, ...]
     """The shape of the result, as `ops.shape` gives it."""
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         raise ValueError(
             "a Jacobian or Hessian can be computed by graph.function and eval, but not within a "
             "model's step. Use graph.grad there."
         )
 
-    @override
     def key(self) -> Hashable:
         return id(self)
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         rank, sources = self.seed.ndim, list(itertools.compress(node.inputs, wanted))
         for_body = ops.tensordot(self.seed, upstream, rank)

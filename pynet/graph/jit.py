@@ -51,7 +51,7 @@ def run_traced(
     given: Sequence[TensorLike],
     spec: Callable[[Array], tuple[Shape, str]] = lambda x: (x.shape, dtypes.of_data(x.dtype)),
 ) -> Nested:
-    """Return the outputs that `build` makes of a placeholder for each array, and make its updates."""
+    """Return the outputs that `build` makes of the arrays' placeholders, and make its updates."""
     arrays = list(map(dtypes.feedable, given))
     specs = list(map(spec, arrays))
 

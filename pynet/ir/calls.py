@@ -3,8 +3,6 @@
 A functional model follows these records to make the same calls again, and files describe them.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a public operation does with its arguments: builds nodes, notes the call, or runs at once."""
+"""What a public operation does with its arguments: build nodes, note the call, or run at once."""
 
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """Where values enter a graph: placeholders, constants and variables."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any, Self, cast
@@ -9,7 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from pynet import _core, _garbage
-from pynet._typing import Array, Shape, TensorLike, override
+from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, tracing
 from pynet.ir.readings import origin_of
 from pynet.ir.shapes import as_shape, broadcast_shapes, merge_shapes
@@ -102,7 +100,6 @@ class Assigned(Alias):
     It is a leaf again: its gradient is the variable's, and doesn't reach what was assigned.
     """
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return None, upstream
 
@@ -238,7 +235,6 @@ class Total(Variable):
 
     __slots__ = ()
 
-    @override
     def assign_add(self, value: TensorLike) -> None:
         if tracing.current() is None:
             return super().assign_add(value)

@@ -1,7 +1,7 @@
 """What NumPy's functions do with tensors.
 
 A tensor that has a value can be read, as in `np.linalg.norm(layer.kernel)`. The result remembers
-its variables, as a layer's for arrays does, so that a graph which takes it for a function of them is refused.
+its variables, as a layer's result for arrays does, so that no gradient is silently cut there.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet import _tree
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.ir import tracing
 from pynet.ir.tensor import Constant, Placeholder, Stored, Tensor, in_order, library
 
@@ -44,15 +44,12 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
     def __array_finalize__(self, source: Any) -> None:
         self.origin = getattr(source, "origin", None)
 
-    @override
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return apply_ufunc(ufunc, method, args, kwargs)
 
-    @override
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return apply_function(function, function.__name__, args, kwargs)
 
-    @override
     def __getitem__(self, key: Any) -> Any:
         return marked(np.asarray(self)[key], self.origin)
 
@@ -62,15 +59,12 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)
 
-    @override
     def __repr__(self) -> str:
         return repr(np.asarray(self)[()])
 
-    @override
     def __str__(self) -> str:
         return str(np.asarray(self))
 
-    @override
     def __reduce_ex__(self, protocol: Any) -> Any:
         return np.asarray(self).__reduce_ex__(protocol)
 

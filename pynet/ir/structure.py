@@ -16,6 +16,10 @@ class Structure(NamedTuple):
     """The variables and constants that another graph with this key may have others for."""
     nodes: list[Tensor]
 
+    def constants(self) -> list[bytes]:
+        """Return the values of the constants among the arguments."""
+        return [x.op.value.tobytes() for x in self.arguments if isinstance(x.op, Constant)]
+
 
 def _is_argument(constant: Constant, dtype: str) -> bool:
     """Sizes shape a program, and so do the zeros and ones that simplification removes."""

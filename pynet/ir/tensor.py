@@ -11,7 +11,7 @@ from typing import Any, Literal, NoReturn, dataclass_transform
 import numpy as np
 
 from pynet import _core
-from pynet._typing import Array, Shape, TensorLike, override
+from pynet._typing import Array, Shape, TensorLike
 from pynet.ir.shapes import Rows
 
 Scope = tuple[str, str]
@@ -125,7 +125,6 @@ class Constant(Leaf):
     origin: Any = None
     """The variables from which NumPy computed it."""
 
-    @override
     def key(self) -> Hashable:
         value = self.value
         return (value.dtype, value.shape, value.tobytes()) if value.size <= 1024 else id(self)
@@ -134,11 +133,9 @@ class Constant(Leaf):
 class Rearrangement(Primitive):
     """A primitive whose result holds only elements of its inputs."""
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps"
 
-    @override
     def digits(self, node: Tensor) -> str:
         return "moves"
 
@@ -146,11 +143,9 @@ class Rearrangement(Primitive):
 class Alias(Rearrangement):
     """Its first input's value under another identity. The compiler drops it."""
 
-    @override
     def body(self, *inputs: Tensor) -> Sequence[Tensor]:
         return inputs[:1]
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [upstream]
 
@@ -160,11 +155,9 @@ class Result(Primitive):
 
     index: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return inputs[0].op.further_results(inputs[0])[self.index - 1]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps"
 

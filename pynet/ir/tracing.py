@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import numpy as np
 
 from pynet import _tree
-from pynet._typing import override
 from pynet.ir.tensor import Constant, Scope, Tensor, current_scope
 
 _Result = TypeVar("_Result")
@@ -165,10 +164,8 @@ class Trace:
         finally:
             self.tape = None
         target = (owner, name) if is_method else (function, None)
-        circumstances = nests, training, current_scope(), tape
-        self.user_calls.append(
-            UserCall(*target, *given, *circumstances, _tree.copy(result), fingerprint(result))
-        )
+        kept = *given, nests, training, current_scope(), tape, _tree.copy(result)
+        self.user_calls.append(UserCall._make((*target, *kept, fingerprint(result))))
         return result
 
     def __enter__(self) -> Self:
@@ -213,7 +210,6 @@ class Replay(Trace):
         if next(self.tape, None) or (found is not result and fingerprint(found) != described):
             raise _Divergence
 
-    @override
     def apply(
         self, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> _Result:
@@ -230,7 +226,7 @@ class Replay(Trace):
             for call in user_calls:
                 self._repeat(call)
             self._running, self.tape, self.training = outer
-        return result if type(result) is Tensor else _tree.copy(result)  # type: ignore[no-any-return]
+        return result if type(result) is Tensor else _tree.copy(result)  # type: ignore[return-value]
 
 
 class Untraced:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pynet import activations, config, ops
-from pynet._typing import Shape, override
+from pynet._typing import Shape
 from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
@@ -17,6 +17,8 @@ from pynet.layers.building import (
 )
 from pynet.ops.shaping import as_axes
 
+__all__ = ["ELU", "Activation", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
+
 
 class Activation(Layer):
     """Applies an activation, given by name or as a function."""
@@ -25,12 +27,10 @@ class Activation(Layer):
         super().__init__(**kwargs)
         self.activation = activations.get(activation)
 
-    @override
     def build(self, input_shape: Shape) -> None:
         if self.activation is activations.softmax:
             check_softmax(input_shape[-1])
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         return tracing.call(self.activation, inputs)
 
@@ -50,7 +50,6 @@ class ReLU(Layer):
         self.negative_slope = config.check_range("negative_slope", negative_slope, 0)
         self.threshold = config.check_range("threshold", threshold, 0)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         return activations.relu(inputs, self.negative_slope, self.max_value, self.threshold)
 
@@ -67,7 +66,6 @@ class LeakyReLU(Layer):
         slope = negative_slope if alpha is None else alpha
         self.negative_slope = config.check_range("negative_slope", slope, 0)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         return activations.leaky_relu(inputs, self.negative_slope)
 
@@ -90,14 +88,12 @@ class PReLU(Layer):
         describe_weight(self, "alpha", alpha_initializer, alpha_regularizer, alpha_constraint)
         self.shared_axes = shared_axes
 
-    @override
     def build(self, input_shape: Shape) -> None:
         rank = len(input_shape)
         shared = as_axes("PReLU", self.shared_axes or (), rank)
         shape = [1 if axis in shared else known_axis(input_shape, axis) for axis in range(1, rank)]
         self.alpha = make_weight(self, "alpha", shape)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         if self.alpha.shape:
             check_not_bare_rows(inputs)
@@ -111,7 +107,6 @@ class ELU(Layer):
         super().__init__(**kwargs)
         self.alpha = alpha
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         return activations.elu(inputs, self.alpha)
 
@@ -123,12 +118,10 @@ class Softmax(Layer):
         super().__init__(**kwargs)
         self.axis = axis
 
-    @override
     def build(self, input_shape: Shape) -> None:
         if not isinstance(self.axis, Sequence):
             check_softmax(input_shape[self.axis])
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         if isinstance(self.axis, Sequence):
             return ops.exp(inputs - ops.logsumexp(inputs, self.axis, keepdims=True))

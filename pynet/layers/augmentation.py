@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pynet import _restoring, config, ops, random
-from pynet._typing import override
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Tensor
 from pynet.layers.pooling import Spatial
@@ -14,6 +13,11 @@ from pynet.layers.stochastic import Stochastic
 from pynet.ops.creation import Range
 from pynet.ops.lookup import Take
 from pynet.ops.shaping import split_sizes
+
+__all__ = [
+    "RandomBrightness", "RandomContrast", "RandomFlip", "RandomRotation", "RandomTranslation",
+    "RandomZoom",
+]  # fmt: skip
 
 _FILL_MODES = "reflect", "wrap", "nearest", "constant"
 _FLIPS = "horizontal", "vertical", "horizontal_and_vertical"
@@ -52,7 +56,6 @@ class _Augmentation(Stochastic, Spatial):
         channels = 3 if self._spatial_axes(x).start == 1 else 1
         return ops.moveaxis(self._change(ops.moveaxis(x, channels, -1)), -1, channels)
 
-    @override
     def call(self, inputs: Tensor, training: bool = True) -> Tensor:
         return super().call(inputs, training)
 
@@ -123,12 +126,7 @@ class _Warp(_Augmentation):
     """Reads each pixel from another place in its image, which may lie between cells or outside."""
 
     def __init__(
-        self,
-        fill_mode: str,
-        interpolation: str,
-        seed: int | None,
-        fill_value: float,
-        **kwargs: Any,
+        self, fill_mode: str, interpolation: str, seed: int | None, fill_value: float, **kwargs: Any
     ) -> None:
         super().__init__(seed, **kwargs)
         self.fill_mode = config.check_choice("fill_mode", fill_mode, *_FILL_MODES)

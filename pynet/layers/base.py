@@ -19,7 +19,7 @@ from pynet import (
     ops,
     regularizers,
 )
-from pynet._typing import Array, Nested, TensorLike, override
+from pynet._typing import Array, Nested, TensorLike
 from pynet.data.fields import Columns, is_table, match_columns
 from pynet.data.ports import Ports
 from pynet.graph.cache import TraceCache
@@ -32,6 +32,8 @@ from pynet.ir.tracing import is_built_in
 from pynet.layers.calls import LayerCall, describe_shapes, shapes_of
 from pynet.layers.eager import NO_MODE, call_on_arrays
 from pynet.layers.naming import default_name, reserve_name
+
+__all__ = ["Layer"]
 
 _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
     "regularizer": regularizers.get,
@@ -129,7 +131,6 @@ class Layer(config.Configurable):
         self._traces = TraceCache()
         self._made_in_trace = tracing.current() is not None
 
-    @override
     def __setattr__(self, name: str, value: Any) -> None:
         role, _, kind = name.rpartition("_")
         if role and kind in _WEIGHT_SETTINGS and role in self._roles:
@@ -312,7 +313,8 @@ class Layer(config.Configurable):
         seen = {id(self)}
         while pending:
             yield (part := pending.pop())
-            for member in part._members((Layer, Variable)) if isinstance(part, Layer) else ():
+            members: list[Any] = part._members((Layer, Variable)) if isinstance(part, Layer) else []
+            for member in members:
                 if id(member) not in seen:
                     seen.add(id(member))
                     pending.append(member)
@@ -378,7 +380,6 @@ class Layer(config.Configurable):
         """Return the number of elements in all weights."""
         return sum(weight.array.size for weight in self.weights)
 
-    @override
     def get_config(self) -> dict[str, Any]:
         common = {"name": self.name, "trainable": self.trainable, "dtype": self.dtype}
         parameters = inspect.signature(type(self).__init__).parameters

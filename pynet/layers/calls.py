@@ -1,7 +1,5 @@
 """The record that a layer's call on tensors leaves, and the shapes of such tensors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from pynet import _tree, graph

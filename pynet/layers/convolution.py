@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pynet import config, ops
-from pynet._typing import Shape, override
+from pynet._typing import Shape
 from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.layers.building import Biased, describe_weight, known_axis, make_weight
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
+
+__all__ = [
+    "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "DepthwiseConv1D", "DepthwiseConv2D",
+    "SeparableConv1D", "SeparableConv2D",
+]  # fmt: skip
 
 Sizes = int | Sequence[int]
 
@@ -56,12 +61,10 @@ class _Convolution(Biased):
     def _convolve(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @override
     def build(self, input_shape: Shape) -> None:
         self._channels = known_axis(input_shape, self._channel_axis, [self.rank + 2])
         self._build_bias(self._build_kernels(self._channels))
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         if known_axis(inputs.shape, self._channel_axis, [self.rank + 2]) != self._channels:
             raise ValueError(f"was built for {self._channels} channels")

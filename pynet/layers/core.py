@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from pynet import config, regularizers
-from pynet._typing import Shape, override
+from pynet._typing import Shape
 from pynet.ir import dtypes, tracing
 from pynet.ir.leaves import as_tensor, placeholder
 from pynet.ir.shapes import as_shape
@@ -20,6 +20,10 @@ from pynet.layers.building import (
 )
 from pynet.layers.calls import LayerCall
 from pynet.ops.lookup import look_up
+
+__all__ = [
+    "ActivityRegularization", "Dense", "Embedding", "Identity", "Input", "InputLayer", "Lambda",
+]  # fmt: skip
 
 _NO_LOW_RANK = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
 
@@ -97,12 +101,10 @@ class Dense(Biased):
         self.units = config.check_count("units", units)
         describe_weight(self, "kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
 
-    @override
     def build(self, input_shape: Shape) -> None:
         self.kernel = make_weight(self, "kernel", (known_axis(input_shape, -1), self.units))
         self._build_bias(self.units)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         check_not_bare_rows(inputs)
         if inputs.shape[-1:] not in ((None,), self.kernel.shape[:1]):
@@ -149,7 +151,6 @@ class Embedding(Layer):
             listed = isinstance(weights, list) and len(weights) == 1
             self.set_weights(weights if listed else [weights])
 
-    @override
     def build(self, input_shape: Shape | None = None) -> None:
         if not self.built:
             self.embeddings = make_weight(self, "embeddings", (self.input_dim, self.output_dim))
@@ -157,7 +158,6 @@ class Embedding(Layer):
     def _as_input(self, value: Any) -> Tensor:
         return as_tensor(value)  # a cast could round large indices
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         if inputs.dtype == "float32" and self.input_dim > 2**24:
             advice = 'use Input(..., dtype="int64")'
@@ -183,13 +183,9 @@ class Lambda(Layer):
         self.function = config.resolve("function", function, {})
         self.arguments = arguments or {}
 
-    @override
     def call(self, inputs: Any, training: bool = False) -> Any:
-        mode = (
-            {"training": training}
-            if "training" in inspect.signature(self.function).parameters
-            else {}
-        )
+        takes_mode = "training" in inspect.signature(self.function).parameters
+        mode = {"training": training} if takes_mode else {}
         return tracing.call_again(self._apply, inputs, **mode)
 
     def _apply(self, inputs: Any, **mode: Any) -> Any:
@@ -199,7 +195,6 @@ class Lambda(Layer):
 class Identity(Layer):
     """Returns its input."""
 
-    @override
     def call(self, inputs: Any) -> Any:
         return inputs
 

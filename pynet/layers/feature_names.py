@@ -3,8 +3,6 @@
 So every model that shares one of those matches tables in the same way.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 

@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from pynet import ops
-from pynet._typing import override
 from pynet.constraints import unit_length
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.reduction import summable
 from pynet.ops.shaping import as_axis
+
+__all__ = [
+    "Add", "Average", "Concatenate", "Dot", "Maximum", "Minimum", "Multiply", "Subtract", "add",
+    "average", "concatenate", "dot", "maximum", "minimum", "multiply", "subtract",
+]  # fmt: skip
 
 
 def _check_list(inputs: Any, exactly: int | None = None) -> None:
@@ -29,7 +33,6 @@ class _Elementwise(Layer):
     _count: ClassVar[int | None] = None
     _selects: ClassVar[bool] = False
 
-    @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         _check_list(inputs, self._count)
         rank = max(x.ndim for x in inputs)
@@ -42,12 +45,9 @@ class Add(_Elementwise):
 
     _combine = ops.add
 
-    @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        total = super().call(inputs)
-        return (
-            in_range(total, "unbounded") if set(map(range_of, inputs)) == {"unbounded"} else total
-        )
+        total, ranges = super().call(inputs), set(map(range_of, inputs))
+        return in_range(total, "unbounded") if ranges == {"unbounded"} else total
 
 
 class Subtract(_Elementwise):
@@ -79,7 +79,6 @@ class Average(Add):
 
     _casts_inputs = True
 
-    @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         return super().call(inputs) / len(inputs)
 
@@ -91,7 +90,6 @@ class Concatenate(Layer):
         super().__init__(**kwargs)
         self.axis = axis
 
-    @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         _check_list(inputs)
         return ops.concatenate(inputs, self.axis)
@@ -108,7 +106,6 @@ class Dot(Layer):
         super().__init__(**kwargs)
         self.axes, self.normalize = axes, normalize
 
-    @override
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         _check_list(inputs, 2)
         axes = [self.axes] * 2 if isinstance(self.axes, int) else self.axes

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pynet import _restoring, config, constraints, initializers, ops
-from pynet._typing import Array, Shape, TensorLike, override
+from pynet._typing import Array, Shape, TensorLike
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
 from pynet.data.fields import Columns, is_table, match_columns
 from pynet.ir import tracing
@@ -19,6 +19,10 @@ from pynet.ops.normalization import moments, standardize
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.shaping import as_axes
 from pynet.ops.window import check_data_format
+
+__all__ = [
+    "BatchNormalization", "LayerNormalization", "Normalization", "Rescaling", "UnitNormalization",
+]  # fmt: skip
 
 
 class _Affine(Layer):
@@ -91,7 +95,6 @@ class BatchNormalization(_Affine):
         self.moving_mean_initializer = initializers.get(moving_mean_initializer)
         self.moving_variance_initializer = initializers.get(moving_variance_initializer)
 
-    @override
     def build(self, input_shape: Shape) -> None:
         shape = (known_axis(input_shape, self.axis),)
         self._build_affine(shape)
@@ -104,7 +107,6 @@ class BatchNormalization(_Affine):
         self._evidence = self.add_state(np.ones(shape, self.dtype), "evidence")
         self._own_mean = self.add_state(np.zeros(shape, self.dtype), "own_mean")
 
-    @override
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         x = ops.moveaxis(inputs, self.axis, -1)
         if x.shape[-1:] != self.moving_mean.shape:
@@ -176,11 +178,9 @@ class LayerNormalization(_Affine):
     def _axes(self, rank: int) -> tuple[int, ...]:
         return tuple(sorted(as_axes("LayerNormalization", self.axis, rank)))
 
-    @override
     def build(self, input_shape: Shape) -> None:
         self._build_affine([known_axis(input_shape, axis) for axis in self._axes(len(input_shape))])
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs.ndim)
         y = standardize(inputs, axes, moments(inputs, axes), self.epsilon)
@@ -198,7 +198,6 @@ class UnitNormalization(Layer):
         super().__init__(**kwargs)
         self.axis = axis
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         return constraints.unit_length(inputs, self.axis)
 
@@ -242,7 +241,6 @@ class Normalization(Layer):
     def _axes(self, rank: int) -> list[int]:
         return [] if self.axis is None else sorted(as_axes("Normalization", self.axis, rank))
 
-    @override
     def build(self, input_shape: Shape) -> None:
         shape = [known_axis(input_shape, axis) for axis in self._axes(len(input_shape))]
         self.mean: Any
@@ -297,7 +295,6 @@ class Normalization(Layer):
             raise ValueError(f"adapt: data of shape {array.shape} doesn't suit {wanted}")
         return array
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs.ndim)
         mean = _along(ops.cast(as_tensor(self.mean), self.dtype), axes, inputs)
@@ -318,7 +315,6 @@ class Rescaling(Layer):
         self.scale, self.offset = scale, offset
         self._channels_first = check_data_format(None) == "channels_first"
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         scale, offset = (self._per_channel(x, inputs.ndim) for x in (self.scale, self.offset))
         is_unbounded = range_of(inputs) == "unbounded"

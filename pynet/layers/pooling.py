@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pynet import ops
-from pynet._typing import override
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
+
+__all__ = [
+    "AveragePooling1D", "AveragePooling2D", "GlobalAveragePooling1D", "GlobalAveragePooling2D",
+    "GlobalMaxPooling1D", "GlobalMaxPooling2D", "MaxPooling1D", "MaxPooling2D",
+]  # fmt: skip
 
 
 class Spatial(Layer):
@@ -44,7 +48,6 @@ class _Pooling(Spatial):
         self.strides = positive_tuple("strides", strides, self.rank)
         self.padding = check_padding(padding)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         self._spatial_axes(inputs)
         pool = ops.max_pool if self._takes_max else ops.average_pool
@@ -85,7 +88,6 @@ class _GlobalPooling(Spatial):
         super().__init__(data_format, **kwargs)
         self.keepdims = keepdims
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         reduce = ops.max if self._takes_max else ops.mean
         pooled = reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)

@@ -6,11 +6,17 @@ from typing import Any
 import numpy as np
 
 from pynet import _restoring, config, ops
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
+from pynet.ops.slicing import cut
 from pynet.ops.window import check_data_format, positive_tuple
+
+__all__ = [
+    "Cropping1D", "Cropping2D", "Flatten", "Permute", "RepeatVector", "Reshape", "UpSampling1D",
+    "UpSampling2D", "ZeroPadding1D", "ZeroPadding2D",
+]  # fmt: skip
 
 INTERPOLATIONS = "nearest", "bilinear"
 
@@ -28,7 +34,6 @@ class Flatten(Layer):
         super().__init__(**kwargs)
         self.data_format = check_data_format(data_format)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         moves = self.data_format == "channels_first" and inputs.ndim > 2
         x = ops.moveaxis(inputs, 1, -1) if moves else inputs
@@ -42,7 +47,6 @@ class Reshape(Layer):
         super().__init__(**kwargs)
         self.target_shape = tuple(config.check_count("target_shape", n, -1) for n in target_shape)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         size, wanted = ops.size(inputs, range(1, inputs.ndim)), int(np.prod(self.target_shape))
         if isinstance(size, int) and wanted >= 0 and size != wanted:
@@ -59,7 +63,6 @@ class Permute(Layer):
         if sorted(dims) != list(range(1, len(dims) + 1)):
             raise ValueError(f"dims must hold each of 1..{len(dims)} once, not {dims!r}")
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         return ops.transpose(inputs, (0, *self.dims))
 
@@ -71,7 +74,6 @@ class RepeatVector(Layer):
         super().__init__(**kwargs)
         self.n = config.check_count("n", n)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         if inputs.ndim != 2:
             raise ValueError("needs an input with 2 axes, counting the batch")
@@ -93,7 +95,6 @@ class _ZeroPadding(Spatial):
         _margins("padding", padding, self.rank)
         self.padding = padding
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         widths = _margins("padding", self.padding, self.rank)
         margins = dict(zip(self._spatial_axes(inputs), widths, strict=True))
@@ -118,7 +119,6 @@ class _Cropping(Spatial):
         _margins("cropping", cropping, self.rank)
         self.cropping = cropping
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         widths = _margins("cropping", self.cropping, self.rank)
         cuts = [slice(before, -after or None) for before, after in widths]
@@ -152,11 +152,8 @@ def _linear_weights(factor: int) -> Array:
 
 
 def _interpolate(x: Tensor, factor: int, axis: int) -> Tensor:
-    def cut(start: int | None, stop: int | None) -> Tensor:
-        return x[(*[slice(None)] * axis, slice(start, stop))]
-
-    before = ops.concatenate([cut(None, 1), cut(None, -1)], axis)
-    after = ops.concatenate([cut(1, None), cut(-1, None)], axis)
+    before = ops.concatenate([cut(x, axis, None, 1), cut(x, axis, None, -1)], axis)
+    after = ops.concatenate([cut(x, axis, 1, None), cut(x, axis, -1, None)], axis)
     weights = _linear_weights(factor).reshape(3, factor, *[1] * (x.ndim - axis - 1))
     first, second, third = (
         ops.expand_dims(cells, axis + 1) * weight
@@ -179,7 +176,6 @@ class _UpSampling(Spatial):
         self.size = positive_tuple("size", size, self.rank)
         self.interpolation = config.check_choice("interpolation", interpolation, *INTERPOLATIONS)
 
-    @override
     def call(self, inputs: Tensor) -> Tensor:
         enlarge = ops.repeat if self.interpolation == "nearest" else _interpolate
         for axis, factor in reversed(list(zip(self._spatial_axes(inputs), self.size, strict=True))):

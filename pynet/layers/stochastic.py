@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from pynet import config, ops, random
-from pynet._typing import override
 from pynet.ir.shapes import as_shape
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
 from pynet.ops.ranges import in_range, range_of
+
+__all__ = ["Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D"]
 
 
 class Stochastic(Layer):
@@ -28,7 +29,6 @@ class Stochastic(Layer):
     def _perturb(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @override
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         return in_range(self._perturb(inputs), range_of(inputs)) if training else inputs
 

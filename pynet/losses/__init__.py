@@ -2,46 +2,11 @@
 
 from typing import Any
 
-from pynet import config
-from pynet.losses.base import FunctionLoss, Loss
-from pynet.losses.classification import (
-    BinaryCrossentropy,
-    BinaryFocalCrossentropy,
-    CategoricalCrossentropy,
-    CategoricalFocalCrossentropy,
-    CategoricalHinge,
-    Hinge,
-    KLDivergence,
-    SparseCategoricalCrossentropy,
-    SquaredHinge,
-    binary_crossentropy,
-    binary_focal_crossentropy,
-    categorical_crossentropy,
-    categorical_focal_crossentropy,
-    categorical_hinge,
-    hinge,
-    kl_divergence,
-    sparse_categorical_crossentropy,
-    squared_hinge,
-)
-from pynet.losses.regression import (
-    CosineSimilarity,
-    Huber,
-    LogCosh,
-    MeanAbsoluteError,
-    MeanAbsolutePercentageError,
-    MeanSquaredError,
-    MeanSquaredLogarithmicError,
-    Poisson,
-    cosine_similarity,
-    huber,
-    log_cosh,
-    mean_absolute_error,
-    mean_absolute_percentage_error,
-    mean_squared_error,
-    mean_squared_logarithmic_error,
-    poisson,
-)
+from pynet import _names, config
+from pynet.losses import base
+from pynet.losses.base import *
+from pynet.losses.classification import *
+from pynet.losses.regression import *
 
 mse = MSE = mean_squared_error
 mae = MAE = mean_absolute_error
@@ -49,18 +14,7 @@ mape = MAPE = mean_absolute_percentage_error
 msle = MSLE = mean_squared_logarithmic_error
 kld = KLD = kl_divergence
 
-__all__ = [
-    "KLD", "MAE", "MAPE", "MSE", "MSLE", "BinaryCrossentropy", "BinaryFocalCrossentropy",
-    "CategoricalCrossentropy", "CategoricalFocalCrossentropy", "CategoricalHinge",
-    "CosineSimilarity", "Hinge", "Huber", "KLDivergence", "LogCosh", "Loss", "MeanAbsoluteError",
-    "MeanAbsolutePercentageError", "MeanSquaredError", "MeanSquaredLogarithmicError", "Poisson",
-    "SparseCategoricalCrossentropy", "SquaredHinge", "binary_crossentropy",
-    "binary_focal_crossentropy", "categorical_crossentropy", "categorical_focal_crossentropy",
-    "categorical_hinge", "cosine_similarity", "get", "hinge", "huber", "kl_divergence", "kld",
-    "log_cosh", "mae", "mape", "mean_absolute_error", "mean_absolute_percentage_error",
-    "mean_squared_error", "mean_squared_logarithmic_error", "mse", "msle", "poisson",
-    "sparse_categorical_crossentropy", "squared_hinge",
-]  # fmt: skip
+__all__ = [*_names.exported(globals()), "get"]
 
 _BY_NAME = config.public(globals(), "Loss") | {"bce": binary_crossentropy}
 
@@ -68,4 +22,4 @@ _BY_NAME = config.public(globals(), "Loss") | {"bce": binary_crossentropy}
 def get(identifier: Any) -> Loss:
     """Return the Loss that a name, a config or a function of (y_true, y_pred) stands for."""
     found = config.resolve("loss", identifier, _BY_NAME)
-    return found if isinstance(found, Loss) else FunctionLoss(config.check_kind("loss", found))
+    return found if isinstance(found, Loss) else base.FunctionLoss(config.check_kind("loss", found))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
 from pynet import config, ops
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.graph.jit import run_on_arrays
 from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import eager
@@ -19,6 +19,8 @@ from pynet.ir.tensor import Tensor
 from pynet.losses.meaning import Comparison, Meaning, meaning_of
 from pynet.losses.targets import Targets, align, call_aligned, check_labels, check_rows_stay_apart
 from pynet.random import SeedGenerator
+
+__all__ = ["Loss"]
 
 EPSILON = 1e-7
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -203,11 +205,9 @@ class FunctionLoss(Loss):
         self.fn = fn
 
     @property
-    @override
     def meaning(self) -> Meaning:
         return declared_meaning(self.fn)
 
-    @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
         return tracing.call(self.fn, y_true, y_pred)
 
@@ -216,6 +216,11 @@ class BuiltInLoss(Loss):
     """The class for a built-in function, whose further arguments are its attributes."""
 
     _function: ClassVar[Any]
+
+    def __init_subclass__(cls, function: Any = None) -> None:
+        super().__init_subclass__()
+        if function is not None:
+            cls._function = function
 
     def __init__(
         self, reduction: str | None = MEAN, name: str | None = None, dtype: Any = None
@@ -226,12 +231,10 @@ class BuiltInLoss(Loss):
         return {name: getattr(self, name) for name in type(self)._function.setting_names}
 
     @property
-    @override
     def meaning(self) -> Meaning:
         if type(self).call is not BuiltInLoss.call:
             return Meaning()
         return declared_meaning(type(self)._function, **self._settings())
 
-    @override
     def call(self, y_true: Any, y_pred: Any) -> Any:
         return type(self)._function(y_true, y_pred, **self._settings())

@@ -6,7 +6,7 @@ and a confidently wrong prediction still has a gradient.
 
 import operator
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
@@ -15,6 +15,15 @@ from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
 from pynet.ops.probability import activation_of
 from pynet.ops.ranges import SQUASHES, before_activation, last_operation, range_of
+
+__all__ = [
+    "BinaryCrossentropy", "BinaryFocalCrossentropy", "CategoricalCrossentropy",
+    "CategoricalFocalCrossentropy", "CategoricalHinge", "Hinge", "KLDivergence",
+    "SparseCategoricalCrossentropy", "SquaredHinge", "binary_crossentropy",
+    "binary_focal_crossentropy", "categorical_crossentropy", "categorical_focal_crossentropy",
+    "categorical_hinge", "hinge", "kl_divergence", "sparse_categorical_crossentropy",
+    "squared_hinge",
+]  # fmt: skip
 
 
 def _logits(y_pred: Tensor, from_logits: bool, squash: str) -> Tensor | None:
@@ -207,8 +216,6 @@ def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 
 
 class _Crossentropy(BuiltInLoss):
-    _function: ClassVar[Any] = binary_crossentropy
-
     def __init__(
         self,
         from_logits: bool = False,
@@ -222,20 +229,16 @@ class _Crossentropy(BuiltInLoss):
         self.label_smoothing = config.check_range("label_smoothing", label_smoothing, 0, 1)
 
 
-class BinaryCrossentropy(_Crossentropy):
+class BinaryCrossentropy(_Crossentropy, function=binary_crossentropy):
     """The mean cross-entropy of independent yes-or-no predictions."""
 
 
-class CategoricalCrossentropy(_Crossentropy):
+class CategoricalCrossentropy(_Crossentropy, function=categorical_crossentropy):
     """The cross-entropy against one-hot or soft targets."""
 
-    _function = categorical_crossentropy
 
-
-class BinaryFocalCrossentropy(_Crossentropy):
+class BinaryFocalCrossentropy(_Crossentropy, function=binary_focal_crossentropy):
     """A binary cross-entropy in which easy samples count for less, for rare classes."""
-
-    _function = binary_focal_crossentropy
 
     def __init__(
         self,
@@ -251,10 +254,8 @@ class BinaryFocalCrossentropy(_Crossentropy):
         self.gamma = config.check_range("gamma", gamma, 0)
 
 
-class CategoricalFocalCrossentropy(_Crossentropy):
+class CategoricalFocalCrossentropy(_Crossentropy, function=categorical_focal_crossentropy):
     """A categorical cross-entropy in which easy samples count for less, for rare classes."""
-
-    _function = categorical_focal_crossentropy
 
     def __init__(
         self,
@@ -267,10 +268,8 @@ class CategoricalFocalCrossentropy(_Crossentropy):
         self.alpha, self.gamma = alpha, config.check_range("gamma", gamma, 0)
 
 
-class SparseCategoricalCrossentropy(_Crossentropy):
+class SparseCategoricalCrossentropy(_Crossentropy, function=sparse_categorical_crossentropy):
     """The cross-entropy against class numbers."""
-
-    _function = sparse_categorical_crossentropy
 
     def __init__(
         self,
@@ -284,25 +283,17 @@ class SparseCategoricalCrossentropy(_Crossentropy):
         self.ignore_class = ignore_class
 
 
-class KLDivergence(BuiltInLoss):
+class KLDivergence(BuiltInLoss, function=kl_divergence):
     """The sum of y_true * log(y_true / y_pred)."""
 
-    _function = kl_divergence
 
-
-class Hinge(BuiltInLoss):
+class Hinge(BuiltInLoss, function=hinge):
     """The mean of max(1 - y_true * y_pred, 0), for labels ±1 or for 0 and 1."""
 
-    _function = hinge
 
-
-class SquaredHinge(BuiltInLoss):
+class SquaredHinge(BuiltInLoss, function=squared_hinge):
     """The mean of max(1 - y_true * y_pred, 0)², for labels ±1 or for 0 and 1."""
 
-    _function = squared_hinge
 
-
-class CategoricalHinge(BuiltInLoss):
+class CategoricalHinge(BuiltInLoss, function=categorical_hinge):
     """How far the true class falls short of leading the others by 1, for one-hot targets."""
-
-    _function = categorical_hinge

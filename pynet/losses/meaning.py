@@ -1,7 +1,5 @@
 """The one description of a loss, from which metrics, label checks and `predict_classes` follow."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from pynet import ops

@@ -10,6 +10,13 @@ from pynet.ir.tensor import Tensor
 from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
 
+__all__ = [
+    "CosineSimilarity", "Huber", "LogCosh", "MeanAbsoluteError", "MeanAbsolutePercentageError",
+    "MeanSquaredError", "MeanSquaredLogarithmicError", "Poisson", "cosine_similarity", "huber",
+    "log_cosh", "mean_absolute_error", "mean_absolute_percentage_error", "mean_squared_error",
+    "mean_squared_logarithmic_error", "poisson",
+]  # fmt: skip
+
 
 @compares(Targets.VALUES)
 def mean_squared_error(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
@@ -65,34 +72,24 @@ def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) ->
     return -ops.sum(unit_length(y_true, axis) * unit_length(y_pred, axis), axis)
 
 
-class MeanSquaredError(BuiltInLoss):
+class MeanSquaredError(BuiltInLoss, function=mean_squared_error):
     """The mean of (y_true - y_pred)²."""
 
-    _function = mean_squared_error
 
-
-class MeanAbsoluteError(BuiltInLoss):
+class MeanAbsoluteError(BuiltInLoss, function=mean_absolute_error):
     """The mean of |y_true - y_pred|."""
 
-    _function = mean_absolute_error
 
-
-class MeanAbsolutePercentageError(BuiltInLoss):
+class MeanAbsolutePercentageError(BuiltInLoss, function=mean_absolute_percentage_error):
     """100 times the mean of |y_true - y_pred| / |y_true|."""
 
-    _function = mean_absolute_percentage_error
 
-
-class MeanSquaredLogarithmicError(BuiltInLoss):
+class MeanSquaredLogarithmicError(BuiltInLoss, function=mean_squared_logarithmic_error):
     """The mean of (log(1 + y_true) - log(1 + y_pred))²."""
 
-    _function = mean_squared_logarithmic_error
 
-
-class Huber(BuiltInLoss):
+class Huber(BuiltInLoss, function=huber):
     """Half the squared error up to `delta`, and its straight continuation beyond."""
-
-    _function = huber
 
     def __init__(self, delta: float = 1.0, reduction: str | None = MEAN, **kwargs: Any) -> None:
         kwargs.setdefault("name", "huber_loss")
@@ -100,22 +97,16 @@ class Huber(BuiltInLoss):
         self.delta = config.check_range("delta", delta, 0)
 
 
-class LogCosh(BuiltInLoss):
+class LogCosh(BuiltInLoss, function=log_cosh):
     """The mean of log(cosh(y_pred - y_true))."""
 
-    _function = log_cosh
 
-
-class Poisson(BuiltInLoss):
+class Poisson(BuiltInLoss, function=poisson):
     """The mean of y_pred - y_true * log(y_pred), for counts."""
 
-    _function = poisson
 
-
-class CosineSimilarity(BuiltInLoss):
+class CosineSimilarity(BuiltInLoss, function=cosine_similarity):
     """Minus the cosine of the angle between targets and predictions."""
-
-    _function = cosine_similarity
 
     def __init__(self, axis: int = -1, reduction: str | None = MEAN, **kwargs: Any) -> None:
         super().__init__(reduction, **kwargs)

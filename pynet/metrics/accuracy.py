@@ -6,17 +6,24 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pynet import config, ops
-from pynet._typing import TensorLike, override
+from pynet._typing import TensorLike
 from pynet.ir.tensor import Tensor
 from pynet.losses.base import compares, declared_meaning
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets
 from pynet.metrics.base import MeanOfSamples
 
+__all__ = [
+    "Accuracy", "BinaryAccuracy", "CategoricalAccuracy", "SparseCategoricalAccuracy",
+    "SparseTopKCategoricalAccuracy", "TopKCategoricalAccuracy", "binary_accuracy",
+    "categorical_accuracy", "sparse_categorical_accuracy", "sparse_top_k_categorical_accuracy",
+    "top_k_categorical_accuracy",
+]  # fmt: skip
+
 
 @compares(Targets.YES_OR_NO)
 def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0.5) -> Tensor:
-    """Return the fraction of predictions that are above the threshold just when the label is yes."""
+    """Return the fraction of predictions that exceed the threshold just when the label is yes."""
     return ops.mean(ops.cast((y_pred > threshold) == (y_true > 0.5), y_pred.dtype), -1)
 
 
@@ -68,7 +75,6 @@ class BinaryAccuracy(MeanOfSamples):
         self.threshold = threshold
 
     @property
-    @override
     def meaning(self) -> Meaning:
         return declared_meaning(binary_accuracy, threshold=self.threshold)
 

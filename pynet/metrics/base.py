@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pynet import _tree, config, initializers, ops
-from pynet._typing import TensorLike, override
+from pynet._typing import TensorLike
 from pynet.graph.jit import run_on_arrays
 from pynet.ir import tracing
 from pynet.ir.dtypes import feedable
@@ -26,6 +26,8 @@ from pynet.losses.base import (
 )
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, check_rows_stay_apart
+
+__all__ = ["Mean", "MeanMetricWrapper", "Metric", "Sum"]
 
 _F = TypeVar("_F", bound=Callable[..., None])
 
@@ -186,13 +188,11 @@ class Sum(Metric):
         super().__init__(dtype, name, **kwargs)
         self.total = self.add_variable(name="total")
 
-    @override
     def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
         x = as_tensor(values)
         weighted = x if sample_weight is None else x * weights_for(sample_weight, x)
         self.total.assign_add(ops.sum(weighted))
 
-    @override
     def result(self) -> Any:
         return float(self.total.array)
 
@@ -205,7 +205,6 @@ class Mean(Metric):
         self.total = self.add_variable(name="total")
         self.count = self.add_variable(name="count")
 
-    @override
     def update_state(self, *args: Any, **kwargs: Any) -> None:
         """Take `(values, sample_weight=None)` into account."""
         self._add(*args, **kwargs)
@@ -221,7 +220,6 @@ class Mean(Metric):
             self.total.assign_add(ops.sum(x * weights))
             self.count.assign_add(ops.sum(ops.broadcast_to(weights, ops.shape(x))))
 
-    @override
     def result(self) -> Any:
         count = self.count.array.item()
         return self.total.array.item() / count if count else 0.0
@@ -233,7 +231,6 @@ class MeanOfSamples(Mean):
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         raise NotImplementedError
 
-    @override
     @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
@@ -258,7 +255,6 @@ class MeanMetricWrapper(MeanOfSamples):
         self.targets = self.meaning.targets
 
     @property
-    @override
     def meaning(self) -> Meaning:
         return declared_meaning(self.fn, **self._kwargs)
 
@@ -266,6 +262,5 @@ class MeanMetricWrapper(MeanOfSamples):
         function = self.fn.call if isinstance(self.fn, Loss) else self.fn
         return tracing.call(function, y_true, y_pred, **self._kwargs)
 
-    @override
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._kwargs

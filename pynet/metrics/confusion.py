@@ -6,13 +6,18 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from pynet import config, ops
-from pynet._typing import Array, TensorLike, override
+from pynet._typing import Array, TensorLike
 from pynet.ir.tensor import Tensor
 from pynet.losses.base import as_floats
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
 from pynet.metrics.base import Metric, compares_batches, ratio, weights_for
 from pynet.ops.lookup import ScatterAdd
+
+__all__ = [
+    "AUC", "F1Score", "FBetaScore", "FalseNegatives", "FalsePositives", "Precision", "Recall",
+    "TrueNegatives", "TruePositives",
+]  # fmt: skip
 
 
 class _Counts(NamedTuple):
@@ -47,7 +52,6 @@ class _Histogram(Metric):
     def _bins(self, y_pred: Tensor) -> Tensor:
         raise NotImplementedError
 
-    @override
     @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
@@ -102,7 +106,6 @@ class _AtThresholds(_Histogram):
         self._threshold_count = len(self._levels)
 
     @property
-    @override
     def meaning(self) -> Meaning:
         # Keras users give a threshold of 0 for logits. One within (0, 1] is a probability.
         return Meaning(self.targets, not ((self._levels > 0) & (self._levels <= 1)).all())
@@ -113,14 +116,13 @@ class _AtThresholds(_Histogram):
     def _figure(self, counts: _Counts) -> Any:
         raise NotImplementedError
 
-    @override
     def result(self) -> Any:
         ranks = np.argsort(np.argsort(self._levels))  # the bins follow the sorted thresholds
         figures = self._figure(self._confusion())[ranks, 0]
         return float(figures[0]) if len(figures) == 1 else figures
 
 
-class _Share(_AtThresholds):
+class _Rate(_AtThresholds):
     def __init__(
         self,
         thresholds: float | Sequence[float] | None = None,
@@ -140,7 +142,7 @@ class _Share(_AtThresholds):
         return ops.where(_among_largest(y_pred, self.top_k), bins, 0)
 
 
-class Precision(_Share):
+class Precision(_Rate):
     """The fraction of positive predictions that are right, over all classes or for `class_id`.
 
     With `top_k`, only each sample's k largest predictions can be positive.
@@ -155,7 +157,7 @@ class Precision(_Share):
         return ratio(counts.true_positives, counts.predicted)
 
 
-class Recall(_Share):
+class Recall(_Rate):
     """The fraction of positive labels that are found, over all classes or for `class_id`.
 
     With `top_k`, only each sample's k largest predictions can be positive.
@@ -216,7 +218,6 @@ class FBetaScore(_Histogram):
         self.threshold = threshold and config.check_range("threshold", threshold, 0, 1)
 
     @property
-    @override
     def meaning(self) -> Meaning:
         return Meaning(self.targets)
 
@@ -225,7 +226,6 @@ class FBetaScore(_Histogram):
             return ops.cast(y_pred >= ops.max(y_pred, -1, keepdims=True), y_pred.dtype)
         return ops.cast(y_pred > (0.5 if self.threshold is None else self.threshold), y_pred.dtype)
 
-    @override
     def result(self) -> Any:
         counts = self._confusion()
         hits, predicted, actual = counts.true_positives[0], counts.predicted[0], counts.actual[0]
@@ -279,7 +279,6 @@ class AUC(_Histogram):
         self._threshold_count, self._per_class = self.num_thresholds, multi_label
 
     @property
-    @override
     def meaning(self) -> Meaning:
         return Meaning(self.targets, self.from_logits)
 
@@ -291,7 +290,6 @@ class AUC(_Histogram):
         bins = ops.ceil((ops.sigmoid(y_pred) if self.from_logits else y_pred) * last)
         return ops.where(bins > 1, ops.minimum(bins, last), 1)
 
-    @override
     def result(self) -> Any:
         area = _roc_area if self.curve == "ROC" else _precision_recall_area
         return float(np.mean(area(self._confusion())))

@@ -6,12 +6,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pynet import config, losses, ops
-from pynet._typing import TensorLike, override
+from pynet._typing import TensorLike
 from pynet.ir.tensor import Tensor
 from pynet.losses.base import as_floats
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
 from pynet.metrics.base import MeanOfSamples, Metric, compares_batches, ratio, weights_for
+
+__all__ = [
+    "BinaryCrossentropy", "CategoricalCrossentropy", "CategoricalHinge", "CosineSimilarity",
+    "Hinge", "KLDivergence", "LogCoshError", "MeanAbsoluteError", "MeanAbsolutePercentageError",
+    "MeanSquaredError", "MeanSquaredLogarithmicError", "Poisson", "R2Score", "RootMeanSquaredError",
+    "SparseCategoricalCrossentropy", "SquaredHinge",
+]  # fmt: skip
 
 
 class _MeanLoss(MeanOfSamples):
@@ -30,14 +37,12 @@ class _MeanLoss(MeanOfSamples):
         self._measured = self._loss(reduction=None, **settings)
 
     @property
-    @override
     def meaning(self) -> Meaning:
         return self._measured.meaning
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         return self._measured.call(y_true, y_pred)
 
-    @override
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "dtype": self.dtype, **self._settings}
 
@@ -107,7 +112,6 @@ class Poisson(_MeanLoss, loss=losses.Poisson):
 class RootMeanSquaredError(MeanSquaredError):
     """The square root of the mean squared error over all batches."""
 
-    @override
     def result(self) -> Any:
         return math.sqrt(super().result())
 
@@ -136,7 +140,6 @@ class R2Score(Metric):
         self.num_regressors = config.check_count("num_regressors", num_regressors, 0)
         self._rows = self.add_variable(name="rows")
 
-    @override
     @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
@@ -151,7 +154,6 @@ class R2Score(Metric):
         sums.assign_add(ops.sum(terms, range(terms.ndim - 2)))
         self._rows.assign_add(ops.size(true, range(true.ndim - 1)))
 
-    @override
     def result(self) -> Any:
         if (sums := self._find_total("sums")) is None:
             return 0.0

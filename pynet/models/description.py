@@ -1,7 +1,5 @@
 """A network as plain data, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 

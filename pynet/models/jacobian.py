@@ -1,7 +1,5 @@
 """The derivatives of a model's outputs by its inputs, row by row."""
 
-from __future__ import annotations
-
 from typing import Any
 from weakref import WeakKeyDictionary
 

@@ -1,7 +1,5 @@
 """The front through which users build, train and run models. The work is done in `training`."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, cast
@@ -10,7 +8,7 @@ from numpy import ndarray
 
 from pynet import _tree, config, ops, optimizers, random
 from pynet._formats import Path
-from pynet._typing import Array, Nested, override
+from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
 from pynet.data.ports import Ports
@@ -22,7 +20,7 @@ from pynet.ir.leaves import as_tensor
 from pynet.ir.tracing import is_built_in
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for, shapes_of
-from pynet.metrics import Metric
+from pynet.metrics.base import Metric
 from pynet.models import description, execution, files, profiling
 from pynet.models.jacobian import jacobian
 from pynet.models.network import Network, ports_of, unwrapped
@@ -98,7 +96,6 @@ class Model(Layer):
     def _network(self) -> Network | None:
         return self._ports and Network(*self._ports)
 
-    @override
     def build(self, input_shape: Any) -> None:
         if type(self).build is Model.build and not self._was_called:  # else the call builds it
             with tracing.Trace():
@@ -114,7 +111,6 @@ class Model(Layer):
             return self.call(*args, **kwargs)
         return super()._run_call(*args, **kwargs)
 
-    @override
     def call(self, *args: Any, **kwargs: Any) -> Any:
         if self._network is None:
             raise NotImplementedError(
@@ -145,12 +141,10 @@ class Model(Layer):
         raise ValueError(f"get_layer: there is no layer {wanted!r} among {names}")
 
     @property
-    @override
     def input(self) -> Any:
         return unwrapped(self._ports[0].structure) if self._ports else super().input
 
     @property
-    @override
     def output(self) -> Any:
         return unwrapped(self._ports[1].structure) if self._ports else super().output
 
@@ -163,7 +157,6 @@ class Model(Layer):
         """Print each layer with its output shape and its number of parameters."""
         (print_fn or print)(summarize(self, expand_nested, show_trainable))
 
-    @override
     def get_config(self) -> dict[str, Any]:
         if type(self).__init__ is not Model.__init__ or self._network is None:
             return description.with_network(super().get_config(), self._network)
@@ -172,7 +165,6 @@ class Model(Layer):
         )
 
     @classmethod
-    @override
     def from_config(
         cls, settings: Mapping[str, Any], custom_objects: Mapping[str, Any] | None = None
     ) -> Self:

@@ -1,7 +1,5 @@
 """The layers between some input tensors and some output tensors."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any

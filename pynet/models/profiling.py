@@ -1,7 +1,5 @@
 """Shows where the time of a training step goes."""
 
-from __future__ import annotations
-
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -11,7 +9,7 @@ import numpy as np
 from pynet import runtime
 from pynet.data.sources import DEFAULT_BATCH_SIZE, RowRange, optional_count
 from pynet.layers.base import Layer
-from pynet.training.adapters import Data, Examples
+from pynet.training.adapters import Batches, Data, Examples
 from pynet.training.recovery import Rollback, explain_divergence
 from pynet.training.step import NotFiniteError, Step
 from pynet.training.trainer import Trainer
@@ -63,14 +61,14 @@ class Profile(Mapping[str, dict[str, float]]):
 
 
 def _time_steps(
-    model: Layer, step: Step, row_range: RowRange[Examples], rollback: Rollback
+    model: Layer, step: Step, batches: Batches, rollback: Rollback
 ) -> tuple[int, float]:
     """Run for a moment, each pass from the same weights. Return the steps and their seconds."""
     sums, steps, seconds = step.new_sums(), 0, 0.0
     deadline = time.perf_counter() + _SECONDS / 2
     while (started := time.perf_counter()) < deadline or not steps:
         try:
-            steps += step.run(row_range, 0, row_range.stop, sums) // row_range.batch_size
+            steps += step.run(batches, 0, batches.stop, sums) // batches.batch_size
             seconds += time.perf_counter() - started
         except NotFiniteError as failure:
             raise explain_divergence(model, failure, "profile") from None
@@ -90,15 +88,15 @@ def _measure(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     """Time training steps on whole batches of the examples, and put everything back as it was."""
     trainer.check_on_cpu("profile")
     size = min(batch_size, examples.rows)
-    row_range = RowRange(examples, 0, examples.rows - examples.rows % size, size)
+    batches = RowRange(examples, 0, examples.rows - examples.rows % size, size)
     step, rollback = trainer.step(examples.signature, training=True), Rollback({})
     rollback.watch(step.computation.variables)
     program = step.program(examples.feeds, size, size)
     scopes = step.computation.scopes(program)
-    steps, seconds = _time_steps(trainer.model, step, row_range, rollback)
+    steps, seconds = _time_steps(trainer.model, step, batches, rollback)
     program.timings = timings = np.zeros((runtime.get_num_threads(), len(scopes)))
     try:
-        _, timed_seconds = _time_steps(trainer.model, step, row_range, rollback)
+        _, timed_seconds = _time_steps(trainer.model, step, batches, rollback)
     finally:
         program.timings = None
 

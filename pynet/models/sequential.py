@@ -1,12 +1,9 @@
 """A model that is a plain stack of layers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pynet import config
-from pynet._typing import override
 from pynet.graph import Tensor
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
@@ -87,7 +84,6 @@ class Sequential(Model):
             # A shape that the first data happened to have doesn't bind later data: the layers do.
             self._connect(self._tensors[0], self._tensors[-1], binding=not self._inferred)
 
-    @override
     def build(self, input_shape: Any = None) -> None:
         if input_shape is None and not self._tensors:
             raise ValueError("Sequential.build needs the input's shape, with None for the batch")
@@ -96,7 +92,6 @@ class Sequential(Model):
             self._tensors, self._inferred = [first, *_outputs_of(self._layers, first)], True
             self._link()
 
-    @override
     def call(self, inputs: Any) -> Any:
         if self._declared_inputs is not None:
             (inputs,) = conformed(inputs, self._declared_inputs)
@@ -108,11 +103,9 @@ class Sequential(Model):
         return as_tensor(value)
 
     @property
-    @override
     def layers(self) -> list[Layer]:
         return list(self._layers)
 
-    @override
     def get_config(self) -> dict[str, Any]:
         if type(self).__init__ is not Sequential.__init__:
             return Layer.get_config(self)
@@ -124,7 +117,6 @@ class Sequential(Model):
         return dict(config.serialize(settings))
 
     @classmethod
-    @override
     def from_config(
         cls, settings: Mapping[str, Any], custom_objects: Mapping[str, Any] | None = None
     ) -> Self:

@@ -1,7 +1,5 @@
 """The table that `Model.summary` prints."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Sums of products over any axes, each reduced to matrix products."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -13,6 +11,8 @@ from pynet.ir.tensor import Tensor
 from pynet.ops import reduction, shaping
 from pynet.ops.elementwise import unify
 from pynet.ops.shaping import as_axes
+
+__all__ = ["dot", "einsum", "outer", "tensordot"]
 
 _Pairs = tuple[Sequence[int], Sequence[int]]
 """Axes of one operand, and the matching axes of the other."""

@@ -8,13 +8,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
 from pynet.ops import sequences, shaping
 from pynet.ops.elementwise import unify
 from pynet.ops.shaping import Sized, split_sizes
 from pynet.ops.window import Span, Window, as_images, make_window, spatial_rank
+
+__all__ = ["conv", "conv_transpose", "depthwise_conv"]
 
 
 class Conv(Primitive):
@@ -23,18 +25,15 @@ class Conv(Primitive):
     window: Window
     groups: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x, kernel = inputs
         return (*self.window.slide("conv", x.shape), kernel.shape[3]), x.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         x, kernel = node.inputs
         of_images = _input_gradient(upstream, kernel, shaping.shape(x), self.window, self.groups)
         return of_images, ConvKernelGradient(self.window, self.groups)(x, upstream)
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if index == axis == 0 else "mixes"
 
@@ -45,19 +44,16 @@ class ConvInputGradient(Sized):
     window: Window
     groups: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         if 0 in inputs[0].shape[1:3]:
             raise ValueError(f"conv_transpose: images of shape {inputs[0].shape} have no pixels")
         return self.sizes, inputs[0].dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         gradient, kernel = node.inputs[:2]
         of_kernel = ConvKernelGradient(self.window, self.groups)(upstream, gradient)
         return Conv(self.window, self.groups)(upstream, kernel), of_kernel
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if index == axis == 0 else "mixes"
 
@@ -68,19 +64,16 @@ class ConvKernelGradient(Primitive):
     window: Window
     groups: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x, gradient = inputs
         size = (span.size for span in self.window)
         return (*size, (x.shape[3] or 0) // self.groups, gradient.shape[3]), x.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         x, gradient = node.inputs
         of_images = _input_gradient(gradient, upstream, shaping.shape(x), self.window, self.groups)
         return of_images, Conv(self.window, self.groups)(x, upstream)
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "sum" if axis == 0 else "mixes"
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from pynet import _restoring
-from pynet._typing import Array, Shape, TensorLike, override
+from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor, constant, is_symbolic
@@ -14,6 +14,11 @@ from pynet.ir.shapes import Rows, broadcast_shapes
 from pynet.ir.tensor import Tensor
 from pynet.ops import elementwise, shaping
 from pynet.ops.shaping import Sized, Sizes, split_sizes
+
+__all__ = [
+    "arange", "convert_to_numpy", "convert_to_tensor", "eye", "full", "full_like", "linspace",
+    "ones", "ones_like", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
@@ -63,11 +68,9 @@ class Range(Sized):
     addresses_rows: bool = False
     """Whether it only lets each row look up its own values, so a part of a batch may start at 0."""
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return self.sizes, "int64"
 
-    @override
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         (count,) = sizes
         if count is None or type(count) is Rows:

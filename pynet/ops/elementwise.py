@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor, scalar_value
@@ -18,6 +18,13 @@ from pynet.ir.shapes import broadcast_shapes
 from pynet.ir.tensor import Along, Constant, Gradients, Primitive, Rearrangement, Tensor
 from pynet.ops import shaping
 from pynet.ops.shaping import sum_to
+
+__all__ = [
+    "abs", "add", "cast", "clip", "divide_no_nan", "equal", "floor_divide", "greater",
+    "greater_equal", "isfinite", "isinf", "isnan", "less", "less_equal", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "mod", "multiply", "negative",
+    "not_equal", "power", "reciprocal", "sign", "square", "where",
+]  # fmt: skip
 
 
 class Opcode(NamedTuple):
@@ -48,17 +55,14 @@ class Map(Primitive):
 
     opcode: str
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         shape = broadcast_shapes(self.opcode, *[x.shape for x in inputs])
         return shape, "bool" if OPCODES[self.opcode].compares else inputs[-1].dtype
 
-    @override
     def body(self, *inputs: Tensor) -> Sequence[Tensor] | None:
         formula = OPCODES[self.opcode].body
         return None if formula is None else [formula(*inputs)]
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         def gradient(index: int) -> Tensor | None:
             if (rule := OPCODES[self.opcode].gradients[index]) is None or not wanted[index]:
@@ -69,11 +73,9 @@ class Map(Primitive):
 
         return list(map(gradient, range(len(wanted))))
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps"
 
-    @override
     def digits(self, node: Tensor) -> str | None:
         if OPCODES[self.opcode].compares:  # a test for NaN or for a small number needs none
             numbers = [x for x in map(scalar_value, node.inputs) if x is not None]
@@ -84,7 +86,6 @@ class Map(Primitive):
         return OPCODES[self.opcode].digits
 
     @property
-    @override
     def label(self) -> str:
         return self.opcode
 
@@ -99,15 +100,12 @@ class Cast(Rearrangement):
 
     dtype: str
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return inputs[0].shape, self.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [cast(upstream, node.inputs[0].dtype)]
 
-    @override
     def digits(self, node: Tensor) -> str:
         truncates = self.dtype in dtypes.INTEGERS and node.inputs[0].dtype in dtypes.FLOATS
         return "needs" if truncates else "moves"

@@ -22,6 +22,12 @@ from pynet.ops.elementwise import (
 from pynet.ops.shaping import stop_gradient
 from pynet.ops.stable import log
 
+__all__ = [
+    "ceil", "cos", "cosh", "erf", "exp", "expm1", "floor", "log2", "log10", "log_sigmoid",
+    "logaddexp", "relu", "round", "rsqrt", "sigmoid", "sin", "sinh", "softplus", "sqrt", "tan",
+    "tanh",
+]  # fmt: skip
+
 
 @eager(keras="nn")
 def relu(x: TensorLike) -> Tensor:

@@ -1,10 +1,8 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager
 from pynet.ir.shapes import broadcast_shapes, merge_shapes
@@ -12,6 +10,8 @@ from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
 from pynet.ops import elementwise, reduction, shaping
 from pynet.ops.elementwise import unify
 from pynet.ops.shaping import Transpose, sum_to
+
+__all__ = ["matmul"]
 
 
 def _check_depths(a: Tensor, b: Tensor, first: Shape, second: Shape) -> None:
@@ -27,7 +27,6 @@ class MatMul(Primitive):
     transpose_a: bool = False
     transpose_b: bool = False
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         a, b = inputs
         rows, depth = a.shape[:-3:-1] if self.transpose_a else a.shape[-2:]
@@ -35,16 +34,12 @@ class MatMul(Primitive):
         _check_depths(a, b, (depth,), (b_depth,))
         return (*broadcast_shapes("matmul", a.shape[:-2], b.shape[:-2]), rows, columns), a.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         (a, b), flip_a, flip_b = node.inputs, self.transpose_a, self.transpose_b
         of_a = of_b = None
         if wanted[0]:
-            of_a = (
-                MatMul(flip_b, True)(b, upstream)
-                if flip_a
-                else MatMul(False, not flip_b)(upstream, b)
-            )
+            product = MatMul(flip_b, True) if flip_a else MatMul(False, not flip_b)
+            of_a = product(b, upstream) if flip_a else product(upstream, b)
             of_a = sum_to(of_a, a) if b.ndim > 2 else of_a
         if wanted[1]:
             if is_dense(node):  # one large product, not a sum of small ones
@@ -53,7 +48,6 @@ class MatMul(Primitive):
             of_b = sum_to(of_b, b) if a.ndim > 2 else of_b
         return of_a, of_b
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         is_last = self.transpose_b if index else not self.transpose_a
         return "sum" if axis == node.inputs[index].ndim - (1 if is_last else 2) else "maps"
@@ -72,11 +66,8 @@ def is_weight_gradient(node: Tensor) -> bool:
 
 def as_matrix(x: Tensor) -> Tensor:
     """Return x with all axes but the last merged into one."""
-    return (
-        x
-        if x.ndim == 2
-        else shaping.reshape(x, (shaping.size(x, range(x.ndim - 1)), shaping.shape(x)[-1]))
-    )
+    rows = shaping.size(x, range(x.ndim - 1))
+    return x if x.ndim == 2 else shaping.reshape(x, (rows, shaping.shape(x)[-1]))
 
 
 def _peel(x: Tensor) -> tuple[Tensor, bool]:

@@ -1,15 +1,15 @@
 """Operations that take indices from data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
 from pynet.ops import creation, elementwise, reduction, shaping
 from pynet.ops.shaping import Sized, as_axis, split_sizes
+
+__all__ = ["one_hot", "take", "take_along_axis"]
 
 _FEW_PICKS = 4  # a mask for each costs the axis's length, but unlike a gather it keeps rows apart
 
@@ -21,21 +21,17 @@ class Take(Primitive):
     within_rows: bool = False
     """Whether the table grows with the batch, and each row's indices lie in its own part of it."""
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         table, indices = inputs
         return indices.shape + table.shape[1:], table.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         sizes, unknown = split_sizes("take", shaping.shape(node.inputs[0]))
         return [ScatterAdd(sizes, self.owner, self.within_rows)(upstream, node.inputs[1], *unknown)]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if index == axis == 0 and not self.within_rows else "maps"
 
-    @override
     def complaint(self, node: Tensor, value: float) -> str:
         return _bad_index(self.owner, value, node.inputs[0])
 
@@ -46,19 +42,12 @@ class ScatterAdd(Sized):
     owner: str
     within_rows: bool = False
 
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        return self.sizes, inputs[0].dtype
-
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [Take(self.owner, self.within_rows)(upstream, node.inputs[1])]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "sum" if axis < node.inputs[1].ndim and not self.within_rows else "maps"
 
-    @override
     def complaint(self, node: Tensor, value: float) -> str:
         return _bad_index(self.owner, value, node)
 
@@ -114,7 +103,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
     length = shaping.shape(tensor)[index]
     if shaping.ndim(indices) != tensor.ndim:
         raise ValueError(
-            f"take_along_axis: the indices have {shaping.ndim(indices)} axes, but x has {tensor.ndim}"
+            f"take_along_axis: the indices have {shaping.ndim(indices)} axes, "
+            f"but x has {tensor.ndim}"
         )
     chosen = _from_the_end("take_along_axis", indices, length)
     if (chosen.shape[index] or 0) > _FEW_PICKS:

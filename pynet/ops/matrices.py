@@ -1,7 +1,5 @@
 """Diagonals and triangles of matrices."""
 
-from __future__ import annotations
-
 from pynet._typing import TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
@@ -9,6 +7,8 @@ from pynet.ir.tensor import Tensor
 from pynet.ops import creation, elementwise, lookup, reduction, shaping, slicing
 from pynet.ops.creation import diagonal_numbers
 from pynet.ops.shaping import as_axes
+
+__all__ = ["diag", "diagonal", "trace", "tril", "triu"]
 
 
 def _diagonals_of(caller: str, x: TensorLike) -> TensorLike:

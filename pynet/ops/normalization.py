@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pynet._typing import TensorLike, override
+from pynet._typing import TensorLike
 from pynet.ir.dispatch import recorded
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
@@ -11,7 +11,7 @@ from pynet.ops.shaping import as_axes
 
 
 class Standardize(Primitive):
-    """(x, mean, variance + epsilon, scale, 1 / count) → (x - mean) / sqrt(variance + epsilon) * scale.
+    """(x, mean, variance, scale, 1 / count) → (x - mean) / sqrt(variance) * scale.
 
     Differentiating through the mean and variance would give the same gradient, but in twice as many
     passes over x. Where they are not x's own, the last input is 0.
@@ -23,12 +23,10 @@ class Standardize(Primitive):
         precision = functions.rsqrt(variance)
         return (x - spread(mean, self.axes)) * spread(precision, self.axes), precision
 
-    @override
     def body(self, *inputs: Tensor) -> Sequence[Tensor]:
         scale = inputs[3]
         return [self._unit(*inputs[:3])[0] * (spread(scale, self.axes) if scale.shape else scale)]
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         (unit, precision), (scale, fraction) = self._unit(*node.inputs[:3]), node.inputs[3:]
         along_unit = reduction.sum(upstream * unit, self.axes)
@@ -39,7 +37,6 @@ class Standardize(Primitive):
         of_x = (upstream - mean - unit * slope) * spread(precision * scale, self.axes)
         return of_x, None, None, along_unit if scale.shape else None
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps"
 

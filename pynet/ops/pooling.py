@@ -1,11 +1,9 @@
 """Max and average pooling. Padding never takes part in either."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor
 from pynet.ops import shaping
@@ -13,18 +11,18 @@ from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import Sized, split_sizes
 from pynet.ops.window import Window, as_images, make_window, spatial_rank
 
+__all__ = ["average_pool", "max_pool"]
+
 
 class Pool(Primitive):
     """One value for each window and channel. Its kernel is named after its class."""
 
     window: Window
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x = inputs[0]
         return (*self.window.slide("pool", x.shape), x.shape[3]), x.dtype
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if axis == 0 else "mixes"
 
@@ -34,11 +32,6 @@ class Unpool(Sized):
 
     window: Window
 
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        return self.sizes, inputs[0].dtype
-
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if axis == 0 else "mixes"
 
@@ -46,11 +39,9 @@ class Unpool(Sized):
 class MaxPool(Pool):
     """The largest value in each window, and its argmax: of equal ones, the first."""
 
-    @override
     def further_results(self, node: Tensor) -> Sequence[tuple[Shape, str]]:
         return [(node.shape, node.dtype)]
 
-    @override
     def vjp(self, node: Tensor, upstream: Any, wanted: Sequence[bool]) -> Gradients:
         return [_max_unpool(upstream[0], Result(1)(node), node.inputs[0], self.window)]
 
@@ -58,7 +49,6 @@ class MaxPool(Pool):
 class MaxUnpool(Unpool):
     """(values, argmax) → each value at its argmax, and zeros elsewhere."""
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [TakeAtArgmax(self.window)(upstream, node.inputs[1])]
 
@@ -66,7 +56,6 @@ class MaxUnpool(Unpool):
 class TakeAtArgmax(Pool):
     """(images, argmax) → the value at each argmax."""
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         x, argmax = node.inputs
         return [_max_unpool(upstream, argmax, x, self.window)]
@@ -80,7 +69,6 @@ def _max_unpool(values: Tensor, argmax: Tensor, like: Tensor, window: Window) ->
 class AveragePool(Pool):
     """The mean of each window."""
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         sizes, unknown = split_sizes("average_pool", shaping.shape(node.inputs[0]))
         return [AverageUnpool(sizes, self.window)(upstream, *unknown)]
@@ -89,7 +77,6 @@ class AveragePool(Pool):
 class AverageUnpool(Unpool):
     """Each value divided evenly among the cells of its window."""
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [AveragePool(self.window)(upstream)]
 

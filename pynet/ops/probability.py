@@ -1,17 +1,17 @@
 """Softmax, and its cross-entropy computed from the logits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
 from pynet.ir.shapes import merge_shapes
 from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor, unaliased
 from pynet.ops import elementwise, lookup, reduction, shaping
 from pynet.ops.elementwise import Map, apply, as_float, of_float
+
+__all__ = ["log_softmax", "softmax", "softmax_cross_entropy"]
 
 
 def _through_softmax(probabilities: Tensor, upstream: Tensor) -> Tensor:
@@ -23,22 +23,18 @@ class Softmax(Primitive):
 
     log: bool = False
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         if self.log:
             return [upstream - of_float("exp", node) * reduction.sum(upstream, -1, keepdims=True)]
         return [_through_softmax(node, upstream)]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == node.ndim - 1 else "maps"
 
     @property
-    @override
     def label(self) -> str:
         return "log_softmax" if self.log else "softmax"
 
-    @override
     def body(self, *inputs: Tensor) -> Sequence[Tensor]:
         shifted = inputs[0] - shaping.stop_gradient(reduction.max(inputs[0], -1, keepdims=True))
         powers = of_float("exp", shifted)
@@ -52,7 +48,6 @@ class SoftmaxCrossEntropy(Primitive):
     Labels have the type of the logits.
     """
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         logits, labels = inputs
         shape = merge_shapes(logits.shape[:-1], labels.shape)
@@ -63,19 +58,15 @@ class SoftmaxCrossEntropy(Primitive):
             )
         return shape, logits.dtype
 
-    @override
     def further_results(self, node: Tensor) -> Sequence[tuple[Shape, str]]:
         return [(node.inputs[0].shape, node.dtype)]
 
-    @override
     def body(self, *inputs: Tensor) -> Sequence[Tensor]:
         logits, labels = inputs
         hits = lookup.one_hot(labels, shaping.shape(logits)[-1], dtype=logits.dtype)
-        return -reduction.sum(elementwise.where(hits, log_softmax(logits), 0), -1), softmax(
-            logits
-        ) - hits
+        loss = -reduction.sum(elementwise.where(hits, log_softmax(logits), 0), -1)
+        return loss, softmax(logits) - hits
 
-    @override
     def vjp(self, node: Tensor, upstream: Any, wanted: Sequence[bool]) -> Gradients:
         of_loss, of_gradient = upstream
         terms = [] if of_loss is None else [shaping.expand_dims(of_loss, -1) * Result(1)(node)]
@@ -83,11 +74,9 @@ class SoftmaxCrossEntropy(Primitive):
             terms.append(_through_softmax(softmax(node.inputs[0]), of_gradient))
         return [sum(terms[1:], terms[0])]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == node.ndim else "maps"
 
-    @override
     def complaint(self, node: Tensor, value: float) -> str:
         last = (node.inputs[0].shape[-1] or 0) - 1
         return f"cross-entropy: label {value:g} is not a whole number in 0..{last}"

@@ -9,7 +9,7 @@ SQUASHES = "softmax", "sigmoid"
 
 
 def in_range(x: Tensor, value_range: str | None) -> Tensor:
-    """Return x, declared to be from a "softmax" or a "sigmoid", or "unbounded". None says nothing."""
+    """Return x, declared as from a "softmax" or "sigmoid", or "unbounded". None says nothing."""
     x.value_range = value_range
     return x
 

@@ -8,6 +8,8 @@ from pynet.ir.tensor import Tensor
 from pynet.ops import elementwise, functions
 from pynet.ops.elementwise import as_float
 
+__all__ = ["elu", "gelu", "leaky_relu", "selu", "silu", "softsign"]
+
 
 @eager(keras="nn")
 def leaky_relu(x: TensorLike, negative_slope: float = 0.2) -> Tensor:

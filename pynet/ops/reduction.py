@@ -1,10 +1,8 @@
 """Sums, means and extremes over any axes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
@@ -13,6 +11,11 @@ from pynet.ops import elementwise, shaping
 from pynet.ops.elementwise import as_float, of_float
 from pynet.ops.shaping import Axes, as_axes
 
+__all__ = [
+    "argmax", "argmin", "logsumexp", "max", "mean", "min", "moments", "norm", "normalize", "std",
+    "sum", "var",
+]  # fmt: skip
+
 
 class Reduce(Primitive):
     """The "sum" or "max" over some axes, or the "argmax" over one. The axes are dropped."""
@@ -20,7 +23,6 @@ class Reduce(Primitive):
     kind: str
     axes: tuple[int, ...]
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x = inputs[0]
         if self.kind != "sum" and any(x.shape[axis] == 0 for axis in self.axes):
@@ -28,7 +30,6 @@ class Reduce(Primitive):
         shape = tuple(size for axis, size in enumerate(x.shape) if axis not in self.axes)
         return shape, "int32" if self.kind == "argmax" else x.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         x = node.inputs[0]
         spread = shaping.expand_dims(upstream, self.axes) if upstream.shape else upstream
@@ -37,14 +38,12 @@ class Reduce(Primitive):
         ties = elementwise.cast(x == shaping.expand_dims(node, self.axes), x.dtype)
         return [ties * (spread / sum(ties, self.axes, keepdims=True))]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         if axis not in self.axes:
             return "maps"
         return "sum" if self.kind == "sum" else "max" if self.kind == "max" else "mixes"
 
     @property
-    @override
     def label(self) -> str:
         return self.kind
 

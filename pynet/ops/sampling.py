@@ -1,6 +1,6 @@
 """The primitive behind `pynet.random`."""
 
-from pynet._typing import Shape, override
+from pynet._typing import Shape
 from pynet.ir.dispatch import recorded
 from pynet.ir.tensor import Tensor
 from pynet.ops.shaping import Sized, Sizes, split_sizes
@@ -16,7 +16,6 @@ class Random(Sized):
     normal: bool
     stream: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return self.sizes, "float32"
 

@@ -1,7 +1,5 @@
 """Operations that follow the order of the elements along an axis."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 
@@ -16,6 +14,8 @@ from pynet.ops import lookup, shaping, slicing
 from pynet.ops.reduction import summable
 from pynet.ops.shaping import Axes, Sizes, as_axes, as_axis, known_length, listed
 from pynet.ops.slicing import cut
+
+__all__ = ["cumsum", "diff", "prod", "repeat", "roll", "tile"]
 
 
 @eager()

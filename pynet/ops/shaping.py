@@ -1,7 +1,5 @@
 """Operations that rearrange a tensor's axes, and sizes that are known only at run time."""
 
-from __future__ import annotations
-
 import copy
 import operator
 from collections.abc import Iterable, Sequence
@@ -9,12 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor, scalar_value
 from pynet.ir.shapes import Rows, known_size, rows_axes
 from pynet.ir.tensor import Alias, Along, Gradients, Primitive, Rearrangement, Tensor
+
+__all__ = [
+    "broadcast_to", "expand_dims", "moveaxis", "ndim", "ravel", "reshape", "shape", "size",
+    "squeeze", "stop_gradient", "swapaxes", "transpose",
+]  # fmt: skip
 
 Sizes: TypeAlias = Sequence[int | Tensor]
 """A shape whose unknown dimensions are scalar tensors, as `shape` returns it."""
@@ -52,7 +55,6 @@ class Size(Primitive):
 
     axis: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return (), "int64"
 
@@ -88,6 +90,9 @@ class Sized(Primitive):
     """A primitive that takes sizes. For each None among them, a scalar follows its other inputs."""
 
     sizes: Shape
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return self.sizes, inputs[0].dtype
 
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         """Return the node for these sizes, which are all known."""
@@ -128,7 +133,6 @@ def split_sizes(
 class Reshape(Sized, Rearrangement):
     """The same elements in another shape. One size may be -1."""
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x, sizes = inputs[0], self.sizes
         have, want = known_size(x.shape), known_size(size for size in sizes if size != -1)
@@ -147,7 +151,6 @@ class Reshape(Sized, Rearrangement):
                 raise ValueError(f"reshape: cannot reshape a tensor of shape {x.shape} to {sizes}")
         return tuple(missing if size == -1 else size for size in sizes), x.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [reshape(upstream, shape(node.inputs[0]))]
 
@@ -192,7 +195,6 @@ def squeeze(x: TensorLike, axis: Axes = None) -> Tensor:
 class Broadcast(Sized, Rearrangement):
     """Repetition along new leading axes and along axes of size 1."""
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x = inputs[0]
         pairs = zip(x.shape[::-1], self.sizes[::-1], strict=False)
@@ -202,7 +204,6 @@ class Broadcast(Sized, Rearrangement):
             raise ValueError(f"broadcast_to: cannot broadcast shape {x.shape} to {self.sizes}")
         return self.sizes, x.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [sum_to(upstream, node.inputs[0])]
 
@@ -218,15 +219,9 @@ def broadcast_to(x: TensorLike, shape: int | Sizes) -> Tensor:
 class SumTo(Sized):
     """Undoes a broadcast, where only the run-time sizes tell which axes it stretched."""
 
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        return self.sizes, inputs[0].dtype
-
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [broadcast_to(upstream, shape(node.inputs[0]))]
 
-    @override
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         x = inputs[0]
         extra = x.ndim - len(sizes)
@@ -234,7 +229,6 @@ class SumTo(Sized):
         total = x.sum([*range(extra), *stretched])
         return total if total.shape == sizes else Reshape(sizes)(total)
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if rows_axes(node.shape) else "sum"
 
@@ -252,11 +246,9 @@ class Transpose(Rearrangement):
 
     axes: tuple[int, ...]
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         return tuple(inputs[0].shape[axis] for axis in self.axes), inputs[0].dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [transpose(upstream, [self.axes.index(axis) for axis in range(node.ndim)])]
 
@@ -300,7 +292,6 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 class StopGradient(Alias):
     """Its input's value, treated as a constant."""
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return ()
 

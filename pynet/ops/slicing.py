@@ -1,7 +1,5 @@
 """Operations that cut tensors apart and put them together."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections import defaultdict
@@ -11,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pynet import _restoring
-from pynet._typing import Shape, TensorLike, override
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor, constant, is_symbolic
 from pynet.ir.shapes import merge_shapes, rows_axes
@@ -19,6 +17,8 @@ from pynet.ir.tensor import Along, Gradients, Rearrangement, Tensor
 from pynet.ops import creation, elementwise, lookup, shaping
 from pynet.ops.elementwise import unify
 from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, known_length, split_sizes
+
+__all__ = ["concatenate", "flip", "pad", "split", "stack", "unstack"]
 
 Cut: TypeAlias = tuple[int | None, int | None, int | None]
 """The start, stop and step of a slice, which itself is not hashable."""
@@ -35,7 +35,6 @@ class Slice(Rearrangement):
 
     cuts: tuple[Cut, ...]
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         pairs = zip(self.cuts, inputs[0].shape, strict=True)
         sizes = tuple(
@@ -43,12 +42,10 @@ class Slice(Rearrangement):
         )
         return sizes, inputs[0].dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         sizes, unknown = split_sizes("slice", shaping.shape(node.inputs[0]))
         return [Unslice(sizes, self.cuts)(upstream, *unknown)]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if self.cuts[axis] == WHOLE else "mixes"
 
@@ -58,15 +55,9 @@ class Unslice(Sized):
 
     cuts: tuple[Cut, ...]
 
-    @override
-    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
-        return self.sizes, inputs[0].dtype
-
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [Slice(self.cuts)(upstream)]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps" if self.cuts[axis] == WHOLE else "mixes"
 
@@ -195,7 +186,6 @@ class Concatenate(Rearrangement):
 
     axis: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         axis = self.axis
         rest: Shape | None = (None,) * (inputs[0].ndim - 1)
@@ -209,7 +199,6 @@ class Concatenate(Rearrangement):
         total = None if None in lengths else sum(length or 0 for length in lengths)
         return (*rest[:axis], total, *rest[axis:]), inputs[0].dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         lengths = [shaping.shape(x)[self.axis] for x in node.inputs]
         if is_symbolic(lengths):
@@ -218,7 +207,6 @@ class Concatenate(Rearrangement):
         edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return [cut(upstream, self.axis, start, stop) for start, stop in edges]
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == self.axis else "maps"
 
@@ -229,12 +217,10 @@ class Part(Sized):
     axis: int
     index: int
 
-    @override
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
         x = inputs[0]
         return (*x.shape[: self.axis], self.sizes[self.index], *x.shape[self.axis + 1 :]), x.dtype
 
-    @override
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         unknown, around = iter(node.inputs[1:]), shaping.shape(upstream)
         lengths = [next(unknown) if size is None else size for size in self.sizes]
@@ -245,20 +231,18 @@ class Part(Sized):
         pieces[self.index] = upstream
         return [concatenate(pieces, self.axis)]
 
-    @override
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
         if rows_axes(sizes):
             return super().resolve(sizes, inputs)
         edges = list(itertools.accumulate((size or 0 for size in sizes), initial=0))
         return cut(inputs[0], self.axis, edges[self.index], edges[self.index + 1])
 
-    @override
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == self.axis else "maps"
 
 
 def add_up(terms: Sequence[Tensor]) -> Tensor:
-    """Return the sum of some gradients. Those of disjoint slices are joined, not padded and added."""
+    """Return the sum of gradients. Those of disjoint slices are joined, not padded and added."""
     others: list[Tensor] = []
     pieces: dict[int, list[tuple[range, Tensor]]] = defaultdict(list)
     for term in terms:

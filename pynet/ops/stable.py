@@ -15,6 +15,8 @@ from pynet.ops.probability import activation_of
 from pynet.ops.reduction import Reduce
 from pynet.ops.shaping import Reshape
 
+__all__ = ["divide", "log", "log1p", "subtract"]
+
 
 def _argument_of(opcode: str, x: Tensor) -> Tensor | None:
     """Return z if x is `opcode(z)`."""
@@ -59,9 +61,8 @@ def _log(x: Tensor) -> Tensor | None:
         return of_float("softplus", z)
     if (z := _argument_of("sigmoid", x)) is not None:
         return -of_float("softplus", _negated(z))
-    return (
-        probability.log_softmax(unaliased(x).inputs[0]) if activation_of(x) == "softmax" else None
-    )
+    is_softmax = activation_of(x) == "softmax"
+    return probability.log_softmax(unaliased(x).inputs[0]) if is_softmax else None
 
 
 def _log1p(x: Tensor) -> Tensor | None:

@@ -1,7 +1,5 @@
 """The geometry of a window that slides over an image, for convolution and pooling."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Follows a method downhill, records its path, and judges how it ended."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Turns an ordinary function into compiled programs for its value and derivatives."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

@@ -1,14 +1,12 @@
 """Methods that try points along a line before they take a step."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.optimize.objective import Objective, Point
 
 _VALUE_NOISE = 1e-13  # relative: values that are closer than this may differ by rounding alone
@@ -63,7 +61,6 @@ class Backtracking(Search):
         if not 0 < self.shrink < 1:
             raise ValueError(f"Backtracking: shrink must lie between 0 and 1, not {self.shrink}")
 
-    @override
     def advance(self, surface: Surface, start: Point) -> Point:
         return _backtrack(surface, start, -self.step * start.gradient, self.shrink, fraction=0.5)
 
@@ -77,7 +74,6 @@ class Newton(Search):
     too flat to tell, it tries steps along the direction that curves least.
     """
 
-    @override
     def advance(self, surface: Surface, start: Point) -> Point:
         curvatures, axes = surface.curvatures(start.x)
         sizes = np.abs(curvatures)
@@ -85,7 +81,6 @@ class Newton(Search):
         move = -axes @ (start.gradient.ravel() @ axes / sizes)
         return _backtrack(surface, start, move.reshape(start.x.shape), shrink=0.5, fraction=1e-4)
 
-    @override
     def escape(self, surface: Surface, start: Point, tol: float) -> Point:
         curvatures, axes = surface.curvatures(start.x)
         clear = _CLEAR_CURVATURE * np.abs(curvatures).max()
@@ -103,7 +98,6 @@ class Newton(Search):
 class ExactLineSearch(Search):
     """Gradient descent that goes to a minimum along each line, where the slope is zero."""
 
-    @override
     def advance(self, surface: Surface, start: Point) -> Point:
         steepest = np.abs(start.gradient).max()
         if not steepest:

@@ -4,7 +4,6 @@ import functools
 from typing import Any
 
 from pynet import ops
-from pynet._typing import override
 from pynet.config import check_range
 from pynet.graph import Tensor, Updates, Variable
 from pynet.ir import tracing
@@ -25,7 +24,6 @@ class SGD(Optimizer):
         self.momentum = check_range("momentum", momentum, 0, 1)
         self.nesterov = nesterov
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         if not self.momentum:
             return {weight: weight - rate * gradient}
@@ -78,7 +76,6 @@ class Adam(_Moments):
         super().__init__(learning_rate, beta_1, beta_2, epsilon, **kwargs)
         self.amsgrad = amsgrad
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         mean, square = self.slot(weight, "mean"), self.slot(weight, "square")
         updates = {
@@ -89,11 +86,8 @@ class Adam(_Moments):
         if self.amsgrad:
             peak = self.slot(weight, "peak")
             size = updates[peak] = ops.maximum(peak, size)
-        move = (
-            rate
-            * tracing.effect(_debiasing, self.step, self.beta_1, self.beta_2)
-            * (updates[mean] / (ops.sqrt(size) + self.epsilon))
-        )
+        debiasing = tracing.effect(_debiasing, self.step, self.beta_1, self.beta_2)
+        move = rate * debiasing * (updates[mean] / (ops.sqrt(size) + self.epsilon))
         return updates | {weight: weight - move}
 
 
@@ -109,7 +103,6 @@ class AdamW(Adam):
 class Adamax(_Moments):
     """Divides a running mean of each gradient by its fading maximum."""
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         mean, peak = self.slot(weight, "mean"), self.slot(weight, "peak")
         new_mean = _towards(mean, gradient, self.beta_1)
@@ -121,7 +114,6 @@ class Adamax(_Moments):
 class Nadam(_Moments):
     """Adam with Nesterov momentum, which rises towards `beta_1` over the first steps."""
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         mean, square = self.slot(weight, "mean"), self.slot(weight, "square")
         product = self.slot(weight, "momentum_product", initial=1.0, shape=())
@@ -154,7 +146,6 @@ class RMSprop(Optimizer):
         self.epsilon = check_range("epsilon", epsilon, 0)
         self.centered = centered
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         square = self.slot(weight, "square")
         updates = {square: self.rho * square + (1 - self.rho) * gradient**2}
@@ -185,7 +176,6 @@ class Adagrad(Optimizer):
         self.initial_accumulator_value = initial
         self.epsilon = check_range("epsilon", epsilon, 0)
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         squares = self.slot(weight, "squares", self.initial_accumulator_value, shared=True)
         total = squares + gradient**2
@@ -202,7 +192,6 @@ class Adadelta(Optimizer):
         self.rho = check_range("rho", rho, 0, 1)
         self.epsilon = check_range("epsilon", epsilon, 0)
 
-    @override
     def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
         square, moves = self.slot(weight, "square"), self.slot(weight, "moves")
         new_square = _towards(square, gradient**2, self.rho)

@@ -1,7 +1,5 @@
 """Finds out whether all ranks hold the same data. Unless it differs, only checksums travel."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Iterator

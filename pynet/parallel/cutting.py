@@ -6,8 +6,6 @@ or a gradient is. Most steps have one cut. One whose gradients depend on a sum, 
 of sums do, has another before it.
 """
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections import defaultdict
@@ -21,7 +19,7 @@ from pynet.ir.leaves import Variable, constant, placeholder
 from pynet.ir.rewriting import like
 from pynet.ir.shapes import Rows, known_size
 from pynet.ir.structure import structure_of
-from pynet.ir.tensor import Constant, Tensor, in_order, scoped
+from pynet.ir.tensor import Tensor, in_order, scoped
 from pynet.layers.normalization import Pooled
 from pynet.ops.normalization import Standardize
 from pynet.ops.sampling import Random
@@ -91,10 +89,9 @@ def cut(step: Step) -> Cut:
 
 def _checksum(feeds: Sequence[Tensor], roots: Sequence[Tensor]) -> int:
     """Return a number that is equal, in any process, for the same arithmetic."""
-    key, arguments, _ = structure_of(feeds, roots)
-    values = [x.op.value.tobytes() for x in arguments if isinstance(x.op, Constant)]
-    # Ranks may have given their layers other names.
-    return zlib.crc32(re.sub('layer ".*?"', "", repr(key)).encode() + b"".join(values))
+    structure = structure_of(feeds, roots)
+    unnamed = re.sub('layer ".*?"', "", repr(structure.key))  # ranks may name layers otherwise
+    return zlib.crc32(unnamed.encode() + b"".join(structure.constants()))
 
 
 def _rounds(
@@ -176,8 +173,6 @@ class _RankView:
 
     def _rebuilt(self, node: Tensor, inputs: list[Tensor]) -> Tensor:
         if isinstance(node.op, Random):  # draws the numbers that one process would for these rows
-            position = ops.reshape(
-                self._first_row * (known_size(self.rows.shape(node)) * self.rows.are_in(node)), [1]
-            )
-            inputs[0] = ops.concatenate([inputs[0], position])
+            per_row = known_size(self.rows.shape(node)) * self.rows.are_in(node)
+            inputs[0] = ops.concatenate([inputs[0], ops.reshape(self._first_row * per_row, [1])])
         return like(node, node.op, *inputs) if inputs else node

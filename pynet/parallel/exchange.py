@@ -1,7 +1,5 @@
 """Runs a cut step on one rank: its stages, with an all-reduce after each, and then the update."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Lock-free parallel SGD (Niu, Recht, Ré and Wright, 2011)."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import threading
@@ -10,12 +8,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from pynet import config, runtime
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.compiler import Executable
-from pynet.data.sources import RowRange
 from pynet.graph import Variable
 from pynet.optimizers.base import State
-from pynet.training.adapters import Examples
+from pynet.training.adapters import Batches
 from pynet.training.step import SLICE_SECONDS, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
@@ -40,7 +37,6 @@ class Hogwild(Strategy):
         self.lock = lock
         self.workers = None if workers is None else config.check_count("Hogwild: workers", workers)
 
-    @override
     @contextlib.contextmanager
     def start(self, trainer: Trainer) -> Iterator[Runner]:
         trainer.check_on_cpu("Hogwild")
@@ -60,10 +56,10 @@ def _private_slots(state: State, program: Executable) -> list[Variable]:
 
 
 class _Round:
-    """The batches of one call of `_Crew.train`, which workers claim a few at a time."""
+    """The batches of one call of `_Crew.run`, which workers claim a few at a time."""
 
-    def __init__(self, row_range: RowRange[Examples], start: int, stop: int, claim: int) -> None:
-        self._stretch, self._start, self._stop, self._claim = row_range, start, stop, claim
+    def __init__(self, rows: Batches, start: int, stop: int, claim: int) -> None:
+        self._rows, self._start, self._stop, self._claim = rows, start, stop, claim
         self._claims = itertools.count(0, claim)  # `next` on it is atomic
         self._deadline = time.perf_counter() + SLICE_SECONDS
 
@@ -71,7 +67,7 @@ class _Round:
         self, worker: Step, turn: contextlib.AbstractContextManager[object]
     ) -> tuple[int, Array]:
         """Run claims until none are left or time is up. Return the batches done and their sums."""
-        done, sums, size = 0, worker.new_sums(), self._stretch.batch_size
+        done, sums, size = 0, worker.new_sums(), self._rows.batch_size
         try:
             while time.perf_counter() < self._deadline or not done:
                 first = next(self._claims)
@@ -83,7 +79,7 @@ class _Round:
                 worker.skip_to(first)  # to the step count and the noise of a serial run
                 while position < end:
                     with turn:
-                        position = worker.run(self._stretch, position, end, sums)
+                        position = worker.run(self._rows, position, end, sums)
         except BaseException:
             self._deadline = 0  # stops the others
             raise
@@ -100,12 +96,11 @@ class _Crew(Runner):
         self._step: Step | None = None
         self._workers: list[Step] = []
 
-    @override
-    def train(
-        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
-    ) -> int:
-        size = row_range.batch_size
-        program = step.program(row_range.data.feeds, size, size)
+    def run(self, step: Step, rows: Batches, start: int, stop: int, sums: Array) -> int:
+        if not step.trains:
+            return super().run(step, rows, start, stop, sums)
+        size = rows.batch_size
+        program = step.program(rows.data.feeds, size, size)
         if step is not self._step:
             private = _private_slots(self._trainer.state, program) if self._races else []
             others = [step.for_worker(private) for _ in range(self._count - 1)]
@@ -115,7 +110,7 @@ class _Crew(Runner):
         claim = min(
             int(_CLAIM_SECONDS / step_seconds), batches // (_CLAIMS_PER_WORKER * self._count)
         )
-        work = _Round(row_range, start, stop, max(claim, 1)).work
+        work = _Round(rows, start, stop, max(claim, 1)).work
         futures = []
         try:
             for worker in self._workers[1:batches]:

@@ -1,7 +1,5 @@
 """What can be told of an MPI launcher, and asked of it, without the MPI library."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """Synchronous data-parallel training on the ranks of an MPI job."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 import weakref
@@ -9,16 +7,16 @@ from collections.abc import Callable, Iterator
 from typing import NoReturn
 
 from pynet import runtime
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.compiler import BadValueError
 from pynet.compiler.boundary import CheckFinite
-from pynet.data.sources import ArraySource, Batching, NoRowsError, RowRange, StreamSource
+from pynet.data.sources import ArraySource, Batching, NoRowsError, StreamSource
 from pynet.graph import Variable
 from pynet.parallel import copies, shards
 from pynet.parallel.cutting import cut
 from pynet.parallel.exchange import Exchange
 from pynet.parallel.world import World, join
-from pynet.training.adapters import Examples
+from pynet.training.adapters import Batches, Examples
 from pynet.training.step import SLICE_SECONDS, NotFiniteError, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
@@ -45,7 +43,6 @@ class MPI(Strategy):
         self.size = world.size
         """The number of processes."""
 
-    @override
     @contextlib.contextmanager
     def start(self, trainer: Trainer) -> Iterator[Runner]:
         trainer.check_on_cpu("MPI")
@@ -88,16 +85,13 @@ class _Rank(Runner):
 
     # Agreeing.
 
-    @override
     def anyone(self, condition: bool) -> bool:
         return self._world.anyone(condition)
 
-    @override
     def shared(self, error: Exception) -> Exception:
         self.shared_error = error
         return error
 
-    @override
     def check_agreed(self, **settings: object) -> None:
         first, *others = self._world.gather(settings)
         for rank, other in enumerate(others, 1):
@@ -116,7 +110,6 @@ class _Rank(Runner):
         if examples and (difference := copies.difference(self._world, examples)):
             self._refuse("data", difference)
 
-    @override
     def align(self) -> None:
         model, optimizer = self._trainer.model, self._trainer.optimizer
         weights, state = model.weights, self._trainer.state
@@ -135,7 +128,6 @@ class _Rank(Runner):
 
     # Data.
 
-    @override
     def arrays(self, examples: Examples, batching: Batching) -> ArraySource[Examples]:
         self._check_same(examples)
         return self._source(examples, batching)
@@ -146,7 +138,6 @@ class _Rank(Runner):
         self.check_agreed(batch_size=source.size, steps=source.steps, shuffle=shuffles)
         return source
 
-    @override
     def stream(self, source: StreamSource[Examples]) -> StreamSource[Examples]:
         return shards.Lockstep(source, self._meet)
 
@@ -159,38 +150,33 @@ class _Rank(Runner):
 
     # Steps.
 
-    @override
-    def train(
-        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
-    ) -> int:
+    def run(self, step: Step, batches: Batches, start: int, stop: int, sums: Array) -> int:
         if (exchange := _exchanges.get(step)) is None:
             exchange = _exchanges[step] = Exchange(cut(step))
-        stop, sizes = self._begin(step, exchange, row_range, stop)
+        stop, sizes = self._begin(step, exchange, batches, stop)
         deadline, failed, late = time.perf_counter() + SLICE_SECONDS, False, False
         while start < stop and not (failed or late):
-            end = min(start + row_range.batch_size, stop)
+            end = min(start + batches.batch_size, stop)
             part, late = self._part(sizes, start, end), time.perf_counter() > deadline
             failed, late = exchange.run(
-                self._world, row_range.data.feeds, row_range.order, part, sums, late
+                self._world, batches.data.feeds, batches.order, part, sums, late
             )
             start = end
         if failed:
-            raise self._failure(step, exchange.fault, row_range, part)
+            raise self._failure(step, exchange.fault, batches, part)
         if self.anyone(step.has_diverged(sums)):
             raise NotFiniteError
         return start
 
-    evaluate = train
-
     def _begin(
-        self, step: Step, exchange: Exchange, row_range: RowRange[Examples], stop: int
+        self, step: Step, exchange: Exchange, batches: Batches, stop: int
     ) -> tuple[int, list[int]]:
         """Settle what callbacks may have made different. Return where to stop, and ranks' rows."""
         rate = self._trainer.state.rate
         # A stream's first batch builds the model.
         is_new = not self._aligned.issuperset(step.changed_weights)
         signatures, stops, sizes, rates, news = self._world.table(
-            exchange.signature, stop, len(row_range.data.feeds[0]), rate.array.item(), is_new
+            exchange.signature, stop, len(batches.data.feeds[0]), rate.array.item(), is_new
         ).T.tolist()
         if len(set(signatures)) > 1:
             rank = next(rank for rank, x in enumerate(signatures) if x != signatures[0])
@@ -210,13 +196,13 @@ class _Rank(Runner):
         self,
         step: Step,
         fault: BadValueError | None,
-        row_range: RowRange[Examples],
+        batches: Batches,
         part: shards.Part,
     ) -> Exception:
         """Return the error for a step that failed. Bad data is the error of the rank it is on."""
         if fault is not None and not isinstance(fault.node.op, CheckFinite):
-            return step.explain(fault, row_range)
-        error = step.divergence(row_range, part.start, part.stop)
+            return step.explain(fault, batches)
+        error = step.divergence(batches, part.start, part.stop)
         witness = self._world.gather(fault is not None and part.start < part.stop).index(True)
         error.batch = self._world.tell(error.batch, witness)
         return error
@@ -228,7 +214,6 @@ class _ShardRank(_Rank):
     The loop sees examples that count the rows of all ranks, though their feeds are this rank's.
     """
 
-    @override
     def read(self, reader: Callable[[], list[Examples]]) -> list[Examples]:
         try:
             own = reader()
@@ -248,14 +233,12 @@ class _ShardRank(_Rank):
             self._trainer.adopt(lent[0])
         return own or [x.part(0, 0) for x in lent]
 
-    @override
     def arrays(self, examples: Examples, batching: Batching) -> ArraySource[Examples]:
         if (shuffler := batching.shuffler) is not None:
             batching = batching._replace(shuffler=lambda _: shuffler(examples.rows))
         rows = sum(self._world.gather(examples.rows))
         return self._source(examples._replace(rows=rows), batching)
 
-    @override
     def _meet(self, batch: Examples | None) -> Examples | None:
         sizes = self._world.gather(batch.rows if batch else 0)
         if not any(sizes):
@@ -264,6 +247,5 @@ class _ShardRank(_Rank):
         (batch,) = own if all(sizes) else self._lend(own, sizes.index(max(sizes)))
         return batch._replace(rows=sum(sizes))
 
-    @override
     def _part(self, sizes: list[int], start: int, stop: int) -> shards.Part:
         return shards.part_of_shard(self._world.rank, sizes, start, stop)

@@ -1,7 +1,5 @@
 """Finds where the rows lie in each tensor of a step, and refuses one that ranks cannot divide."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,13 +1,10 @@
 """Which rows of a batch each rank takes, and sources of batches that keep the ranks in step."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from pynet._typing import override
 from pynet.data.sources import NoRowsError, RowRange, StreamSource
-from pynet.training.adapters import Examples
+from pynet.training.adapters import Batches, Examples
 
 
 class Part(NamedTuple):
@@ -55,12 +52,11 @@ class Lockstep(StreamSource[Examples]):
 
     def _own_batches(self) -> Iterator[Examples]:
         try:
-            yield from (row_range.data for row_range in self._own.epoch())
+            yield from (batches.data for batches in self._own.epoch())
         except NoRowsError:
             return
 
-    @override
-    def epoch(self) -> Iterator[RowRange[Examples]]:
+    def epoch(self) -> Iterator[Batches]:
         batches, empty = self._own_batches(), True
         while (batch := self._meet(next(batches, None))) is not None:
             empty = False

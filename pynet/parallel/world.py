@@ -1,7 +1,5 @@
 """The ranks of an MPI job: their messages, their cores, and how the job ends if one fails."""
 
-from __future__ import annotations
-
 import atexit
 import functools
 import os

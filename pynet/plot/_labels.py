@@ -1,7 +1,5 @@
 """Reads class labels in the many forms that data sets and classifiers give them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -5,7 +5,7 @@ from typing import Any
 from pynet import backend
 from pynet._typing import Array
 from pynet.ir.tensor import Tensor, in_order
-from pynet.layers import Layer
+from pynet.layers.base import Layer
 from pynet.layers.calls import layer_call_behind
 from pynet.models import Model
 from pynet.models.network import Network

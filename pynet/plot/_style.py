@@ -11,7 +11,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
-from pynet._typing import Array, override
+from pynet._typing import Array
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, and two more. Markers and
 # dashes tell the same story without colour, and repeat with other periods.
@@ -90,7 +90,6 @@ class FittedText(Text):
         self.set_in_layout(False)
         self._box, self._letters = box, max(letters, 1)
 
-    @override
     def draw(self, renderer: RendererBase) -> None:
         origin, corner = self.get_transform().transform([(0, 0), self._box])
         width, height = np.abs(corner - origin) / renderer.points_to_pixels(1.0)

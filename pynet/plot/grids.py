@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from pynet import config
 from pynet._typing import Array, TensorLike
 from pynet.data.arrays import is_whole, to_numbers
-from pynet.layers import Layer
+from pynet.layers.base import Layer
 from pynet.models import Model
 from pynet.plot import _probe, _sheet, _style
 from pynet.plot._sheet import Layout

@@ -1,7 +1,5 @@
 """Settings that a config doesn't bring back, such as a factor that a callback changed."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import functools
@@ -15,7 +13,7 @@ from pynet import _tree
 from pynet.config import Configurable
 from pynet.graph import Variable
 from pynet.layers.base import Layer
-from pynet.metrics import Metric
+from pynet.metrics.base import Metric
 
 _BOOKKEEPING = frozenset(
     {

@@ -1,7 +1,5 @@
 """The names of tables' columns, which travel with the weights that were learned from them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

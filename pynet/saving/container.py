@@ -1,7 +1,5 @@
 """A safetensors file that holds named arrays, a JSON description, a version and a checksum."""
 
-from __future__ import annotations
-
 import json
 import mmap
 import os

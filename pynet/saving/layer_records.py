@@ -1,7 +1,5 @@
 """What a layer holds besides its config: how it was built, its weights and its other state."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

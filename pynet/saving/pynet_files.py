@@ -1,7 +1,5 @@
 """Writes and reads `.pynet` files, whose format docs/files.md describes."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 from collections.abc import Iterator, Mapping
@@ -12,7 +10,6 @@ from pynet._typing import Array
 from pynet.data.fields import Columns
 from pynet.ir import tracing
 from pynet.ir.structure import structure_of
-from pynet.ir.tensor import Constant
 from pynet.layers.base import Layer
 from pynet.layers.naming import reserve_name
 from pynet.models.model import Model
@@ -190,8 +187,8 @@ def _graph_of(model: Model, training: bool) -> object:
         roots = [*_tree.flatten(model(inputs.structure)), *trace.losses, *trace.changes().values()]
     if trace.copied:
         raise ValueError("its constants stem from weights")
-    key, arguments, _ = structure_of(inputs.tensors, roots)
-    return key, [x.op.value.tobytes() for x in arguments if isinstance(x.op, Constant)]
+    structure = structure_of(inputs.tensors, roots)
+    return structure.key, structure.constants()
 
 
 def _changes_to_layers(

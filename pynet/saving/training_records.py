@@ -1,7 +1,5 @@
 """The arguments of `compile`, and what the optimizer has gathered since."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

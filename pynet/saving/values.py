@@ -1,9 +1,6 @@
 """Settings and objects as JSON, and back. A name reaches only what pynet or the caller lists."""
 
-from __future__ import annotations
-
 import datetime
-import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,7 +27,7 @@ from pynet.losses.base import FunctionLoss
 from pynet.models.description import has_network
 from pynet.saving import container
 
-_FAMILIES = (
+FAMILIES = (
     layers, models, ops, activations, losses, metrics, initializers, regularizers, constraints,
     optimizers, optimizers.schedules,
 )  # fmt: skip
@@ -42,7 +39,7 @@ _MOST_USES = 1_000_000
 
 _BUILT_IN = {
     f"{family.__name__.removeprefix('pynet.')}.{name}": thing
-    for family in _FAMILIES
+    for family in FAMILIES
     for name, thing in config.public(vars(family), *_NOT_PARTS).items()
     if family is not ops
     or name in ("repeat", "tile")
@@ -227,13 +224,10 @@ class Decoder:
             if not (isinstance(kind, type) and issubclass(kind, config.Configurable)):
                 raise ValueError(f"{kind!r} is not a class of layer, loss, optimizer or the like")
             settings = self.decode(entry["config"])
-            is_older = self._make_model and issubclass(kind, models.Model) and has_network(settings)
-            make = (
-                functools.partial(self._make_model, kind)
-                if self._make_model and is_older
-                else kind.from_config
-            )
-            self.objects[number] = make(settings)
+            if self._make_model and issubclass(kind, models.Model) and has_network(settings):
+                self.objects[number] = self._make_model(kind, settings)
+            else:
+                self.objects[number] = kind.from_config(settings)
         return self.objects[number]
 
 

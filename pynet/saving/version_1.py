@@ -3,8 +3,6 @@
 Its steps have a vocabulary of their own, and its records of layers follow the graph of those steps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -119,8 +117,8 @@ def _by_primitives(network: Network) -> list[Layer]:
         inner = [y for y in between(known, x.inputs) if y.inputs] if x in known else []
         negated = (y.inputs[0] for y in inner if opcode_of(y) == "negative")
         is_stable = (call := call_behind(x)) and call.function.__module__ == stable.__name__
-        is_whole = layer_call_behind(x) or any(y.scope != x.scope for y in inner)
-        is_whole = is_whole or (is_stable and any(map(layer_call_behind, negated)))
+        is_layer = layer_call_behind(x) or any(y.scope != x.scope for y in inner)
+        is_whole = is_layer or (is_stable and any(map(layer_call_behind, negated)))
         return made_from(x) if is_whole else x.inputs
 
     def length(x: Tensor) -> int:

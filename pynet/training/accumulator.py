@@ -1,7 +1,5 @@
 """The metrics of one epoch or evaluation."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Mapping

@@ -14,6 +14,7 @@ from pynet.compiler.sparse import SparseFeed, SparseRows
 from pynet.data.arrays import first_failure, holds_arrays, is_sparse, to_sparse_rows
 from pynet.data.fields import Columns, Field, common_rows, is_table, read_field
 from pynet.data.ports import Ports, adjust_last_axis, fits
+from pynet.data.sources import RowRange
 from pynet.ir import dtypes
 from pynet.ir.tensor import Tensor
 from pynet.losses.targets import Targets, check_labels
@@ -212,6 +213,10 @@ class Examples(NamedTuple):
         for feed in range(len(self.signature.x) + len(self.signature.rules), len(self.feeds)):
             if self.feeds[feed].min(initial=0) < 0:
                 _refuse_negative(self.fields[feed])
+
+
+Batches = RowRange[Examples]
+"""Some examples, and the rows of them that are to run in batches of one size."""
 
 
 def _refuse_negative(weights: Field) -> None:

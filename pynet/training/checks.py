@@ -1,7 +1,5 @@
 """Checks of data that depend on what the model does with it: class labels, and large ids."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence

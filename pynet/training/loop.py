@@ -1,7 +1,5 @@
 """The one training loop. It owns epochs, history and callbacks; steps do all the arithmetic."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from typing import Any, NamedTuple
 
@@ -37,7 +35,6 @@ def run_epoch(
     model, accumulator, batch = trainer.model, MetricAccumulator(), 0
     training = rollback is not None
     begin, end = callbacks.train_batch if training else callbacks.test_batch
-    run = runner.train if training else runner.evaluate
     is_stream = not isinstance(source, ArraySource)
     for row_range in source.epoch():
         position, size = row_range.start, row_range.batch_size
@@ -53,7 +50,7 @@ def run_epoch(
             one_batch = begin or end or step.reads_own_results or (training and model.stop_training)
             stop = min(position + size, row_range.stop) if one_batch else row_range.stop
             try:
-                reached = run(step, row_range, position, stop, accumulator.sums_for(step))
+                reached = runner.run(step, row_range, position, stop, accumulator.sums_for(step))
             except BadDataError as error:
                 if is_stream:
                     note_batch(error, batch)

@@ -1,7 +1,5 @@
 """What `compile` was told to minimize and to report, matched to the model's outputs."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import Iterator, Sequence

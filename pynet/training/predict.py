@@ -28,7 +28,7 @@ from pynet.graph.jit import with_origin
 from pynet.ir import dtypes
 from pynet.ir.readings import Origin, Reading, marked, origin_of
 from pynet.layers.eager import call_on_arrays
-from pynet.losses import Loss
+from pynet.losses.base import Loss
 from pynet.metrics.choice import classes_of, meaning_of_output
 from pynet.training.adapters import Inputs, explain_bad_data
 from pynet.training.forward import Forward, Tracer

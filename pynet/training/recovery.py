@@ -1,18 +1,15 @@
 """Leaves a model usable when training fails, and says why it did."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from pynet import _core, _tree, graph, ops, runtime
-from pynet.data.sources import RowRange
 from pynet.ir import dtypes
 from pynet.ir.leaves import Variable
 from pynet.layers.base import Layer
-from pynet.training.adapters import Examples
+from pynet.training.adapters import Batches
 from pynet.training.step import NotFiniteError, Step
 
 _LARGE_INPUT = 100
@@ -21,7 +18,7 @@ _LEAST_INTERVAL = 0.05  # seconds
 _SMALL_BYTES = 1 << 20
 
 
-def without_snapshot(step: Step, row_range: RowRange[Examples]) -> set[Variable]:
+def without_snapshot(step: Step, batches: Batches) -> set[Variable]:
     """Return the large tables that a step updates sparsely.
 
     Their kernel keeps them finite, and copying them would cost more than many steps.
@@ -29,8 +26,8 @@ def without_snapshot(step: Step, row_range: RowRange[Examples]) -> set[Variable]
     large = [x for x in step.computation.variables if x.array.nbytes > _SMALL_BYTES]
     if not large:
         return set()
-    size = row_range.batch_size
-    return set(filter(step.program(row_range.data.feeds, size, size).updates_sparsely, large))
+    size = batches.batch_size
+    return set(filter(step.program(batches.data.feeds, size, size).updates_sparsely, large))
 
 
 Copies = dict[Variable, _core.Storage]
@@ -60,11 +57,11 @@ class Rollback:
         self._due = 0.0
         self.watch(state)
 
-    def prepare(self, step: Step, row_range: RowRange[Examples]) -> None:
+    def prepare(self, step: Step, batches: Batches) -> None:
         """Before a step runs, copy what it changes: if that is new, or the cost is negligible."""
         if step is not self._step:
             self._step = step
-            spared = without_snapshot(step, row_range) if self._updates_sparsely else set()
+            spared = without_snapshot(step, batches) if self._updates_sparsely else set()
             self.watch(x for x in step.computation.variables if x not in spared)
             self._weights |= step.changed_weights - spared
         if self._anyone((started := time.perf_counter()) >= self._due):

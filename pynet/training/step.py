@@ -15,7 +15,6 @@ from pynet import _tree, ops, runtime
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation, Executable
 from pynet.compiler.boundary import CheckFinite, Feed
-from pynet.data.sources import RowRange
 from pynet.graph.autodiff import backpropagate
 from pynet.ir import tracing
 from pynet.ir.leaves import Total, Variable, variables_of
@@ -23,7 +22,13 @@ from pynet.ir.tensor import Tensor, in_order, scoped
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
 from pynet.losses.targets import Targets
-from pynet.training.adapters import BadDataError, Examples, LabelRule, Signature, explain_bad_data
+from pynet.training.adapters import (
+    BadDataError,
+    Batches,
+    LabelRule,
+    Signature,
+    explain_bad_data,
+)
 from pynet.training.checks import Flow, exact_uses
 from pynet.training.forward import Tracer, placeholder_for
 from pynet.training.objective import Head, Judged, Objective, all_metrics, track
@@ -72,7 +77,7 @@ class Step:
         self.is_frozen = not self.changed_weights and not all(x.never_trains for x in own)
         """Whether the model has weights that could train, but this step changes none at all."""
         self.reads_own_results = not trace.copied.isdisjoint(self.updates)
-        """Whether Python takes the value of a variable that it changes, and so must see each batch."""
+        """Whether Python reads a variable that the step changes, and so must see each batch."""
         self.metrics = all_metrics(model, objective)
         self.finite = [x for x in [*self.inputs, *weights] if x is not None]
         """The tensors in which NaN and infinity are errors."""
@@ -83,9 +88,7 @@ class Step:
                 self._note_demands(head, y_true, trace.notes[head.name])
         if trains:
             _check_owned(loss, model)
-            _check_not_copied(
-                [x for x in own if x in trace.copied and x.trainable and x not in self.updates]
-            )
+            _check_not_copied([x for x in own if x in trace.copied and x not in self.updates])
             _assign_update_scopes(model, self.updates)
 
         self.computation = Computation(
@@ -101,7 +104,8 @@ class Step:
         self._counters: dict[Variable, Any] = dict.fromkeys(self.computation.generators, (0, 1))
         self._counters |= {model.optimizer.iterations: 1} if trains else {}
         self._latest: tuple[int, str, Executable] | None = None
-        self._stand_ins: dict[Variable, Variable] | None = None
+        self._stand_ins: dict[Variable, Variable] = {}
+        self._threads: int | None = None
 
     def _note_demands(self, head: Head, y_true: Tensor, judged: Judged) -> None:
         """Note what an output's loss and metrics need of its targets."""
@@ -132,37 +136,31 @@ class Step:
         """Return a step for a thread of its own, with copies of the counters and of `private`."""
         worker, own = copy.copy(self), [*self._counters, *private]
         worker._stand_ins = {x: Variable(x.numpy(), trainable=False) for x in own}
-        worker._latest = None
+        worker._latest, worker._threads = None, 1
         return worker
 
     def copy_private(self) -> None:
         """Give a worker's private variables the present values of the model's."""
-        for original, own in (self._stand_ins or {}).items():
+        for original, own in self._stand_ins.items():
             own.storage.copy_from(original.storage, 1)
 
     def skip_to(self, steps: int) -> None:
         """Set this step's counters to what the model's would be after that many more steps."""
         for counter, increment in self._counters.items():
-            own = self._stand_ins[counter] if self._stand_ins else counter
+            own = self._stand_ins.get(counter, counter)
             own.assign(counter.array + np.multiply(increment, steps))
 
-    def run(self, row_range: RowRange[Examples], start: int, stop: int, sums: Array) -> int:
+    def run(self, batches: Batches, start: int, stop: int, sums: Array) -> int:
         """Run batches from position `start` for a short while; return where to go on."""
-        feeds, size = row_range.data.feeds, row_range.batch_size
+        feeds, size = batches.data.feeds, batches.batch_size
         program = self.program(feeds, size, stop - start)
         try:
+            feeds = feeds if batches.kept is None else program.keep(feeds, batches.kept)
             position = program.run(
-                feeds if row_range.kept is None else program.keep(feeds, row_range.kept),
-                (sums,),
-                start,
-                stop,
-                size,
-                row_range.order,
-                SLICE_SECONDS,
-                None if self._stand_ins is None else 1,
+                feeds, (sums,), start, stop, size, batches.order, SLICE_SECONDS, self._threads
             )
         except BadValueError as error:
-            raise self.explain(error, row_range) from None
+            raise self.explain(error, batches) from None
         if self.has_diverged(sums):
             raise NotFiniteError
         return position
@@ -177,27 +175,27 @@ class Step:
         if latest is not None and latest[0] == size and latest[1] == runtime.isa:
             return latest[2]
         program = self.computation.executable(feeds, min(size, rows_left), typical_rows(size))
-        if self._stand_ins is not None:
+        if self._stand_ins:
             program = program.with_variables(self._stand_ins)
         if not program.fixed_rows:
             self._latest = size, runtime.isa, program
         return program
 
-    def explain(self, error: BadValueError, row_range: RowRange[Examples]) -> Exception:
+    def explain(self, error: BadValueError, batches: Batches) -> Exception:
         """Return the NotFiniteError or BadDataError for a value that a kernel refused."""
         if not isinstance(error.node.op, CheckFinite):
-            row = row_range.rows_at(error.position, error.position + 1)[0]
-            explained, op = explain_bad_data(error, row_range.data.fields, row), error.node.op
+            row = batches.rows_at(error.position, error.position + 1)[0]
+            explained, op = explain_bad_data(error, batches.data.fields, row), error.node.op
             if isinstance(op, Feed) and (names := self._unmasked.get(self.feeds[op.number])):
                 cure = f"Only your own loss or metric can mask them, and {names} cannot."
                 return BadDataError(f"{explained} {cure}")
             return explained
-        start = error.position - (error.position - row_range.start) % row_range.batch_size
-        return self.divergence(row_range, start, min(start + row_range.batch_size, row_range.stop))
+        start = error.position - (error.position - batches.start) % batches.batch_size
+        return self.divergence(batches, start, min(start + batches.batch_size, batches.stop))
 
-    def divergence(self, row_range: RowRange[Examples], start: int, stop: int) -> NotFiniteError:
+    def divergence(self, batches: Batches, start: int, stop: int) -> NotFiniteError:
         """Return the error for a batch whose loss is not finite."""
-        rows, inputs = row_range.rows_at(start, stop), row_range.data.feeds[: len(self.inputs)]
+        rows, inputs = batches.rows_at(start, stop), batches.data.feeds[: len(self.inputs)]
         return NotFiniteError(self, [feed[rows] for feed in inputs])
 
 
@@ -229,8 +227,8 @@ def _check_owned(loss: Tensor, model: Layer) -> None:
 
 def _check_not_copied(idle: list[Variable]) -> None:
     """Refuse weights that get no gradient because the model's code reads only their arrays."""
-    if idle:
+    if names := [x.name or x for x in idle if x.trainable]:
         raise ValueError(
-            f"numpy() made constants of {[x.name or x for x in idle]}, so they would never train. "
+            f"numpy() made constants of {names}, so they would never train. "
             "Use the weights themselves or, to keep them fixed, set their `trainable` to False."
         )

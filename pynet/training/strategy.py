@@ -1,13 +1,11 @@
 """Where `pynet.parallel` meets the training loop. By default, one process runs batches in order."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 
 from pynet._typing import Array
-from pynet.data.sources import ArraySource, Batching, RowRange, StreamSource
-from pynet.training.adapters import Examples
+from pynet.data.sources import ArraySource, Batching, StreamSource
+from pynet.training.adapters import Batches, Examples
 from pynet.training.step import Step
 from pynet.training.trainer import Trainer
 
@@ -23,17 +21,9 @@ class Runner:
     updates_sparsely = True
     """Whether a step that could change only some rows of a table does so."""
 
-    def train(
-        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
-    ) -> int:
+    def run(self, step: Step, batches: Batches, start: int, stop: int, sums: Array) -> int:
         """Do as `Step.run` does."""
-        return step.run(row_range, start, stop, sums)
-
-    def evaluate(
-        self, step: Step, row_range: RowRange[Examples], start: int, stop: int, sums: Array
-    ) -> int:
-        """Do as `Step.run` does, for a step that doesn't train."""
-        return step.run(row_range, start, stop, sums)
+        return step.run(batches, start, stop, sums)
 
     def read(self, reader: Callable[[], list[Examples]]) -> list[Examples]:
         """Return the examples that `reader` makes of this process's arrays."""

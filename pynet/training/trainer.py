@@ -1,7 +1,5 @@
 """What `compile` leaves on a model: its optimizer and objective, and the steps made of them."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

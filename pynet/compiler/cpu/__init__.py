@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from pynet._typing import override
 from pynet.compiler.backend import Backend
 from pynet.compiler.cpu.algorithms import choose_algorithms
 from pynet.compiler.cpu.lower_convolutions import RULES
@@ -15,6 +14,5 @@ class Cpu(Backend):
 
     rules = RULES
 
-    @override
     def optimize(self, roots: Sequence[Tensor], target: Target) -> list[Tensor]:
         return choose_algorithms(roots, target)

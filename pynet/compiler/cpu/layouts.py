@@ -1,7 +1,5 @@
 """Rearrangements of images and kernels that turn one convolution into another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from pynet import ops

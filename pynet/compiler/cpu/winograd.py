@@ -1,7 +1,5 @@
 """Winograd's convolution, which trades most multiplications for additions: when, and how."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Any, NamedTuple

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from pynet._typing import override
 from pynet.compiler.backend import Backend
 from pynet.compiler.cuda.executable import CudaExecutable
 from pynet.compiler.cuda.lower_convolutions import RULES
@@ -15,7 +14,6 @@ class Cuda(Backend):
 
     rules, executable, slices = RULES, CudaExecutable, False
 
-    @override
     def schedule(self, tasks: Sequence[Task]) -> tuple[Phases, Phases]:
         prologue, step = (
             [[[task]] for phase in phases for loop in phase for task in loop]

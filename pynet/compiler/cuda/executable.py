@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pynet import _core
-from pynet._typing import Array, override
+from pynet._typing import Array
 from pynet.compiler.executable import Executable, Outcome
 from pynet.compiler.plan import TYPE_NUMBERS, Plan
 from pynet.compiler.sparse import SparseRows
@@ -89,11 +89,9 @@ class _Resident(tuple["_cuda.Feed", ...]):
 class CudaExecutable(Executable):
     """A program that runs on the GPU, and takes and fills the same arrays as any other."""
 
-    @override
     def _load(self, plan: Plan) -> Any:
         return _Program(plan, len(self._results))
 
-    @override
     def keep(self, feeds: tuple[Array, ...], kept: dict[Any, Any]) -> tuple[Any, ...]:
         types = self._program.feed_types
         if types not in kept:

@@ -1,7 +1,5 @@
 """Compiles a group of elementwise nodes for the interpreter in csrc/kernels/elementwise.cpp."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections import Counter

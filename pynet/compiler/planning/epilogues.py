@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 
-from pynet._typing import override
 from pynet.compiler.sparse import SparseProduct
 from pynet.ir.rewriting import Uses, like
 from pynet.ir.tensor import Primitive, Tensor
@@ -27,7 +26,6 @@ class Fused(Primitive):
         """Return the kernel's parameters: see csrc/kernels/epilogue.h."""
         return {"bias": self.bias, "relu": self.relu, "relu_gradient": self.relu_gradient}
 
-    @override
     def key(self) -> Hashable:
         return Fused, self.product.key(), self.bias, self.relu, self.relu_gradient
 

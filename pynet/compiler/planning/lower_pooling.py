@@ -4,10 +4,7 @@ from pynet._names import snake_case
 from pynet.compiler.planning.rules import Context, lowers, rows_or_whole
 from pynet.compiler.planning.tasks import Task, count, dimensions
 from pynet.ir.tensor import Tensor
-from pynet.ops.pooling import (
-    Pool,
-    Unpool,
-)
+from pynet.ops.pooling import Pool, Unpool
 from pynet.ops.window import Window
 
 

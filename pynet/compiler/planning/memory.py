@@ -1,7 +1,5 @@
 """Gives each tensor a buffer, reusing those whose values are no longer needed."""
 
-from __future__ import annotations
-
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Merges short runs of elementwise instructions into single ones, to make fewer passes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 

@@ -17,7 +17,7 @@ from pynet.ops.slicing import Cut, Slice, positions
 
 
 class View(Primitive):
-    """Element i, j, ... is element `offset + i × strides[0] + j × strides[1] + ...` of the input."""
+    """Element i, j, ... is the input's `offset + i × strides[0] + j × strides[1] + ...`."""
 
     offset: int
     strides: tuple[int, ...]

@@ -1,7 +1,5 @@
 """Reads and writes the `.keras` and `.weights.h5` files of Keras 3, without importing it."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import os

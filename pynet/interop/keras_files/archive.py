@@ -1,7 +1,5 @@
 """The zip archive that a `.keras` file is: a version, a description and the weights."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

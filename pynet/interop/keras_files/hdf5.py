@@ -1,7 +1,5 @@
 """The HDF5 file that holds Keras's weights: groups named `vars`, with arrays numbered from 0."""
 
-from __future__ import annotations
-
 import io
 import json
 import os

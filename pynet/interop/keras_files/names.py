@@ -1,30 +1,16 @@
 """Finds what a name in a Keras file stands for, among pynet's public objects and the user's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pynet import (
-    activations,
-    config,
-    constraints,
-    initializers,
-    layers,
-    losses,
-    metrics,
-    ops,
-    optimizers,
-    regularizers,
-)
+from pynet import config, ops
 from pynet.models import Model, Sequential
+from pynet.saving.values import FAMILIES
 
-_MODULES = (
-    activations, constraints, initializers, layers, losses, metrics, optimizers,
-    optimizers.schedules, regularizers,
-)  # fmt: skip
 _FAMILIES = {
-    module.__name__.replace("pynet", "keras", 1): config.public(vars(module)) for module in _MODULES
+    module.__name__.replace("pynet", "keras", 1): config.public(vars(module))
+    for module in FAMILIES
+    if module.__name__ not in ("pynet.models", "pynet.ops")
 }
 _MODELS = {"Functional": Model, "Model": Model, "Sequential": Sequential}
 _OPERATIONS = {

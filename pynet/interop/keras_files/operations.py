@@ -1,7 +1,5 @@
 """The operations between a model's layers, as the classes of `keras.ops`."""
 
-from __future__ import annotations
-
 import inspect
 from typing import Any, NamedTuple
 
@@ -33,13 +31,8 @@ def keras_operation(call: Call, result: Tensor) -> KerasOperation:
     settings = dict(bound.arguments)
     operands = list(settings)[: _OPERANDS.get(facts.name, facts.operands)]
     args = [settings.pop(name) for name in operands]
-    args = (
-        args
-        if facts.sequence
-        else [
-            np.array(x) if isinstance(x, list | tuple) and not is_symbolic(x) else x for x in args
-        ]
-    )
+    for i, x in enumerate(() if facts.sequence else args):
+        args[i] = np.array(x) if isinstance(x, list | tuple) and not is_symbolic(x) else x
     _adapt(facts.name, settings, args, result)
     if facts.keras is None or is_symbolic(settings.values()):
         raise ValueError(

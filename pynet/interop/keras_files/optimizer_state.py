@@ -1,7 +1,5 @@
 """An optimizer's state as Keras lists it: the number of updates, the rate, and then the slots."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

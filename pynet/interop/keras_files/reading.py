@@ -1,7 +1,5 @@
 """Makes a model from Keras's description of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -14,8 +12,9 @@ from pynet.interop.keras_files import names
 from pynet.ir import dtypes, tracing
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Tensor
-from pynet.layers import InputLayer, Layer
+from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for
+from pynet.layers.core import InputLayer
 from pynet.layers.naming import reserve_name
 from pynet.models import Model, Sequential
 from pynet.saving.training_records import COMPILE_ARGUMENTS

@@ -1,7 +1,5 @@
 """What Keras's configs leave out. pynet refuses it, or notes it under a key that Keras ignores."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

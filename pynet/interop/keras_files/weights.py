@@ -4,8 +4,6 @@ A layer's path follows the attributes that lead to it, taken alphabetically with
 Within a list, such as a model's `layers`, it goes by its class and its position: dense, dense_1.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -14,8 +12,8 @@ from pynet import _tree, config
 from pynet._typing import Array
 from pynet.graph import Variable
 from pynet.interop.keras_files.hdf5 import Group, Store
-from pynet.layers import Layer
-from pynet.metrics import Metric
+from pynet.layers.base import Layer
+from pynet.metrics.base import Metric
 from pynet.models import Model
 from pynet.saving import column_records
 

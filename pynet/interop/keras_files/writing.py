@@ -1,7 +1,5 @@
 """Describes a model as Keras does."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Mapping, Sequence
@@ -18,8 +16,9 @@ from pynet.interop.keras_files.weights import class_name
 from pynet.ir import dtypes
 from pynet.ir.calls import Call, call_behind
 from pynet.ir.tensor import Constant, Tensor, in_order
-from pynet.layers import InputLayer, Layer
+from pynet.layers.base import Layer
 from pynet.layers.calls import LayerCall
+from pynet.layers.core import InputLayer
 from pynet.losses.base import FunctionLoss
 from pynet.models import Model, Sequential, description
 from pynet.models.network import Network, input_layer_of, layers_by_depth

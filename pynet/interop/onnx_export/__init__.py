@@ -1,12 +1,8 @@
 """Writes a model's inference as an ONNX file, lowered from the primitives of its graph."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 
-from pynet import _tree as _tree
-from pynet import graph as graph
 from pynet import runtime
 from pynet._atomic import replacing
 from pynet._extras import require
@@ -16,11 +12,7 @@ from pynet.interop.onnx_export.builder import Builder
 from pynet.interop.onnx_export.lowering import has_form, lower
 from pynet.ir import tracing
 from pynet.ir.dispatch import unrecorded
-from pynet.ir.rewriting import Uses as Uses
 from pynet.ir.rewriting import expand, rewrite
-from pynet.ir.tensor import Alias as Alias
-from pynet.ir.tensor import Tensor as Tensor
-from pynet.layers.calls import placeholders_for as placeholders_for
 from pynet.models import Model
 from pynet.training.objective import naming
 
