@@ -90,6 +90,7 @@ def _fixed_state(seed: int) -> list[int]:
     return [operator.index(seed) % (1 << 63), 0]
 
 
+@recorded(0)
 def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed | _Fed, nth: int = 0) -> Tensor:
     """Return standard numbers. `nth` sets apart several draws from one fixed seed."""
     if dtypes.standardize(dtype) not in dtypes.FLOATS:
@@ -133,7 +134,7 @@ def _compiled_once(distribution: _F) -> _F:
         seed.state.assign_add([0, 1])
         return numbers
 
-    return cast(_F, recorded()(wrapper))
+    return cast(_F, recorded(is_composite=True)(wrapper))
 
 
 @_compiled_once
@@ -195,7 +196,7 @@ def bernoulli(
     return _result(ops.cast(_draw(shape, False, "float32", seed) < p, dtype), shape, p)
 
 
-@recorded()
+@recorded(is_composite=True)
 def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed = None) -> Tensor:
     """Zero each element with probability `rate`, and scale the others to keep the mean.
 

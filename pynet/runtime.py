@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pynet import _core
+from pynet._core import COMPILER, HAS_OPENMP, INSTRUCTION_SETS, openmp_threads
 
 VERSION = "0.1.0"
 _MAX_THREADS = 1024
 
 
 def _choose_isa() -> str:
-    *_, best = _core.INSTRUCTION_SETS
+    *_, best = INSTRUCTION_SETS
     wanted = os.environ.get("PYNET_ISA", "").lower() or best
-    if wanted not in _core.INSTRUCTION_SETS:
-        known = ", ".join(_core.INSTRUCTION_SETS)
+    if wanted not in INSTRUCTION_SETS:
+        known = ", ".join(INSTRUCTION_SETS)
         raise ValueError(f"PYNET_ISA is {wanted!r}, but this processor offers only: {known}")
     return wanted
 
@@ -77,18 +77,18 @@ def get_num_threads() -> int:
 
     By default that follows `OMP_NUM_THREADS`, threadpoolctl, CPU affinity and container quotas.
     """
-    if obey_openmp or not _core.HAS_OPENMP:
-        return min(thread_limit, _core.openmp_threads())
+    if obey_openmp or not HAS_OPENMP:
+        return min(thread_limit, openmp_threads())
     return thread_limit
 
 
 def show_config() -> None:
     """Print the version, the instruction set in use, the threads and the compiler."""
-    threads = "OpenMP" if _core.HAS_OPENMP else "built without OpenMP"
+    threads = "OpenMP" if HAS_OPENMP else "built without OpenMP"
     print(
         f"pynet:           {VERSION}\n"
-        f"instruction set: {isa} (available: {', '.join(_core.INSTRUCTION_SETS)})\n"
+        f"instruction set: {isa} (available: {', '.join(INSTRUCTION_SETS)})\n"
         f"threads:         {get_num_threads()} ({threads})\n"
-        f"compiler:        {_core.COMPILER}\n"
+        f"compiler:        {COMPILER}\n"
         f"NumPy:           {np.__version__}"
     )

@@ -8,7 +8,8 @@ import operator
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, cast
 
-from pynet import _core, _garbage, runtime
+from pynet import _garbage, runtime
+from pynet._core import INSTRUCTION_SETS
 from pynet._recent import Recent
 from pynet._typing import Array, Shape
 from pynet.compiler.backend import Backend
@@ -47,7 +48,7 @@ _WARP_BYTES = 128
 _FEW_ROWS, _MANY_ROWS = 128, 4096
 
 BACKENDS: dict[str, Backend] = {
-    **{name: Cpu(name, size) for name, size in _core.INSTRUCTION_SETS.items()},
+    **{name: Cpu(name, size) for name, size in INSTRUCTION_SETS.items()},
     "cuda": Cuda("cuda", _WARP_BYTES),
 }
 """By name. `runtime.isa` says which one the device "cpu" is."""

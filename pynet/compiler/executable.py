@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from pynet import _core, runtime
+from pynet import runtime
+from pynet._core import Permutation, Program
 from pynet._typing import Array
 from pynet.compiler.plan import Place, Plan
 from pynet.compiler.plans import Planned
@@ -71,7 +72,7 @@ class Executable:
         self._program = self._load(plan)
 
     def _load(self, plan: Plan) -> Any:
-        return _core.Program(plan, self.isa)
+        return Program(plan, self.isa)
 
     def keep(self, feeds: tuple[Array, ...], kept: dict[Any, Any]) -> tuple[Any, ...]:
         """Return what to run on in place of feeds that stay the same while `kept` lives."""
@@ -118,7 +119,7 @@ class Executable:
         start: int,
         stop: int,
         batch_size: int = sys.maxsize,
-        order: _core.Permutation | None = None,
+        order: Permutation | None = None,
         seconds: float = math.inf,
         threads: int | None = None,
     ) -> int:

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from pynet import _core
+from pynet._core import Storage
 from pynet.ir.tensor import Scope
 
 TYPE_NUMBERS = {"float32": 0, "float64": 1, "int64": 2}
@@ -34,7 +34,7 @@ class Buffer(NamedTuple):
 
     place: Place
     bytes: int
-    storage: _core.Storage | None = None
+    storage: Storage | None = None
     written: bool = False
     row_bytes: int = 0
     slice_bytes: int = 0

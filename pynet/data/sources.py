@@ -7,7 +7,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from pynet import _core, config
+from pynet import config
+from pynet._core import Permutation
 from pynet.data.arrays import holds_arrays
 
 DEFAULT_BATCH_SIZE = 32
@@ -39,7 +40,7 @@ class Batching(NamedTuple):
 
     size: int | None = None
     steps: int | None = None
-    shuffler: Callable[[int], _core.Permutation] | None = None
+    shuffler: Callable[[int], Permutation] | None = None
     cycles: bool = False
     """Whether an epoch of `steps` goes on from the last, and round again, as in training.
 
@@ -59,7 +60,7 @@ class RowRange(NamedTuple, Generic[_Data]):
     start: int
     stop: int
     batch_size: int
-    order: _core.Permutation | None = None
+    order: Permutation | None = None
     kept: dict[Any, Any] | None = None
     """Where programs may keep a copy of the data, if it is going to come again."""
 
@@ -120,7 +121,7 @@ class ArraySource(Generic[_Data]):
         steps = batching.steps or one_pass
         self.steps = steps if batching.cycles else min(steps, one_pass)
         """The batches in an epoch."""
-        self._order: _core.Permutation | None = None
+        self._order: Permutation | None = None
         self._position = data.rows
         self._kept: dict[Any, Any] = {}
 

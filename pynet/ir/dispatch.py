@@ -48,6 +48,8 @@ class Operation(NamedTuple):
     """Whether a large first array should go through the cache a few rows at a time."""
     keras: str | None = "numpy"
     """The module of `keras.ops` that has it, with its class if that is spelled otherwise."""
+    is_composite: bool = False
+    """Whether a model records the operations that it applies, as in Keras, and not its call."""
     passes_gradient: bool = True
     check: Callable[..., None] | None = None
     """Looks at the values of the operands, where they are all arrays."""
@@ -67,7 +69,9 @@ def unrecorded() -> Iterator[None]:
 def _register(wrapper: Any, build: Callable[..., Any], *args: Any, **facts: Any) -> Operation:
     family, name = build.__module__.split(".")[1], build.__name__.strip("_")
     operation = Operation(name if family == "ops" else f"{family}.{name}", build, *args, **facts)
-    wrapper.operation, OPERATIONS[operation.name] = operation, wrapper
+    wrapper.operation = operation
+    if not operation.is_composite:
+        OPERATIONS[operation.name] = wrapper
     return operation
 
 
@@ -109,7 +113,7 @@ def _build(
 ) -> Any:
     if (trace := tracing.current()) is not None:
         return build(*args, **kwargs) if trace.tape is None else trace.apply(build, args, kwargs)
-    if _is_inner.get():
+    if _is_inner.get() or public.operation.is_composite:
         _restoring.claim(_NODE_NUMBERS, "the next operation")
         return build(*args, **kwargs)
     token = _is_inner.set(True)

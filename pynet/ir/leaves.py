@@ -6,7 +6,8 @@ from typing import Any, Self, cast
 
 import numpy as np
 
-from pynet import _core, _garbage
+from pynet import _garbage
+from pynet._core import Storage
 from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, tracing
 from pynet.ir.readings import origin_of
@@ -26,18 +27,18 @@ _MAX_BYTES = 1 << 60
 _SEQUENCES = list, tuple
 
 
-def allocate(shape: tuple[int, ...], dtype: str) -> tuple[_core.Storage, Array]:
+def allocate(shape: tuple[int, ...], dtype: str) -> tuple[Storage, Array]:
     """Return zeroed native memory, and an array over it in the type that the runtime stores."""
     stored = np.dtype(dtypes.STORED_AS[dtype])
     size = math.prod(shape) * stored.itemsize
     if size > _MAX_BYTES:
         raise MemoryError(f"cannot allocate {size >> 20} MiB")
     _garbage.collect_before(size)
-    storage = _core.Storage(size)
+    storage = Storage(size)
     return storage, np.ndarray(shape, stored, storage)  # type: ignore[arg-type]
 
 
-def filled(value: Array, dtype: str, size: int) -> _core.Storage:
+def filled(value: Array, dtype: str, size: int) -> Storage:
     """Return that many bytes of native memory with an array's values, or copies of a number."""
     stored = np.dtype(dtypes.STORED_AS[dtype])
     storage, array = allocate((size // stored.itemsize,), dtype)

@@ -10,7 +10,7 @@ from typing import Any, Literal, NoReturn, dataclass_transform
 
 import numpy as np
 
-from pynet import _core
+from pynet._core import MAX_DIMENSIONS
 from pynet._typing import Array, Shape, TensorLike
 from pynet.ir.shapes import Rows
 
@@ -190,8 +190,8 @@ class Tensor:
     def __init__(
         self, op: Primitive, inputs: tuple[Tensor, ...], shape: Shape, dtype: str, name: str = ""
     ) -> None:
-        if len(shape) > _core.MAX_DIMENSIONS:
-            raise ValueError(f"a tensor has at most {_core.MAX_DIMENSIONS} axes, not {len(shape)}")
+        if len(shape) > MAX_DIMENSIONS:
+            raise ValueError(f"a tensor has at most {MAX_DIMENSIONS} axes, not {len(shape)}")
         self.op = op
         self.inputs = inputs
         self.shape = shape

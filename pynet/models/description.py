@@ -197,6 +197,6 @@ def carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Nested
         return constant(value, None if step.get("weak") else step["dtype"])
     if step["op"] not in OPERATIONS:
         raise ValueError(f"unknown operation {step['op']!r}")
-    if not is_symbolic([*args, *kwargs.values()]):
+    if OPERATIONS[step["op"]].operation.operands and not is_symbolic([*args, *kwargs.values()]):
         raise ValueError(f"operation {step['op']!r} needs tensors, but got {args!r}")
     return OPERATIONS[step["op"]](*args, **kwargs)

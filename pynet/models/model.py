@@ -81,7 +81,7 @@ class Model(Layer):
     # Structure.
 
     def _connect(self, inputs: Nested, outputs: Nested, binding: bool = True) -> None:
-        """Take on the layers between these tensors. If it is `binding`, data must fit the inputs."""
+        """Take on the layers between these tensors. If `binding`, data must fit the inputs."""
         first, last = self._ports = ports_of(inputs, "input"), ports_of(outputs, "output")
         vars(self).pop("_network", None)
         self.built, self.inputs, self.outputs = True, list(first.tensors), list(last.tensors)
@@ -291,8 +291,9 @@ class Model(Layer):
 
     def compute_loss(self, x: Nested, y: Nested, y_pred: Nested, sample_weight: Nested) -> Tensor:
         """Return the sum of the compiled losses, those of `add_loss` and the weights' penalties."""
-        terms = self._compiled().objective.compute_loss(y, y_pred, sample_weight)
-        terms += cast(tracing.Trace, tracing.current()).losses
+        if (trace := tracing.current()) is None:
+            raise TypeError("only fit and evaluate call a step's parts: use train_on_batch instead")
+        terms = self._compiled().objective.compute_loss(y, y_pred, sample_weight) + trace.losses
         penalized = [weight for weight in self.trainable_weights if weight.regularizer]
         terms += [ops.sum(as_tensor(tracing.call(w.regularizer, w))) for w in penalized]
         if not terms:

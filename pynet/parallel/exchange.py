@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pynet import _core
+from pynet._core import Permutation
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation
 from pynet.parallel.cutting import Cut, Partial
@@ -64,7 +64,7 @@ class Exchange:
         self,
         world: World,
         feeds: tuple[Array, ...],
-        order: _core.Permutation | None,
+        order: Permutation | None,
         part: Part,
         sums: Array,
         is_late: bool,

@@ -2,10 +2,11 @@
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from pynet import _restoring, _tree, backend, config
+from pynet import _restoring, _tree, backend, config, ops
 from pynet._typing import Array
 from pynet.data.fields import Columns
 from pynet.ir import tracing
@@ -57,8 +58,7 @@ def load(path: str, custom_objects: Mapping[str, Any] | None, compile: bool) -> 
     with _explaining(f"cannot load {path}"), config.custom_object_scope(custom_objects):
         text, arrays, version = container.read(path)
         model, decoder = _rebuild(text, arrays, compile, version)
-        for name, variable in decoder.variables.items():
-            variable.assign(arrays[name])
+        decoder.fill()
         for layer in model.walk():
             reserve_name(type(layer), layer.name)
     return model
@@ -158,37 +158,45 @@ def _rehearse(
         changes += of_layers
         for change in changes:
             setattr(change.rebuilt, change.keys[-1], change.value)
-        if (is_alike := _computes_alike(model, twin)) or (is_alike is None and with_additions):
+        is_alike = _computes_alike(model, twin, decoder)
+        if is_alike or (is_alike is None and with_additions):
             return description, changes
     raise ValueError(
         f"{prefix}: made again from its arguments and attributes, it would compute something else. "
         "Its code reads an object that has changed and that a file cannot hold, such as a "
-        "dataclass. Keep that value in a plain attribute of the layer, or in a weight."
+        "dataclass. Keep that value in a plain attribute, or in a weight."
     )
 
 
-def _computes_alike(model: Model, twin: Model) -> bool | None:
+def _computes_alike(model: Model, twin: Model, decoder: Decoder) -> bool | None:
     """Say whether two models trace to the same graphs, or return None if that cannot be told."""
-    if all(layer._is_built_in for layer in model.walk()):
+    parts = [*decoder.objects.values(), *model.walk()]
+    if all(part._is_built_in for part in parts):
         return True
     try:
-        ours, theirs = (
-            [_graph_of(x, training) for training in (False, True)] for x in (model, twin)
-        )
+        for training in False, True:
+            ours, copies_weights = _graph_of(model, training, twin._trainer is not None)
+            if copies_weights:
+                decoder.fill()
+            if ours != _graph_of(twin, training, twin._trainer is not None)[0]:
+                return False
     except (ValueError, TypeError, AttributeError):  # it needs data first, or further arguments
         return None
-    return ours == theirs
+    return True
 
 
-def _graph_of(model: Model, training: bool) -> object:
-    """Return a model's graph without the values of its variables."""
+def _graph_of(model: Model, training: bool, with_losses: bool) -> tuple[object, bool]:
+    """Return a model's graph without its variables' values, and whether its code copies any."""
     inputs = model._tracer.placeholders()
     with tracing.Trace(training, model._tracer.generator) as trace:
-        roots = [*_tree.flatten(model(inputs.structure)), *trace.losses, *trace.changes().values()]
-    if trace.copied:
-        raise ValueError("its constants stem from weights")
+        roots = _tree.flatten(model(inputs.structure))
+        losses = _tree.flatten(model._compiled().objective.loss) if with_losses else []
+        for loss, y in itertools.product(filter(None, losses), list(roots)):
+            with contextlib.suppress(ValueError, TypeError, IndexError):  # it takes other shapes
+                roots += [] if loss._is_built_in else [loss.values(ops.ones_like(y), y)]
+        roots += [*trace.losses, *trace.changes().values()]
     structure = structure_of(inputs.tensors, roots)
-    return structure.key, structure.constants()
+    return (structure.key, structure.constants()), bool(trace.copied)
 
 
 def _changes_to_layers(

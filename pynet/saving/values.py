@@ -175,6 +175,11 @@ class Decoder:
                 "layer that owns a weight, rather than the weight."
             )
 
+    def fill(self) -> None:
+        """Give each variable the value of its array."""
+        for name, variable in self.variables.items():
+            variable.assign(self.arrays[name])
+
     def decode(self, data: Any) -> Any:
         """Return the value that some plain data stands for."""
         match data:

@@ -117,7 +117,7 @@ class Tracer:
         return read_inputs(x, what, model._declared_inputs, model.dtype, names)
 
     def inputs(self, x: Any, what: str) -> tuple[Inputs, Traced[Forward]]:
-        """Check a call's input arrays against what the model does with them, and return that too."""
+        """Check a call's arrays against what the model does with them, and return that too."""
         inputs = self.read(x, what)
         traced = self.inference(inputs)
         if any(field.columns is not None for field in inputs.fields):

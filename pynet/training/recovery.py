@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from pynet import _core, _tree, graph, ops, runtime
+from pynet import _tree, graph, ops, runtime
+from pynet._core import Storage
 from pynet.ir import dtypes
 from pynet.ir.leaves import Variable
 from pynet.layers.base import Layer
@@ -30,7 +31,7 @@ def without_snapshot(step: Step, batches: Batches) -> set[Variable]:
     return set(filter(step.program(batches.data.feeds, size, size).updates_sparsely, large))
 
 
-Copies = dict[Variable, _core.Storage]
+Copies = dict[Variable, Storage]
 
 
 class Rollback:
@@ -82,9 +83,9 @@ class Rollback:
                 self._first |= new
             self._postpone(started)
 
-    def _copy(self, variable: Variable) -> _core.Storage:
+    def _copy(self, variable: Variable) -> Storage:
         if variable not in self._spare:
-            self._spare[variable] = _core.Storage(variable.array.nbytes)
+            self._spare[variable] = Storage(variable.array.nbytes)
         self._spare[variable].copy_from(variable.storage, self._threads)
         return self._spare[variable]
 

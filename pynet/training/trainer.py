@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pynet import _core
+from pynet._core import Permutation
 from pynet._recent import Recent
 from pynet.data.fields import Field
 from pynet.data.sources import NoRowsError
@@ -95,11 +95,11 @@ class Trainer:
         if self.tracer.device != "cpu":
             raise ValueError(f'{feature} works only on the CPU: set model.device = "cpu" first')
 
-    def shuffle(self, size: int) -> _core.Permutation:
+    def shuffle(self, size: int) -> Permutation:
         """Return the model's next order of that many rows or batches."""
         seed, drawn = self.shuffles.array.tolist()
         self.shuffles.array[1] = drawn + 1
-        return _core.Permutation(size, seed, drawn)
+        return Permutation(size, seed, drawn)
 
     def _key(self, signature: Signature, training: bool) -> Hashable:
         return signature.key, self.tracer.device, training and id(self.optimizer)

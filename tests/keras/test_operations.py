@@ -19,7 +19,8 @@ ARGUMENTS = {
     "pad": (((0, 0), (1, 2), (0, 0), (0, 1)),), "repeat": (2, 1), "reshape": ((-1, 8, 4),),
     "roll": (1, 2), "swapaxes": (1, 3), "take": (np.array([1, 0, 3]), 2), "trace": (0, 1, 2),
     "tensordot": (KERNEL[0], [[3], [1]]), "tile": ((1, 2, 1, 1),), "transpose": ((0, 2, 3, 1),),
-    **dict.fromkeys("all any logsumexp max mean min prod std sum var".split(), ((1, 3),)),
+    **dict.fromkeys(["all", "any", "logsumexp", "max", "mean", "min"], ((1, 3),)),
+    **dict.fromkeys(["prod", "std", "sum", "var"], ((1, 3),)),
 }  # fmt: skip
 FORMULAS = {
     "broadcast_to": lambda x: x + ops.broadcast_to(ops.mean(x, (0, 1, 2)), (4, 2)),
@@ -43,6 +44,7 @@ FORMULAS = {
     "a size": lambda x: ops.reshape(x, (ops.shape(x)[0], -1)),
     "numbers": lambda x: 1 - x**2 / np.float32(3) + [1.0, 2.0],
     "filled": lambda x: ops.pad(x, ((0, 0), (1, 0), (0, 0), (0, 0)), constant_values=2),
+    "a loss": lambda x: pynet.losses.huber(x, 1 - x) + pynet.metrics.binary_accuracy(x, 1 - x),
     "relu6": activations.relu6,
     "gelu": activations.gelu,
 }

@@ -145,7 +145,7 @@ def places(data):
 def allocating_little(monkeypatch):
     sizes, allocate = [0], pynet._core.Storage
     with monkeypatch.context() as patch:
-        patch.setattr(pynet._core, "Storage", lambda size: sizes.append(size) or allocate(size))
+        patch.setattr(pynet.ir.leaves, "Storage", lambda size: sizes.append(size) or allocate(size))
         tracemalloc.start()
         try:
             yield

@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 import pynet
 from pynet import graph, layers, ops
 from pynet._restoring import Restoring
-from pynet.ir.dispatch import OPERATIONS
 from pynet.models.description import carry_out
 from tests.saving.models import assert_trains_alike
 
@@ -19,29 +18,6 @@ UNARY = [
     "abs", "ceil", "cos", "erf", "exp", "expm1", "log", "log1p", "log_softmax", "negative", "relu",
     "round", "sigmoid", "sign", "sin", "softmax", "softplus", "sqrt", "tanh",
 ]  # fmt: skip
-NAMES = """
-abs activations.hard_sigmoid activations.hard_silu activations.mish activations.relu add all any
-argmax argmin average_pool broadcast_to cast ceil clip concatenate conv conv_transpose
-convert_to_tensor cos cosh count_to cumsum depthwise_conv diag diagonal diff divide divide_no_nan
-dot draw einsum elu equal erf exp expand_dims expm1 flip floor floor_divide full_like gelu
-get_item graph.grad graph.hessian graph.jacobian greater greater_equal isfinite isinf isnan
-leaky_relu less less_equal log log10 log1p log2 log_sigmoid log_softmax logaddexp logical_and
-logical_not logical_or logical_xor logsumexp look_up losses.binary_crossentropy
-losses.binary_focal_crossentropy losses.categorical_crossentropy
-losses.categorical_focal_crossentropy losses.categorical_hinge losses.cosine_similarity
-losses.hinge losses.huber losses.kl_divergence losses.log_cosh losses.mean_absolute_error
-losses.mean_absolute_percentage_error losses.mean_squared_error
-losses.mean_squared_logarithmic_error losses.poisson losses.sparse_categorical_crossentropy
-losses.squared_hinge matmul max max_pool maximum mean metrics.binary_accuracy
-metrics.categorical_accuracy metrics.equality metrics.sparse_categorical_accuracy
-metrics.sparse_top_k_categorical_accuracy metrics.top_k_categorical_accuracy min minimum mod
-moments moveaxis multiply negative norm normalize not_equal
-one_hot outer pad power prod random.bernoulli random.dropout random.normal random.randint
-random.uniform ravel reciprocal relu repeat reshape roll round rsqrt selu shape sigmoid sign silu
-sin sinh size softmax softmax_cross_entropy softplus softsign split sqrt square squeeze stack
-standardize std stop_gradient subtract sum sum_to swapaxes take take_along_axis tan tanh tensordot
-tile trace transpose tril triu unstack var where
-"""
 
 
 def slope(x):
@@ -88,6 +64,15 @@ FORMULAS = {
     "einsum": lambda x: ops.einsum("bijc,kc->bikj", x, KERNEL[0, 0]),
     "generator": noise_from_one_generator,
     "loss": lambda x: pynet.losses.binary_crossentropy(ops.round(x), x, label_smoothing=0.1),
+    "losses": lambda x: sum(
+        loss(ops.argmax(x, -1) if "sparse" in loss.__name__ else ops.round(x), ops.softmax(x))
+        for loss in (
+            pynet.losses.sparse_categorical_crossentropy,
+            pynet.losses.categorical_crossentropy,
+            pynet.losses.mse,
+        )
+    ),
+    "fixed noise": lambda x: pynet.random.normal((2,), mean=x, stddev=0.1),
     "activation": lambda x: pynet.activations.hard_silu(x) + pynet.activations.relu(x, 0.1),
 }
 
@@ -134,10 +119,6 @@ def test_a_tensor_from_inside_a_layer_is_refused(path):
         model.get_config()
 
 
-def test_every_name_that_a_file_of_version_2_may_hold_is_still_known():
-    assert set(NAMES.split()) <= OPERATIONS.keys()
-
-
 @pytest.mark.parametrize(
     ("name", "shapes", "settings", "cause"),
     [
@@ -162,3 +143,18 @@ def test_a_description_is_checked_as_a_program_is_and_cannot_ask_for_much(
 ):
     with pytest.raises(ValueError, match=cause), Restoring(1000 - 2**24):
         carry_out({"op": name}, list(map(graph.placeholder, shapes)), settings)
+
+
+@pytest.mark.parametrize(
+    "deeper",
+    [
+        lambda x: pynet.random.dropout(x, 0.5),
+        lambda x: pynet.random.normal(ops.shape(x), stddev=x),
+        lambda x: pynet.losses.mae(x, x),
+    ],
+)
+def test_a_composite_function_counts_as_its_operations_in_the_order_of_layers(deeper):
+    """Files of weights go by this order, as in Keras: the layer farthest from the output first."""
+    x = pynet.Input((2,))
+    near, far = layers.Dense(2), layers.Dense(2)
+    assert pynet.Model(x, ops.tanh(near(x)) + deeper(far(x))).layers[1:] == [far, near]

@@ -400,3 +400,31 @@ def test_data_that_is_merely_attached_to_a_layer_stays_out_of_the_file(path):
     layer.training_data = np.ones(100_000)
     model.save(path)
     assert path.stat().st_size < 10_000
+
+
+class Copying(Hidden):
+    def build(self, input_shape):
+        self.weight = self.add_weight((), "ones", trainable=False)
+
+    def call(self, x):
+        return super().call(x) * self.weight.numpy()
+
+
+class HiddenLoss(pynet.Loss):
+    def __init__(self):
+        super().__init__()
+        self.gains = Gains()
+
+    def call(self, y_true, y_pred):
+        return self.gains.gain * (y_true - y_pred) ** 2
+
+
+@pytest.mark.parametrize("changed", [0, 1], ids=["layer that copies a weight", "loss"])
+def test_such_a_change_is_refused_in_any_part(changed, path):
+    parts = Copying(), HiddenLoss()
+    model = pynet.Sequential([pynet.Input((1,)), parts[0]])
+    model.compile("sgd", parts[1])
+    model.save(path)
+    parts[changed].gains.gain = 2.0
+    with pytest.raises(ValueError, match="would compute something else"):
+        model.save(path)

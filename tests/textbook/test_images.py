@@ -6,7 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 
 from pynet import Input, Model, backend, datasets, image, metrics, optimize, utils
-from pynet.layers import Activation, Conv2D, Dense, Flatten, MaxPooling2D
+from pynet.layers.activation import Activation
+from pynet.layers.convolution import Conv2D
+from pynet.layers.core import Dense
+from pynet.layers.pooling import MaxPooling2D
+from pynet.layers.reshaping import Flatten
 from pynet.optimizers import SGD
 
 BACKSLASH = (2 * np.eye(3) - 1) / 9

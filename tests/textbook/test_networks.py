@@ -11,7 +11,10 @@ from sklearn.svm import SVC
 
 from pynet import Input, Model, NeuralNetwork, Sequential, backend, graph, ops, utils
 from pynet.estimators import Perceptron
-from pynet.layers import Conv2D, Dense, Dropout, Flatten
+from pynet.layers.convolution import Conv2D
+from pynet.layers.core import Dense
+from pynet.layers.reshaping import Flatten
+from pynet.layers.stochastic import Dropout
 from pynet.optimizers import SGD, Adam
 
 CORNERS = np.array([[0, 0], [0, 1], [1, 0], [1, 1]])

@@ -3,7 +3,7 @@ import pytest
 
 import pynet
 from pynet import layers, ops
-from pynet.losses import BinaryCrossentropy
+from pynet.losses.classification import BinaryCrossentropy
 from pynet.utils import to_categorical
 from tests.training.common import classification, classifier, normal, passthrough, refused, stack
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pynet import _core
+from pynet._core import Permutation
 from pynet._typing import Array
 from pynet.compiler.executable import Executable, Outcome
 from pynet.compiler.plan import TYPE_NUMBERS, Plan
 from pynet.compiler.sparse import SparseRows
 
 if TYPE_CHECKING:
-    from pynet import _cuda
+    from pynet._cuda import Feed, Memory, Program
 
 WINDOW_BYTES = 64 << 20
 """The most data that is converted and sent at once, unless one batch is larger."""
@@ -43,8 +43,8 @@ def _stored_type(feed: Any, dtype: str) -> np.dtype[Any]:
     return np.dtype("uint8" if feed.dtype == "uint8" else dtype)
 
 
-def _upload(array: Array, dtype: Any) -> _cuda.Memory:
-    memory: _cuda.Memory = _native().Memory(array.size * np.dtype(dtype).itemsize)
+def _upload(array: Array, dtype: Any) -> Memory:
+    memory: Memory = _native().Memory(array.size * np.dtype(dtype).itemsize)
     rows, offset = np.atleast_1d(array), 0
     count = max(WINDOW_BYTES // max(rows[:1].nbytes, 1), 1)
     for start in range(0, len(rows), count):
@@ -55,7 +55,7 @@ def _upload(array: Array, dtype: Any) -> _cuda.Memory:
     return memory
 
 
-def _place(feed: Any, dtype: str | None) -> _cuda.Feed:
+def _place(feed: Any, dtype: str | None) -> Feed:
     """Copy a feed to the GPU, in the type that it is read as. Bytes, such as pixels, stay bytes."""
     if dtype is None:
         return None
@@ -74,12 +74,12 @@ def _bytes(feed: Any, dtype: str | None) -> int:
     return int(feed.size) * _stored_type(feed, dtype).itemsize
 
 
-class _Resident(tuple["_cuda.Feed", ...]):
+class _Resident(tuple["Feed", ...]):
     """Feeds that are on the GPU, and the latest order of their rows."""
 
-    order: tuple[_core.Permutation | None, _cuda.Memory | None] = None, None
+    order: tuple[Permutation | None, Memory | None] = None, None
 
-    def placed(self, order: _core.Permutation | None) -> _cuda.Memory | None:
+    def placed(self, order: Permutation | None) -> Memory | None:
         """Return the order on the GPU."""
         if order is not self.order[0]:
             self.order = order, None if order is None else _upload(np.asarray(order), "int64")
@@ -107,7 +107,7 @@ class _Program:
     def __init__(self, plan: Plan, results: int) -> None:
         check_gpu()  # an unpickled model has a device that nobody has asked for here
         self._plan, self._results = plan, results
-        self._native: _cuda.Program = _native().Program(plan)
+        self._native: Program = _native().Program(plan)
         names = list(TYPE_NUMBERS)
         read = {call.parameters.get("feed"): names[call.type] for call in plan.instructions()}
         self.feed_types = tuple(map(read.get, range(len(plan.feeds))))
@@ -116,7 +116,7 @@ class _Program:
         self,
         feeds: tuple[Any, ...],
         outputs: tuple[Array, ...],
-        order: _core.Permutation | None,
+        order: Permutation | None,
         start: int,
         stop: int,
         batch_size: int,
@@ -153,7 +153,7 @@ class _Program:
         self,
         feeds: tuple[Any, ...],
         outputs: tuple[Array, ...],
-        order: _core.Permutation | None,
+        order: Permutation | None,
         start: int,
         stop: int,
         batch_size: int,
@@ -173,9 +173,9 @@ class _Program:
 
     def _step(
         self,
-        feeds: tuple[_cuda.Feed, ...],
+        feeds: tuple[Feed, ...],
         outputs: tuple[Array, ...],
-        order: _cuda.Memory | None,
+        order: Memory | None,
         start: int,
         stop: int,
         batch_size: int,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pynet import _core
+from pynet._core import OPCODES as NATIVE_OPCODES
 from pynet.compiler.boundary import Assign
 from pynet.compiler.plan import TYPE_NUMBERS
 from pynet.compiler.planning.peephole import Operation, merge_operations
@@ -30,7 +30,7 @@ from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Constant, Tensor
 from pynet.ops.elementwise import OPCODES, Cast, Map, opcode_of
 
-_NUMBERS = {name: number for number, name in enumerate(_core.OPCODES)}
+_NUMBERS = {name: number for number, name in enumerate(NATIVE_OPCODES)}
 # A dozen blocks fit the level-1 cache, and each dwarfs an instruction's dispatch.
 _BLOCK_BYTES = 2048
 _MOST_LANES = 16

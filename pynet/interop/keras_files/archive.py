@@ -6,7 +6,7 @@ import re
 import zipfile
 from typing import Any, BinaryIO, NamedTuple
 
-import pynet
+from pynet import runtime
 from pynet.interop.keras_files.hdf5 import SIGNATURE
 from pynet.saving.container import from_text
 
@@ -26,7 +26,7 @@ class Archive(NamedTuple):
 
 def write(file: BinaryIO, description: dict[str, Any], weights: memoryview) -> None:
     """Write an archive."""
-    metadata = {"keras_version": _FORMAT_OF, "pynet_version": pynet.__version__}
+    metadata = {"keras_version": _FORMAT_OF, "pynet_version": runtime.VERSION}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_METADATA, json.dumps(metadata))
         archive.writestr(_DESCRIPTION, json.dumps(description))

@@ -5,7 +5,7 @@ from typing import Any
 
 from pynet.interop.onnx_export import arithmetic, layouts, windows
 from pynet.interop.onnx_export.builder import Builder, Value
-from pynet.ir.tensor import Primitive, Tensor
+from pynet.ir.tensor import Primitive, Result, Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.creation import Range
 from pynet.ops.elementwise import OPCODES, Cast, Map
@@ -53,5 +53,6 @@ def lower(builder: Builder, node: Tensor) -> Value:
     """Add the operators that compute a node from its inputs."""
     rule = _rule_for(node.op)
     if rule is None:
-        raise ValueError(f"export: the operation {node.op.label} cannot be written in ONNX")
+        op = node.inputs[0].op if isinstance(node.op, Result) else node.op
+        raise ValueError(f"export: the operation {op.label} cannot be written in ONNX")
     return rule(builder, node, node.op)
