@@ -4,13 +4,11 @@ Weights skip their initializers, since their values follow. No seed and no defau
 Whoever makes an array whose size the file declares must `claim` it first.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from contextvars import ContextVar
 from typing import Self
 
-_active: ContextVar[Restoring | None] = ContextVar("restoring", default=None)
+_active: ContextVar["Restoring | None"] = ContextVar("restoring", default=None)
 _SPARE_NUMBERS = 1 << 24  # for tables that follow from settings, and so are not in the file
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.ir.tensor import Tensor
 
 __all__ = [
     "Constraint", "MaxNorm", "MinMaxNorm", "NonNeg", "UnitNorm", "get", "max_norm", "min_max_norm",
@@ -13,11 +12,6 @@ __all__ = [
 ]  # fmt: skip
 
 _EPSILON = 1e-7
-
-
-def unit_length(x: Tensor, axis: int | Sequence[int]) -> Tensor:
-    """Scale the vectors along `axis` to length 1. Zeros stay zeros, with a finite gradient."""
-    return x * ops.rsqrt(ops.maximum(ops.sum(x * x, axis, keepdims=True), _EPSILON**2))
 
 
 class Constraint(config.Configurable):

@@ -6,18 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pynet import config, ops, random
+from pynet import _names, config, ops, random
 from pynet._typing import Array
 from pynet.ir import dtypes
-
-__all__ = [
-    "Constant", "GlorotNormal", "GlorotUniform", "HeNormal", "HeUniform", "Identity", "Initializer",
-    "LecunNormal", "LecunUniform", "Ones", "Orthogonal", "RandomNormal", "RandomUniform",
-    "TruncatedNormal", "VarianceScaling", "Zeros", "constant", "get", "glorot_normal",
-    "glorot_uniform", "he_normal", "he_uniform", "identity", "lecun_normal", "lecun_uniform",
-    "ones", "orthogonal", "random_normal", "random_uniform", "truncated_normal", "variance_scaling",
-    "zeros",
-]  # fmt: skip
 
 _TRUNCATED_DEVIATION = 0.8796256610342398  # of a standard normal cut off at ±2
 
@@ -223,6 +214,7 @@ glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
 glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
 variance_scaling = VarianceScaling
 
+__all__ = [*_names.exported(globals()), "get"]
 _SHORT_NAMES = {"uniform": RandomUniform, "normal": RandomNormal, "zero": Zeros, "one": Ones}
 _BY_NAME = config.public(globals(), "Initializer") | _SHORT_NAMES
 

@@ -48,12 +48,8 @@ class NeuralNetwork:
         self.model.compile(optimizers.SGD(), half_squared_error, metrics=[error_norm])
 
     def _layer(self, units: int) -> layers.Dense:
-        return layers.Dense(
-            units,
-            _ACTIVATIONS[self.activation],
-            kernel_initializer=initializers.RandomUniform(0, 1),
-            bias_initializer=initializers.RandomUniform(0, 1),
-        )
+        activation, uniform = _ACTIVATIONS[self.activation], initializers.RandomUniform(0, 1)
+        return layers.Dense(units, activation, kernel_initializer=uniform, bias_initializer=uniform)
 
     def fit(
         self, X: TensorLike, Y: TensorLike, num_iterations: int = 3000, alpha: float = 0.25

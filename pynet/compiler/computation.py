@@ -12,16 +12,8 @@ from pynet import _garbage, runtime
 from pynet._core import INSTRUCTION_SETS
 from pynet._recent import Recent
 from pynet._typing import Array, Shape
+from pynet.compiler import boundary
 from pynet.compiler.backend import Backend
-from pynet.compiler.boundary import (
-    Accumulate,
-    Argument,
-    Assign,
-    CheckFinite,
-    Feed,
-    Output,
-    RowCount,
-)
 from pynet.compiler.cpu import Cpu
 from pynet.compiler.cuda import Cuda
 from pynet.compiler.cuda.executable import check_gpu
@@ -105,6 +97,12 @@ class Computation:
         groups = self._outputs, self._checked, self._totals, self._updates.values(), self._updates
         found = structure_of(self._inputs, [x for group in groups for x in group])
         return found._replace(key=(found.key, *map(len, groups), self._finite_feeds))
+
+    @functools.cached_property
+    def weights(self) -> frozenset[Tensor]:
+        """The variables in it that can be trained."""
+        arguments = self.structure.arguments
+        return frozenset(x for x in arguments if isinstance(x, Variable) and not x.never_trains)
 
     @property
     def bytes(self) -> int:
@@ -201,13 +199,13 @@ class Computation:
         leaves = self._feeds(shapes, sparse, Rows(1) if rows is None else rows)
         for x, first in zip(self.structure.arguments, firsts, strict=True):
             if isinstance(x.op, Constant):
-                leaves[x] = like(x, Argument(x.op.value, number=first))
+                leaves[x] = like(x, boundary.Argument(x.op.value, number=first))
         count, total_count = len(self._outputs), 0
-        roots = [*self._outputs, *(like(x, CheckFinite(), x) for x in self._checked)]
+        roots = [*self._outputs, *(like(x, boundary.CheckFinite(), x) for x in self._checked)]
         for x in self._totals:
-            roots.append(like(x, Accumulate(count, total_count), x))
+            roots.append(like(x, boundary.Accumulate(count, total_count), x))
             total_count += known_size(x.shape)
-        roots += [like(x, Assign(variable), x) for variable, x in self._updates.items()]
+        roots += [like(x, boundary.Assign(variable), x) for variable, x in self._updates.items()]
         if not all(backend.supports(x.op) for x in self.structure.nodes):
             roots = expand(roots, backend.supports, self._inputs)
         try:
@@ -226,7 +224,7 @@ class Computation:
             has_fixed_rows = is_fixed and declared.has_rows and x.shape[:1] == (rows,)
             size = known_size(x.shape[has_fixed_rows:]) * item_bytes(x.dtype)
             output_ports.append(Port(size, x.has_rows or has_fixed_rows))
-            roots[number] = Output(number, output_ports[-1].per_row)(x)
+            roots[number] = boundary.Output(number, output_ports[-1].per_row)(x)
         if total_count:
             output_ports.append(Port(8 * total_count, False))
 
@@ -240,7 +238,7 @@ class Computation:
     ) -> dict[Tensor, Tensor]:
         feeds = {}
         for number, (x, shape) in enumerate(zip(self._inputs, shapes, strict=True)):
-            op = Feed(number, per_row=None in shape, finite=self._finite_feeds[number])
+            op = boundary.Feed(number, per_row=None in shape, finite=self._finite_feeds[number])
             feeds[x] = Tensor(op, (), (rows, *shape[1:]) if op.per_row else shape, x.dtype)
             if sparse[number]:
                 handle = Tensor(SparseFeed(number), (), (rows, 0), x.dtype)
@@ -254,4 +252,4 @@ def _bytes_of(program: Executable | None) -> int:
 
 def _mixes_rows(node: Tensor) -> bool:
     reduces = not node.has_rows and any(x.has_rows for x in node.inputs)
-    return reduces or isinstance(node.op, RowCount)
+    return reduces or isinstance(node.op, boundary.RowCount)

@@ -96,12 +96,8 @@ class Executable:
 
     def new_outputs(self, rows: int) -> tuple[Array, ...]:
         """Return arrays to hold the results for that many rows."""
-        return tuple(
-            [
-                np.empty((factor * rows, *shape) if factor else shape, dtype)
-                for factor, shape, dtype in self._results
-            ]
-        )
+        kinds = self._results
+        return tuple([np.empty((n * rows, *row) if n else row, dtype) for n, row, dtype in kinds])
 
     def finish(self, outputs: tuple[Array, ...]) -> Sequence[Array]:
         """Convert filled outputs from the types that the runtime stores to the declared ones."""

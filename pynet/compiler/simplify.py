@@ -14,15 +14,8 @@ from pynet.ops.shaping import Broadcast, Reshape, Transpose
 
 def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
     """Return the roots of the simplified graph."""
-    return rewrite(
-        roots,
-        drop_identities,
-        _merge_rearrangements,
-        _sink_transposes,
-        _relu_gradient_first,
-        _mask_late,
-        keep_sparse,
-    )
+    layout = drop_identities, _merge_rearrangements, _sink_transposes
+    return rewrite(roots, *layout, _relu_gradient_first, _mask_late, keep_sparse)
 
 
 def drop_identities(node: Tensor, uses: Uses | None = None) -> Tensor | None:

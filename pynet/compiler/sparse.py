@@ -50,9 +50,12 @@ class SparseRows:
 
     def copy(self) -> SparseRows:
         """Return these rows without any tie to the memory of the others."""
-        stored = slice(self.starts[0], self.starts[-1])
-        values, columns = self.values[stored].copy(), self.columns[stored].copy()
+        values, columns = self.stored(self.values).copy(), self.stored(self.columns).copy()
         return SparseRows(values, columns, self.starts - self.starts[0], self.width)
+
+    def stored(self, entries: Array) -> Array:
+        """Return the part of `values` or `columns` that belongs to these rows."""
+        return entries[self.starts[0] : self.starts[-1]]
 
 
 class SparseFeed(Leaf):
@@ -91,11 +94,8 @@ def keep_sparse(node: Tensor, uses: Uses) -> Tensor | None:
 
 
 def _is_lookup_gradient(x: Tensor) -> bool:
-    return (
-        isinstance(x.op, ScatterAdd)
-        and x.inputs[1].has_rows
-        and not isinstance(x.inputs[1].op, SparseFeed)
-    )
+    indices = x.inputs[1] if isinstance(x.op, ScatterAdd) else None
+    return indices is not None and indices.has_rows and not isinstance(indices.op, SparseFeed)
 
 
 def _side_by_side(tensors: tuple[Tensor, ...]) -> Tensor:

@@ -134,9 +134,7 @@ def check_finite(
     """Raise for the first value that is NaN, or is infinite as `dtype`."""
     if array.dtype.kind != "f":
         return
-    values = (
-        array.values[array.starts[0] : array.starts[-1]] if isinstance(array, SparseRows) else array
-    )
+    values = array.stored(array.values) if isinstance(array, SparseRows) else array
     with np.errstate(over="ignore"):
         found = first_failure(values, lambda block: np.isfinite(block.astype(dtype, copy=False)))
     if found is None:

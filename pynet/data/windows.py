@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,16 @@ from pynet.data.arrays import to_array
 _CALLER = "timeseries_dataset_from_array"
 
 
+@dataclass(eq=False, repr=False)
 class Windows:
     """Batches that are gathered as they are needed, so that overlapping windows cost no memory."""
 
-    def __init__(
-        self,
-        series: Array,
-        targets: Array | None,
-        starts: Array,
-        offsets: Array,
-        batch_size: int,
-        shuffler: np.random.Generator | None,
-    ) -> None:
-        self._series, self._targets = series, targets
-        self._starts, self._offsets = starts, offsets
-        self._batch_size, self._shuffler = batch_size, shuffler
+    _series: Array
+    _targets: Array | None
+    _starts: Array
+    _offsets: Array
+    _batch_size: int
+    _shuffler: np.random.Generator | None
 
     def __len__(self) -> int:
         return -(-len(self._starts) // self._batch_size)

@@ -1,7 +1,5 @@
 """What the linear estimators share: from scikit-learn's parameters to a descent, and back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -75,6 +73,21 @@ class LinearEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "coef_")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        coef_init: Any = None,
+        intercept_init: Any = None,
+        sample_weight: Any = None,
+    ) -> Self:
+        """Train from zeros, from the given coefficients or, with `warm_start`, from the last."""
+        self._check_parameters()
+        with inputs.all_or_nothing(self):
+            x, task = self._read(X, y, sample_weight)
+            self._fit(x, task, coef_init, intercept_init)
+        return self
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which saves memory after an L1 penalty."""

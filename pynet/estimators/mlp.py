@@ -1,7 +1,5 @@
 """Multi-layer perceptrons for classification and regression."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -26,7 +24,7 @@ def _takes_steps(estimator: NetworkEstimator) -> bool:
     return True
 
 
-def _gives_probabilities(classifier: MLPClassifier) -> bool:
+def _gives_probabilities(classifier: Any) -> bool:
     if classifier.loss != "log_loss":
         loss = losses.get(classifier.loss)
         if loss.meaning.takes_scores and not getattr(loss, "from_logits", False):

@@ -1,7 +1,5 @@
 """What the two multi-layer estimators share: from scikit-learn's parameters to a `Sequential`."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import math
@@ -43,7 +41,7 @@ class Samples(NamedTuple):
     y: Array
     weights: Array | None
 
-    def take(self, rows: Array) -> Samples:
+    def take(self, rows: Array) -> "Samples":
         """Return some of the rows."""
         weights = None if self.weights is None else self.weights[rows]
         return Samples(self.x[rows], self.y[rows], weights)

@@ -1,7 +1,5 @@
 """Linear classifiers and regressors, trained by stochastic gradient descent."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -16,6 +14,7 @@ from pynet._typing import Array
 from pynet.estimators import decisions, inputs
 from pynet.estimators._loop import LOSSES
 from pynet.estimators.descent import Task
+from pynet.estimators.inputs import Matrix
 from pynet.estimators.linear import LinearEstimator
 
 
@@ -25,25 +24,14 @@ class _LinearClassifier(ClassifierMixin, LinearEstimator):  # type: ignore[misc]
     _losses = LOSSES
     classes_: Array
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        coef_init: Any = None,
-        intercept_init: Any = None,
-        sample_weight: Any = None,
-    ) -> Self:
-        """Train from zeros, from the given coefficients or, with `warm_start`, from the last."""
-        self._check_parameters()
-        with inputs.all_or_nothing(self):
-            x, labels = inputs.read(self, X, y, reset=not inputs.starts_warm(self))
-            check_classification_targets(labels)
-            classes = np.unique(labels)
-            if inputs.starts_warm(self):
-                inputs.check_same_classes(self.classes_, classes)
-            self.classes_ = classes
-            self._fit(x, self._task(labels, sample_weight, False), coef_init, intercept_init)
-        return self
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Task]:
+        x, labels = inputs.read(self, X, y, reset=not inputs.starts_warm(self))
+        check_classification_targets(labels)
+        classes = np.unique(labels)
+        if inputs.starts_warm(self):
+            inputs.check_same_classes(self.classes_, classes)
+        self.classes_ = classes
+        return x, self._task(labels, sample_weight, False)
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Make one more pass, over these rows. The first call must name all the `classes`."""
@@ -101,7 +89,7 @@ class Perceptron(_LinearClassifier):
     class_weight: Any = None
 
 
-def _gives_probabilities(classifier: SGDClassifier) -> bool:
+def _gives_probabilities(classifier: Any) -> bool:
     if classifier.loss not in ("log_loss", "modified_huber"):
         raise AttributeError(f'loss={classifier.loss!r} gives no probabilities: use "log_loss"')
     return True
@@ -168,20 +156,9 @@ class SGDRegressor(RegressorMixin, LinearEstimator):  # type: ignore[misc]
     average: bool | int = False
     hogwild: bool = False
 
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        coef_init: Any = None,
-        intercept_init: Any = None,
-        sample_weight: Any = None,
-    ) -> Self:
-        """Train from zeros, from the given coefficients or, with `warm_start`, from the last."""
-        self._check_parameters()
-        with inputs.all_or_nothing(self):
-            x, targets = inputs.read(self, X, y, reset=not inputs.starts_warm(self), y_numeric=True)
-            self._fit(x, self._task(targets, sample_weight), coef_init, intercept_init)
-        return self
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Task]:
+        x, targets = inputs.read(self, X, y, reset=not inputs.starts_warm(self), y_numeric=True)
+        return x, self._task(targets, sample_weight)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Make one more pass, over these rows."""

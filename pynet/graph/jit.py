@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from pynet.compiler import Computation
 from pynet.graph.cache import TraceCache
 from pynet.graph.function import Function, Updates
 from pynet.ir import dtypes
-from pynet.ir.leaves import Variable, placeholder
+from pynet.ir.leaves import placeholder
 from pynet.ir.readings import Origin, marked, origin_of
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
@@ -22,26 +21,11 @@ _ADVICE = (
 )
 
 
-def origin_in(computation: Computation) -> Origin:
-    """Return the origin of what a computation gives: the weights in it."""
-    variables = (x for x in computation.structure.arguments if isinstance(x, Variable))
-    return Origin(frozenset(x for x in variables if not x.never_trains), _ADVICE)
-
-
-def with_origin(results: Nested, origin: Origin, given: Sequence[TensorLike]) -> Nested:
+def with_origin(results: Nested, computation: Computation, given: Sequence[TensorLike]) -> Nested:
     """Mark arrays with the weights that they stem from, so that none cuts a gradient silently."""
-    if (earlier := origin_of(given)) is not None:
-        origin = earlier._replace(variables=earlier.variables | origin.variables)
-    return marked(results, origin)
-
-
-class Jitted(Function):
-    """A function that a trace has led to."""
-
-    @functools.cached_property
-    def origin(self) -> Origin:
-        """That of its results."""
-        return origin_in(self.computation)
+    if (earlier := origin_of(given)) is None:
+        return marked(results, Origin(computation.weights, _ADVICE))
+    return marked(results, earlier._replace(variables=earlier.variables | computation.weights))
 
 
 def run_traced(
@@ -55,12 +39,12 @@ def run_traced(
     arrays = list(map(dtypes.feedable, given))
     specs = list(map(spec, arrays))
 
-    def make(trace: Trace) -> Jitted:
+    def make(trace: Trace) -> Function:
         inputs = [placeholder(*one) for one in specs]
-        return Jitted(inputs, *build(trace, inputs))
+        return Function(inputs, *build(trace, inputs))
 
     function = cache.get((key, *specs), make)
-    return with_origin(function(*arrays), function.origin, given)
+    return with_origin(function(*arrays), function.computation, given)
 
 
 def run_on_arrays(owner: Any, method: Callable[..., Any], *data: TensorLike) -> Nested:

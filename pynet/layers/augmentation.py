@@ -160,12 +160,12 @@ class _Warp(_Augmentation):
 
     def _resample(self, images: Tensor, axis: int, scale: Any = 1, shift: Any = 0) -> Tensor:
         """Scale one axis about its centre and shift it, as a product with each image's matrix."""
-        lines = ops.moveaxis(images, axis, 1)
-        rows, length, *rest = ops.shape(lines)
+        turned = ops.moveaxis(images, axis, 1)
+        rows, length, *rest = ops.shape(turned)
         cells, centre = _cells(length, images.dtype)
         places = (cells[:, None] - centre) * scale + centre - shift * length
         first, *others = (ops.where(at == cells, w, 0) for at, w in self._taps(places, length))
-        moved = sum(others, first) @ ops.reshape(lines, (rows, length, rest[0] * rest[1]))
+        moved = sum(others, first) @ ops.reshape(turned, (rows, length, rest[0] * rest[1]))
         return ops.moveaxis(ops.reshape(moved, (rows, length, *rest)), 1, axis)
 
 
@@ -256,18 +256,18 @@ class RandomRotation(_Warp):
         y, x = ys[:, None] - middle, xs - centre
         angle = 2 * math.pi * self._draw(images, *self.factor, rank=3)
         cos, sin = ops.cos(angle), ops.sin(angle)
-        lines = self._taps(middle + sin * x + cos * y, height)
+        image_rows = self._taps(middle + sin * x + cos * y, height)
         columns = self._taps(centre + cos * x - sin * y, width)
 
         # A batch may have more pixels than float32 can count.
         pixels = ops.reshape(images, (-1, channels))
         sizes, unknown = split_sizes(self.name, rows)
         addresses = Range(sizes, addresses_rows=True)(*unknown) if unknown else ops.arange(rows)
-        first_lines = ops.cast(as_tensor(addresses), "float64")[:, None, None] * height
+        first_rows = ops.cast(as_tensor(addresses), "float64")[:, None, None] * height
         take = Take(self.name, within_rows=True)
         first, *others = (
-            take(pixels, (first_lines + line) * width + column) * (a * b)[..., None]
-            for line, a in lines
+            take(pixels, (first_rows + row) * width + column) * (a * b)[..., None]
+            for row, a in image_rows
             for column, b in columns
         )
         return ops.reshape(sum(others, first), (rows, height, width, channels))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from pynet import ops
-from pynet.constraints import unit_length
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.ops.ranges import in_range, range_of
@@ -115,7 +114,7 @@ class Dot(Layer):
         if a.shape[-1] != b.shape[-1]:
             raise ValueError(f"the sizes along axes {self.axes} differ")
         if self.normalize:
-            a, b = unit_length(a, -1), unit_length(b, -1)
+            a, b = ops.normalize(a, -1), ops.normalize(b, -1)
         if a.ndim == b.ndim == 2:
             return ops.sum(a * b, -1, keepdims=True)
         (rows, *a_sizes, depth), b_sizes = ops.shape(a), ops.shape(b)[1:-1]

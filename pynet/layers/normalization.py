@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pynet import _restoring, config, constraints, initializers, ops
+from pynet import _restoring, config, initializers, ops
 from pynet._typing import Array, Shape, TensorLike
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
 from pynet.data.fields import Columns, is_table, match_columns
@@ -199,7 +199,7 @@ class UnitNormalization(Layer):
         self.axis = axis
 
     def call(self, inputs: Tensor) -> Tensor:
-        return constraints.unit_length(inputs, self.axis)
+        return ops.normalize(inputs, self.axis)
 
 
 class Normalization(Layer):

@@ -5,7 +5,6 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.constraints import unit_length
 from pynet.ir.tensor import Tensor
 from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
@@ -69,7 +68,7 @@ def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 @compares(Targets.VALUES)
 def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Return minus the cosine of the angle between the two, so that lower is better."""
-    return -ops.sum(unit_length(y_true, axis) * unit_length(y_pred, axis), axis)
+    return -ops.sum(ops.normalize(y_true, axis) * ops.normalize(y_pred, axis), axis)
 
 
 class MeanSquaredError(BuiltInLoss, function=mean_squared_error):

@@ -26,6 +26,7 @@ from pynet.models.jacobian import jacobian
 from pynet.models.network import Network, ports_of, unwrapped
 from pynet.models.summary import summarize
 from pynet.training import fit as fitting
+from pynet.training import loop
 from pynet.training.accumulator import Logs
 from pynet.training.adapters import Data
 from pynet.training.forward import Tracer
@@ -381,8 +382,10 @@ class Model(Layer):
         return_dict: bool = False,
     ) -> Any:
         """Make one update on these rows. Return their loss and metrics from before it."""
-        logs = fitting.train_on_batch(self._compiled(), Data(x, y, sample_weight), class_weight)
-        return _results(logs, return_dict)
+        trainer, data = self._compiled(), Data(x, y, sample_weight)
+        with trainer.training():
+            examples = trainer.examples("train_on_batch", data, True, class_weight)
+            return _results(loop.train_on_batch(trainer, examples), return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False

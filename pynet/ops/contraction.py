@@ -30,9 +30,8 @@ def _contract(caller: str, a: Tensor, b: Tensor, summed: _Pairs, shared: _Pairs)
     b_free = [axis for axis in range(b.ndim) if axis not in b_paired]
     left = _as_matrices(a, shared[0], a_free, summed[0])
     right = _as_matrices(b, shared[1], summed[1], b_free)
-    sizes = [shaping.shape(a)[i] for i in (*shared[0], *a_free)] + [
-        shaping.shape(b)[i] for i in b_free
-    ]
+    sizes = [shaping.shape(a)[i] for i in (*shared[0], *a_free)]
+    sizes += [shaping.shape(b)[i] for i in b_free]
     return shaping.reshape(left @ right, sizes)
 
 

@@ -3,8 +3,6 @@
 The three primitives are each other's gradients.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

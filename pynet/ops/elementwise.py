@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -204,8 +205,13 @@ def mask(gradient: Tensor, condition: Tensor) -> Tensor:
     return Map("mask")(gradient, cast(condition, gradient.dtype))
 
 
-def _for_winner(upstream: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
-    return where(wins, upstream, where(ties, upstream * 0.5, 0))
+def _for_extreme(beats: Callable[[Tensor, Tensor], Tensor]) -> list[Callable[..., Tensor]]:
+    """Return both gradients of a maximum or a minimum. A tie splits the gradient."""
+
+    def of_first(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+        return where(beats(a, b), g, where(a == b, g * 0.5, 0))
+
+    return [of_first, lambda g, y, a, b: of_first(g, y, b, a)]
 
 
 @eager(2)
@@ -428,20 +434,8 @@ define(
     onnx="Pow",
     cost=100,
 )
-define(
-    "maximum",
-    lambda g, y, a, b: _for_winner(g, a > b, a == b),
-    lambda g, y, a, b: _for_winner(g, b > a, a == b),
-    onnx="Max",
-    digits="moves",
-)
-define(
-    "minimum",
-    lambda g, y, a, b: _for_winner(g, a < b, a == b),
-    lambda g, y, a, b: _for_winner(g, b < a, a == b),
-    onnx="Min",
-    digits="moves",
-)
+define("maximum", *_for_extreme(operator.gt), onnx="Max", digits="moves")
+define("minimum", *_for_extreme(operator.lt), onnx="Min", digits="moves")
 define(
     "where",
     None,

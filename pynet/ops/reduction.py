@@ -115,7 +115,7 @@ def norm(
 
 @eager(by_rows=True, keras="nn")
 def normalize(
-    x: TensorLike, axis: int = -1, order: int = 2, epsilon: float | None = None
+    x: TensorLike, axis: Axes = -1, order: int = 2, epsilon: float | None = None
 ) -> Tensor:
     """Divide by the norm of order 1 or 2 along an axis, or by `epsilon` (1e-7) if that is more."""
     least = 1e-7 if epsilon is None else epsilon

@@ -102,9 +102,5 @@ def as_images(x: Tensor, data_format: str | None, function: Callable[[Tensor], T
     """Apply a function of NHWC images to sequences or images in either data format."""
     channel_axis = 1 if check_data_format(data_format) == "channels_first" else -1
     last = shaping.moveaxis(x, channel_axis, -1)
-    result = (
-        function(last)
-        if x.ndim == 4
-        else shaping.squeeze(function(shaping.expand_dims(last, 1)), 1)
-    )
-    return shaping.moveaxis(result, -1, channel_axis)
+    result = function(last if x.ndim == 4 else shaping.expand_dims(last, 1))
+    return shaping.moveaxis(result if x.ndim == 4 else shaping.squeeze(result, 1), -1, channel_axis)

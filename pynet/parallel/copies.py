@@ -19,8 +19,7 @@ _TOLERANCE = 1e-4  # hosts with different processors may round their preprocessi
 def blocks(feed: Array | SparseRows) -> Iterator[Array]:
     """Yield a feed in blocks of rows: all of them or, if it is huge, an even sample."""
     if isinstance(feed, SparseRows):
-        stored = slice(feed.starts[0], feed.starts[-1])
-        for array in feed.starts - feed.starts[0], feed.columns[stored], feed.values[stored]:
+        for array in feed.starts - feed.starts[0], *map(feed.stored, (feed.columns, feed.values)):
             yield from blocks(array)
         return
     rows = max(_BLOCK_SIZE * len(feed) // max(feed.size, 1), 1)

@@ -1,22 +1,12 @@
 """Turns the arguments of `fit` and `evaluate` into sources of batches, and starts the loop."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from pynet import config
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
-from pynet.data.sources import (
-    ArraySource,
-    Batching,
-    RowRange,
-    Source,
-    StreamSource,
-    is_stream,
-    unpack,
-)
+from pynet.data import sources
 from pynet.training import loop
 from pynet.training.accumulator import Logs
 from pynet.training.adapters import Data, Examples
@@ -32,14 +22,14 @@ class Holdout(NamedTuple):
 
     data: Any
     split: float
-    batching: Batching
+    batching: sources.Batching
     frequency: int | Iterable[int]
 
 
 def fit(
     trainer: Trainer,
     data: Data,
-    batching: Batching,
+    batching: sources.Batching,
     holdout: Holdout,
     epochs: range,
     class_weight: ClassWeight,
@@ -53,7 +43,7 @@ def fit(
     with trainer.training(), strategy.start(trainer) as runner:
         trainer.rollback = None
         runner.check_agreed(
-            x="batches" if is_stream(data.x, data.y) else "arrays",
+            x="batches" if sources.is_stream(data.x, data.y) else "arrays",
             initial_epoch=epochs.start,
             epochs=epochs.stop,
             validation_data=holdout.data is not None,
@@ -79,7 +69,7 @@ def fit(
 
 
 def evaluate(
-    trainer: Trainer, data: Data, batching: Batching, callbacks: Callbacks, verbose: Any
+    trainer: Trainer, data: Data, batching: sources.Batching, callbacks: Callbacks, verbose: Any
 ) -> Logs:
     """See `Model.evaluate`."""
     source = _evaluation_source(trainer, ALONE, "evaluate", data, batching)
@@ -91,27 +81,20 @@ def evaluate(
     return logs
 
 
-def train_on_batch(trainer: Trainer, data: Data, class_weight: ClassWeight) -> Logs:
-    """See `Model.train_on_batch`."""
-    with trainer.training():
-        examples = trainer.examples("train_on_batch", data, True, class_weight)
-        return loop.train_on_batch(trainer, examples)
-
-
 def _sources(
     trainer: Trainer,
     runner: Runner,
     data: Data,
-    batching: Batching,
+    batching: sources.Batching,
     holdout: Holdout,
     class_weight: ClassWeight,
-) -> tuple[Source[Examples], Source[Examples] | None]:
+) -> tuple[sources.Source[Examples], sources.Source[Examples] | None]:
     """Return the batches to train on, and any to validate on."""
     fraction = config.check_range("fit: validation_split", holdout.split or 0, 0, 1, below=True)
     fraction = fraction if holdout.data is None else 0
-    source: Source[Examples]
-    held: Source[Examples] | None = None
-    if is_stream(data.x, data.y):
+    source: sources.Source[Examples]
+    held: sources.Source[Examples] | None = None
+    if sources.is_stream(data.x, data.y):
         if fraction:
             raise ValueError(
                 "fit: validation_split needs arrays; for batches, pass validation_data"
@@ -123,10 +106,10 @@ def _sources(
         held = runner.arrays(rest[0], holdout.batching) if rest else None
     if (given := holdout.data) is not None:
         caller = "fit: validation_data"
-        if is_stream(given, None):
+        if sources.is_stream(given, None):
             held = runner.stream(_stream(trainer, caller, Data(given), holdout.batching, False))
         else:
-            parts = unpack(tuple(given) if isinstance(given, list) else given)
+            parts = sources.unpack(tuple(given) if isinstance(given, list) else given)
             held = _evaluation_source(trainer, runner, caller, Data(*parts), holdout.batching)
     return source, held
 
@@ -144,9 +127,9 @@ def _split(
 
 
 def _evaluation_source(
-    trainer: Trainer, runner: Runner, caller: str, data: Data, batching: Batching
-) -> Source[Examples]:
-    if is_stream(data.x, data.y):
+    trainer: Trainer, runner: Runner, caller: str, data: Data, batching: sources.Batching
+) -> sources.Source[Examples]:
+    if sources.is_stream(data.x, data.y):
         return runner.stream(_stream(trainer, caller, data, batching, training=False))
     (examples,) = runner.read(lambda: [trainer.examples(caller, data, training=False)])
     return runner.arrays(examples, batching)
@@ -156,16 +139,16 @@ def _stream(
     trainer: Trainer,
     caller: str,
     data: Data,
-    batching: Batching,
+    batching: sources.Batching,
     training: bool,
     class_weight: ClassWeight = None,
-) -> StreamSource[Examples]:
+) -> sources.StreamSource[Examples]:
     if data.y is not None or data.sample_weight is not None:
         raise ValueError(f"{caller}: when x yields batches, they must hold the targets and weights")
     one_input, limit = trainer.tracer.has_one_input, batching.size if training else None
 
     def prepare(batch: Any) -> Examples:
-        parts = Data(*unpack(batch, one_input))
+        parts = Data(*sources.unpack(batch, one_input))
         examples = trainer.examples(caller, parts, training, class_weight)
         if limit is not None and examples.rows > limit:
             raise ValueError(
@@ -174,7 +157,7 @@ def _stream(
             )
         return examples
 
-    return StreamSource(data.x, prepare, batching)
+    return sources.StreamSource(data.x, prepare, batching)
 
 
 def _epochs_to_validate(frequency: int | Iterable[int], epochs: range) -> Container[int]:
@@ -184,17 +167,17 @@ def _epochs_to_validate(frequency: int | Iterable[int], epochs: range) -> Contai
     return range(0, epochs.stop + 1, config.check_count(what, frequency))
 
 
-def _check_repeatable(source: Source[Examples], passes: int, argument: str) -> None:
-    if passes > 1 and isinstance(source, StreamSource) and source.runs_once:
+def _check_repeatable(source: sources.Source[Examples], passes: int, argument: str) -> None:
+    if passes > 1 and isinstance(source, sources.StreamSource) and source.runs_once:
         raise ValueError(
             "fit: a generator is used up after one epoch. Pass a list or another iterable that "
             f"can start over, or an endless generator with {argument}."
         )
 
 
-def _check_finite(trainer: Trainer, held: Source[Examples]) -> None:
+def _check_finite(trainer: Trainer, held: sources.Source[Examples]) -> None:
     """Refuse NaN in validation arrays now, rather than after an epoch or more."""
-    if isinstance(held, ArraySource):
+    if isinstance(held, sources.ArraySource):
         step = trainer.step(held.data.signature, training=False)
         finite = set(step.finite)
         for field, feed in zip(held.data.fields, step.feeds, strict=True):
@@ -206,7 +189,7 @@ def _checked(strategy: Strategy | None, data: Data) -> Strategy:
     if not isinstance(strategy, Strategy | None):
         raise TypeError(f"fit: strategy must be an object like Hogwild(), not {strategy!r}")
     strategy = strategy or Strategy()
-    if not strategy.takes_streams and is_stream(data.x, data.y):
+    if not strategy.takes_streams and sources.is_stream(data.x, data.y):
         raise ValueError(
             f"fit: {type(strategy).__name__} divides the rows of arrays, but x yields batches. "
             "Use a memory map."
@@ -214,11 +197,11 @@ def _checked(strategy: Strategy | None, data: Data) -> Strategy:
     return strategy
 
 
-def _check_beforehand(trainer: Trainer, source: Source[Examples]) -> None:
+def _check_beforehand(trainer: Trainer, source: sources.Source[Examples]) -> None:
     """Read the data once before training, if a bad row could not be undone afterwards."""
-    if isinstance(source, ArraySource):
+    if isinstance(source, sources.ArraySource):
         data = source.data
-        whole = RowRange(data, 0, data.rows, source.size)
+        whole = sources.RowRange(data, 0, data.rows, source.size)
         if without_snapshot(trainer.step(data.signature, training=True), whole):
             step, position = trainer.step(data.signature, training=False), 0
             while position < data.rows:

@@ -11,9 +11,7 @@ from pynet.compiler import Computation
 from pynet.data.fields import Field
 from pynet.data.ports import Ports
 from pynet.graph.cache import TraceCache, Traced
-from pynet.graph.jit import origin_in
 from pynet.ir.leaves import placeholder
-from pynet.ir.readings import Origin
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
@@ -64,11 +62,6 @@ class Forward:
     def feature_names(self) -> list[list[FeatureNames]]:
         """For each input, the layers that keep the names of its columns."""
         return feature_names_in(self._trace, self.inputs)
-
-    @functools.cached_property
-    def origin(self) -> Origin:
-        """The weights that the outputs stem from."""
-        return origin_in(self.computation)
 
     def only_output(self, caller: str) -> Tensor:
         """Return the output, or raise if there are several."""

@@ -26,7 +26,7 @@ from pynet.data.sources import (
 from pynet.graph.cache import Traced
 from pynet.graph.jit import with_origin
 from pynet.ir import dtypes
-from pynet.ir.readings import Origin, Reading, marked, origin_of
+from pynet.ir.readings import Reading, marked, origin_of
 from pynet.layers.eager import call_on_arrays
 from pynet.losses.base import Loss
 from pynet.metrics.choice import classes_of, meaning_of_output
@@ -111,14 +111,14 @@ class Predictor:
         arrays = marked(arrays, origin_of(_tree.flatten(x)))
         return call_on_arrays(tracer.model, arrays, args, kwargs, tracer.generator)
 
-    def _call_as_prediction(self, x: Array) -> tuple[Nested, Origin] | None:
+    def _call_as_prediction(self, x: Array) -> tuple[Nested, Computation] | None:
         found = self._shortcuts.get((x.shape, x.dtype, ALL_ROWS))
         if found and found.traced.value.equals_a_call and (output := found.run(x)) is not None:
-            return output, found.traced.value.origin
+            return output, found.traced.value.computation
         inputs, traced = self._tracer.inputs(x, "the input")
         if traced.value.equals_a_call:
             with contextlib.suppress(ValueError):  # unlike `predict`, a call takes NaN
-                return self._predict_anew(x, inputs, traced, ALL_ROWS, 0), traced.value.origin
+                return self._predict_anew(x, inputs, traced, ALL_ROWS, 0), traced.value.computation
         return None
 
     def predict_by_batch(self, x: Any, batching: Batching, callbacks: CallbackList) -> Nested:

@@ -1,11 +1,9 @@
 """Shows how a run is going: a live bar where someone is watching, and a line for each epoch."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from pynet import config
 
@@ -106,7 +104,7 @@ class Progress:
             duration = _duration(time.perf_counter() - self._started)
             print(f"{self._title()}{duration} - {format_logs(logs)}", flush=True)
 
-    def __enter__(self) -> Progress:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:

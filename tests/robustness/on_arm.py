@@ -8,6 +8,8 @@ import subprocess
 import numpy as np
 
 from pynet import _core, runtime
+from pynet.compiler import computation, executable
+from pynet.compiler.cpu import Cpu
 
 server = subprocess.Popen(
     shlex.split(os.environ["PYNET_ARM_SERVER"]), stdin=subprocess.PIPE, stdout=subprocess.PIPE
@@ -91,4 +93,5 @@ class RemoteProgram:
         return position, threads, tuple(fault) if failed else None
 
 
-_core.Program, _core.INSTRUCTION_SETS, runtime.isa = RemoteProgram, {"neon": 16}, "neon"
+executable.Program, _core.INSTRUCTION_SETS, runtime.isa = RemoteProgram, {"neon": 16}, "neon"
+computation.BACKENDS["neon"] = Cpu("neon", 16)

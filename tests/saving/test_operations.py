@@ -72,7 +72,7 @@ FORMULAS = {
             pynet.losses.mse,
         )
     ),
-    "fixed noise": lambda x: pynet.random.normal((2,), mean=x, stddev=0.1),
+    "fixed noise": lambda x: pynet.random.normal((2,), mean=x, stddev=0.1, seed=2),
     "activation": lambda x: pynet.activations.hard_silu(x) + pynet.activations.relu(x, 0.1),
 }
 

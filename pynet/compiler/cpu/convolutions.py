@@ -69,15 +69,9 @@ def decisive_operations(nodes: Sequence[Tensor]) -> set[Primitive]:
     Elsewhere a rounding error stays small. Here it must not turn an exact zero or tie into a sign.
     """
     comparisons = (x for x in nodes if isinstance(x.op, Map) and OPCODES[x.op.opcode].compares)
-    argmaxes = (
-        x for x in nodes if isinstance(x.op, Result) and isinstance(x.inputs[0].op, MaxPool)
-    )
-    masks = (
-        node.inputs[-1]
-        for node in nodes
-        if opcode_of(node) == "relu_gradient"
-        or (isinstance(node.op, Fused) and node.op.relu_gradient)
-    )
+    argmaxes = (x for x in nodes if type(x.op) is Result and type(x.inputs[0].op) is MaxPool)
+    fused = (x for x in nodes if isinstance(x.op, Fused) and x.op.relu_gradient)
+    masks = (x.inputs[-1] for x in (*fused, *(x for x in nodes if opcode_of(x) == "relu_gradient")))
     return {node.op for node in in_order([*comparisons, *argmaxes, *masks])}
 
 
@@ -91,19 +85,16 @@ def choose_algorithm(
     chooser = _Chooser(target, first, node.op in decisive)
     match op := node.op:
         case Fused(Conv(window, groups)):
-            options = chooser.forward(
-                Geometry.of(first, node, window, groups), first, second, op, rest
-            )
+            geometry = Geometry.of(first, node, window, groups)
+            options = chooser.forward(geometry, first, second, op, rest)
         case Conv(window, groups):
             options = chooser.depthwise(Geometry.of(first, node, window, groups), first, second)
         case ConvInputGradient(window=window, groups=groups):
-            options = chooser.input_gradient(
-                Geometry.of(node, first, window, groups), first, second
-            )
+            geometry = Geometry.of(node, first, window, groups)
+            options = chooser.input_gradient(geometry, first, second)
         case ConvKernelGradient(window, groups):
-            options = chooser.kernel_gradient(
-                Geometry.of(first, second, window, groups), first, second
-            )
+            geometry = Geometry.of(first, second, window, groups)
+            options = chooser.kernel_gradient(geometry, first, second)
     return _best(options).build()
 
 
@@ -136,11 +127,8 @@ class _Chooser:
 
     def _copy_work(self, geometry: Geometry) -> float:
         """Return the work of one pass over the input."""
-        return (
-            geometry.down.length
-            * self._vectors(geometry.across.length * geometry.channels)
-            * _COPY_WORK
-        )
+        row = self._vectors(geometry.across.length * geometry.channels)
+        return geometry.down.length * row * _COPY_WORK
 
     def _images(
         self, op: Primitive, lengths: tuple[int, int], channels: int, *inputs: Tensor
@@ -161,10 +149,8 @@ class _Chooser:
             total += self._copy_work(merged) if merged.padded() != merged else 0
             return total if count == 1 else total * _DOUBT + count * _CALL_WORK / self.images
 
-        narrow = (
-            geometry.groups == geometry.across.dilation == 1
-            and self._vectors(geometry.filters) <= 2
-        )
+        is_plain = geometry.groups == geometry.across.dilation == 1
+        narrow = is_plain and self._vectors(geometry.filters) <= 2
         counts = range(1, 17 if narrow else 2)
         return min(
             (work(n), n) for n in counts if may_overshoot or geometry.across.out_length % n == 0
@@ -233,12 +219,8 @@ class _Chooser:
     ) -> Iterator[_Option]:
         if geometry.is_dense:
             operands = gradient, reshaped(kernel, kernel.shape[2:])
-            yield _Option(
-                0,
-                lambda: self._images(
-                    Fused(MatMul(transpose_b=True)), geometry.lengths, geometry.channels, *operands
-                ),
-            )
+            dense = Fused(MatMul(transpose_b=True)), geometry.lengths, geometry.channels
+            yield _Option(0, lambda: self._images(*dense, *operands))
             return
         padded = geometry.padded()
 
@@ -261,11 +243,8 @@ class _Chooser:
                 reverse.work * _DOUBT, lambda: layouts.reframe(reverse.build(), geometry.lengths)
             )
         if geometry.can_unstride:
-            inner = _best(
-                self.input_gradient(
-                    geometry.unstrided(), gradient, layouts.fold_kernel(kernel, geometry)
-                )
-            )
+            folded = layouts.fold_kernel(kernel, geometry)
+            inner = _best(self.input_gradient(geometry.unstrided(), gradient, folded))
             yield _Option(
                 inner.work + self._folding_work(geometry),
                 lambda: layouts.unfold_images(inner.build(), geometry),
@@ -277,11 +256,8 @@ class _Chooser:
         def kernel(op: Primitive, of: Geometry, *inputs: Tensor) -> Tensor:
             return Tensor(op, inputs, of.kernel_shape, self.dtype)
 
-        work, count = (
-            (geometry.direct_work(self.target, self.dtype), 1)
-            if geometry.is_dense
-            else self._merging(geometry)
-        )
+        plain = geometry.direct_work(self.target, self.dtype), 1
+        work, count = plain if geometry.is_dense else self._merging(geometry)
 
         def direct() -> Tensor:
             if geometry.is_dense:
@@ -317,11 +293,8 @@ class _Chooser:
             sparse = kernel(SparseKernelGradient(padded, pool.window), geometry, *inputs)
             yield _Option(height * width * filters * each * _DOUBT, lambda: sparse)
         if geometry.can_unstride:
-            inner = _best(
-                self.kernel_gradient(
-                    geometry.unstrided(), layouts.fold_images(images, geometry), gradient
-                )
-            )
+            folded = layouts.fold_images(images, geometry)
+            inner = _best(self.kernel_gradient(geometry.unstrided(), folded, gradient))
             yield _Option(
                 inner.work + self._folding_work(geometry),
                 lambda: layouts.unfold_kernel(inner.build(), geometry),

@@ -75,12 +75,8 @@ class Geometry(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether it is a dense layer on each pixel."""
-        return (
-            self.groups == 1
-            and self.patch == self.channels
-            and self.lengths == self.out_lengths
-            and not any(a.stride > 1 for a in self.axes)
-        )
+        keeps_pixels = self.lengths == self.out_lengths and all(a.stride == 1 for a in self.axes)
+        return keeps_pixels and self.groups == 1 and self.patch == self.channels
 
     @property
     def pixels(self) -> int:

@@ -83,11 +83,9 @@ def _over_images(
     parameters["images"] = count(
         images.shape[:1], Unit.SLICE if partial or node.has_rows else Unit.ROWS
     )
-    return (
-        in_parts(kernel, node, parameters, context, cost)
-        if partial
-        else [by_rows(kernel, node, parameters, cost)]
-    )
+    if partial:
+        return in_parts(kernel, node, parameters, context, cost)
+    return [by_rows(kernel, node, parameters, cost)]
 
 
 @RULES.lowers(Direct)

@@ -19,6 +19,7 @@ from pynet.ops.lookup import ScatterAdd, Take
 _LOOKUP_COST = 6.0  # nanoseconds to reach a row of a table
 _TYPICAL_ENTRIES = 32  # in a sparse row
 _WORTH_SPARING = 4  # times the rows that a batch can touch, which a table must have
+_KEEP_ZEROS = "add", "subtract", "negative", "abs", "copy", "sqrt", "maximum", "minimum"
 
 
 def _lookups_per_row(indices: Tensor) -> int:
@@ -79,29 +80,23 @@ def _scatter_add(op: ScatterAdd, node: Tensor, context: Context) -> list[Task]:
     return [by_rows("scatter_add", node, *_lookup(node, node.inputs[1], node.shape, context))]
 
 
-def _is_zero(x: Tensor, zeros: set[Tensor]) -> bool:
-    return x in zeros or scalar_value(x) == 0
+def _is_zero(opcode: str | None, zero: list[bool]) -> bool:
+    if opcode in ("multiply", "divide"):
+        return any(zero) if opcode == "multiply" else zero[0]
+    return all(zero) and opcode in _KEEP_ZEROS
 
 
-def _keeps_lines_without_gradient(nodes: Sequence[Tensor], gradient: Tensor) -> bool:
+def _keeps_rows_without_gradient(nodes: Sequence[Tensor], gradient: Tensor) -> bool:
     """Prove that wherever the gradient is zero, each variable is assigned its own value."""
     zeros = {gradient}
     same: dict[Tensor, Tensor] = {}
     for node in nodes:
         first, last = (same.get(x, x) for x in (node.inputs[0], node.inputs[-1]))
-        opcode, zero = opcode_of(node), [_is_zero(x, zeros) for x in node.inputs]
+        opcode, zero = opcode_of(node), [x in zeros or scalar_value(x) == 0 for x in node.inputs]
         if isinstance(node.op, Assign):
             if first is not node.op.variable:
                 return False
-        elif (
-            (
-                all(zero)
-                and opcode
-                in ("add", "subtract", "negative", "abs", "copy", "sqrt", "maximum", "minimum")
-            )
-            or (opcode == "multiply" and any(zero))
-            or (opcode == "divide" and zero[0])
-        ):
+        elif _is_zero(opcode, zero):
             zeros.add(node)
         elif opcode == "copy" or (opcode in ("add", "subtract") and zero[1]):
             same[node] = first
@@ -120,10 +115,8 @@ def sparse_gradient_of(nodes: Sequence[Tensor], uses: Uses, context: Context) ->
     gradients = [x for x in sources if isinstance(x.op, ScatterAdd)]
     if not gradients or len(gradients) != uses[gradient := gradients[0]] or len(set(gradients)) > 1:
         return None
-    indices, assigned = (
-        gradient.inputs[1],
-        {node.op.variable for node in nodes if isinstance(node.op, Assign)},
-    )
+    indices = gradient.inputs[1]
+    assigned = {node.op.variable for node in nodes if isinstance(node.op, Assign)}
     touched = _lookups_per_row(indices) * (context.target.rows if indices.has_rows else 1)
     uses_inside = sum(x in inside for node in nodes for x in node.inputs)
     plain = (
@@ -133,10 +126,10 @@ def sparse_gradient_of(nodes: Sequence[Tensor], uses: Uses, context: Context) ->
         and all(x is gradient or x in assigned or not x.shape for x in sources)
         and all(x.dtype == gradient.dtype for x in assigned)
     )
-    return gradient if plain and _keeps_lines_without_gradient(nodes, gradient) else None
+    return gradient if plain and _keeps_rows_without_gradient(nodes, gradient) else None
 
 
-def update_lines_task(
+def sparse_update_task(
     nodes: Sequence[Tensor], gradient: Tensor, uses: Uses, context: Context
 ) -> Task:
     """Return the task that makes a sparse gradient and applies the nodes to its rows alone."""
@@ -153,7 +146,6 @@ def update_lines_task(
         "diverged_tag": context.tag(like(gradient, CheckFinite(), gradient)),
     }
     assert all(isinstance(x, Variable) for x in tables)
-    task = Task(
-        "update_table_rows", gradient.dtype, 1, list(map(Access, operands)), tables, parameters
-    )
+    reads = list(map(Access, operands))
+    task = Task("update_table_rows", gradient.dtype, 1, reads, tables, parameters)
     return _sparing(task, cost * (2 + len(tables)))

@@ -62,9 +62,8 @@ def _packing(b: Tensor, shape: Shape, parameters: dict[str, Any], context: Conte
     lanes = context.target.vector_bytes // item_bytes(b.dtype)
     padded = *shape[:-1], context.target.vectors(shape[-1] or 0, b.dtype) * lanes
     parameters["packed"] = True
-    return Task(
-        "pack_panels", b.dtype, 1, [b], [Tensor(Packed(), (b,), padded, b.dtype)], parameters
-    )
+    packed = Tensor(Packed(), (b,), padded, b.dtype)
+    return Task("pack_panels", b.dtype, 1, [b], [packed], parameters)
 
 
 @lowers(Fused)
@@ -77,7 +76,7 @@ def _fused(op: Fused, node: Tensor, context: Context) -> list[Task]:
 @lowers(MatMul)
 def _product(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     if is_weight_gradient(node):
-        return _outer_sum(node, context)
+        return _weight_gradient(node, context)
     return (_dense if isinstance(node.op, Fused) else _batched)(op, node, context)
 
 
@@ -100,15 +99,14 @@ def _dense(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     return [*tasks, task]
 
 
-def _outer_sum(node: Tensor, context: Context) -> list[Task]:
+def _weight_gradient(node: Tensor, context: Context) -> list[Task]:
     a, b = node.inputs
     rows, columns = dimensions(node)
     cost = _cost(node, known_size(a.shape), context)
     strides = (1, rows), (columns, 1)
     if context.partition.suits(node):
-        return in_parts(
-            "matmul", node, _matmul(rows, count(a.shape[:-1]), columns, *strides), context, cost
-        )
+        parameters = _matmul(rows, count(a.shape[:-1]), columns, *strides)
+        return in_parts("matmul", node, parameters, context, cost)
     # A slice is some rows of the result, which an optimizer can then use while they are in cache.
     extent = extent_of(node) if rows > 1 else 1
     own_rows = rows if extent == 1 else (1, Unit.SLICE)
@@ -117,10 +115,7 @@ def _outer_sum(node: Tensor, context: Context) -> list[Task]:
     heavy = min(context.target.size(b), rows * columns) * item_bytes(b.dtype) > _HEAVY_BYTES
     packs = heavy and context.target.slices
     tasks = [_packing(b, b.shape, parameters, context)] if packs else []
-    reads = [
-        Access(owner(a), 0 if extent == 1 else 1),
-        tasks[0].writes[0] if packs else Access(owner(b)),
-    ]
+    reads = Access(owner(a), int(extent != 1)), tasks[0].writes[0] if packs else Access(owner(b))
     task = Task("matmul", node.dtype, extent, reads, [node], parameters, cost)
     task.can_prefetch = extent != 1
     return [*tasks, task]

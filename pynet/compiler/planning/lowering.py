@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pynet.compiler.planning import lower_arrays, lower_pooling, lower_products  # noqa: F401
 from pynet.compiler.planning.bytecode import elementwise_task
 from pynet.compiler.planning.fusion import ELEMENTWISE, group_nodes
-from pynet.compiler.planning.lower_lookups import sparse_gradient_of, update_lines_task
+from pynet.compiler.planning.lower_lookups import sparse_gradient_of, sparse_update_task
 from pynet.compiler.planning.rules import Context, Rules
 from pynet.compiler.planning.tasks import Target, Task
 from pynet.compiler.planning.views import to_views
@@ -37,7 +37,7 @@ def lower(roots: Sequence[Tensor], target: Target, rules: Rules) -> tuple[list[T
     for group in groups:
         node = group[0]
         if node in sparse:
-            new = [update_lines_task(group, sparse[node], uses, context)]
+            new = [sparse_update_task(group, sparse[node], uses, context)]
         elif isinstance(node.op, ELEMENTWISE):
             new = [elementwise_task(group, uses, target)]
         else:

@@ -120,11 +120,8 @@ class _Planner:
             elif isinstance(x.op, Constant):
                 self._add_constant(x, x.op)
             elif sliced and first.loop == last.loop:
-                size = (
-                    _bytes(x)
-                    if first.task.extent == 1
-                    else first.access.stride * item_bytes(x.dtype)
-                )
+                unit = first.access.stride * item_bytes(x.dtype)
+                size = _bytes(x) if first.task.extent == 1 else unit
                 within_loop[first.loop].append(_Life(x, first.position, last.position, size))
                 ports = [use.task.port for use in uses if use.task.port]
                 if ports and first.task.extent != 1:
@@ -138,9 +135,9 @@ class _Planner:
         for number, loop in enumerate(loop for phase in phases for loop in phase):
             if loop[0].extent == 1:
                 self._add_shared(within_loop[number])
-            self.chunks.append(
-                1 if loop[0].extent == 1 else self._add_local(loop, within_loop[number])
-            )
+                self.chunks.append(1)
+            else:
+                self.chunks.append(self._add_local(loop, within_loop[number]))
 
     def _add(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)

@@ -31,9 +31,7 @@ class View(Primitive):
 
     def stretched(self, shape: Shape, to: Shape) -> View:
         """Return this view, of the given shape, broadcast to another."""
-        kept = (
-            0 if size == 1 else stride for size, stride in zip(shape, self.strides, strict=True)
-        )
+        kept = (0 if size == 1 else n for size, n in zip(shape, self.strides, strict=True))
         return View(self.offset, (*[0] * (len(to) - len(shape)), *kept))
 
     def merged(self, shape: Shape) -> tuple[list[int], list[int]]:
@@ -92,12 +90,8 @@ def to_views(node: Tensor, uses: Uses) -> Tensor | None:
             case Slice(cuts):
                 view = view.sliced(cuts, dimensions(x))
             case _:
-                strides = (
-                    stride for size, stride in zip(x.shape, view.strides, strict=True) if size != 1
-                )
-                view = View(
-                    view.offset, tuple(0 if size == 1 else next(strides) for size in node.shape)
-                )
+                kept = (n for size, n in zip(x.shape, view.strides, strict=True) if size != 1)
+                view = View(view.offset, tuple(0 if n == 1 else next(kept) for n in node.shape))
         if view.offset == 0 and _same_size(base, node) and view.merged(node.shape)[1] == [1]:
             return like(node, Reshape(node.shape), base)
         return like(node, view, base)
