@@ -26,7 +26,7 @@ from pynet.compiler.sparse import Densify, SparseFeed, SparseRows
 from pynet.compiler.specialize import RowsMixedError, specialize
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import Variable, constant, value_of
-from pynet.ir.rewriting import between, expand, like
+from pynet.ir.rewriting import between, expand, like, substitute
 from pynet.ir.shapes import Rows, known_size
 from pynet.ir.structure import Structure, structure_of
 from pynet.ir.tensor import Constant, Scope, Tensor, in_order
@@ -207,6 +207,7 @@ class Computation:
             total_count += known_size(x.shape)
         roots += [like(x, boundary.Assign(variable), x) for variable, x in self._updates.items()]
         if not all(backend.supports(x.op) for x in self.structure.nodes):
+            roots = substitute(roots, leaves | {x: x for x in self._inputs})  # hides the constants
             roots = expand(roots, backend.supports, self._inputs)
         try:
             roots = specialize(roots, leaves)

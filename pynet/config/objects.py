@@ -42,9 +42,11 @@ class Configurable:
     _revision = 0
     _trainable: Any = None
     _is_built_in: ClassVar[bool] = True
+    _built_in_base: ClassVar[type]
 
     def __init_subclass__(cls) -> None:
         cls._is_built_in = is_built_in(cls)
+        cls._built_in_base = next(filter(is_built_in, cls.__mro__))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         """Remember the arguments, which are the config of a class that doesn't define its own."""
@@ -61,9 +63,10 @@ class Configurable:
             raise AttributeError(
                 f"{type(self).__name__}.{name} cannot be changed any more. Make a new one."
             )
-        # What users' code does to its own objects as it is traced, a replay does again.
+        # What users' code does to its own attributes as it is traced, a replay does again.
         is_change = tracing.current() is None or (
-            self._is_built_in and fingerprint(own.get(name, value)) != fingerprint(value)
+            (self._is_built_in or name in parameter_names(self._built_in_base))
+            and fingerprint(own.get(name, value)) != fingerprint(value)
         )
         object.__setattr__(self, name, value)
         return self._changed() if is_change else None

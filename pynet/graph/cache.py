@@ -39,19 +39,23 @@ class Traced(Generic[_Value]):
     """The result of one trace, and all that it depends on."""
 
     def __init__(self, make: Callable[[Trace], _Value]) -> None:
-        self._revision = tracing.revision
+        self._revision, elsewhere = tracing.revision, tracing.changes_elsewhere()
         with Trace() as trace:
             self.value = make(trace)
         self._user_calls, self._dependencies = trace.user_calls, list(trace.dependencies.values())
-        self._settings = self._present_settings()
+        self._copied, self._settings = trace.copied, self._present_settings()
+        if tracing.changes_elsewhere() != elsewhere:  # the trace may have read older ones
+            self._settings = []
 
     def _present_settings(self) -> list[Any]:
         return [dtypes.floatx, window.image_data_format, *map(_SETTINGS, self._dependencies)]
 
     def is_current(self) -> bool:
         """Say whether tracing would give the same now. This runs any code of the user's again."""
-        if self._user_calls and Replay().first_difference(self._user_calls):
-            return False
+        if self._user_calls:
+            replay = Replay()
+            if replay.first_difference(self._user_calls) or not replay.copied <= self._copied:
+                return False
         if self._revision != (revision := tracing.revision):
             if self._present_settings() != self._settings:
                 return False
@@ -76,22 +80,20 @@ def _global_generators() -> object:
 
 def _trace_repeatably(make: Callable[[Trace], _Value]) -> Traced[_Value]:
     """Trace, and refuse code that gives another graph each time, since one would serve an epoch."""
-    if (traced := Traced(make)).difference() is None:
-        return traced
-    traced = Traced(make)  # the first time may have built something
+    traced = Traced(make)
     if (call := traced.difference()) is None:
         return traced
-    # The code may only use objects that a replay cannot compare. Then its graphs must agree.
+    # The code may have built something, or use objects that a replay cannot compare. Graphs can be.
     for _ in range(_MOST_REPEATS):
         before, again = _global_generators(), Traced(make)
         if not again.value.computation.computes_as(traced.value.computation):
             raise TypeError(
                 f"{_describe(call)} computes something else each time, but its code does not run "
                 "for each batch. Draw noise with pynet.random, not with np.random or random, and "
-                "keep a count in a weight with trainable=False. Make layers and fixed random "
-                "numbers in __init__ or build."
+                "keep a count or a flag in a weight with trainable=False. Make layers and fixed "
+                "random numbers in __init__ or build."
             )
-        if _global_generators() == before:
+        if again.difference() is None or _global_generators() == before:
             break
     return again
 

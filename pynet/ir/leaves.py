@@ -12,16 +12,7 @@ from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, tracing
 from pynet.ir.readings import origin_of
 from pynet.ir.shapes import as_shape, broadcast_shapes, merge_shapes
-from pynet.ir.tensor import (
-    Alias,
-    Constant,
-    Gradients,
-    Placeholder,
-    Stored,
-    Tensor,
-    in_order,
-    library,
-)
+from pynet.ir.tensor import Alias, Constant, Placeholder, Stored, Tensor, in_order, library
 
 _MAX_BYTES = 1 << 60
 _SEQUENCES = list, tuple
@@ -70,7 +61,7 @@ def constant(value: TensorLike, dtype: Any = None, name: str = "") -> Tensor:
 
 def scalar_value(x: Tensor) -> Any:
     """Return the Python number in a scalar constant, or None for any other tensor."""
-    return x.op.value.item() if isinstance(x.op, Constant) and not x.shape else None
+    return x.op.value.item() if type(x.op) is Constant and not x.shape else None
 
 
 def as_tensor(value: TensorLike) -> Tensor:
@@ -101,7 +92,7 @@ class Assigned(Alias):
     It is a leaf again: its gradient is the variable's, and doesn't reach what was assigned.
     """
 
-    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> tuple[None, Tensor]:
         return None, upstream
 
 

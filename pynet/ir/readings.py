@@ -45,6 +45,8 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
         self.origin = getattr(source, "origin", None)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if not self.ndim and kwargs.get("out", [None])[0] is self:
+            del kwargs["out"]  # it stands for a number, which `+=` replaces
         return apply_ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

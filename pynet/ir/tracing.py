@@ -28,13 +28,20 @@ _PLAIN = frozenset({type(None), bool, int, str, range, type(...)})
 
 revision = 0
 """Moves with each change of a setting. While it stands, there has been none."""
+_own_changes = ContextVar("own_changes", default=0)
 
 
 def note_change() -> int:
     """Move `revision` on, and return it."""
     global revision
     revision += 1
+    _own_changes.set(_own_changes.get() + 1)
     return revision
+
+
+def changes_elsewhere() -> int:
+    """Return the number of changes that other threads have made."""
+    return revision - _own_changes.get()
 
 
 def is_built_in(thing: Any) -> bool:
@@ -183,9 +190,14 @@ def _is_fixed(value: Any) -> bool:
 class _Divergence(BaseException):
     """Users' code has left its tape. Their `except Exception` must not catch this."""
 
+    def __init__(self, replay: Replay) -> None:
+        replay.has_diverged = True  # in case a bare `except:` does
+
 
 class Replay(Trace):
     """Runs users' code again, and hands it the results that its operations had before."""
+
+    has_diverged = False
 
     def first_difference(self, calls: Sequence[UserCall]) -> UserCall | None:
         """Return the innermost call that does something else than it did, if there is one."""
@@ -207,20 +219,21 @@ class Replay(Trace):
         if has_containers:
             args, kwargs = _tree.copy((args, kwargs))
         found = (owner if method is None else getattr(owner, method))(*args, **kwargs)
-        if next(self.tape, None) or (found is not result and fingerprint(found) != described):
-            raise _Divergence
+        differs = next(self.tape, None) or (found is not result and fingerprint(found) != described)
+        if differs or self.has_diverged:
+            raise _Divergence(self)
 
     def apply(
         self, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> _Result:
         given = (*args, *kwargs.values(), *kwargs, len(args)) if kwargs else args
         if (event := next(self.tape, None)) is None:
-            raise _Divergence
+            raise _Divergence(self)
         recorded, ids, described, user_calls, result, _ = event
         if recorded is not function or (
             tuple(map(id, given)) != ids and fingerprint(given) != described
         ):
-            raise _Divergence
+            raise _Divergence(self)
         if user_calls:
             outer = self._running, self.tape, self.training
             for call in user_calls:
@@ -246,7 +259,7 @@ def call(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Res
         return function(*args, **kwargs)
     owner = getattr(function, "__self__", function)
     trace.depend_on([owner])
-    if is_built_in(owner):
+    if is_built_in(owner) and is_built_in(getattr(function, "__func__", owner)):
         return function(*args, **kwargs)
     return trace.call_users(function, args, kwargs)
 

@@ -9,17 +9,9 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from pynet import (
-    _restoring,
-    _tree,
-    activations,
-    config,
-    constraints,
-    initializers,
-    ops,
-    regularizers,
-)
+from pynet import _restoring, _tree, config, constraints, initializers, ops, regularizers
 from pynet._typing import Array, Nested, TensorLike
+from pynet.activations import name_of
 from pynet.data.fields import Columns, is_table, match_columns
 from pynet.data.ports import Ports
 from pynet.graph.cache import TraceCache
@@ -389,7 +381,7 @@ class Layer(config.Configurable):
 
     def _setting(self, name: str) -> Any:
         value = getattr(self, name)
-        return activations.name_of(value) if name == "activation" else value
+        return name_of(value) if name == "activation" else value
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickle recurses. Meeting each tensor after its sources keeps it shallow in a deep graph.

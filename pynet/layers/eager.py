@@ -20,6 +20,12 @@ def _is_array(value: Any) -> bool:
     return hasattr(value, "shape")
 
 
+def _identity(argument: Any) -> Any:
+    """Return what tells an argument from others. A replay sees what is in a user's object."""
+    is_plain = argument is None or isinstance(argument, int | float | str)
+    return ... if _is_array(argument) else argument if is_plain else ("id", id(argument))
+
+
 def arrange_arrays(inputs: Nested) -> Nested:
     """Return inputs as nested arrays. A list of plain numbers, or of such lists, is one array."""
     if isinstance(inputs, dict):
@@ -49,7 +55,8 @@ def call_on_arrays(
             spoils, updates = _keeping_weights_finite(layer.weights, changes)
         return (outputs, spoils), updates
 
-    outline = repr(_tree.map_leaves(lambda leaf: ... if _is_array(leaf) else leaf, arguments))
+    # A shallow copy of a layer has the same cache.
+    outline = id(layer), tracing.fingerprint(_tree.map_leaves(_identity, arguments))
     outputs, spoilt = run_traced(layer._traces, outline, build, [*filter(_is_array, leaves)], spec)
     if spoilt:
         raise ValueError(

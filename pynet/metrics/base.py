@@ -15,15 +15,8 @@ from pynet.ir import tracing
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import Total, as_tensor, is_symbolic
 from pynet.ir.tensor import Tensor
-from pynet.losses.base import (
-    FunctionLoss,
-    Loss,
-    check_arrays,
-    check_float,
-    declared_meaning,
-    fit_weights,
-    per_sample,
-)
+from pynet.losses import Loss
+from pynet.losses.base import check_arrays, check_float, declared_meaning, fit_weights, per_sample
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, check_rows_stay_apart
 
@@ -249,8 +242,8 @@ class MeanMetricWrapper(MeanOfSamples):
     def __init__(
         self, fn: Callable[..., Any], name: str | None = None, dtype: Any = None, **kwargs: Any
     ) -> None:
-        loss = fn if isinstance(fn, Loss) else FunctionLoss(fn)
-        super().__init__(name or loss.name, dtype)
+        own_name = fn.name if isinstance(fn, Loss) else getattr(fn, "__name__", "loss")
+        super().__init__(name or own_name, dtype)
         self.fn, self._kwargs = fn, kwargs
         self.targets = self.meaning.targets
 
@@ -260,7 +253,9 @@ class MeanMetricWrapper(MeanOfSamples):
 
     def _measure(self, y_true: Tensor, y_pred: Tensor) -> Any:
         function = self.fn.call if isinstance(self.fn, Loss) else self.fn
-        return tracing.call(function, y_true, y_pred, **self._kwargs)
+        if not self._kwargs:
+            return tracing.call(function, y_true, y_pred)
+        return tracing.call_again(functools.partial(function, **self._kwargs), y_true, y_pred)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._kwargs

@@ -125,7 +125,7 @@ def _is_weak(x: Tensor) -> bool:
 def _converted(x: Tensor, dtype: str) -> Tensor:
     if x.dtype == dtype and not _is_weak(x):
         return x
-    if isinstance(x.op, Constant):
+    if type(x.op) is Constant:  # not an argument of a plan, whose value must stay open
         with np.errstate(over="ignore"):
             op = Constant(x.op.value.astype(dtype), origin=x.op.origin)
         return Tensor(op, (), x.shape, dtype)

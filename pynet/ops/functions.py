@@ -9,16 +9,7 @@ from pynet.ir import dtypes
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Tensor
-from pynet.ops.elementwise import (
-    apply,
-    as_float,
-    define,
-    isinf,
-    of_float,
-    relu_gradient,
-    unify,
-    where,
-)
+from pynet.ops.elementwise import apply, as_float, define, of_float, relu_gradient, unify, where
 from pynet.ops.shaping import stop_gradient
 from pynet.ops.stable import log
 
@@ -85,7 +76,7 @@ def logaddexp(x1: TensorLike, x2: TensorLike) -> Tensor:
     """Return log(exp(x1) + exp(x2)) without overflow."""
     a, b = unify(x1, x2, at_least="float")
     high, low = where(a > b, a, b), where(a > b, b, a)
-    return high + softplus(where(isinf(a) & (a == b), 0, low - high))
+    return high + softplus(where((abs(a) == math.inf) & (a == b), 0, low - high))
 
 
 @eager()

@@ -80,7 +80,7 @@ def get_item(x: Tensor, *key: Any) -> Tensor:
     picks = None
     for item in items:
         size = 1 if item is None else next(old_sizes)
-        if _is_array(item):
+        if is_array_index(item):
             picks = item, len(sizes)
         if not isinstance(item, int | np.integer):
             sizes.append(size)
@@ -89,7 +89,8 @@ def get_item(x: Tensor, *key: Any) -> Tensor:
     return result if picks is None else lookup.take(result, *picks)
 
 
-def _is_array(item: Any) -> bool:
+def is_array_index(item: Any) -> bool:
+    """Say whether an item of a key picks elements by an array, a list or a tensor."""
     return not (item is None or item is ... or isinstance(item, slice | int | np.integer))
 
 
@@ -101,9 +102,11 @@ def _spell_out(key: tuple[Any, ...], x: Tensor) -> list[Any]:
         raise IndexError(f"too many indices for a tensor of shape {x.shape}")
     # NumPy moves an array's axes to the front if anything parts it from an integer.
     picks = [
-        i for i, item in enumerate(key) if _is_array(item) or isinstance(item, int | np.integer)
+        i
+        for i, item in enumerate(key)
+        if is_array_index(item) or isinstance(item, int | np.integer)
     ]
-    arrays = sum(map(_is_array, key))
+    arrays = sum(map(is_array_index, key))
     if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
         raise IndexError(
             "a tensor takes one array of indices at a time, next to any integers; "

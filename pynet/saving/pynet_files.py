@@ -14,14 +14,8 @@ from pynet.ir.structure import structure_of
 from pynet.layers.base import Layer
 from pynet.layers.naming import reserve_name
 from pynet.models.model import Model
-from pynet.saving import (
-    attributes,
-    column_records,
-    container,
-    layer_records,
-    training_records,
-    version_1,
-)
+from pynet.saving import column_records, container, layer_records, training_records, version_1
+from pynet.saving.attributes import differences, restore
 from pynet.saving.layer_records import layers_of
 from pynet.saving.values import Decoder, Encoder
 
@@ -213,7 +207,7 @@ def _changes(
     original: Any, rebuilt: Any, entry: dict[str, Any], *keys: str, with_additions: bool = True
 ) -> Iterator[_Change]:
     owner = getattr(original, "name", type(original).__name__)
-    for name, value in attributes.differences(original, rebuilt, with_additions).items():
+    for name, value in differences(original, rebuilt, with_additions).items():
         yield _Change(f"{name!r} of {owner!r}", value, entry, (*keys, name), rebuilt)
 
 
@@ -257,7 +251,7 @@ def _rebuild(
             training_records.restore(model, description["training"], decoder)
         for number, thing in list(decoder.objects.items()):
             changes = description["objects"][number].get("attributes", {})
-            attributes.restore(thing, decoder.decode(changes))
+            restore(thing, decoder.decode(changes))
         migration.finish()
     return model, decoder
 

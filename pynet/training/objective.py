@@ -186,8 +186,11 @@ class Objective:
             values, meaning = None, Meaning()
             if head.loss is not None:
                 with naming(f"loss {head.loss.name!r} of output {head.name!r}"):
-                    values, meaning = head.loss._with_meaning(true, predicted)
-                    mean = head.loss.reduce(values, weight)
+                    if config.is_built_in(type(head.loss).__call__):
+                        values, meaning = head.loss._with_meaning(true, predicted)
+                        mean = head.loss.reduce(values, weight)
+                    else:
+                        values = mean = ops.mean(tracing.call(head.loss, true, predicted, weight))
                 # A loss's weight is a setting, even as a variable: training would drive it down.
                 factor = head.weight
                 terms.append(

@@ -149,3 +149,17 @@ def test_the_gradients_of_slices_add_up(slices):
         expected[:, cut] += 2 * factor * data[:, cut]
     total = sum(factor * ops.sum(x[:, cut] ** 2) for factor, cut in enumerate(slices, 1))
     assert_allclose(graph.grad(total, [x])[0].eval({x: data}), expected, atol=1e-5)
+
+
+class Power(Primitive):
+    def body(self, x, exponent):
+        return [x ** ops.cast(exponent, x.dtype)]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_body_cannot_fold_an_argument_into_a_plan_that_others_share(dtype, plans_made):
+    for exponent in 2.0, 3.0, 4.0:
+        x = graph.placeholder((None,))
+        function = graph.function([x], Power()(x, graph.constant(exponent, dtype)))
+        assert_allclose(function([2.0]), 2**exponent)
+    assert len(plans_made) == 1

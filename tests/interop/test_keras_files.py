@@ -113,6 +113,7 @@ def ending_in(function, **compiled):
     [
         (ending_in(layers.Lambda(lambda x: x)), "lambda"),
         (ending_in(lambda x: pynet.random.dropout(x, 0.5)), "random.draw"),
+        (ending_in(lambda x: x[:, [0, 3], 0]), "get_item"),
         (ending_in(lambda x: x * pynet.Variable(2.0, name="gain")), "gain"),
         (ending_in(layers.UpSampling1D(interpolation="bilinear")), "interpolation"),
         (ending_in(ops.exp, optimizer=pynet.optimizers.SGD(decay=0.1)), "decay"),

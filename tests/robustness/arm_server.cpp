@@ -44,7 +44,8 @@ std::vector<Index> integers() { return list(number<>); }
 
 Buffer buffer() {
   const auto place = static_cast<Place>(number());
-  return {place, number(), place == Place::storage ? block() : nullptr, number() != 0, number(), number()};
+  return {place,         number(), place == Place::storage ? block() : nullptr,
+          number() != 0, number(), number()};
 }
 
 Port port() { return {number(), number() != 0, number() != 0}; }

@@ -24,7 +24,7 @@ from pynet.compiler.planning.tasks import (
 )
 from pynet.compiler.planning.views import View, as_view
 from pynet.ir import dtypes
-from pynet.ir.leaves import constant, scalar_value
+from pynet.ir.leaves import constant
 from pynet.ir.rewriting import Uses, like
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Constant, Tensor
@@ -37,6 +37,10 @@ _MOST_LANES = 16
 _CAN_OVERFLOW = {"add", "subtract", "multiply", "negative", "abs", "power", "floor_divide"}
 _MERGED_COSTS = dict.fromkeys(["divide_by_root_plus", "divide_by_root_of_sum"], 1.2)
 _MERGED_COSTS["subtract_scaled_quotient"] = 1.4
+
+
+def _is_number(x: Tensor) -> bool:
+    return isinstance(x.op, Constant) and not x.shape
 
 
 def _cost(one: Operation) -> float:
@@ -121,7 +125,7 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
     sources = dict.fromkeys(x for one in operations for x in one.arguments if x not in results)
     views = {}
     for x in sources:
-        if scalar_value(x) is None and (isinstance(x.op, View) or x.shape != shape):
+        if not _is_number(x) and (isinstance(x.op, View) or x.shape != shape):
             views[x] = as_view(x)[1].stretched(x.shape, shape)
     extent = extent_of(nodes[0])
     if extent is not None and extent > 1:
@@ -149,7 +153,7 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
             reads.append(Access(Tensor(repeated, (), (length,), _stored(x))))
         else:
             reads.append(sliced(x, extent))
-        strides.append(0 if x in views or scalar_value(x) is not None else item_bytes(x.dtype))
+        strides.append(0 if x in views or _is_number(x) else item_bytes(x.dtype))
     strides += [item_bytes(x.dtype) for x in homes]
 
     slots = {x: slot for slot, x in enumerate([*sources, *homes])}

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet.ir.calls import Call
-from pynet.ir.leaves import is_symbolic
+from pynet.ir.leaves import as_tensor, is_symbolic
 from pynet.ir.tensor import Tensor
+from pynet.ops.slicing import is_array_index
 from pynet.ops.window import check_data_format
 
 _OPERANDS = {"clip": 1, "full_like": 2}
@@ -33,8 +34,12 @@ def keras_operation(call: Call, result: Tensor) -> KerasOperation:
     args = [settings.pop(name) for name in operands]
     for i, x in enumerate(() if facts.sequence else args):
         args[i] = np.array(x) if isinstance(x, list | tuple) and not is_symbolic(x) else x
+    arrays = [i for i, item in enumerate(settings.get("key", ())) if is_array_index(item)]
+    if arrays and all(is_array_index(x) or x == slice(None) for x in settings["key"]):
+        indices = as_tensor(settings["key"][arrays[0]])  # Keras's own indexing takes no array
+        return KerasOperation("keras.src.ops.numpy", "Take", {"axis": arrays[0]}, [*args, indices])
     _adapt(facts.name, settings, args, result)
-    if facts.keras is None or is_symbolic(settings.values()):
+    if facts.keras is None or arrays or is_symbolic(settings.values()):
         raise ValueError(
             f"a .keras file cannot hold the operation {facts.name} between layers, which gives "
             f"{result!r}. Put it in a layer of your own."
