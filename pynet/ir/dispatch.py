@@ -49,7 +49,7 @@ class Operation(NamedTuple):
     keras: str | None = "numpy"
     """The module of `keras.ops` that has it, with its class if that is spelled otherwise."""
     is_composite: bool = False
-    """Whether a model records the operations that it applies, as in Keras, and not its call."""
+    """Whether a model records the operations that it applies, and not its call."""
     passes_gradient: bool = True
     check: Callable[..., None] | None = None
     """Looks at the values of the operands, where they are all arrays."""

@@ -62,7 +62,7 @@ def compares(kind: Targets, takes_scores: bool = False) -> Callable[[_F], _F]:
 
         check = functools.partial(check_arrays, kind=kind)
 
-        @eager(2, is_composite=True, check=check)
+        @eager(2, keras=None, check=check)
         @functools.wraps(function)
         def wrapper(y_true: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
             check(y_true, y_pred)

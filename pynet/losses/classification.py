@@ -10,7 +10,6 @@ from typing import Any
 
 from pynet import config, ops
 from pynet._typing import TensorLike
-from pynet.ir.dispatch import recorded
 from pynet.ir.tensor import Tensor
 from pynet.losses.base import EPSILON, MEAN, BuiltInLoss, compares
 from pynet.losses.targets import Targets
@@ -71,7 +70,6 @@ def _classes_last(
     return _smoothed(y_true, smoothing, ops.shape(y_true)[-1]), y_pred
 
 
-@recorded(2)  # as one call, like the two below, since it looks into the layer behind y_pred
 def _binary_surprise(y_true: Tensor, y_pred: Tensor, from_logits: bool) -> Tensor:
     logits = _logits(y_pred, from_logits, "sigmoid")
     if logits is not None:
@@ -80,24 +78,12 @@ def _binary_surprise(y_true: Tensor, y_pred: Tensor, from_logits: bool) -> Tenso
     return -(y_true * ops.log(p) + (1 - y_true) * ops.log(1 - p))
 
 
-@recorded()
 def _log_probabilities(y_pred: Tensor, from_logits: bool) -> Tensor:
     _check_classes(y_pred)
     logits = _logits(y_pred, from_logits, "softmax")
     if logits is not None:
         return ops.log_softmax(logits)
     return ops.log(_clip(ops.divide_no_nan(y_pred, ops.sum(y_pred, -1, keepdims=True))))
-
-
-@recorded(2)
-def _sparse_surprise(y_true: Tensor, y_pred: Tensor, from_logits: bool, smoothing: float) -> Tensor:
-    _check_classes(y_pred)
-    logits = _logits(y_pred, from_logits, "softmax")
-    logits = ops.log(_clip(y_pred)) if logits is None else logits
-    loss = ops.softmax_cross_entropy(y_true, logits)
-    if not smoothing:
-        return loss
-    return (1 - smoothing) * loss - smoothing * ops.mean(ops.log_softmax(logits), -1)
 
 
 def _focus(miss: Tensor, gamma: float) -> Tensor:
@@ -184,7 +170,13 @@ def sparse_categorical_crossentropy(
 ) -> Tensor:
     """Return the cross-entropy against class numbers. The classes lie along the last axis."""
     _check_sparse_options(ignore_class, -1 if axis == y_pred.ndim - 1 else axis)
-    return _sparse_surprise(y_true, y_pred, from_logits, label_smoothing)
+    _check_classes(y_pred)
+    logits = _logits(y_pred, from_logits, "softmax")
+    logits = ops.log(_clip(y_pred)) if logits is None else logits
+    loss = ops.softmax_cross_entropy(y_true, logits)
+    if not label_smoothing:
+        return loss
+    return (1 - label_smoothing) * loss - label_smoothing * ops.mean(ops.log_softmax(logits), -1)
 
 
 def _check_sparse_options(ignore_class: int | None, axis: int = -1) -> None:

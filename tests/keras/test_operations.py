@@ -44,8 +44,9 @@ FORMULAS = {
     "a size": lambda x: ops.reshape(x, (ops.shape(x)[0], -1)),
     "numbers": lambda x: 1 - x**2 / np.float32(3) + [1.0, 2.0],
     "filled": lambda x: ops.pad(x, ((0, 0), (1, 0), (0, 0), (0, 0)), constant_values=2),
-    "a loss": lambda x: pynet.losses.huber(x, 1 - x) + pynet.metrics.binary_accuracy(x, 1 - x),
+    "a loss": lambda x: pynet.losses.msle(x, 1 - x) + pynet.metrics.binary_accuracy(x, 1 - x),
     "picked columns": lambda x: x[:, :, [3, 0]] + x[:, np.array([1, 1, -1, 0]), :][:, :, :2],
+    "a cross-entropy": lambda x: pynet.losses.binary_crossentropy(x, 2 * x, from_logits=True),
     "relu6": activations.relu6,
     "gelu": activations.gelu,
 }

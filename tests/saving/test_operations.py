@@ -150,11 +150,18 @@ def test_a_description_is_checked_as_a_program_is_and_cannot_ask_for_much(
     [
         lambda x: pynet.random.dropout(x, 0.5),
         lambda x: pynet.random.normal(ops.shape(x), stddev=x),
-        lambda x: pynet.losses.mae(x, x),
     ],
 )
-def test_a_composite_function_counts_as_its_operations_in_the_order_of_layers(deeper):
+def test_a_random_function_counts_as_its_operations_in_the_order_of_layers(deeper):
     """Files of weights go by this order, as in Keras: the layer farthest from the output first."""
     x = pynet.Input((2,))
     near, far = layers.Dense(2), layers.Dense(2)
     assert pynet.Model(x, ops.tanh(near(x)) + deeper(far(x))).layers[1:] == [far, near]
+
+
+@pytest.mark.parametrize("loss", [pynet.losses.huber, pynet.losses.binary_crossentropy])
+def test_a_loss_counts_as_one_step_in_the_order_of_layers(loss):
+    x = pynet.Input((2,))
+    near, far = layers.Dense(2, "sigmoid"), layers.Dense(2)
+    outputs = [loss(x, near(x)), ops.tanh(ops.tanh(far(x)))]
+    assert pynet.Model(x, outputs).layers[1:] == [far, near]

@@ -120,6 +120,7 @@ class _Graph:
         self._calls: dict[str, list[Entry]] = {name: [] for name in self._entries}
         self._sources: dict[Tensor, _Source] = {}
         self._operations: dict[Call, str] = {}
+        self._formulas: dict[Tensor, Tensor] = {}
 
     def describe(self) -> Entry:
         network = self._network
@@ -129,9 +130,13 @@ class _Graph:
         output_names = dict(zip(network.outputs.tensors, network.outputs.names, strict=True))
         ends = network.inputs.tensors, network.outputs.tensors
         for node in in_order(ends[1], self._sources_of):
-            if node not in self._sources and not isinstance(node.op, Constant):
+            if node in self._formulas:
+                self._sources[node] = self._sources[self._formulas[node]]
+            elif node not in self._sources and not isinstance(node.op, Constant):
                 self._add_node(node, output_names.get(node))
-        self._check_order(layers_by_depth(*ends, self._sources_of))
+        self._check_order(
+            layers_by_depth(*ends, self._sources_of, lambda x: x not in self._formulas)
+        )
         steps = [
             entry | {"name": name, "inbound_nodes": self._calls[name]}
             for name, entry in self._entries.items()
@@ -144,6 +149,10 @@ class _Graph:
         sources, call = self._network.sources(node), call_behind(node)
         if not sources or call is None or isinstance(call, LayerCall):
             return sources
+        if hasattr(call.function, "meaning"):  # keras.ops has no losses, so write their operations
+            if node not in self._formulas:
+                self._formulas[node] = call.function.operation.build(*call.args, **call.kwargs)
+            return [self._formulas[node]]
         return [x for x in _tree.flatten(keras_operation(call, node).args) if isinstance(x, Tensor)]
 
     def _check_order(self, in_file: list[Layer]) -> None:
