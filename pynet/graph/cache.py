@@ -136,7 +136,6 @@ class TraceCache:
             self._variants.keep(key, [traced, *earlier[: _MOST_VARIANTS - 1]])
             return traced
 
-    def get(self, key: Hashable, make: Callable[[Trace], _Value]) -> _Value:
-        """Return what `make` gives in a trace, without running it if the answer is known."""
-        value: _Value = (self.find(key) or self.trace(key, make)).value
-        return value
+    def get(self, key: Hashable, make: Callable[[Trace], _Value]) -> Traced[_Value]:
+        """Return a trace of `make`, without running it if one still holds."""
+        return self.find(key) or self.trace(key, make)

@@ -43,7 +43,7 @@ def run_traced(
         inputs = [placeholder(*one) for one in specs]
         return Function(inputs, *build(trace, inputs))
 
-    function = cache.get((key, *specs), make)
+    function = cache.get((key, *specs), make).value
     return with_origin(function(*arrays), function.computation, given)
 
 

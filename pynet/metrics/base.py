@@ -15,8 +15,15 @@ from pynet.ir import tracing
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import Total, as_tensor, is_symbolic
 from pynet.ir.tensor import Tensor
-from pynet.losses import Loss
-from pynet.losses.base import check_arrays, check_float, declared_meaning, fit_weights, per_sample
+from pynet.losses.base import (
+    FunctionLoss,
+    Loss,
+    check_arrays,
+    check_float,
+    declared_meaning,
+    fit_weights,
+    per_sample,
+)
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, check_rows_stay_apart
 
@@ -242,8 +249,8 @@ class MeanMetricWrapper(MeanOfSamples):
     def __init__(
         self, fn: Callable[..., Any], name: str | None = None, dtype: Any = None, **kwargs: Any
     ) -> None:
-        own_name = fn.name if isinstance(fn, Loss) else getattr(fn, "__name__", "loss")
-        super().__init__(name or own_name, dtype)
+        loss = fn if isinstance(fn, Loss) else FunctionLoss(fn)
+        super().__init__(name or loss.name, dtype)
         self.fn, self._kwargs = fn, kwargs
         self.targets = self.meaning.targets
 

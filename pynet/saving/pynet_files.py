@@ -148,8 +148,7 @@ def _rehearse(
         ]
     # Attributes that the constructors don't set are stored only if the twin needs them.
     for with_additions in False, True:
-        of_layers = list(_changes_to_layers(model, twin, description["layers"], with_additions))
-        changes += of_layers
+        changes += _changes_to_layers(model, twin, description["layers"], with_additions)
         for change in changes:
             setattr(change.rebuilt, change.keys[-1], change.value)
         is_alike = _computes_alike(model, twin, decoder)

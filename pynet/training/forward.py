@@ -125,6 +125,4 @@ class Tracer:
 
     def inference(self, inputs: Inputs) -> Traced[Forward]:
         """Return the forward pass for such inputs. The first trace builds the model."""
-        key = inputs.key, self.device
-        make = functools.partial(Forward, self, inputs)
-        return self._traces.find(key) or self._traces.trace(key, make)
+        return self._traces.get((inputs.key, self.device), functools.partial(Forward, self, inputs))
