@@ -11,6 +11,7 @@ import pytest
 import torch
 
 import pynet
+from bench import keep_freed_memory
 from bench.report import SUBJECT, Report
 
 # Idle workers spin for some milliseconds before they sleep, on cores that the next library needs.
@@ -20,6 +21,7 @@ REPORT = pytest.StashKey[Report]()
 
 def pytest_configure(config):
     config.stash[REPORT] = Report()
+    keep_freed_memory()
     torch.set_num_threads(pynet.get_num_threads())
 
 

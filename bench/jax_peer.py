@@ -18,28 +18,25 @@ ACTIVATIONS = {
 }
 
 
-def apply(layer, weights, x):
+def apply(layer, weights, x, training):
     match layer:
-        case layers.Flatten():
-            return x.reshape(len(x), -1)
+        case layers.Embedding():
+            return weights[0][x]
+        case layers.GlobalAveragePooling1D():
+            return x.mean(1)
+        case layers.BatchNormalization():  # JAX is spared the running averages
+            mean, variance = (x.mean(0), x.var(0)) if training else weights[2:]
+            return (x - mean) * jax.lax.rsqrt(variance + layer.epsilon) * weights[0] + weights[1]
         case layers.Activation():
             return ACTIVATIONS[layer.activation.__name__](x)
-        case layers.MaxPooling2D():
-            window = (1, *layer.pool_size, 1)
-            return jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, window, "VALID")
         case layers.Dense():
-            product = x @ weights[0]
-        case layers.Conv2D():
-            layouts, padding = ("NHWC", "HWIO", "NHWC"), layer.padding.upper()
-            product = jax.lax.conv_general_dilated(
-                x, weights[0], layer.strides, padding, dimension_numbers=layouts
-            )
-    return ACTIVATIONS[layer.activation.__name__](product + weights[1])
+            return ACTIVATIONS[layer.activation.__name__](x @ weights[0] + weights[1])
+    raise TypeError(f"{type(layer).__name__} has no translation into JAX")
 
 
-def cross_entropy(network, weights, x, labels):
+def cross_entropy(network, weights, x, labels, training=True):
     for layer, own in zip(network, weights, strict=True):
-        x = apply(layer, own, x)
+        x = apply(layer, own, x, training)
     return -jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], axis=1).mean()
 
 
@@ -74,7 +71,7 @@ class Jax:
         self.state = weights, means, squares, jnp.float32(1)
         self.epoch = jax.jit(partial(epoch, job.layers), donate_argnums=0)
         sample = job.x[: job.batch], job.y[: job.batch]
-        loss = jax.jit(partial(cross_entropy, job.layers))(weights, *sample)
+        loss = jax.jit(partial(cross_entropy, job.layers, training=False))(weights, *sample)
         assert float(loss) == pytest.approx(job.sample_loss(), rel=1e-4)
 
     def fit(self):

@@ -1,6 +1,7 @@
 """A job is a pynet model with its data. Each contender turns it into calls that can be timed."""
 
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
@@ -27,7 +28,8 @@ class Job:
         rng, first = np.random.default_rng(0), self.layers[0]
         size = (self.batch * self.steps, *self.shape)
         if isinstance(first, layers.Embedding):
-            self.x = rng.integers(first.input_dim, size=size)
+            # A few ids are common and most are rare, as with words.
+            self.x = (first.input_dim ** rng.random(size)).astype(np.int64) - 1
         else:
             self.x = rng.standard_normal(size, np.float32)
         pynet.utils.set_random_seed(0)
@@ -65,6 +67,20 @@ class Branches(pynet.Layer):
 
     def call(self, inputs):
         return self.merge([self.left(inputs), self.right(inputs)])
+
+
+class Residual(pynet.Layer):
+    """The ReLU of the sum of two chains of layers on one input."""
+
+    def __init__(self, main, shortcut):
+        super().__init__()
+        self.main, self.shortcut = main, shortcut
+
+    def call(self, inputs):
+        main, shortcut = (
+            reduce(lambda x, layer: layer(x), chain, inputs) for chain in (self.main, self.shortcut)
+        )
+        return pynet.ops.relu(main + shortcut)
 
 
 def dense_stack(*widths, activation="relu", output=None):

@@ -12,6 +12,7 @@ import torch
 from torch import distributed
 
 import pynet
+from bench import keep_freed_memory
 from bench.torch_peer import Torch
 from bench.workloads import WORKLOADS
 
@@ -63,6 +64,7 @@ def serve(case, kind, folder):
     """For each line that rank 0 reads, train, and answer with the loss."""
     from mpi4py.MPI import COMM_WORLD as world
 
+    keep_freed_memory()
     job = WORKLOADS[case]()
     if kind == "ddp":
         epochs, checksum = ddp_epochs(job, world.rank, world.size, folder)

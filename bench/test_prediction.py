@@ -39,7 +39,7 @@ def onnx_predictor(job, x):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("contender", ["pynet", "onnxruntime"])
 @pytest.mark.parametrize("rows", ROWS)
-@pytest.mark.parametrize("case", WORKLOADS)
+@pytest.mark.parametrize("case", [name for name in WORKLOADS if name != "words"])
 def test_predict(measure, case, rows, contender):
     """One call of predict, by the number of rows."""
     job = WORKLOADS[case]()

@@ -80,6 +80,6 @@ NETWORKS = dict(map(draw, range(30)))
 def test_random_step(measure, case, contender):
     """A training step of a random network: batch × input, then filters@size/stride and units."""
     job = NETWORKS[case]()
-    if contender == "jax" and (job.x.ndim == 4 or "BN" in case):
-        pytest.skip("the JAX peer takes plain dense networks only")
+    if contender == "jax" and job.x.ndim == 4:
+        pytest.skip("JAX's CPU convolutions are slower than PyTorch's")
     assert np.isfinite(measure(CONTENDERS[contender](job).fit, job.steps))

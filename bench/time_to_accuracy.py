@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import pynet
+from bench import keep_freed_memory
 from examples.fashion_fast import BATCH, EPOCHS, PEAK_RATE, WARMUP_SHARE, train
 
 
@@ -43,6 +44,7 @@ def train_in_torch(images, labels):
 
 
 def main():
+    keep_freed_memory()
     training, (images, labels) = pynet.datasets.fashion_mnist.load_data(*sys.argv[1:])
     tensors = torch.tensor(training[0]), torch.tensor(training[1]).long()
     for seed in range(3):

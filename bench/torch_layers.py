@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from bench.jobs import Branches
+from bench.jobs import Branches, Residual
 from pynet import layers
 
 ACTIVATIONS = {
@@ -91,6 +91,11 @@ class Translator:
             case Branches():
                 left, right, merge = map(self.translate, [layer.left, layer.right, layer.merge])
                 return lambda x: merge(left(x), right(x))
+            case Residual():
+                main, shortcut = (
+                    chain(*map(self.translate, c)) for c in (layer.main, layer.shortcut)
+                )
+                return lambda x: (main(x) + shortcut(x)).relu_()
         if hasattr(layer, "kernel_size"):
             return chain(channels_first(self._convolution(layer)), activation_of(layer))
         if perturb := _random(layer):
@@ -110,7 +115,8 @@ class Translator:
         )
 
     def _convolution(self, layer):
-        kernel, *pointwise, bias = layer.get_weights()
+        kernel, *pointwise = layer.get_weights()
+        bias = self._own(pointwise.pop()) if layer.use_bias else None
         size, *_ = layer.kernel_size
         padding = size // 2 if layer.padding == "same" else 0
         groups = getattr(layer, "groups", 1)
@@ -131,8 +137,12 @@ class Translator:
             "groups": groups,
         }
         if pointwise:
-            return chain(bind(kernel, **geometry), bind(*pointwise, self._own(bias)))
-        convolution = bind(kernel, self._own(bias), **geometry)
+            return chain(bind(kernel, **geometry), bind(*pointwise, bias))
+        convolution = bind(kernel, bias, **geometry)
+        if padding and layer.strides == (2, 2):
+            # Keras pads even sizes at the end alone. Training pads both sides, which spares a copy.
+            exact = chain(partial(F.pad, pad=(0, 1, 0, 1)), partial(convolution, padding=0))
+            return lambda x: convolution(x) if self.training else exact(x)
         if layer.padding == "causal":
             return chain(partial(F.pad, pad=(size - 1, 0)), convolution)
         return convolution
@@ -182,6 +192,8 @@ def _plain(layer):
     match layer:
         case layers.Activation():
             return activation_of(layer)
+        case layers.ReLU():
+            return torch.relu_
         case layers.Flatten():
             return lambda x: x.flatten(1)
         case layers.Reshape():

@@ -1,6 +1,6 @@
-"""The eight networks of docs/performance.md, with their batch sizes."""
+"""The networks of docs/performance.md, with their batch sizes."""
 
-from bench.jobs import Job, dense_stack
+from bench.jobs import Job, Residual, dense_stack
 from pynet import layers
 
 
@@ -11,6 +11,29 @@ def conv_stack(filters, size, padding="valid", repeats=1):
             stack.append(layers.Conv2D(count, size, padding=padding, activation="relu"))
         stack.append(layers.MaxPooling2D())
     return [*stack, layers.Flatten()]
+
+
+def normalized(kind, *arguments):
+    return [kind(*arguments, "same", use_bias=False), layers.BatchNormalization(), layers.ReLU()]
+
+
+def residual_stack(*widths):
+    """Pairs of 3×3 convolutions with batch normalization. A wider block has stride 2."""
+    stack = [layers.Conv2D(widths[0], 3, padding="same", activation="relu")]
+    for before, width in zip((widths[0], *widths), widths, strict=False):
+        stride = 1 if width == before else 2
+        main = normalized(layers.Conv2D, width, 3, stride) + normalized(layers.Conv2D, width, 3, 1)
+        stack.append(Residual(main[:-1], [layers.Conv2D(width, 1, 2)] if stride == 2 else []))
+    return [*stack, layers.GlobalAveragePooling2D()]
+
+
+def separable_stack(*blocks):
+    """Depthwise and pointwise convolutions, for each pair of filters and a stride."""
+    stack = [layers.Conv2D(16, 3, padding="same", activation="relu")]
+    for filters, stride in blocks:
+        stack += normalized(layers.DepthwiseConv2D, 3, stride)
+        stack += normalized(layers.Conv2D, filters, 1, 1)
+    return [*stack, layers.GlobalAveragePooling2D()]
 
 
 WORKLOADS = {
@@ -27,5 +50,23 @@ WORKLOADS = {
     ),
     "vgg": lambda: Job(
         (32, 32, 3), conv_stack([32, 64, 128], 3, "same", 2) + dense_stack(10), batch=64, steps=4
+    ),
+    "resnet": lambda: Job(
+        (32, 32, 3),
+        residual_stack(16, 16, 16, 32, 32, 32, 64, 64, 64) + dense_stack(10),
+        batch=64,
+        steps=2,
+    ),
+    "mobilenet": lambda: Job(
+        (64, 64, 3),
+        separable_stack((32, 2), (64, 2), (64, 1), (128, 2), (128, 1), (256, 2)) + dense_stack(10),
+        batch=32,
+        steps=4,
+    ),
+    "words": lambda: Job(
+        (50,),
+        [layers.Embedding(50_000, 32), layers.GlobalAveragePooling1D(), *dense_stack(32, 4)],
+        batch=64,
+        steps=100,
     ),
 }
