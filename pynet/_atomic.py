@@ -1,10 +1,10 @@
-"""Writes a file so that a reader, or whoever comes after a crash, finds the old one or the new."""
+"""Changes that a reader, or whoever comes after a crash or Ctrl-C, finds whole or not at all."""
 
 import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 
@@ -71,3 +71,12 @@ def _sync_folder(folder: str) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def despite_interrupt(change: Callable[[], None]) -> None:
+    """Make a change that can be made twice. Ctrl-C takes effect only once it is complete."""
+    try:
+        change()
+    except KeyboardInterrupt:
+        despite_interrupt(change)
+        raise

@@ -25,10 +25,19 @@ class Storage:
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def copy_from(self, other: Storage, max_threads: int, /) -> None:
         """Take on the contents of a storage of the same size."""
-    def all_finite(self, item_bytes: int, max_threads: int, /) -> bool:
-        """Say whether the contents, as floats of that size, hold neither NaN nor infinity."""
     def touch(self) -> None:
         """Mark the contents as changed, so that programs recompute what they derived from it."""
+
+@final
+class StorageGroup:
+    """Some storages, each with the bytes of one of its floats, or 0 if it holds none."""
+
+    def __init__(self, members: list[tuple[Storage, int]], /) -> None: ...
+    def all_finite(self, max_threads: int, /) -> bool:
+        """Say whether they are free of NaN and infinity."""
+
+    def versions(self) -> list[int]:
+        """Return a number for each, which grows whenever it changes."""
 
 @final
 class Permutation:

@@ -77,11 +77,11 @@ void sparse_product(const Site& site) {
   const T* const table = site.operand<T>(1);
   const Index width = lookup.width;
   site.for_each(lookup.count * width, [=] PYNET_DEVICE(Index i) {
-    T sum = 0;
+    CompensatedSum<T> sum;
     lookup.for_table_rows(i / width, [&](Index table_row, T value) {
-      sum = multiply_add(value, table[table_row * width + i % width], sum);
+      sum.add(value * table[table_row * width + i % width]);
     });
-    epilogue.write(i, i % width, sum);
+    epilogue.write(i, i % width, sum.value);
   });
 }
 
@@ -94,14 +94,22 @@ void scatter_add(const Site& site) {
   const T* const values = site.operand<T>(0);
   T* const table = site.operand<T>(2);
   const Index width = lookup.width, owners = std::min(lookup.entries, kMostOwners);
-  site.for_each(lookup.entries * width, [=] PYNET_DEVICE(Index i) { table[i] = 0; });
+  T* const excess =
+      lookup.count > kLongestChain ? site.allocate<T>(lookup.entries * width) : nullptr;
+  site.for_each(lookup.entries * width, [=] PYNET_DEVICE(Index i) {
+    table[i] = 0;
+    if (excess) excess[i] = 0;
+  });
   site.for_each(owners * width, [=] PYNET_DEVICE(Index thread) {
     const Index column = thread % width;
     for (Index i = 0; i < lookup.count; ++i) {
       lookup.for_table_rows(i, [&](Index table_row, T factor) {
         if (table_row % owners != thread / width) return;
-        T& sum = table[table_row * width + column];
-        sum = multiply_add(values[i * width + column], factor, sum);
+        const Index at = table_row * width + column;
+        CompensatedSum<T> sum{table[at], excess ? excess[at] : 0};
+        sum.add(values[i * width + column] * factor);
+        table[at] = sum.value;
+        if (excess) excess[at] = sum.excess;
       });
     }
   });

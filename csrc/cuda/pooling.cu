@@ -113,9 +113,9 @@ void average_pool(const Site& site) {
   const T* const x = site.operand<T>(0);
   T* const means = site.operand<T>(1);
   site.for_each(pooling.pooled_size(), [=] PYNET_DEVICE(Index i) {
-    T sum = 0;
-    pooling.for_cells(i, [&](Index at, Index) { sum += x[at]; });
-    means[i] = sum / pooling.area(i);
+    CompensatedSum<T> sum;
+    pooling.for_cells(i, [&](Index at, Index) { sum.add(x[at]); });
+    means[i] = sum.value / pooling.area(i);
   });
 }
 

@@ -140,11 +140,11 @@ template <class T, class Problem>
 struct AddParts : Parts<T, Problem> {
   PYNET_DEVICE void operator()(Index i) const {
     const Shape& shape = this->problem.shape;
-    T sum = 0;
+    CompensatedSum<T> sum;
     for (Index part = 0; part < this->parts; ++part)
-      sum += this->partial[part * shape.outputs() + i];
+      sum.add(this->partial[part * shape.outputs() + i]);
     this->problem.finish(i / shape.columns / shape.rows, i / shape.columns % shape.rows,
-                         i % shape.columns, sum);
+                         i % shape.columns, sum.value);
   }
 };
 
@@ -158,7 +158,8 @@ void multiply(const Site& site, const Problem& problem) {
   const bool by_tiles = shape.outputs() >= kLeastOutputsOfATile * tiles;
   const Index blocks = by_tiles ? tiles : divide_up(shape.outputs(), kThreads);
   const Index count =
-      std::max<Index>(std::min(kBusyBlocks / blocks, shape.depth / kLeastPartDepth), 1);
+      std::max<Index>({std::min(kBusyBlocks / blocks, shape.depth / kLeastPartDepth),
+                       divide_up(shape.depth, kLongestChain), 1});
   const Parts<T, Problem> parts{problem, count,
                                 count > 1 ? site.allocate<T>(count * shape.outputs()) : nullptr};
   if (by_tiles) {

@@ -1,5 +1,6 @@
 // Convolution and its two gradients, as products over patches that are never copied.
 #include "kernels/epilogue.h"
+#include "kernels/feeds.h"
 #include "kernels/patches.h"
 
 namespace pynet::PYNET_ISA {
@@ -11,6 +12,7 @@ struct Conv : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Patches patches{parameters};
   const Epilogue epilogue{parameters};
+  const bool has_gaps = integer(parameters, "gaps");  // zeros in the kernel that stand for no tap
 
   void run(const Call& call) const override {
     Product<T> product{.columns = patches.group_filters(),
@@ -21,13 +23,17 @@ struct Conv : ConfiguredKernel {
                        .c_rows = {patches.filters}};
     patches.for_bundles({0, resolve(patches.images, call)}, [&](Index image, Index count) {
       product.rows = count * patches.out_pixels();
+      const Index size = count * patches.image_size();
+      const bool would_leak =
+          has_gaps &&
+          find_non_finite(operand<T>(call, 0) + image * patches.image_size(), size) < size;
       for (Index group = 0; group < patches.groups; ++group) {
         const Index column = group * product.columns;
         product.a =
             operand<T>(call, 0) + image * patches.image_size() + group * patches.group_channels;
         product.b = operand<T>(call, 1) + column;
         epilogue.attach(product, call, image * patches.out_pixels() * patches.filters, column);
-        multiply(product, call.thread);
+        would_leak ? multiply_around_gaps(product, call.thread) : multiply(product, call.thread);
       }
     });
   }
@@ -90,7 +96,8 @@ struct ConvKernelGradient : ConfiguredKernel {
                        .a_rows = {.table = elements.data},
                        .a_stride = patches.pixel_stride,
                        .b_stride = patches.filters,
-                       .c_rows = {patches.filters}};
+                       .c_rows = {patches.filters},
+                       .is_long = accumulates_long(call, patches.images, patches.out_pixels())};
     const auto add_images = [&](Index image, Index count) {
       product.segments = {output_rows.data, count * patches.out_height};
       product.resume = call.accumulate || image > 0;

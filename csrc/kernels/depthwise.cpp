@@ -79,39 +79,47 @@ struct DepthwiseKernelGradient : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Patches patches{parameters};
   static constexpr int kTaps = 9;  // all of a 3×3 kernel at once
+  static constexpr Index kBandPixels = kLongestChain / 2;
 
   void run(const Call& call) const override {
     const Index channels = patches.filters, taps = patches.runs.size;
     const Index images = resolve(patches.images, call);
     const Index vectors = divide_up(channels, kLanes<T>);
-    for (Index image = 0; image < max(images, 1); ++image) {
-      const Index pixels = image < images ? patches.out_pixels() : 0;
-      const bool resume = call.accumulate || image > 0;
-      for_thread_range_2d(divide_up(taps, kTaps), vectors, call.thread, [&](Index tile, Range own) {
-        const Index first = tile * kTaps;
-        for (Index channel = own.begin * kLanes<T>; channel < own.end * kLanes<T>;
-             channel += kLanes<T>) {
-          const T* x = operand<T>(call, 0) + image * patches.image_size() + channel;
-          const T* gradient = operand<T>(call, 1) + image * pixels * channels + channel;
-          const T* tap_start[kTaps];
-          PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
-            tap_start[i] = x + patches.runs.data[min(first + i, taps - 1)];
-          }
-          Vector<T> sums[kTaps] = {};
-          for (Index pixel = 0; pixel < pixels; ++pixel) {
-            const Vector<T> value = load(gradient + pixel * channels);
-            const Index at = patches.pixels.data[pixel];
-            PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
-              sums[i] = multiply_add(load(tap_start[i] + at), value, sums[i]);
-            }
-          }
-          PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
-            if (first + i >= taps) break;
-            T* target = operand<T>(call, 2) + (first + i) * channels + channel;
-            store(target, resume ? sums[i] + load(target) : sums[i], channels - channel);
+    for_thread_range_2d(divide_up(taps, kTaps), vectors, call.thread, [&](Index tile, Range own) {
+      for (Index image = 0; image < max(images, 1); ++image) {
+        const Index pixels = image < images ? patches.out_pixels() : 0;
+        for (Index band = 0; band < max(pixels, 1); band += kBandPixels) {
+          for (Index vector = own.begin; vector < own.end; ++vector) {
+            add_band(call, image, {band, min(band + kBandPixels, pixels)}, tile * kTaps,
+                     vector * kLanes<T>);
           }
         }
-      });
+      }
+    });
+  }
+
+  PYNET_INLINE void add_band(const Call& call, Index image, Range pixels, Index first_tap,
+                             Index channel) const {
+    const Index channels = patches.filters, taps = patches.runs.size;
+    const T* x = operand<T>(call, 0) + image * patches.image_size() + channel;
+    const T* gradient = operand<T>(call, 1) + image * patches.out_pixels() * channels + channel;
+    const T* tap_start[kTaps];
+    PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
+      tap_start[i] = x + patches.runs.data[min(first_tap + i, taps - 1)];
+    }
+    Vector<T> sums[kTaps] = {};
+    for (Index pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+      const Vector<T> value = load(gradient + pixel * channels);
+      const Index at = patches.pixels.data[pixel];
+      PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
+        sums[i] = multiply_add(load(tap_start[i] + at), value, sums[i]);
+      }
+    }
+    const bool resume = call.accumulate || image > 0 || pixels.begin > 0;
+    PYNET_UNROLL for (int i = 0; i < kTaps; ++i) {
+      if (first_tap + i >= taps) break;
+      T* target = operand<T>(call, 2) + (first_tap + i) * channels + channel;
+      store(target, resume ? sums[i] + load(target) : sums[i], channels - channel);
     }
   }
 };

@@ -16,6 +16,22 @@ PYNET_INLINE bool is_index(T value, Index limit) {
   return value >= 0 && value < limit && value == static_cast<Index>(value);
 }
 
+// The rounding error of adding float32 terms one after another grows with their number. For this
+// many it stays under 0.01%, even if they are all alike. Longer sums are taken in blocks.
+inline constexpr Index kLongestChain = 8192;
+
+// Kahan's summation of scalars or vectors, whose error does not grow with the number of terms.
+template <class V>
+struct CompensatedSum {
+  PYNET_INLINE void add(V term) {
+    const V corrected = term - excess, next = value + corrected;
+    excess = next - next == 0 ? (next - value) - corrected : V{};
+    value = next;
+  }
+
+  V value{}, excess{};
+};
+
 // These five take scalars as well as vectors.
 
 template <class V>

@@ -1,6 +1,7 @@
 // Kernels that touch only some rows of a table: those that indices or a sparse matrix name.
 #include "kernels/epilogue.h"
 #include "kernels/feeds.h"
+#include "kernels/row_sums.h"
 
 namespace pynet::PYNET_ISA {
 
@@ -44,10 +45,15 @@ struct Lookup : ConfiguredKernel {
     }
   }
 
-  PYNET_INLINE void add_row(T* to, const T* from, T factor) const {
-    for (Index j = 0; j < width; j += kLanes<T>) {
-      store(to + j, multiply_add(load(from + j), splat(factor), load(to + j)), width - j);
+  // How many times `for_table_rows` can visit, for the whole call.
+  Index visits(const Call& call) const {
+    const Index total = resolve(count, call);
+    Index stored = 0;
+    for (Index i = 0; i < total && feed >= 0; ++i) {
+      const Range own = SparseRows<T>(call, feed, tag).entries(i);
+      stored += own.end - own.begin;
     }
+    return feed < 0 ? total : stored;
   }
 
   PYNET_INLINE void prefetch_row(const T* table_row) const {
@@ -132,16 +138,17 @@ struct SparseProduct : Lookup<T> {
   template <int Vectors>
   PYNET_INLINE void add_products(T* result, const T* table, const Index* columns, const T* values,
                                  Index count, Index room) const {
-    Vector<T> sums[Vectors];
-    PYNET_UNROLL for (int v = 0; v < Vectors; ++v) sums[v] = load(result + v * kLanes<T>);
+    Vector<T> sums[Vectors] = {};
     for (Index k = 0; k < count; ++k) {
       const T* table_row = table + columns[k] * this->width;
       PYNET_UNROLL for (int v = 0; v < Vectors; ++v) {
         sums[v] = multiply_add(splat(values[k]), load(table_row + v * kLanes<T>), sums[v]);
       }
     }
-    PYNET_UNROLL for (int v = 0; v < Vectors; ++v)
-        store(result + v * kLanes<T>, sums[v], room - v * kLanes<T>);
+    PYNET_UNROLL for (int v = 0; v < Vectors; ++v) {
+      T* const target = result + v * kLanes<T>;
+      store(target, load(target) + sums[v], room - v * kLanes<T>);
+    }
   }
 };
 
@@ -152,14 +159,19 @@ struct ScatterAdd : Lookup<T> {
 
   void run(const Call& call) const override {
     const Index width = this->width;
-    T* result = operand<T>(call, 2);
     const Range own = thread_range(this->entries, call.thread);
-    fill(result + own.begin * width, T{0}, (own.end - own.begin) * width);
-    this->for_table_rows(
-        call, {0, resolve(this->count, call)}, [&](Index i, Index table_row, T factor) {
-          if (table_row < own.begin || table_row >= own.end) return;
-          this->add_row(result + table_row * width, operand<T>(call, 0) + i * width, factor);
-        });
+    T* const result = operand<T>(call, 2) + own.begin * width;
+    fill(result, T{0}, (own.end - own.begin) * width);
+    RowSums<T> sums(own.end - own.begin, width, this->visits(call));
+    std::byte* const memory = reserve(call, sums.bytes());
+    if (!memory) return;
+    sums.start(result, memory);
+    this->for_table_rows(call, {0, resolve(this->count, call)},
+                         [&](Index i, Index table_row, T factor) {
+                           if (table_row < own.begin || table_row >= own.end) return;
+                           sums.add(table_row - own.begin, operand<T>(call, 0) + i * width, factor);
+                         });
+    sums.finish();
   }
 };
 
@@ -185,20 +197,18 @@ struct UpdateTableRows : Lookup<T> {
 
   void run(const Call& call) const override {
     const Index width = this->width, count = resolve(this->count, call);
-    Index most = this->feed < 0 ? count : 0;
-    for (Index i = 0; i < count && this->feed >= 0; ++i) {
-      const Range stored = SparseRows<T>(call, this->feed, this->tag).entries(i);
-      most += stored.end - stored.begin;
-    }
-    most = min(most, this->entries);
+    const Index visits = this->visits(call), most = min(visits, this->entries);
+    RowSums<T> sums(most, width, visits);
     const int bits = 65 - __builtin_clzll(most | 1);  // a hash table at most half full
     const Index buckets = Index{1} << bits;
-    std::byte* memory = reserve(call, (buckets + most) * sizeof(Index) + most * width * sizeof(T));
+    std::byte* memory =
+        reserve(call, sums.bytes() + (buckets + most) * sizeof(Index) + most * width * sizeof(T));
     if (!memory) return;
-    auto* const slots = reinterpret_cast<Index*>(memory);
+    auto* const slots = reinterpret_cast<Index*>(memory + sums.bytes());
     Index* const table_rows = slots + buckets;
     T* const gradients = reinterpret_cast<T*>(table_rows + most);
 
+    sums.start(gradients, memory);
     Index found = 0;
     fill<Index>(slots, -1, buckets);
     this->for_table_rows(call, {0, count}, [&](Index i, Index table_row, T factor) {
@@ -214,8 +224,9 @@ struct UpdateTableRows : Lookup<T> {
         for (Index t = 0; t < tables; ++t)
           this->prefetch_row(operand<T>(call, 2 + t) + table_row * width);
       }
-      this->add_row(gradients + slots[bucket] * width, operand<T>(call, 0) + i * width, factor);
+      sums.add(slots[bucket], operand<T>(call, 0) + i * width, factor);
     });
+    sums.finish();
     for (Index first = 0; first < found; first += block) {
       update(call, table_rows + first, gradients + first * width, min(block, found - first));
     }

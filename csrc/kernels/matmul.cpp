@@ -1,13 +1,12 @@
 // Dense layers and their gradients: c[m, i, j] = Σ_k a[m, i, k] × b[m, k, j], with any strides.
 #include "kernels/batch_broadcast.h"
 #include "kernels/epilogue.h"
+#include "kernels/long_product.h"
 #include "kernels/skipping.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
 
-// A packed panel of this depth takes 128 KB at most, a small part of any level-2 cache.
-constexpr Index kBlockDepth = 512;
 // Rows this many bytes apart crowd into a few cache sets and defeat the prefetcher.
 constexpr Index kFarApart = 1024;
 // Packing a panel costs about as much as multiplying a few rows by it.
@@ -60,7 +59,8 @@ struct Matmul : ConfiguredKernel {
   }
 
   void run(const Call& call) const override {
-    if (is_small && call.thread.count == 1 && resolve(depth, call) <= kBlockDepth)
+    const bool is_long = std::is_same_v<T, float> && accumulates_long(call, depth);
+    if (is_small && !is_long && call.thread.count == 1 && resolve(depth, call) <= kBlockDepth)
       return run_small(call);
     const Index count = resolve(matrices, call), total = resolve(depth, call);
     // With many matrices each thread takes whole ones; with few, all threads split each.
@@ -76,11 +76,18 @@ struct Matmul : ConfiguredKernel {
                         columns,
                         total,
                         is_packed};
-      Product<T> output{.c_rows = {c_strides.data[1]}, .resume = call.accumulate};
+      Product<T> output{.rows = a.width,
+                        .columns = columns,
+                        .c_rows = {c_strides.data[1]},
+                        .resume = call.accumulate};
       epilogue.attach(output, call, matrix * c_strides.data[0], 0);
       if (has_upcoming) output.upcoming = operand<T>(call, 3);
       const ThreadIndex thread = whole ? kSingleThread : call.thread;
       T* const scratch = reinterpret_cast<T*>(call.scratch);
+      if (is_long) {
+        multiply_long(a, b, output, thread, scratch);
+        continue;
+      }
       if constexpr (std::is_same_v<T, float>) {
         if (may_skip(a, b) && multiply_skipping_zeros(a, b, output, thread, scratch)) continue;
       }
@@ -98,18 +105,36 @@ struct Matmul : ConfiguredKernel {
     }
     Panels<T>(columns).for_own_blocks(a.width, thread, [&](Range own_rows, Range panel) {
       Product<T> product = output.part(own_rows, panel, depths, a.depth);
-      Panel<T> right = b.at(depths.begin, panel);
-      const bool far_apart = right.depth_stride * Index{sizeof(T)} >= kFarApart;
-      if (right.column_stride != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
-        right = right.pack(scratch, length, product.columns);
-      }
-      product.a = left.at(0, own_rows.begin).data;
-      product.a_rows = {left.column_stride};
-      product.a_stride = left.depth_stride;
-      product.b = right.data;
-      product.b_stride = right.depth_stride;
+      attach_factors(product, left.at(0, own_rows.begin), b.at(depths.begin, panel), scratch);
       multiply(product);
     });
+  }
+
+  static void multiply_long(const Factor<T>& a, const Factor<T>& b, const Product<T>& output,
+                            ThreadIndex thread, T* scratch) {
+    const auto factors = [&](Index block, Range own_rows, Range panel) {
+      const Index k = block * kBlockDepth;
+      Product<T> product{.rows = own_rows.end - own_rows.begin,
+                         .columns = panel.end - panel.begin,
+                         .depth = min(kBlockDepth, a.depth - k)};
+      attach_factors(product, a.whole.at(k, own_rows.begin), b.at(k, panel), scratch);
+      return product;
+    };
+    multiply_in_blocks(output, divide_up(a.depth, kBlockDepth), thread, factors);
+  }
+
+  // Packs the right one if that is needed, or pays.
+  static PYNET_INLINE void attach_factors(Product<T>& product, Panel<T> left, Panel<T> right,
+                                          T* scratch) {
+    const bool far_apart = right.depth_stride * Index{sizeof(T)} >= kFarApart;
+    if (right.column_stride != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
+      right = right.pack(scratch, product.depth, product.columns);
+    }
+    product.a = left.data;
+    product.a_rows = {left.column_stride};
+    product.a_stride = left.depth_stride;
+    product.b = right.data;
+    product.b_stride = right.depth_stride;
   }
 };
 

@@ -182,9 +182,13 @@ struct AveragePool : Pooling<T> {
     const T* x = operand<T>(call, 0);
     T* means = operand<T>(call, 1);
     this->pool(call, [=](const Window<T>& window) __attribute__((always_inline)) {
-      Vector<T> sum{};
-      window.for_cells([&](Index at, Vector<T>) { sum += load(x + at); });
-      store(means + window.pooled, sum / window.area(), window.room);
+      CompensatedSum<Vector<T>> sum;
+      if (window.area() > kLongestChain) {
+        window.for_cells([&](Index at, Vector<T>) { sum.add(load(x + at)); });
+      } else {
+        window.for_cells([&](Index at, Vector<T>) { sum.value += load(x + at); });
+      }
+      store(means + window.pooled, sum.value / window.area(), window.room);
     });
   }
 };

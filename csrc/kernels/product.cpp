@@ -1,6 +1,6 @@
 #include "kernels/product.h"
 
-#include "kernels/sums.h"
+#include "kernels/long_product.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -54,10 +54,31 @@ void multiply_panel(const Product<T>& product, Range rows, Range columns) {
   if (rows.end > middle) one_tile(middle, rows.end);
 }
 
+// A block is a piece of a long segment, or several short ones.
+template <class T>
+__attribute__((noinline)) void multiply_long(const Product<T>& p, ThreadIndex thread) {
+  const Index pieces = max(divide_up(p.depth, kBlockDepth), 1);
+  const Index together = max(kBlockDepth / max(p.depth, 1), 1);
+  const auto factors = [&](Index block, Range rows, Range columns) {
+    const Index segment = block / pieces * together, k = block % pieces * kBlockDepth;
+    const Index* const starts = p.a_rows.table;
+    return Product<T>{
+        .depth = min(kBlockDepth, p.depth - k),
+        .a = p.a + k * p.a_stride + (starts ? 0 : p.a_rows[rows.begin]),
+        .a_rows = {p.a_rows.stride, starts ? starts + rows.begin : nullptr},
+        .a_stride = p.a_stride,
+        .segments = {p.segments.data + segment, min(together, p.segments.size - segment)},
+        .b = p.b + (segment * p.depth + k) * p.b_stride + columns.begin,
+        .b_stride = p.b_stride};
+  };
+  multiply_in_blocks(p, divide_up(p.segments.size, together) * pieces, thread, factors);
+}
+
 }  // namespace
 
 template <class T>
 void multiply(const Product<T>& product, ThreadIndex thread) {
+  if (product.needs_blocks()) return multiply_long(product, thread);
   if (thread.count == 1 && product.columns > 0 && product.columns <= kPanelColumns<T>) {
     return with_constant<kPanelVectors>(divide_up(product.columns, kLanes<T>), [&](auto width) {
       multiply_panel<T, width>(product, {0, product.rows}, {0, product.columns});
@@ -70,6 +91,26 @@ void multiply(const Product<T>& product, ThreadIndex thread) {
   });
 }
 
+template <class T>
+void multiply_around_gaps(const Product<T>& p, ThreadIndex thread) {
+  Panels<T>(p.columns, 1).for_own_blocks(p.rows, thread, [&](Range rows, Range columns) {
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      Sums<T, 1, 1> sums(p, row, columns);
+      Vector<T>& sum = sums.values[0][0];
+      const T* b = p.b + columns.begin;
+      for (Index segment = 0; segment < p.segments.size; ++segment) {
+        const T* a = p.a + p.a_rows[row] + p.segments.data[segment];
+        for (Index k = 0; k < p.depth; ++k, a += p.a_stride, b += p.b_stride) {
+          sum = load(b) == 0 ? sum : multiply_add(splat(*a), load(b), sum);
+        }
+      }
+      sums.finish();
+    }
+  });
+}
+
+template void multiply_around_gaps(const Product<float>&, ThreadIndex);
+template void multiply_around_gaps(const Product<double>&, ThreadIndex);
 template void multiply(const Product<float>&, ThreadIndex);
 template void multiply(const Product<double>&, ThreadIndex);
 

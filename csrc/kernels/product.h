@@ -10,6 +10,9 @@ inline constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
 template <class T>
 inline constexpr Index kPanelColumns = kPanelVectors * kLanes<T>;
 
+// The terms of one block of a long sum. Their rows of b take 128 KB at most, packed as a panel.
+inline constexpr Index kBlockDepth = 512;
+
 inline constexpr Index kOneSegment[] = {0};
 
 // Where the rows of a matrix start: at a fixed stride, or wherever a table says.
@@ -43,11 +46,16 @@ struct Product {
   bool resume = false;  // start from c instead of the bias
   bool add = false;     // add the finished sums to c, whose rows may overlap
   bool relu = false;
+  bool is_long = false;  // c sums many such products, so each must be rounded into it only once
   // The fused ReLU gradient. Laid out like c: the result is zero wherever this isn't positive.
   const T* relu_mask = nullptr;
   // Laid out like c: the weights whose gradient c is. Prefetching them for writing, a tile at a
   // time, hides cache misses that would otherwise triple the optimizer's time.
   const T* upcoming = nullptr;
+
+  PYNET_INLINE bool needs_blocks() const {
+    return std::is_same_v<T, float> && (is_long || depth * segments.size > kLongestChain);
+  }
 
   // The output's settings for some of its rows and columns, and one range of the whole depth.
   PYNET_INLINE Product part(Range own_rows, Range panel, Range depths, Index whole_depth) const {
@@ -68,6 +76,18 @@ struct Product {
 
 template <class T>
 void multiply(const Product<T>& product, ThreadIndex thread = kSingleThread);
+
+// The same, but a zero in b leaves its term out even if a holds NaN or infinity there. It is slow.
+template <class T>
+void multiply_around_gaps(const Product<T>& product, ThreadIndex thread = kSingleThread);
+
+// Says whether the calls that accumulate a part of the rows add up too many terms for one chain.
+// `size` counts what a call sums, such as images, each of which has that many terms.
+PYNET_INLINE bool accumulates_long(const Call& call, Size size, Index terms = 1) {
+  const Index parts = size.unit == Unit::slice ? resolve({1, Unit::parts}, call) : 1;
+  const Unit unit = size.unit == Unit::slice ? Unit::rows : size.unit;
+  return resolve({size.factor * terms, unit}, call) > kLongestChain * parts;
+}
 
 // Cuts columns into panels of at most `most` vectors, as even as whole vectors allow.
 template <class T>

@@ -57,10 +57,17 @@ struct SparseKernelGradient : ConfiguredKernel {
     auto* const counts = reinterpret_cast<Index*>(swapped + kLanes<T> * pitch);
     auto* const lists = reinterpret_cast<Entry*>(counts + filters);
     fill(sums, T{0}, owned * pitch);
+    bool adds = call.accumulate;
+    Index chained = 0;
     for (Index image = 0; image < resolve(patches.images, call); ++image) {
       for (Index first = 0; first < windows.size; first += band) {
         const Index count = min(band, windows.size - first),
                     at = (image * windows.size + first) * filters + own.begin;
+        if ((chained += count) > kLongestChain) {
+          write_kernel(call, sums, own, swapped, adds);
+          fill(sums, T{0}, owned * pitch);
+          adds = true, chained = count;
+        }
         for (Index f = 0; f < owned; ++f) {
           counts[f] =
               list_nonzero_gradients(operand<T>(call, 1) + at + f, operand<T>(call, 2) + at + f,
@@ -80,7 +87,7 @@ struct SparseKernelGradient : ConfiguredKernel {
         }
       }
     }
-    write_kernel(call, sums, own, swapped);
+    write_kernel(call, sums, own, swapped, adds);
   }
 
   PYNET_INLINE Index list_nonzero_gradients(const T* gradients, const T* argmax_indices,
@@ -98,7 +105,7 @@ struct SparseKernelGradient : ConfiguredKernel {
   }
 
   // The sums are [filter, run, padded element], and the kernel is [run, element, filter].
-  void write_kernel(const Call& call, const T* sums, Range own, T* swapped) const {
+  void write_kernel(const Call& call, const T* sums, Range own, T* swapped, bool adds) const {
     const Index padded_run = pitch / patches.runs.size;
     for (Index f = own.begin; f < own.end; f += kLanes<T>) {
       const Index count = min(kLanes<T>, own.end - f);
@@ -107,7 +114,7 @@ struct SparseKernelGradient : ConfiguredKernel {
       for (Index run = 0; run < patches.runs.size; ++run) {
         for (Index k = 0; k < patches.run_length; ++k, target += patches.filters) {
           const Vector<T> value = load(swapped + (run * padded_run + k) * kLanes<T>);
-          store(target, call.accumulate ? value + load(target) : value, count);
+          store(target, adds ? value + load(target) : value, count);
         }
       }
     }

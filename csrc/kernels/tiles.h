@@ -118,6 +118,21 @@ struct Tiled : ConfiguredKernel {
     }
   }
 
+  // Copies that many rows of a tile's cells to consecutive memory, with zeros outside the image.
+  void copy_cells(const float* source, const Tiling& tiling, const Strip& tile, Index rows,
+                  float* to) const {
+    const Index top = tiling.top + tile.row * down.outputs,
+                left = tiling.left + tile.column * across.outputs, depth = tiling.channels;
+    const Index begin = min(max(-left, 0), tiling.wide),
+                end = max(min(tiling.width - left, tiling.wide), begin);
+    for (Index y = top; y < top + rows; ++y, to += tiling.wide * depth) {
+      const bool inside = y >= 0 && y < tiling.height;
+      if (!inside || end - begin < tiling.wide) fill(to, 0.0f, tiling.wide * depth);
+      const Index cell = (tile.image * tiling.height + y) * tiling.width + left + begin;
+      if (inside) copy(to + begin * depth, source + cell * depth, (end - begin) * depth);
+    }
+  }
+
   // Transforms tiles into planes. Cells outside the image are zeros.
   void spread(const Call& call, const float* source, const Tiling& tiling, const Block& block,
               float* target, Index plane) const {

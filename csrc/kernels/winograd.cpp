@@ -1,6 +1,7 @@
 // Winograd's convolution, and the transform of its kernel: see kernels/tiles.h.
 #include "kernels/epilogue.h"
-#include "kernels/tiles.h"
+#include "kernels/feeds.h"
+#include "kernels/outliers.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -14,18 +15,19 @@ PYNET_INLINE bool are_equal(const float* a, const float* b, Index count) {
   return i == count;
 }
 
-// images, transformed kernel, [bias], [ReLU mask] → images, and then [the plain kernel]
+// images, transformed kernel, [bias], [ReLU mask] → images, and then the plain kernel
 //
-// The method's rounding turns the exact zeros and ties of a flat background into noise, on which
-// the gradients of ReLU and max-pooling would then be decided. Given the plain kernel too, it
-// computes the tiles that touch a flat area directly.
+// Tiles with an outlier are computed directly. So are those that touch a flat background, if asked:
+// the method's rounding turns exact zeros and ties into noise, on which the gradients of ReLU and
+// max-pooling would then be decided.
 struct Winograd : Tiled {
   explicit Winograd(const Parameters& given) : Tiled(given) {
     scratch_bytes = scratch_floats() * sizeof(float);
   }
   const Epilogue epilogue{parameters};
   const Index kernel_plane = integer(parameters, "kernel_plane");
-  const bool has_plain_kernel = integer(parameters, "exact_where_flat");
+  const bool has_gaps = integer(parameters, "gaps");  // as for a direct convolution
+  const bool exact_where_flat = integer(parameters, "exact_where_flat");
   const Transform collect_down = collect(down.points, down.outputs);
   const Transform collect_across = collect(across.points, across.outputs);
 
@@ -36,10 +38,11 @@ struct Winograd : Tiled {
                            .a_rows = {whole_vectors(channels)},
                            .b_stride = pitch,
                            .c_rows = {pitch}};
+    Outliers outliers(*this, operand<float>(call, 0));
     const auto divert = [&](const Strip& tile) {
-      const bool flat = has_plain_kernel && is_flat(call, tile);
-      if (flat) convolve_directly(call, tile);
-      return flat;
+      const bool is_unsafe = outliers.are_in(tile) || (exact_where_flat && is_flat(call, tile));
+      if (is_unsafe) convolve_directly(call, tile);
+      return is_unsafe;
     };
     for_blocks(call, call.thread, divert, [&](const Block& block) {
       spread(call, operand<float>(call, 0), input, block, in_planes(call), in_plane);
@@ -100,20 +103,11 @@ struct Winograd : Tiled {
 
   void convolve_directly(const Call& call, const Strip& tile) const {
     const Index top = tile.row * down.outputs, left = tile.column * across.outputs;
-    const Index first = left - across.padding, image_row_size = across.points * channels;
-    const Index begin = min(max(-first, 0), across.points),
-                end = max(min(across.length - first, across.points), begin);
+    const Index image_row_size = across.points * channels;
     float* const cells = row_buffer(call);
+    copy_cells(operand<float>(call, 0), input, tile, down.points, cells);
     Index runs[kMaxPoints], patches[kMaxPoints * kMaxPoints], results[kMaxPoints * kMaxPoints];
-    for (Index row = 0, y = top - down.padding; row < down.points; ++row, ++y) {
-      float* to = cells + (runs[row] = row * image_row_size);
-      const bool inside = y >= 0 && y < down.length;
-      if (!inside || end - begin < across.points) fill(to, 0.0f, image_row_size);
-      const Index cell = (tile.image * down.length + y) * across.length + first + begin;
-      if (inside)
-        copy(to + begin * channels, operand<float>(call, 0) + cell * channels,
-             (end - begin) * channels);
-    }
+    for (Index row = 0; row < down.taps; ++row) runs[row] = row * image_row_size;
     Product<float> product{.columns = filters,
                            .depth = across.taps * channels,
                            .a = cells,
@@ -130,7 +124,9 @@ struct Winograd : Tiled {
     }
     epilogue.attach(product, call,
                     ((tile.image * down.out_length + top) * across.out_length + left) * filters, 0);
-    multiply(product);
+    const Index size = down.points * image_row_size;
+    const bool would_leak = has_gaps && find_non_finite(cells, size) < size;
+    would_leak ? multiply_around_gaps(product) : multiply(product);
   }
 
   void finish(const Call& call, Strip strip) const {

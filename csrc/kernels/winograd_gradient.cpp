@@ -1,5 +1,5 @@
 // The gradient of a convolution's kernel by Winograd's method: see kernels/tiles.h.
-#include "kernels/tiles.h"
+#include "kernels/outliers.h"
 
 namespace pynet::PYNET_ISA {
 namespace {
@@ -32,22 +32,61 @@ struct WinogradKernelGradient : Tiled {
                            .a_stride = whole_vectors(channels),
                            .b_stride = pitch,
                            .c_rows = {pitch}};
-    if (resolve(images, call) == 0) fill(sums, 0.0f, planes * sum_plane);
-    const auto keep_all = [](const Strip&) { return false; };
-    for_blocks(call, kSingleThread, keep_all, [&](const Block& block) {
+    bool has_terms = call.accumulate;  // the kernel
+    Index chained = 0;                 // the tiles in the sums
+    const auto flush = [&] {
+      transform_back(call, sums, own, has_terms);
+      has_terms = true, chained = 0;
+    };
+    Outliers outliers(*this, operand<float>(call, 0));
+    const auto divert = [&](const Strip& tile) {
+      if (!outliers.are_in(tile)) return false;
+      add_directly(call, tile, own, has_terms);
+      return has_terms = true;
+    };
+    for_blocks(call, kSingleThread, divert, [&](const Block& block) {
       spread(call, operand<float>(call, 0), input, block, in_planes(call), in_plane);
       spread(call, operand<float>(call, 1), gradient, block, out_planes(call), out_plane);
-      product.depth = block.tiles;
+      product.depth = block.tiles, product.resume = chained > 0;
       for (Index plane = 0; plane < planes; ++plane) {
         product.a = in_planes(call) + plane * in_plane + own.begin;
         product.b = out_planes(call) + plane * out_plane;
         product.c = sums + plane * sum_plane;
         multiply(product);
       }
-      product.resume = true;
+      if ((chained += block.tiles) > kLongestChain / 4) flush();  // the transform magnifies errors
     });
+    if (!chained && !has_terms) fill(sums, 0.0f, planes * sum_plane);
+    if (chained || !has_terms) flush();
+  }
 
-    const Index tap = channels * filters;
+  void add_directly(const Call& call, const Strip& tile, Range own, bool adds) const {
+    copy_cells(operand<float>(call, 0), input, tile, down.points, row_buffer(call));
+    copy_cells(operand<float>(call, 1), gradient, tile, down.outputs, out_planes(call));
+    Index rows[kMaxPoints];
+    for (Index y = 0; y < down.outputs; ++y) rows[y] = y * across.points * channels;
+    Product<float> product{.rows = own.end - own.begin,
+                           .columns = filters,
+                           .depth = across.outputs,
+                           .a_rows = {1},
+                           .a_stride = channels,
+                           .segments = {rows, down.outputs},
+                           .b = out_planes(call),
+                           .b_stride = filters,
+                           .c_rows = {filters},
+                           .add = adds};
+    for (Index y = 0; y < down.taps; ++y) {
+      for (Index x = 0; x < across.taps; ++x) {
+        product.a = row_buffer(call) + (y * across.points + x) * channels + own.begin;
+        product.c =
+            operand<float>(call, 2) + ((y * across.taps + x) * channels + own.begin) * filters;
+        multiply(product);
+      }
+    }
+  }
+
+  void transform_back(const Call& call, const float* sums, Range own, bool adds) const {
+    const Index pitch = whole_vectors(filters), tap = channels * filters;
     for (Index channel = own.begin; channel < own.end; channel += strip_tiles) {
       const Index count = min(strip_tiles, own.end - channel), length = count * pitch;
       collect_down({.in = sums + (channel - own.begin) * pitch,
@@ -63,7 +102,7 @@ struct WinogradKernelGradient : Tiled {
                       .length = filters,
                       .inner = {count, pitch, filters},
                       .outer = {down.taps, buffer_stride, across.taps * tap},
-                      .add = call.accumulate});
+                      .add = adds});
     }
   }
 };

@@ -124,6 +124,22 @@ struct Permutation {
   std::vector<Index> rows;
 };
 
+// Some variables' memory, with the size of their floats or 0, to ask about in one call.
+struct StorageGroup {
+  bool all_finite(int threads) const {
+    return std::all_of(members.begin(), members.end(), [&](const auto& member) {
+      return !member.second || member.first->all_finite(member.second, threads);
+    });
+  }
+  std::vector<std::uint64_t> versions() const {
+    std::vector<std::uint64_t> found;
+    for (const auto& member : members) found.push_back(member.first->version);
+    return found;
+  }
+
+  std::vector<std::pair<std::shared_ptr<Storage>, int>> members;
+};
+
 // Ctrl-C may abort a step only under the default handler: a custom one expects it to go on.
 bool ctrl_c_would_raise() {
   const auto signal = py::module_::import("signal"), threading = py::module_::import("threading");
@@ -203,10 +219,14 @@ PYBIND11_MODULE(_core, module) {
       .def(py::init<Index>(), "bytes"_a)
       .def("touch", [](Storage& storage) { ++storage.version; })
       .def("copy_from", &Storage::copy_from)
-      .def("all_finite", &Storage::all_finite)
       .def_buffer([](Storage& storage) {
         return py::buffer_info(reinterpret_cast<std::uint8_t*>(storage.data()), storage.bytes());
       });
+
+  py::class_<StorageGroup>(module, "StorageGroup")
+      .def(py::init<decltype(StorageGroup::members)>())
+      .def("all_finite", &StorageGroup::all_finite)
+      .def("versions", &StorageGroup::versions);
 
   py::class_<Permutation>(module, "Permutation", py::buffer_protocol())
       .def(py::init<Index, std::uint64_t, std::uint64_t>(), "size"_a, "seed"_a, "round"_a)

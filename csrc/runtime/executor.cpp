@@ -46,7 +46,6 @@ using Mode = WorkAssignment::Mode;
 
 constexpr int kMostStealTargets = 2;            // other threads that one thread steals from
 constexpr double kWorkPerClockReading = 50000;  // in estimated nanoseconds
-constexpr double kSecondsToFinishUpdates = 0.5;
 
 // For work stealing: the latest generation in which a thread claimed each piece. Every loop that is
 // run this way starts a new generation, so claims never need to be cleared.
@@ -69,6 +68,7 @@ class Worker {
         claims_(claims),
         thread_(thread),
         interruption_(run.interruption),
+        can_undo_(run.can_undo),
         timings_(run.timings ? run.timings + thread.index * plan.instruction_count : nullptr),
         batch_{run.feeds, run.outputs, run.order, run.start, run.stop, &faults} {
     call_.scratch = own_.scratch;
@@ -88,8 +88,8 @@ class Worker {
   bool run_phases(const std::vector<Phase>& phases, bool last) {
     const WorkAssignment* assignment = thread_.count > 1 ? assignments_in(phases) : nullptr;
     for (const Phase& phase : phases) {
-      if (interruption_ && !gives_up())
-        updating_ |= std::any_of(phase.begin(), phase.end(), std::mem_fn(&Loop::updates));
+      // Whoever has given up says so at the barrier, so the threads start updating together.
+      if (interruption_ && !can_undo_) updating_ |= has_updates(phase);
       for (const Loop& loop : phase) {
         run_loop(loop, assignment
                            ? *assignment++
@@ -185,13 +185,13 @@ class Worker {
   }
 
   bool gives_up() const {
-    if (interruption_->age() < (updating_ ? kSecondsToFinishUpdates : 0)) return false;
+    if (updating_ || !interruption_->has_come()) return false;
     report(*batch_.faults, kInterrupted, 0, 0);
     return true;
   }
 
   // Splits a long call into short ones, as if for more threads, and checks for Ctrl-C between them.
-  // After Ctrl-C the rest are skipped, but updates that have begun get a moment to finish.
+  // After Ctrl-C the rest are skipped, unless updates have begun that cannot be undone.
   void run_interruptibly(const Loop& loop, const Instruction& instruction) {
     const ThreadIndex whole = call_.thread;
     const double cost = loop.cost(unit(Unit::rows)) * unit(Unit::slice) /
@@ -219,6 +219,7 @@ class Worker {
   Claims& claims_;
   const ThreadIndex thread_;
   const Interruption* const interruption_;
+  const bool can_undo_;
   double* const timings_;
   Batch batch_;
   Call call_{};

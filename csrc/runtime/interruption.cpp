@@ -1,20 +1,15 @@
 #include "runtime/interruption.h"
 
 #include <atomic>
-#include <chrono>
 
 namespace pynet {
 namespace {
 
 struct sigaction previous;
-std::atomic<double> signalled_at;
-
-double now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
+std::atomic<bool> signalled;
 
 void note(int signal, siginfo_t* details, void* context) {
-  if (signalled_at < 0) signalled_at = now();
+  signalled = true;
   previous.sa_flags& SA_SIGINFO ? previous.sa_sigaction(signal, details, context)
                                 : previous.sa_handler(signal);
 }
@@ -22,7 +17,7 @@ void note(int signal, siginfo_t* details, void* context) {
 }  // namespace
 
 Interruption::Interruption() {
-  signalled_at = -1;
+  signalled = false;
   struct sigaction found;
   sigaction(SIGINT, nullptr, &found);
   if (found.sa_sigaction != note) previous = found;  // a child forked during a step inherits `note`
@@ -35,9 +30,6 @@ Interruption::Interruption() {
 
 Interruption::~Interruption() { sigaction(SIGINT, &previous, nullptr); }
 
-double Interruption::age() const {
-  const double at = signalled_at;
-  return at < 0 ? at : now() - at;
-}
+bool Interruption::has_come() const { return signalled; }
 
 }  // namespace pynet

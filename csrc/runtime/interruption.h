@@ -12,8 +12,7 @@ class Interruption {
   ~Interruption();
   Interruption(const Interruption&) = delete;
 
-  // The seconds since the signal, or a negative number if there has been none.
-  double age() const;
+  bool has_come() const;
 };
 
 }  // namespace pynet

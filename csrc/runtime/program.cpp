@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
+#include <functional>
 
 #include "runtime/executor.h"
 #include "runtime/work_assignment.h"
@@ -37,7 +39,11 @@ Outcome execute_autotuned(const Program& program, const Run& whole, Workspace& w
 
 }  // namespace
 
-double cost_of(const std::vector<Phase>& phases, Index rows) {
+bool has_updates(const Phase& phase) {
+  return std::any_of(phase.begin(), phase.end(), std::mem_fn(&Loop::updates));
+}
+
+double cost_of(std::span<const Phase> phases, Index rows) {
   double cost = 0;
   for (const Phase& phase : phases) {
     for (const Loop& loop : phase) cost += loop.cost(rows);
@@ -60,6 +66,38 @@ std::unique_ptr<Workspace> Program::take_workspace(Index rows, int threads) {
 }
 
 Outcome Program::run(const Run& run) {
+  return run.interruption && is_worth_a_backup(run) ? run_with_backup(run) : run_in_workspace(run);
+}
+
+// Says whether Ctrl-C would wait long for the updates, and a copy of the variables takes far less.
+bool Program::is_worth_a_backup(const Run& run) const {
+  constexpr double kLongWait = 5e8, kWorkPerByte = 25;  // in estimated nanoseconds
+  const auto first = std::find_if(step.begin(), step.end(), has_updates);
+  double bytes = 0;
+  for (const Buffer& buffer : buffers) bytes += buffer.written ? buffer.bytes : 0;
+  const double wait = cost_of({first, step.end()}, std::min(run.batch_size, run.stop - run.start));
+  return wait > std::max(kLongWait, bytes * kWorkPerByte);
+}
+
+Outcome Program::run_with_backup(Run run) {
+  std::vector<std::pair<Storage*, std::unique_ptr<Storage>>> copies;
+  for (const Buffer& buffer : buffers) {
+    if (!buffer.written) continue;
+    copies.emplace_back(buffer.storage.get(), std::make_unique<Storage>(buffer.storage->bytes()));
+  }
+  run.can_undo = true;
+  for (const Index stop = run.stop;; run.start = run.stop) {
+    run.stop = run.start + std::min(run.batch_size, stop - run.start);
+    for (auto& [variable, copy] : copies) copy->copy_from(*variable, run.max_threads);
+    const Outcome outcome = run_in_workspace(run);
+    if (outcome.fault && outcome.fault->tag == kInterrupted) {
+      for (auto& [variable, copy] : copies) variable->copy_from(*copy, run.max_threads);
+    }
+    if (outcome.fault || run.stop == stop || std::isfinite(run.seconds)) return outcome;
+  }
+}
+
+Outcome Program::run_in_workspace(const Run& run) {
   std::uint64_t version = 0;
   for (const Buffer& buffer : buffers) {
     if (buffer.storage && !buffer.written) version += buffer.storage->version;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "runtime/kernel.h"
@@ -85,8 +86,10 @@ struct Loop {
 // Loops that don't depend on each other. A barrier follows each phase.
 using Phase = std::vector<Loop>;
 
+bool has_updates(const Phase& phase);
+
 // Estimated nanoseconds on one thread.
-double cost_of(const std::vector<Phase>& phases, Index rows);
+double cost_of(std::span<const Phase> phases, Index rows);
 
 // What a program expects of a caller's array: `size` elements of a feed or bytes of an output.
 struct Port {
@@ -127,6 +130,7 @@ struct Run {
   double seconds;
   double* timings;  // if not null, gains the seconds of each [thread, instruction]
   const Interruption* interruption = nullptr;
+  bool can_undo = false;  // there is a backup, so Ctrl-C need not wait for updates that have begun
 };
 
 struct Outcome {
@@ -146,6 +150,9 @@ class Program : public Plan {
   Outcome run(const Run& run);
 
  private:
+  Outcome run_in_workspace(const Run& run);
+  Outcome run_with_backup(Run run);
+  bool is_worth_a_backup(const Run& run) const;
   std::unique_ptr<Workspace> take_workspace(Index rows, int threads);
 
   std::mutex mutex_;

@@ -7,6 +7,7 @@ from pynet._typing import Array
 from pynet.callbacks.base import Callback, Logs
 from pynet.graph import Variable
 from pynet.ir import dtypes
+from pynet.ir.leaves import assign_all
 
 _RISING = (
     "acc", "auc", "precision", "recall", "r2", "f1", "true_positives", "true_negatives",
@@ -141,8 +142,7 @@ class EarlyStopping(Monitor):
             self._say(f"Stopped early after epoch {last}; the best was {best}.")
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
-            for variable, value in self._best_state.items():
-                variable.assign(value)
+            assign_all(self._best_state)
 
 
 class ReduceLROnPlateau(Monitor):

@@ -77,6 +77,8 @@ class Computation:
         fed = set(inputs)
         self._finite_feeds = tuple(map(set(finite).__contains__, inputs))
         self._checked = [x for x in finite if x not in fed]
+        self.has_checks = bool(self._checked)
+        """Whether some of the `finite` tensors are no inputs."""
         updates = dict(updates or {})
         nodes = between(fed, [*outputs, *updates.values(), *totals])
         states = dict.fromkeys(x.inputs[0] for x in nodes if isinstance(x.op, Random))
@@ -97,6 +99,18 @@ class Computation:
         groups = self._outputs, self._checked, self._totals, self._updates.values(), self._updates
         found = structure_of(self._inputs, [x for group in groups for x in group])
         return found._replace(key=(found.key, *map(len, groups), self._finite_feeds))
+
+    @functools.cached_property
+    def only_checks(self) -> Computation:
+        """A computation that looks at the `finite` tensors that are no inputs, and does no more."""
+        return Computation(self._inputs, finite=self._checked)
+
+    @functools.cached_property
+    def without_checks(self) -> Computation:
+        """The same computation, with NaN and infinity allowed in those tensors."""
+        finite = list(itertools.compress(self._inputs, self._finite_feeds))
+        work = self._outputs, self._updates, self._totals
+        return Computation(self._inputs, *work, finite, self._gpu or "cpu")
 
     @functools.cached_property
     def weights(self) -> frozenset[Tensor]:

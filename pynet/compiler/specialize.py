@@ -16,7 +16,9 @@ from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast, Map, opcode_of
 from pynet.ops.shaping import Size, Sized
 
-_SIZE_ARITHMETIC = {"add", "subtract", "multiply", "floor_divide", "mod", "maximum", "minimum"}
+_SIZE_ARITHMETIC = {
+    "abs", "add", "floor_divide", "maximum", "minimum", "mod", "multiply", "negative", "subtract",
+}  # fmt: skip
 
 
 class RowsMixedError(Exception):

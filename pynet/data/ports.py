@@ -5,13 +5,13 @@ from typing import Any
 
 from pynet import _tree
 from pynet._typing import Nested, Shape
-from pynet.ir.shapes import merge_shapes
+from pynet.ir.shapes import merge_shapes, undeclared
 from pynet.ir.tensor import Tensor
 
 
 def fits(shape: Shape, wanted: Shape) -> bool:
     """Say whether a shape agrees with one that may have unknown sizes."""
-    return merge_shapes(wanted, shape) is not None
+    return merge_shapes(undeclared(wanted), shape) is not None
 
 
 def adjust_last_axis(x: Any, wanted: Shape) -> Any:
@@ -41,7 +41,7 @@ class Ports:
         """Return a value for each port, from a dict by name, a list in order, or a single value."""
         if isinstance(value, dict):
             unknown, missing = value.keys() - self.names, self.names - value.keys()
-            if unknown or (required and missing):
+            if missing and (unknown or required):  # spare keys may hold other data
                 raise ValueError(
                     f"{what} has the keys {list(value)}, but the model's {self.role}s are "
                     f"{self.names}"

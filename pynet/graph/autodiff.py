@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 
 from pynet import ops
-from pynet.ir import dtypes
+from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import recorded, unrecorded
 from pynet.ir.readings import refuse_readings
 from pynet.ir.rewriting import between
@@ -32,6 +32,7 @@ def backpropagate(
             found[:] = [add_up(found)]
         return found[0] if found else None
 
+    makers = trace.gradient_of if (trace := tracing.current()) else {}
     with unrecorded():
         for node in reversed(order):
             wanted = [source in affected for source in node.inputs]
@@ -46,6 +47,7 @@ def backpropagate(
             for source, term, is_wanted in zip(node.inputs, found, wanted, strict=False):
                 if is_wanted and term is not None:
                     terms.setdefault(_as_result(source), []).append(term)
+                    makers.setdefault(term, node)
         results = []
         for x in xs:
             listed = terms.get(_as_result(x))

@@ -52,7 +52,7 @@ class Operation(NamedTuple):
     """Whether a model records the operations that it applies, and not its call."""
     passes_gradient: bool = True
     check: Callable[..., None] | None = None
-    """Looks at the values of the operands, where they are all arrays."""
+    """Looks at the arguments, where the operands are all arrays."""
 
 
 @contextlib.contextmanager
@@ -70,8 +70,7 @@ def _register(wrapper: Any, build: Callable[..., Any], *args: Any, **facts: Any)
     family, name = build.__module__.split(".")[1], build.__name__.strip("_")
     operation = Operation(name if family == "ops" else f"{family}.{name}", build, *args, **facts)
     wrapper.operation = operation
-    if not operation.is_composite:
-        OPERATIONS[operation.name] = wrapper
+    OPERATIONS[operation.name] = wrapper
     return operation
 
 
@@ -122,11 +121,11 @@ def _build(
     finally:
         _is_inner.reset(token)
     if kwargs or not _IMMUTABLE.issuperset(map(type, args)):
-        args, kwargs = _tree.map_leaves(_snapshot, (args, kwargs))
+        args, kwargs = _tree.map_leaves(snapshot, (args, kwargs))
     return Call(public, args, kwargs).mark(results)
 
 
-def _snapshot(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """Return an argument as it is now, whatever the caller does to it later."""
     if isinstance(value, Tensor | type | np.generic) or not hasattr(value, "__array__"):
         return value
@@ -140,7 +139,7 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         bound.apply_defaults()
         args, kwargs = bound.args, bound.kwargs
     if operation.check is not None:
-        operation.check(*args[: operation.operands])
+        operation.check(*args, **kwargs)
     places = _fed_places(args[: operation.operands])
     data = args[0] if operation.sequence and places else [args[place] for place in places]
     arrays = list(map(dtypes.feedable, data))

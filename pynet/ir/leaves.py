@@ -1,12 +1,12 @@
 """Where values enter a graph: placeholders, constants and variables."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
 
-from pynet import _garbage
+from pynet import _atomic, _garbage
 from pynet._core import Storage
 from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, tracing
@@ -231,6 +231,17 @@ class Total(Variable):
         if tracing.current() is None:
             return super().assign_add(value)
         return tracing.effect(_note_increment, self, value)
+
+
+def assign_all(values: Mapping[Variable, TensorLike]) -> None:
+    """Set these variables: all of them or, after an error or Ctrl-C, none."""
+    arrays = {variable: variable.converted(value) for variable, value in values.items()}
+
+    def assign() -> None:
+        for variable, array in arrays.items():
+            variable.assign(array)
+
+    _atomic.despite_interrupt(assign)
 
 
 def _note_update(variable: Variable, value: TensorLike) -> None:

@@ -55,6 +55,10 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
     def __getitem__(self, key: Any) -> Any:
         return marked(np.asarray(self)[key], self.origin)
 
+    def numpy(self) -> Array:
+        """Return the same values as a plain array, which remembers nothing."""
+        return np.asarray(self)
+
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(np.asarray(self)[()])  # a single number can be a key, as NumPy's can
 
@@ -110,6 +114,13 @@ def marked(result: Any, origin: Origin | None) -> Any:
     reading = np.asarray(result).view(Reading)
     reading.origin = origin
     return reading
+
+
+def as_readings(results: Any) -> Any:
+    """Return all the arrays of a result as readings, so that each has `numpy()`."""
+    if type(results) is Reading:
+        return results
+    return _tree.map_leaves(lambda x: x.view(Reading) if type(x) is np.ndarray else x, results)
 
 
 def apply_ufunc(

@@ -27,6 +27,15 @@ class Rows(int):
         return "rows" if int(self) == 1 else f"{int(self)} × rows"
 
 
+class DeclaredRows(int):
+    """The batch size that an Input has declared. Shapes show it, but a model takes any."""
+
+
+def undeclared(shape: Shape) -> Shape:
+    """Return a shape with None in place of a declared batch size."""
+    return (None, *shape[1:]) if shape and type(shape[0]) is DeclaredRows else shape
+
+
 def rows_axes(shape: Shape) -> list[int]:
     """Return the axes that grow with the batch."""
     return [axis for axis, size in enumerate(shape) if type(size) is Rows]
@@ -40,7 +49,10 @@ def known_size(shape: Iterable[int | None]) -> int:
 def as_shape(shape: int | Iterable[int | None]) -> Shape:
     """Return a tuple of sizes, each a non-negative integer or None."""
     sizes = shape if isinstance(shape, Iterable) else (shape,)
-    result = tuple(None if size is None else operator.index(size) for size in sizes)
+    result = tuple(
+        None if size is None else size if type(size) is DeclaredRows else operator.index(size)
+        for size in sizes
+    )
     if any(size is not None and size < 0 for size in result):
         raise ValueError(f"a shape cannot have a negative size, but got {result}")
     return result

@@ -122,6 +122,10 @@ class Trace:
         self.copied: set[Any] = set()
         """The variables whose values the code took as arrays."""
         self.losses: list[Tensor] = []
+        self.penalties: list[Tensor] = []
+        """Those of the layers' activity."""
+        self.gradient_of: dict[Tensor, Tensor] = {}
+        """For each term of a gradient, the node whose rule made it."""
         self.comparisons: list[Any] = []
         """What the built-in losses have noted of their arguments."""
         self.notes: dict[str, Any] = {}

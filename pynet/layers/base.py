@@ -9,15 +9,26 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
-from pynet import _restoring, _tree, config, constraints, initializers, ops, regularizers
+from pynet import (
+    _restoring,
+    _tree,
+    activations,
+    config,
+    constraints,
+    initializers,
+    ops,
+    regularizers,
+)
 from pynet._typing import Array, Nested, TensorLike
 from pynet.activations import name_of
+from pynet.config.objects import parameter_names
 from pynet.data.fields import Columns, is_table, match_columns
 from pynet.data.ports import Ports
 from pynet.graph.cache import TraceCache
 from pynet.ir import dtypes, tracing
 from pynet.ir.calls import ancestry
-from pynet.ir.leaves import Variable, as_tensor, placeholder
+from pynet.ir.leaves import Variable, as_tensor, assign_all, placeholder
+from pynet.ir.readings import as_readings
 from pynet.ir.shapes import as_shape, known_size
 from pynet.ir.tensor import Tensor, scoped
 from pynet.ir.tracing import is_built_in
@@ -128,6 +139,8 @@ class Layer(config.Configurable):
         if role and kind in _WEIGHT_SETTINGS and role in self._roles:
             value = _WEIGHT_SETTINGS[kind](value)
             setattr(self._roles[role], kind, value)
+        if name == "activation" and "activation" in parameter_names(self._built_in_base):
+            value = activations.get(value)
         super().__setattr__(name, value)
 
     def _is_fixed(self, name: str) -> bool:
@@ -203,7 +216,7 @@ class Layer(config.Configurable):
             given = self, inputs, kwargs.get("training"), trace.training, self._trainable
             return trace.apply(_call_for_user, given, {})
         if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
-            return self._eager_call(inputs, args, kwargs)
+            return as_readings(self._eager_call(inputs, args, kwargs))
         with tracing.Trace() as trace:
             outputs = self._traced_call(trace, inputs, args, kwargs)
             call = LayerCall(self, (inputs, *args), kwargs, outputs)
@@ -240,7 +253,7 @@ class Layer(config.Configurable):
         trace.layer_calls.append((self, inputs, outputs))
         for output in _tree.flatten(outputs) if self.activity_regularizer is not None else ():
             rows = ops.shape(output)[0] if output.shape else 1
-            self.add_loss(tracing.call(self.activity_regularizer, output) / rows)
+            tracing.effect(_note_penalty, tracing.call(self.activity_regularizer, output) / rows)
         return outputs
 
     def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -364,9 +377,7 @@ class Layer(config.Configurable):
                     f"set_weights: {weight.name!r} needs numbers of shape {weight.shape}, but got "
                     f"{array.dtype} of shape {array.shape}"
                 )
-        values = {x: x.converted(array) for x, array in zip(own, arrays, strict=True)}
-        for weight, array in values.items():
-            weight.assign(array)
+        assign_all(dict(zip(own, arrays, strict=True)))
 
     def count_params(self) -> int:
         """Return the number of elements in all weights."""
@@ -406,3 +417,8 @@ def _call_for_user(layer: Layer, inputs: Nested, training: Any, *circumstances: 
 def _note_loss(loss: TensorLike) -> None:
     if trace := tracing.current():
         trace.losses += [ops.sum(as_tensor(term)) for term in _tree.flatten(loss)]
+
+
+def _note_penalty(penalty: TensorLike) -> None:
+    if trace := tracing.current():
+        trace.penalties.append(ops.sum(as_tensor(penalty)))

@@ -8,7 +8,7 @@ from pynet import config, regularizers
 from pynet._typing import Shape
 from pynet.ir import dtypes, tracing
 from pynet.ir.leaves import as_tensor, placeholder
-from pynet.ir.shapes import as_shape
+from pynet.ir.shapes import DeclaredRows, as_shape
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import (
@@ -47,7 +47,7 @@ class InputLayer(Layer):
         input_shape: Sequence[int | None] | None = None,
         **kwargs: Any,
     ) -> None:
-        """Any batch size is accepted at run time, so `batch_size` changes nothing."""
+        """`batch_size` shows in the shapes of tensors, but a model takes any number of rows."""
         super().__init__(**kwargs)
         given = [s for s in (shape, input_shape, batch_shape and batch_shape[1:]) if s is not None]
         if len(given) != 1:
@@ -55,7 +55,9 @@ class InputLayer(Layer):
         self.shape = as_shape(given[0])
         self.dtype = dtypes.standardize(dtype)
         self.built = True
-        tensor = placeholder((None, *self.shape), self.dtype, self.name)
+        rows = batch_shape[0] if batch_shape else batch_size
+        rows = None if rows is None else DeclaredRows(config.check_count("batch_size", rows))
+        tensor = placeholder((rows, *self.shape), self.dtype, self.name)
         self._first_call = LayerCall(self, ([],), {}, tensor)
 
 

@@ -38,6 +38,13 @@ def known_columns(stores: Iterable[FeatureNames]) -> list[Any] | None:
     return next(filter(None, (store.columns for store in stores)), None)
 
 
+def are_renamed(columns: list[Any], known: list[Any]) -> bool:
+    """Say whether columns could be the known ones under new names, with none of them moved."""
+    old = set(known)
+    pairs = zip(columns, known, strict=False)
+    return len(columns) == len(known) and all(new == name or new not in old for new, name in pairs)
+
+
 def input_count(layer: Layer) -> int:
     """Return the number of inputs that a layer has declared."""
     declared = layer._declared_inputs
@@ -57,6 +64,15 @@ def input_columns(layer: Layer) -> dict[int, list[Any]]:
     """Return the names that a layer or its Inputs know, by the number of the input."""
     numbers = range(input_count(layer)) or [index for role, index in layer._columns if role == "x"]
     return {n: names for n in numbers if (names := known_columns(own_feature_names(layer, n)))}
+
+
+def learned_names(model: Layer) -> list[FeatureNames]:
+    """Return the stores in a model that have names from training, rather than from `adapt`."""
+    layers = [layer for layer in model.walk() if not hasattr(layer, "adapt")]
+    inputs = [
+        x.layer for y in layers for n in range(input_count(y)) for x in own_feature_names(y, n)
+    ]
+    return [FeatureNames(x, slot) for x in dict.fromkeys(layers + inputs) for slot in x._columns]
 
 
 def feature_names_in(trace: Trace, inputs: Sequence[Tensor]) -> list[list[FeatureNames]]:

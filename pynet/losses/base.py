@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from pynet import config, ops
 from pynet._typing import Shape, TensorLike
@@ -15,9 +15,12 @@ from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import eager
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import as_tensor, is_symbolic, placeholder
+from pynet.ir.rewriting import between, substitute
 from pynet.ir.tensor import Tensor
+from pynet.losses.labels import check_targets, without_weightless
 from pynet.losses.meaning import Comparison, Meaning, meaning_of
-from pynet.losses.targets import Targets, align, call_aligned, check_labels, check_rows_stay_apart
+from pynet.losses.targets import Targets, align, call_aligned, check_rows_stay_apart
+from pynet.ops.probability import SoftmaxCrossEntropy
 from pynet.random import SeedGenerator
 
 __all__ = ["Loss"]
@@ -43,34 +46,45 @@ def as_floats(y_true: TensorLike, y_pred: TensorLike) -> tuple[Tensor, Tensor]:
     return ops.cast(as_tensor(y_true), dtype), ops.cast(predictions, dtype)
 
 
-def check_arrays(y_true: TensorLike, y_pred: TensorLike, kind: Targets) -> None:
+def check_arrays(
+    y_true: TensorLike, y_pred: TensorLike, meaning: Meaning, weights: TensorLike = None
+) -> None:
     """Check labels that are at hand as an array. Those of `fit` are checked before it starts."""
-    if not is_symbolic([y_true]):
-        check_labels(feedable(y_true), kind, (ops.shape(y_pred) or (None,))[-1])
+    if meaning.kinds and not is_symbolic([y_true, weights]):
+        given = None if weights is None else feedable(weights)
+        classes = (ops.shape(y_pred) or (None,))[-1]
+        known = None if isinstance(classes, Tensor) else classes
+        check_targets(feedable(y_true), meaning.kinds, known, meaning, given)
 
 
-def compares(kind: Targets, takes_scores: bool = False) -> Callable[[_F], _F]:
+def compares(
+    kind: Targets, takes_scores: bool = False, is_bounded: bool = False
+) -> Callable[[_F], _F]:
     """Declare a function of (y_true, y_pred). It accepts arrays, and gets aligned floats."""
 
     def decorate(function: _F) -> _F:
         setting_names = list(inspect.signature(function).parameters)[2:]
 
-        def meaning(
-            from_logits: bool = takes_scores, axis: int = -1, threshold: float = 0.5, **_: Any
-        ) -> Meaning:
-            return Meaning(kind, from_logits or not 0 < threshold < 1, axis)
+        def meaning(*args: Any, **kwargs: Any) -> Meaning:
+            given = dict(zip(setting_names, args, strict=False)) | kwargs
+            scores = (
+                given.get("from_logits", takes_scores) or not 0 < given.get("threshold", 0.5) < 1
+            )
+            axis, ignored = given.get("axis", -1), given.get("ignore_class")
+            return Meaning(kind, scores, axis, ignored=ignored, is_bounded=is_bounded)
 
-        check = functools.partial(check_arrays, kind=kind)
+        def check(y_true: Any, y_pred: Any, *args: Any, **kwargs: Any) -> None:
+            check_arrays(y_true, y_pred, meaning(*args, **kwargs))
 
         @eager(2, keras=None, check=check)
         @functools.wraps(function)
         def wrapper(y_true: Any, y_pred: Any, *args: Any, **kwargs: Any) -> Any:
-            check(y_true, y_pred)
+            check(y_true, y_pred, *args, **kwargs)
             true, predicted = align(*as_floats(y_true, y_pred), kind)
             result = function(true, predicted, *args, **kwargs)
             if (trace := tracing.current()) is not None:
-                settings = dict(zip(setting_names, args, strict=False)) | kwargs
-                trace.comparisons.append(Comparison(meaning(**settings), true, predicted, result))
+                noted = Comparison(meaning(*args, **kwargs), true, predicted, result)
+                trace.comparisons.append(noted)
             return result
 
         vars(wrapper).update(meaning=meaning, setting_names=setting_names)
@@ -120,6 +134,27 @@ def fit_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
     return ops.expand_dims(weights, range(weights.ndim, values.ndim)) if weights.shape else weights
 
 
+class Verdict(NamedTuple):
+    """What a loss makes of a batch."""
+
+    values: Tensor
+    """The loss of each sample, before any weight."""
+    total: Tensor
+    meaning: Meaning
+    share: Tensor | None = None
+    """The fraction of the samples that `total` is the mean of, if it leaves out a class."""
+
+
+def _allowing_negative_labels(values: Tensor, arguments: set[Tensor]) -> Tensor:
+    """Give a cross-entropy of 0 to the negative class numbers, which the loss goes on to mask."""
+    changes = {}
+    for node in between(arguments, [values]):
+        if isinstance(node.op, SoftmaxCrossEntropy):
+            logits, labels = node.inputs
+            changes[node] = ops.where(labels < 0, 0, node.op(logits, ops.maximum(labels, 0)))
+    return substitute([values], changes)[0] if changes else values
+
+
 class Loss(config.Configurable):
     """A measure of error. Subclass it and define `call(y_true, y_pred)`, a value for each sample.
 
@@ -163,6 +198,28 @@ class Loss(config.Configurable):
             return values, declared
         return values, meaning_of(values, y_true, y_pred, comparisons[start:])
 
+    def _judge(self, y_true: Tensor, y_pred: Tensor, sample_weight: TensorLike) -> Verdict:
+        """Return the loss of a batch, without its void targets."""
+        weights = None if sample_weight is None else as_tensor(sample_weight)
+        if self.meaning.targets is not Targets.UNKNOWN:
+            valid = without_weightless(y_true, weights, self.meaning)
+            values, meaning = self._with_meaning(valid, y_pred)
+        else:
+            values, meaning = self._with_meaning(y_true, y_pred)
+            if meaning.masks:
+                values = _allowing_negative_labels(values, {y_true, y_pred})
+            elif (valid := without_weightless(y_true, weights, meaning)) is not y_true:
+                (values,) = substitute([values], {y_true: valid, y_pred: y_pred})
+        if meaning.ignored is None or meaning.may_mask or values.ndim != y_pred.ndim - 1:
+            return Verdict(values, self.reduce(values, weights), meaning)
+        labels = align(y_true, y_pred, meaning.targets)[0]
+        kept = ops.cast(labels != meaning.ignored, values.dtype)
+        total = self.reduce(values, kept if weights is None else kept * fit_weights(weights, kept))
+        if self.reduction not in (MEAN, "mean"):
+            return Verdict(values, total, meaning)
+        share = ops.mean(kept)
+        return Verdict(values, ops.divide_no_nan(total, share), meaning, share)
+
     def values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         """Return `call` of the two, as a float tensor."""
         values = per_sample(
@@ -185,14 +242,14 @@ class Loss(config.Configurable):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> Any:
         """Return the reduced loss: a tensor for tensors, an array for arrays."""
-        check_arrays(y_true, y_pred, self.meaning.targets)
+        check_arrays(y_true, y_pred, self.meaning, sample_weight)
         if is_symbolic([y_true, y_pred, sample_weight]):
             return self._reduced(y_true, y_pred, sample_weight)
         with tracing.Untraced():
             return run_on_arrays(self, Loss._reduced, y_true, y_pred, sample_weight)
 
     def _reduced(self, y_true: TensorLike, y_pred: TensorLike, weights: TensorLike) -> Tensor:
-        return self.reduce(self.values(y_true, y_pred), weights)
+        return self._judge(*as_floats(y_true, y_pred), weights).total
 
 
 class FunctionLoss(Loss):

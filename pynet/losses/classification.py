@@ -168,25 +168,28 @@ def sparse_categorical_crossentropy(
     axis: int = -1,
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """Return the cross-entropy against class numbers. The classes lie along the last axis."""
-    _check_sparse_options(ignore_class, -1 if axis == y_pred.ndim - 1 else axis)
+    """Return the cross-entropy against class numbers, or 0 where one is `ignore_class`.
+
+    The classes lie along the last axis.
+    """
+    advice = "Move the classes last with a Permute layer."
+    last = -1 if axis == y_pred.ndim - 1 else axis
+    config.check_off("sparse categorical cross-entropy", "axis", last, -1, advice)
     _check_classes(y_pred)
     logits = _logits(y_pred, from_logits, "softmax")
     logits = ops.log(_clip(y_pred)) if logits is None else logits
-    loss = ops.softmax_cross_entropy(y_true, logits)
-    if not label_smoothing:
-        return loss
-    return (1 - label_smoothing) * loss - label_smoothing * ops.mean(ops.log_softmax(logits), -1)
+    is_void = None if ignore_class is None else y_true == ignore_class
+    loss = ops.softmax_cross_entropy(
+        y_true if is_void is None else ops.where(is_void, 0, y_true), logits
+    )
+    if label_smoothing:
+        loss = (1 - label_smoothing) * loss - label_smoothing * ops.mean(
+            ops.log_softmax(logits), -1
+        )
+    return loss if is_void is None else ops.where(is_void, 0, loss)
 
 
-def _check_sparse_options(ignore_class: int | None, axis: int = -1) -> None:
-    owner = "sparse categorical cross-entropy"
-    advice = "Give those samples any class, and a sample weight of 0."
-    config.check_off(owner, "ignore_class", ignore_class, advice=advice)
-    config.check_off(owner, "axis", axis, -1, "Move the classes last with a Permute layer.")
-
-
-@compares(Targets.DISTRIBUTIONS)
+@compares(Targets.DISTRIBUTIONS, is_bounded=True)
 def kl_divergence(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return the sum of y_true * log(y_true / y_pred)."""
     true, predicted = ops.clip(y_true, EPSILON, 1), ops.clip(y_pred, EPSILON, 1)
@@ -209,7 +212,7 @@ def squared_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return ops.mean(_margin_shortfall(y_true, y_pred) ** 2, -1)
 
 
-@compares(Targets.DISTRIBUTIONS, takes_scores=True)
+@compares(Targets.DISTRIBUTIONS, takes_scores=True, is_bounded=True)
 def categorical_hinge(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return how far the one-hot target's class falls short of leading the others by 1."""
     return ops.maximum(ops.max((1 - y_true) * y_pred, -1) - ops.sum(y_true * y_pred, -1) + 1, 0)
@@ -269,7 +272,7 @@ class CategoricalFocalCrossentropy(_Crossentropy, function=categorical_focal_cro
 
 
 class SparseCategoricalCrossentropy(_Crossentropy, function=sparse_categorical_crossentropy):
-    """The cross-entropy against class numbers."""
+    """The cross-entropy against class numbers. The loss and metrics leave out `ignore_class`."""
 
     def __init__(
         self,
@@ -279,8 +282,7 @@ class SparseCategoricalCrossentropy(_Crossentropy, function=sparse_categorical_c
         **kwargs: Any,
     ) -> None:
         super().__init__(from_logits, reduction=reduction, **kwargs)
-        _check_sparse_options(ignore_class)
-        self.ignore_class = ignore_class
+        self.ignore_class = None if ignore_class is None else operator.index(ignore_class)
 
 
 class KLDivergence(BuiltInLoss, function=kl_divergence):

@@ -21,11 +21,24 @@ class Meaning(NamedTuple):
     """The axis of the classes."""
     may_mask: bool = False
     """Whether the user's own code reads the targets too, so that any value could be legal."""
+    masks: bool = False
+    """Whether that code tests them, as it must to leave some out."""
+    ignored: int | None = None
+    """The class whose samples are left out."""
+    is_bounded: bool = False
+    """Whether distributions must be of probabilities, without a factor."""
 
     @property
     def demands(self) -> Targets:
         """The kind that every target must be of."""
         return Targets.UNKNOWN if self.may_mask else self.targets
+
+    @property
+    def kinds(self) -> list[Targets]:
+        """All the kinds that they must be of."""
+        if self.demands is Targets.UNKNOWN:
+            return []
+        return [self.targets, Targets.PROBABILITIES] if self.is_bounded else [self.targets]
 
     @property
     def takes_probabilities(self) -> bool:
@@ -59,9 +72,23 @@ def meaning_of(values: Tensor, y_true: Tensor, y_pred: Tensor, noted: list[Compa
     nodes = in_order([values], lambda x: () if x in ends or isinstance(x.op, Size) else x.inputs)
     found = {direct[node].meaning for node in nodes if node in direct}
     found = {meaning for meaning in found if meaning.targets.are_labels} or found
+    masks = _tests_targets(nodes, y_true, ends)
     if len(found) != 1:
-        return Meaning()
-    return found.pop()._replace(may_mask=any(node is y_true for node in nodes))
+        return Meaning(masks=masks)
+    return found.pop()._replace(may_mask=any(node is y_true for node in nodes), masks=masks)
+
+
+def _tests_targets(nodes: list[Tensor], y_true: Tensor, ends: set[Tensor]) -> bool:
+    """Say whether there is a comparison that depends on the targets, and not on the predictions."""
+    of_targets, others = {y_true}, ends - {y_true}
+    for node in nodes:
+        if node in ends or isinstance(node.op, Size):
+            continue
+        if not others.isdisjoint(node.inputs):
+            others.add(node)
+        elif not of_targets.isdisjoint(node.inputs):
+            of_targets.add(node)
+    return any(x.dtype == "bool" for x in of_targets)
 
 
 def _is_same(x: Tensor, original: Tensor) -> bool:

@@ -65,7 +65,7 @@ def poisson(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     return ops.mean(y_pred - y_true * ops.log(y_pred + EPSILON), -1)
 
 
-@compares(Targets.VALUES)
+@compares(Targets.VECTORS)
 def cosine_similarity(y_true: TensorLike, y_pred: TensorLike, axis: int = -1) -> Tensor:
     """Return minus the cosine of the angle between the two, so that lower is better."""
     return -ops.sum(ops.normalize(y_true, axis) * ops.normalize(y_pred, axis), axis)

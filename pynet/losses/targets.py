@@ -1,13 +1,10 @@
-"""What the targets of a loss or metric mean, how they meet predictions, and their checks."""
+"""What the targets of a loss or metric mean, and how they meet predictions."""
 
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import TypeVar
 
-import numpy as np
-
-from pynet._typing import Array, Shape
-from pynet.data.arrays import first_failure
+from pynet._typing import Shape
 from pynet.ir import tracing
 from pynet.ir.shapes import merge_shapes
 from pynet.ir.tensor import Tensor, in_order
@@ -15,7 +12,6 @@ from pynet.ops.elementwise import Map
 from pynet.ops.shaping import Size, reshape
 
 _Result = TypeVar("_Result")
-_ROUNDING = 1e-6  # soft labels that were mixed or resized can end up just above 1
 
 
 class Targets(Enum):
@@ -24,11 +20,13 @@ class Targets(Enum):
     UNKNOWN = auto()
     """Whatever a user's own function takes."""
     VALUES = auto()
+    VECTORS = auto()
+    """Values whose elements mean nothing on their own."""
     CLASS_NUMBERS = auto()
     DISTRIBUTIONS = auto()
-    """One-hot vectors, or soft ones."""
+    """One-hot vectors or soft ones, times any factor. Zeros say nothing of their sample."""
     PROBABILITIES = auto()
-    """0 or 1, or soft labels between them."""
+    """0 or 1, or soft labels, which noise or scaling may have taken a little further."""
     SIGNS = auto()
     """-1 or 1, where 0 also means -1."""
     YES_OR_NO = auto()
@@ -37,7 +35,7 @@ class Targets(Enum):
     @property
     def are_labels(self) -> bool:
         """Whether such targets name classes."""
-        return self not in (Targets.UNKNOWN, Targets.VALUES)
+        return self not in (Targets.UNKNOWN, Targets.VALUES, Targets.VECTORS)
 
 
 def align(y_true: Tensor, y_pred: Tensor, kind: Targets) -> tuple[Tensor, Tensor]:
@@ -114,37 +112,3 @@ def check_rows_stay_apart(result: Tensor, y_true: Tensor, y_pred: Tensor) -> Non
                 f"shapes {shapes} meet in {node.op.label!r}, which would pair every row with "
                 "every other. Give both the same number of axes, as with x[:, None] or x[:, 0]."
             )
-
-
-def check_labels(
-    labels: Array, kind: Targets, classes: int | None, owner: str = "the predictions"
-) -> None:
-    """Raise for the first label that this kind of target doesn't allow."""
-    if not kind.are_labels or labels.size == 0:
-        return
-    labels = np.atleast_1d(labels)
-    low, high = float(labels.min()), float(labels.max())
-    if kind is Targets.CLASS_NUMBERS:
-        last = np.inf if classes is None else classes - 1
-        if labels.dtype.kind == "f" or low < 0 or high > last:
-            problem = f"is not a whole number in 0..{last}, the range of {owner}."
-            if last == 0:
-                problem += " For two classes and one unit, use a binary loss."
-            elif (low, high) == (1, last + 1):
-                problem += " If the labels start at 1, subtract 1."
-            _require(labels, lambda y: (y >= 0) & (y <= last) & (y == np.floor(y)), problem)
-    elif kind is Targets.SIGNS:
-        negative = -1 if low < 0 else 0
-        problem = f"is neither {negative} nor 1. Labels must be all 0 or 1, or all -1 or 1."
-        _require(labels, lambda y: (y == 1) | (y == negative), problem)
-    else:
-        least = -1 if kind is Targets.YES_OR_NO else 0
-        most = 1 + _ROUNDING
-        if not least <= low <= high <= most:
-            problem = f"is outside [{least}, 1], the range of these labels."
-            _require(labels, lambda y: (y >= least) & (y <= most), problem)
-
-
-def _require(labels: Array, is_fine: Callable[[Array], Array], problem: str) -> None:
-    if (found := first_failure(labels, is_fine)) is not None:
-        raise ValueError(f"label {labels[found].item():.7g} at row {found[0]} {problem}")

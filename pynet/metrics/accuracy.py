@@ -30,6 +30,8 @@ def binary_accuracy(y_true: TensorLike, y_pred: TensorLike, threshold: float = 0
 @compares(Targets.CLASS_NUMBERS, takes_scores=True)
 def sparse_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """Return 1 where the largest prediction is at the class number, and 0 elsewhere."""
+    if y_pred.shape[-1] == 1:
+        raise ValueError('the largest of one unit is always the same. Use "binary_accuracy".')
     return ops.cast(ops.argmax(y_pred, -1) == y_true, y_pred.dtype)
 
 
@@ -41,15 +43,21 @@ def categorical_accuracy(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
 
 @compares(Targets.CLASS_NUMBERS, takes_scores=True)
 def sparse_top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
-    """Return 1 where fewer than k classes score above the true one, and 0 elsewhere."""
+    """Return 1 where the true class is among the k best, and 0 elsewhere.
+
+    In a tie for the last places, it is the chance of getting one.
+    """
+    if y_pred.shape[-1] == 1:
+        raise ValueError('one unit is always among the best. Use "binary_accuracy".')
     is_true = y_true[..., None] == np.arange(y_pred.shape[-1])
     own = ops.sum(ops.where(is_true, y_pred, 0), -1, keepdims=True)
-    return ops.cast(ops.sum(ops.cast(~(y_pred <= own), y_pred.dtype), -1) < k, y_pred.dtype)
+    above, tied = (ops.sum(ops.cast(x, y_pred.dtype), -1) for x in (y_pred > own, y_pred == own))
+    return ops.clip(ops.divide_no_nan(k - above, tied), 0, 1)
 
 
 @compares(Targets.DISTRIBUTIONS, takes_scores=True)
 def top_k_categorical_accuracy(y_true: TensorLike, y_pred: TensorLike, k: int = 5) -> Tensor:
-    """Return 1 where fewer than k classes score above the one-hot target, and 0 elsewhere."""
+    """Return `sparse_top_k_categorical_accuracy` for one-hot targets."""
     return sparse_top_k_categorical_accuracy(ops.argmax(y_true, -1), y_pred, k)
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pynet import _tree, config, initializers, ops
-from pynet._typing import TensorLike
+from pynet._typing import Array, Shape, TensorLike
 from pynet.graph.jit import run_on_arrays
 from pynet.ir import tracing
 from pynet.ir.dtypes import feedable
@@ -18,14 +18,16 @@ from pynet.ir.tensor import Tensor
 from pynet.losses.base import (
     FunctionLoss,
     Loss,
+    as_floats,
     check_arrays,
     check_float,
     declared_meaning,
     fit_weights,
     per_sample,
 )
+from pynet.losses.labels import without_weightless
 from pynet.losses.meaning import Meaning
-from pynet.losses.targets import Targets, check_rows_stay_apart
+from pynet.losses.targets import Targets, align, check_rows_stay_apart
 
 __all__ = ["Mean", "MeanMetricWrapper", "Metric", "Sum"]
 
@@ -74,6 +76,20 @@ class Metric(config.Configurable):
     def meaning(self) -> Meaning:
         """What the metric takes its arguments to be. `fit` converts the predictions to suit it."""
         return Meaning(self.targets, takes_scores=True)
+
+    def _targets_for(self, y_true: Shape, y_pred: Shape, axis: int = -1) -> Targets:
+        """Return what it takes targets of that shape to be, with the classes along `axis`."""
+        return self.targets
+
+    def _check_arrays(self, y_true: Array, y_pred: TensorLike, weights: TensorLike) -> None:
+        if (
+            weights is not None
+            and not is_symbolic([weights])
+            and feedable(weights).min(initial=0) < 0
+        ):
+            raise ValueError(f"{self.name}: a metric's weights cannot be negative")
+        kind = self._targets_for(y_true.shape, np.shape(y_pred))
+        check_arrays(y_true, y_pred, self.meaning._replace(targets=kind), weights)
 
     def add_variable(
         self,
@@ -144,39 +160,25 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     return np.divide(numerator, denominator, out=zeros, where=denominator != 0)
 
 
-def _check_weights(sample_weight: TensorLike) -> None:
-    """Check weights that are at hand as an array. Those of `fit` are checked before it starts."""
-    if sample_weight is None or is_symbolic([sample_weight]):
-        return
-    if (negative := np.less(sample_weight, 0)).any():
-        value = np.asarray(sample_weight)[negative][0]
-        raise ValueError(f"sample_weight holds {value}, but a metric's weights cannot be negative")
-
-
-def weights_for(sample_weight: TensorLike, values: Tensor) -> Tensor:
-    """Return weights that meet the values."""
-    weights = fit_weights(sample_weight, values)
-    _check_weights(sample_weight)
-    return weights
-
-
 def compares_batches(update_state: _F) -> _F:
     """Declare an update from targets and predictions. For arrays it is compiled only once."""
 
-    def traced(metric: Metric, *batch: Any) -> None:
+    def traced(metric: Metric, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
         if trace := tracing.current():
             trace.depend_on([metric])
-        update_state(metric, *batch)
+        if sample_weight is not None and metric.targets is not Targets.UNKNOWN:
+            y_true = without_weightless(as_tensor(y_true), as_tensor(sample_weight), metric.meaning)
+        update_state(metric, y_true, y_pred, sample_weight)
 
     @functools.wraps(update_state)
     def wrapper(self: Metric, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         batch = y_true, y_pred, sample_weight
-        check_arrays(y_true, y_pred, self.targets)
+        if not is_symbolic([y_true]):
+            self._check_arrays(feedable(y_true), y_pred, sample_weight)
         if tracing.current() is not None or is_symbolic(batch):
             tracing.effect(traced, self, *batch)
         else:
-            _check_weights(None if sample_weight is None else feedable(sample_weight))
-            run_on_arrays(self, update_state, *batch)
+            run_on_arrays(self, traced, *batch)
 
     return cast(_F, wrapper)
 
@@ -190,7 +192,7 @@ class Sum(Metric):
 
     def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
         x = as_tensor(values)
-        weighted = x if sample_weight is None else x * weights_for(sample_weight, x)
+        weighted = x if sample_weight is None else x * fit_weights(sample_weight, x)
         self.total.assign_add(ops.sum(weighted))
 
     def result(self) -> Any:
@@ -216,7 +218,7 @@ class Mean(Metric):
             self.total.assign_add(ops.sum(x))
             self.count.assign_add(ops.size(x))
         else:
-            weights = weights_for(sample_weight, x)
+            weights = fit_weights(sample_weight, x)
             self.total.assign_add(ops.sum(x * weights))
             self.count.assign_add(ops.sum(ops.broadcast_to(weights, ops.shape(x))))
 
@@ -235,6 +237,18 @@ class MeanOfSamples(Mean):
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
+        whole = Targets.UNKNOWN, Targets.VECTORS, Targets.CLASS_NUMBERS, Targets.DISTRIBUTIONS
+        if self.targets not in whole and 1 < np.ndim(sample_weight) == np.ndim(y_pred):
+            # Each element has a weight of its own, and so is a sample.
+            pair = align(*as_floats(y_true, y_pred), self.targets)
+            y_true, y_pred = (y[..., None] for y in pair)
+            sample_weight = ops.broadcast_to(sample_weight, ops.shape(pair[0]))
+        if (ignored := self.meaning.ignored) is not None:
+            labels = align(*as_floats(y_true, y_pred), self.targets)[0]
+            kept = ops.cast(labels != ignored, labels.dtype)
+            sample_weight = (
+                kept if sample_weight is None else kept * fit_weights(sample_weight, kept)
+            )
         values = per_sample(
             functools.partial(tracing.call, self._measure), y_true, y_pred, self.targets
         )

@@ -67,7 +67,7 @@ def _binary_accuracy(kind: Targets, activation: str | None, labels: Array) -> Me
             '"accuracy" needs class labels, but the targets are continuous. For regression, try '
             '"mae".'
         )
-    if activation != "sigmoid" and kind is not Targets.VALUES:
+    if activation != "sigmoid" and kind is Targets.UNKNOWN:
         raise ValueError(
             '"accuracy" is ambiguous here: your own loss doesn\'t say whether the outputs are '
             "logits or probabilities. Use metrics.BinaryAccuracy(threshold=0.0) or threshold=0.5."

@@ -6,13 +6,15 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from pynet import config, ops
-from pynet._typing import Array, TensorLike
+from pynet._typing import Array, Shape, TensorLike
+from pynet.ir.leaves import is_symbolic
 from pynet.ir.tensor import Tensor
-from pynet.losses.base import as_floats
+from pynet.losses.base import as_floats, fit_weights
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import Metric, compares_batches, ratio, weights_for
+from pynet.metrics.base import Metric, compares_batches, ratio
 from pynet.ops.lookup import ScatterAdd
+from pynet.ops.ranges import range_of
 
 __all__ = [
     "AUC", "F1Score", "FBetaScore", "FalseNegatives", "FalsePositives", "Precision", "Recall",
@@ -40,31 +42,64 @@ class _Counts(NamedTuple):
 class _Histogram(Metric):
     """Counts the negative and the positive labels in each bin of the predictions.
 
-    Bin i holds the predictions that exceed exactly i of the thresholds.
+    Bin i holds the predictions that exceed exactly i of the thresholds. The labels may be class
+    numbers. Of the two units of a softmax, the second is the positive one.
     """
 
     _fixed = "thresholds", "num_thresholds", "multi_label"
     targets = Targets.YES_OR_NO
     class_id: int | None = None
+    top_k: int | None = None
     _threshold_count = 1
     _per_class = False
 
     def _bins(self, y_pred: Tensor) -> Tensor:
         raise NotImplementedError
 
+    @property
+    def _pools_classes(self) -> bool:
+        return self.class_id is None and self.top_k is None and not self._per_class
+
+    def _targets_for(self, y_true: Shape, y_pred: Shape, axis: int = -1) -> Targets:
+        if len(y_pred) < 2 or y_pred[axis] == 1:
+            return self.targets
+        lacks_classes = len(y_true) < len(y_pred) or y_true[axis] == 1
+        return Targets.CLASS_NUMBERS if lacks_classes else self.targets
+
+    def _check_arrays(self, y_true: Array, y_pred: TensorLike, weights: TensorLike) -> None:
+        super()._check_arrays(y_true, y_pred, weights)
+        if not self._pools_classes or y_true.shape[1:][-1:] != (2,) or is_symbolic([y_pred]):
+            return
+        scores = np.asarray(y_pred, float)
+        are_soft = scores.shape == y_true.shape and (scores % 1).any()
+        if are_soft and np.allclose([y_true.sum(-1), scores.sum(-1)], 1):
+            raise ValueError(
+                f"{self.name}: the two columns are the classes of a softmax, so one of them must be "
+                "the positive one. Pass y_true[:, 1] and y_pred[:, 1], or give the metric a class_id."
+            )
+
     @compares_batches
     def update_state(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> None:
-        true, predicted = align(*as_floats(y_true, y_pred), self.targets)
-        weights = ops.ones_like(true) if sample_weight is None else weights_for(sample_weight, true)
+        true, predicted = as_floats(y_true, y_pred)
+        kind = self._targets_for(true.shape, predicted.shape)
+        is_exclusive = kind is Targets.CLASS_NUMBERS or range_of(predicted) == "softmax"
+        true, predicted = align(true, predicted, kind)
+        if kind is Targets.CLASS_NUMBERS:
+            true = ops.one_hot(true, ops.shape(predicted)[-1], dtype=true.dtype)
+        weights = ops.ones_like(true) if sample_weight is None else fit_weights(sample_weight, true)
         outcomes = (true > 0.5)[..., None] == np.array([False, True])
-        counts, bins = ops.where(outcomes, weights[..., None], 0), self._bins(predicted)
+        # float32 would stop counting at 2²⁴.
+        counts = ops.where(outcomes, ops.cast(weights, "float64")[..., None], 0)
+        bins, chosen = self._bins(predicted), self.class_id
+        if is_exclusive and predicted.shape[-1] == 2 and self._pools_classes:
+            chosen = 1  # every sample would be a positive of one unit, and a negative of the other
         classes = (true.shape[-1] or 1) if self._per_class and true.ndim > 1 else 1
         if classes > 1:
             bins = bins * classes + np.arange(classes)
-        if self.class_id is not None:
-            counts, bins = counts[..., self.class_id, :], bins[..., self.class_id]
+        if chosen is not None:
+            counts, bins = counts[..., chosen, :], bins[..., chosen]
         shape = (self._threshold_count + 1) * classes, 2
         histogram = ScatterAdd(shape, f"metric {self.name!r}")(counts, ops.cast(bins, "float64"))
         self._sized_total("counts", shape).assign_add(histogram)
@@ -199,7 +234,7 @@ class FBetaScore(_Histogram):
     """The harmonic mean of precision and recall, in which recall counts beta² times as much.
 
     There is one score for each class, or their "micro", "macro" or "weighted" `average`. Without a
-    threshold the largest prediction is the positive one; a single unit is positive above ½.
+    threshold the first largest prediction is the positive one; a single unit is positive above ½.
     """
 
     _per_class = True
@@ -223,7 +258,7 @@ class FBetaScore(_Histogram):
 
     def _bins(self, y_pred: Tensor) -> Tensor:
         if self.threshold is None and y_pred.ndim > 1 and y_pred.shape[-1] != 1:
-            return ops.cast(y_pred >= ops.max(y_pred, -1, keepdims=True), y_pred.dtype)
+            return ops.cast(_among_largest(y_pred, 1), y_pred.dtype)
         return ops.cast(y_pred > (0.5 if self.threshold is None else self.threshold), y_pred.dtype)
 
     def result(self) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 from pynet import config, losses, ops
 from pynet._typing import TensorLike
 from pynet.ir.tensor import Tensor
-from pynet.losses.base import as_floats
+from pynet.losses.base import as_floats, fit_weights
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align
-from pynet.metrics.base import MeanOfSamples, Metric, compares_batches, ratio, weights_for
+from pynet.metrics.base import MeanOfSamples, Metric, compares_batches, ratio
 
 __all__ = [
     "BinaryCrossentropy", "CategoricalCrossentropy", "CategoricalHinge", "CosineSimilarity",
@@ -113,7 +113,8 @@ class RootMeanSquaredError(MeanSquaredError):
     """The square root of the mean squared error over all batches."""
 
     def result(self) -> Any:
-        return math.sqrt(super().result())
+        mean = super().result()
+        return math.sqrt(mean) if mean >= 0 else math.nan  # signed weights can make it negative
 
 
 class R2Score(Metric):
@@ -149,7 +150,7 @@ class R2Score(Metric):
         true, predicted = (ops.cast(y if y.ndim > 1 else y[:, None], "float64") for y in pair)
         terms = ops.stack([ops.ones_like(true), true, true**2, (true - predicted) ** 2], -2)
         if sample_weight is not None:
-            terms *= weights_for(sample_weight, true)[..., None, :]
+            terms *= fit_weights(sample_weight, true)[..., None, :]
         sums = self._sized_total("sums", terms.shape[-2:])
         sums.assign_add(ops.sum(terms, range(terms.ndim - 2)))
         self._rows.assign_add(ops.size(true, range(true.ndim - 1)))

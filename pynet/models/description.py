@@ -7,10 +7,11 @@ import numpy as np
 
 from pynet import _tree, config
 from pynet._typing import Array, Nested
-from pynet.ir import dtypes
+from pynet.ir import dtypes, tracing
 from pynet.ir.calls import Call, call_behind
 from pynet.ir.dispatch import OPERATIONS
 from pynet.ir.leaves import Variable, constant, is_symbolic
+from pynet.ir.shapes import DeclaredRows
 from pynet.ir.tensor import Constant, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.calls import LayerCall
@@ -123,7 +124,8 @@ def _constant(value: Array) -> dict[str, Any]:
 
 def describe_input(x: Tensor) -> dict[str, Any]:
     """Return the arguments with which `Input` makes a tensor like this one."""
-    return {"shape": list(x.shape[1:]), "dtype": x.dtype, "name": x.name}
+    rows = {"batch_size": int(x.shape[0])} if x.shape and type(x.shape[0]) is DeclaredRows else {}
+    return {"shape": list(x.shape[1:]), "dtype": x.dtype, "name": x.name, **rows}
 
 
 def make_model(cls: Any, settings: Mapping[str, Any], step_maker: StepMaker | None = None) -> Any:
@@ -147,6 +149,17 @@ def network_in(settings: Mapping[str, Any]) -> Any:
 def _rebuild(description: Mapping[str, Any], step_maker: StepMaker) -> tuple[Nested, Nested]:
     """Return the inputs and outputs of a new network."""
     tensors = [Input(**settings) for settings in description["input_layers"]]
+    return tuple(run(description, tensors, step_maker, ["inputs", "outputs"]))
+
+
+def run(
+    description: Mapping[str, Any],
+    inputs: list[Tensor],
+    step_maker: StepMaker,
+    ends: Nested = "outputs",
+) -> Any:
+    """Make the steps of a description on these tensors, and return its outputs or other `ends`."""
+    tensors = list(inputs)
 
     def look_up(nested: Nested) -> Nested:
         match nested:
@@ -165,7 +178,7 @@ def _rebuild(description: Mapping[str, Any], step_maker: StepMaker) -> tuple[Nes
     for step in config.deserialize(description["steps"]):
         args, kwargs = look_up(step.get("args", ())), look_up(step.get("kwargs", {}))
         tensors += _tree.flatten(step_maker(step, args, kwargs))
-    return look_up(description["inputs"]), look_up(description["outputs"])
+    return _tree.map_leaves(lambda end: look_up(description[end]), ends)
 
 
 def reorder(layers: list[Layer], order: Sequence[int]) -> None:
@@ -197,6 +210,8 @@ def carry_out(step: dict[str, Any], args: Any, kwargs: dict[str, Any]) -> Nested
         return constant(value, None if step.get("weak") else step["dtype"])
     if step["op"] not in OPERATIONS:
         raise ValueError(f"unknown operation {step['op']!r}")
-    if OPERATIONS[step["op"]].operation.operands and not is_symbolic([*args, *kwargs.values()]):
+    operation = OPERATIONS[step["op"]].operation
+    draws = operation.is_composite and tracing.current() is not None
+    if operation.operands and not draws and not is_symbolic([*args, *kwargs.values()]):
         raise ValueError(f"operation {step['op']!r} needs tensors, but got {args!r}")
     return OPERATIONS[step["op"]](*args, **kwargs)

@@ -294,7 +294,8 @@ class Model(Layer):
         """Return the sum of the compiled losses, those of `add_loss` and the weights' penalties."""
         if (trace := tracing.current()) is None:
             raise TypeError("only fit and evaluate call a step's parts: use train_on_batch instead")
-        terms = self._compiled().objective.compute_loss(y, y_pred, sample_weight) + trace.losses
+        terms = self._compiled().objective.compute_loss(y, y_pred, sample_weight)
+        terms += trace.losses + trace.penalties
         penalized = [weight for weight in self.trainable_weights if weight.regularizer]
         terms += [ops.sum(as_tensor(tracing.call(w.regularizer, w))) for w in penalized]
         if not terms:
@@ -314,7 +315,7 @@ class Model(Layer):
         validation_split: float = 0.0,
         validation_data: Any = None,
         shuffle: bool = True,
-        class_weight: Mapping[Any, float] | None = None,
+        class_weight: Mapping[Any, Any] | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,

@@ -10,6 +10,7 @@ from pynet.data.ports import Ports, adjust_last_axis, fits
 from pynet.ir import tracing
 from pynet.ir.calls import Call, made_from
 from pynet.ir.leaves import constant
+from pynet.ir.shapes import undeclared
 from pynet.ir.tensor import Alias, Placeholder, Tensor, in_order
 from pynet.layers.base import Layer
 from pynet.layers.calls import layer_call_behind
@@ -26,6 +27,8 @@ def ports_of(structure: Nested, role: str) -> Ports:
         raise TypeError(
             f"Model: {role}s must be tensors, such as layers return, but got {structure!r}"
         )
+    if role == "input" and isinstance(unwrapped(structure), list | tuple):  # as [model.inputs] is
+        structure = unwrapped(structure)
     return Ports(structure, role, [x.name or f"{role}_{i + 1}" for i, x in enumerate(leaves)])
 
 
@@ -128,12 +131,18 @@ class Network:
             elif any(value is values[x] for x in call.sources):  # `grad` must tell them apart
                 value = tracing.effect(_alias, value)
             values[node] = value
+        given = self.inputs.tensors[0]
+        if given.shape != undeclared(given.shape) and values[given].has_rows:
+            for x in self.outputs.tensors:  # the program may have written that size as a number
+                if values[x].shape[:1] == given.shape[:1]:
+                    sizes = ops.shape(values[given])[0], *ops.shape(values[x])[1:]
+                    values[x] = ops.reshape(values[x], sizes)
         return replaced(self.outputs.structure)
 
 
 def conformed(inputs: Nested, ports: Ports) -> list[Tensor]:
     """Return a tensor for each of a model's inputs, of the rank and type that it declares."""
-    given = ports.spread(inputs, "the call")
+    given = ports.spread(unwrapped(inputs) if len(ports.names) > 1 else inputs, "the call")
     return list(map(_conform, [unwrapped(given[0])] if len(given) == 1 else given, ports.tensors))
 
 

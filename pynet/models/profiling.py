@@ -8,13 +8,14 @@ import numpy as np
 
 from pynet import runtime
 from pynet.data.sources import DEFAULT_BATCH_SIZE, RowRange, optional_count
-from pynet.layers.base import Layer
 from pynet.training.adapters import Batches, Data, Examples
-from pynet.training.recovery import Rollback, explain_divergence
+from pynet.training.diagnosis import DivergenceError, recover
+from pynet.training.recovery import Rollback
 from pynet.training.step import NotFiniteError, Step
 from pynet.training.trainer import Trainer
 
 _SECONDS = 0.3
+_WARM_UP_ROUNDS = 2  # the first steps pay for fresh memory, and try out numbers of threads
 _PASSES = "forward", "backward", "update"
 _WAITING = "(waiting)"
 
@@ -60,9 +61,7 @@ class Profile(Mapping[str, dict[str, float]]):
         return "\n".join(lines)
 
 
-def _time_steps(
-    model: Layer, step: Step, batches: Batches, rollback: Rollback
-) -> tuple[int, float]:
+def _time_steps(step: Step, batches: Batches, rollback: Rollback) -> tuple[int, float]:
     """Run for a moment, each pass from the same weights. Return the steps and their seconds."""
     sums, steps, seconds = step.new_sums(), 0, 0.0
     deadline = time.perf_counter() + _SECONDS / 2
@@ -71,7 +70,8 @@ def _time_steps(
             steps += step.run(batches, 0, batches.stop, sums) // batches.batch_size
             seconds += time.perf_counter() - started
         except NotFiniteError as failure:
-            raise explain_divergence(model, failure, "profile") from None
+            error = recover(failure, step, batches, rollback)
+            raise error.during("profile") if isinstance(error, DivergenceError) else error from None
         finally:
             rollback.undo()
     return steps, seconds
@@ -93,10 +93,12 @@ def _measure(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     rollback.watch(step.computation.variables)
     program = step.program(examples.feeds, size, size)
     scopes = step.computation.scopes(program)
-    steps, seconds = _time_steps(trainer.model, step, batches, rollback)
+    for _ in range(_WARM_UP_ROUNDS):
+        _time_steps(step, batches, rollback)
+    steps, seconds = _time_steps(step, batches, rollback)
     program.timings = timings = np.zeros((runtime.get_num_threads(), len(scopes)))
     try:
-        _, timed_seconds = _time_steps(trainer.model, step, batches, rollback)
+        _, timed_seconds = _time_steps(step, batches, rollback)
     finally:
         program.timings = None
 

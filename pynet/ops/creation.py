@@ -23,6 +23,7 @@ __all__ = [
 
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
     """Return that shape filled with a value."""
+    split_sizes("a new tensor", shape)
     if not is_symbolic([shape, fill_value]):
         result = np.empty(cast(Any, shape), dtypes.standardize(dtype))
         value = np.asarray(fill_value)

@@ -19,6 +19,7 @@ from pynet.ir.shapes import broadcast_shapes
 from pynet.ir.tensor import Along, Constant, Gradients, Primitive, Rearrangement, Tensor
 from pynet.ops import shaping
 from pynet.ops.shaping import sum_to
+from pynet.ops.signs import is_never_negative
 
 __all__ = [
     "abs", "add", "cast", "clip", "divide_no_nan", "equal", "floor_divide", "greater",
@@ -411,6 +412,13 @@ def isfinite(x: TensorLike) -> Tensor:
     return abs(x) < np.inf
 
 
+def _power_by_base(g: Tensor, y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    if is_never_negative(a):
+        is_root_of_zero = (a == 0) & (b < 1)
+        g, a = where(is_root_of_zero, 0, g), where(is_root_of_zero, 1, a)
+    return g * b * a ** where(b == 0, 1, b - 1)
+
+
 define("copy", lambda g, y, a: g, onnx="Identity", digits="moves")
 define("negative", lambda g, y, a: -g, onnx="Neg", digits="shifts")
 define("abs", lambda g, y, a: g * sign(a), onnx="Abs", digits="shifts")
@@ -429,7 +437,7 @@ define("floor_divide", None, None, digits="needs")
 define("mod", lambda g, y, a, b: g, lambda g, y, a, b: -g * (a // b), cost=100, digits="needs")
 define(
     "power",
-    lambda g, y, a, b: g * b * a ** where(b == 0, 1, b - 1),
+    _power_by_base,
     lambda g, y, a, b: g * y * apply("log", where(a == 0, 1, a)),
     onnx="Pow",
     cost=100,

@@ -9,8 +9,18 @@ from pynet.ir import dtypes
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Tensor
-from pynet.ops.elementwise import apply, as_float, define, of_float, relu_gradient, unify, where
+from pynet.ops.elementwise import (
+    apply,
+    as_float,
+    define,
+    divide_no_nan,
+    of_float,
+    relu_gradient,
+    unify,
+    where,
+)
 from pynet.ops.shaping import stop_gradient
+from pynet.ops.signs import is_never_negative
 from pynet.ops.stable import log
 
 __all__ = [
@@ -28,7 +38,7 @@ def relu(x: TensorLike) -> Tensor:
 
 @eager()
 def sqrt(x: TensorLike) -> Tensor:
-    """Return the square root."""
+    """Return the square root. That of a sum of squares, or the like, has the gradient 0 at zero."""
     return of_float("sqrt", x)
 
 
@@ -171,8 +181,12 @@ def round(x: TensorLike) -> Tensor:
     return where((value - below > 0.5) | ((value - below == 0.5) & odd), below + 1, below)
 
 
+def _sqrt_gradient(g: Tensor, y: Tensor, x: Tensor) -> Tensor:
+    return divide_no_nan(g * 0.5, y) if is_never_negative(x) else g * 0.5 / y
+
+
 define("relu", lambda g, y, x: relu_gradient(g, y), onnx="Relu")
-define("sqrt", lambda g, y, x: g * 0.5 / y, onnx="Sqrt", cost=1.2)
+define("sqrt", _sqrt_gradient, onnx="Sqrt", cost=1.2)
 define("floor", None, onnx="Floor", digits="needs")
 define("exp", lambda g, y, x: g * y, onnx="Exp", cost=4)
 # Unlike exp(x) - 1, this body is accurate near 0.

@@ -127,6 +127,11 @@ def _gather(x: Tensor, indices: Tensor) -> Tensor:
 def one_hot(
     x: TensorLike, num_classes: int | Tensor, axis: int = -1, dtype: str | None = None
 ) -> Tensor:
-    """Turn class numbers into vectors with a single 1. A number out of range is an error."""
-    hits = _marks("one_hot", as_tensor(x), num_classes)
+    """Turn class numbers into vectors with a single 1, and negative ones into zeros.
+
+    A number from `num_classes` on is an error.
+    """
+    numbers = as_tensor(x)
+    hits = _marks("one_hot", elementwise.maximum(numbers, 0), num_classes)
+    hits &= shaping.expand_dims(numbers >= 0, -1)
     return shaping.moveaxis(elementwise.cast(hits, dtype), -1, axis)

@@ -85,13 +85,7 @@ def var(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
 @eager(by_rows=True)
 def std(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the square root of the variance."""
-    return _root(var(x, axis, keepdims))
-
-
-def _root(squares: Tensor) -> Tensor:
-    """Return the square root, with a gradient of 0 at zero in place of infinity times 0."""
-    is_zero = elementwise.equal(squares, 0)
-    return elementwise.where(is_zero, 0, of_float("sqrt", elementwise.where(is_zero, 1, squares)))
+    return of_float("sqrt", var(x, axis, keepdims))
 
 
 @eager(by_rows=True, keras="nn")
@@ -110,7 +104,7 @@ def norm(
     values = as_float(x)
     if ord == 1:
         return sum(elementwise.abs(values), axis, keepdims)
-    return _root(sum(elementwise.square(values), axis, keepdims))
+    return of_float("sqrt", sum(elementwise.square(values), axis, keepdims))
 
 
 @eager(by_rows=True, keras="nn")

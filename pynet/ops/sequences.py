@@ -2,32 +2,65 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pynet import _restoring
-from pynet._typing import TensorLike
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
-from pynet.ir.tensor import Tensor
-from pynet.ops import lookup, shaping, slicing
+from pynet.ir.shapes import Rows
+from pynet.ir.tensor import Along, Gradients, Tensor
+from pynet.ops import elementwise, lookup, shaping, slicing
 from pynet.ops.reduction import summable
-from pynet.ops.shaping import Axes, Sizes, as_axes, as_axis, known_length, listed
+from pynet.ops.shaping import (
+    Axes,
+    Sized,
+    Sizes,
+    as_axes,
+    as_axis,
+    known_length,
+    listed,
+    split_sizes,
+)
 from pynet.ops.slicing import cut
 
 __all__ = ["cumsum", "diff", "prod", "repeat", "roll", "tile"]
 
 
+class CumulativeSum(Sized):
+    """The running sum along an axis, whose length is the one size. That decides how it is made."""
+
+    axis: int
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return inputs[0].shape, inputs[0].dtype
+
+    def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        return [slicing.flip(cumsum(slicing.flip(upstream, self.axis), self.axis), self.axis)]
+
+    def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
+        (length,), (sums,), axis, span = sizes, inputs, self.axis, 1
+        if length is None or type(length) is Rows:
+            return super().resolve(sizes, inputs)
+        while span < length:  # each round doubles the span that every element has summed
+            later = cut(sums, axis, span, None) + cut(sums, axis, None, -span)
+            sums, span = slicing.concatenate([cut(sums, axis, None, span), later], axis), 2 * span
+        return sums
+
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == self.axis else "maps"
+
+
 @eager()
 def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
-    """Return the running sum along an axis of known size, or of the flattened tensor."""
-    sums = summable(shaping.ravel(x) if axis is None else x)
-    axis = as_axis("cumsum", axis or 0, sums.ndim)
-    length, span = known_length("cumsum", sums, axis), 1
-    while span < length:  # each round doubles the span that every element has summed
-        later = cut(sums, axis, span, None) + cut(sums, axis, None, -span)
-        sums, span = slicing.concatenate([cut(sums, axis, None, span), later], axis), 2 * span
-    return sums
+    """Return the running sum along an axis, or of the flattened tensor."""
+    terms = summable(shaping.ravel(x) if axis is None else x)
+    axis = as_axis("cumsum", axis or 0, terms.ndim)
+    sizes, unknown = split_sizes("cumsum", [shaping.shape(terms)[axis]])
+    op = CumulativeSum(sizes, axis)
+    return op(terms, *unknown) if unknown else op.resolve(sizes, [terms])
 
 
 @eager()
@@ -58,13 +91,15 @@ def diff(a: TensorLike, n: int = 1, axis: int = -1) -> Tensor:
 
 @eager()
 def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
-    """Shift the elements along axes of known size. Those that leave come back at the start."""
+    """Shift the elements along axes. Those that leave come back at the start."""
     if axis is None:
         return shaping.reshape(roll(shaping.ravel(x), shift, 0), shaping.shape(x))
     rolled = as_tensor(x)
     for distance, along in np.broadcast(shift, axis):
         index = as_axis("roll", along, rolled.ndim)
-        start = -operator.index(distance) % max(1, known_length("roll", rolled, index))
+        length = shaping.shape(rolled)[index]
+        period = elementwise.maximum(length, 1) if isinstance(length, Tensor) else max(length, 1)
+        start: Any = -operator.index(distance) % period
         pieces = cut(rolled, index, start, None), cut(rolled, index, None, start)
         rolled = slicing.concatenate(pieces, index)
     return rolled

@@ -11,7 +11,7 @@ from pynet._typing import Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor, scalar_value
-from pynet.ir.shapes import Rows, known_size, rows_axes
+from pynet.ir.shapes import DeclaredRows, Rows, known_size, rows_axes
 from pynet.ir.tensor import Alias, Along, Gradients, Primitive, Rearrangement, Tensor
 
 __all__ = [
@@ -67,7 +67,8 @@ def shape(x: TensorLike) -> tuple[Any, ...]:
     """
     tensor = as_tensor(x)
     return tuple(
-        Size(axis)(tensor) if size is None else size for axis, size in enumerate(tensor.shape)
+        Size(axis)(tensor) if size is None or type(size) is DeclaredRows else size
+        for axis, size in enumerate(tensor.shape)
     )
 
 
@@ -106,6 +107,12 @@ def listed(sizes: int | Tensor | Sizes) -> list[Any]:
     return list(sizes) if np.iterable(sizes) and not isinstance(sizes, Tensor) else [sizes]
 
 
+def _declared_rows(size: Any) -> int | None:
+    is_size = isinstance(size, Tensor) and isinstance(size.op, Size)
+    length = size.inputs[0].shape[size.op.axis] if is_size else None
+    return length if type(length) is DeclaredRows else None
+
+
 def split_sizes(
     caller: str, sizes: int | Tensor | Sizes, least: int = 0
 ) -> tuple[Shape, list[Tensor]]:
@@ -114,7 +121,13 @@ def split_sizes(
     unknown = []
     for item in listed(sizes):
         if item is None:
-            raise ValueError(f"{caller}: a size is None in {sizes}; use ops.shape(x) for x.shape")
+            raise ValueError(
+                f"{caller}: a size is None in {sizes}. A size that varies, such as the batch's, is "
+                "None in x.shape: use ops.shape(x) for it."
+            )
+        if (declared := _declared_rows(item)) is not None:
+            known.append(declared)
+            continue
         if isinstance(item, Tensor) and scalar_value(item) is None:
             if item.shape or item.dtype not in dtypes.INTEGERS:
                 raise TypeError(f"{caller}: a size must be a scalar integer, not {item!r}")

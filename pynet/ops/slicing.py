@@ -62,7 +62,7 @@ class Unslice(Sized):
         return "maps" if self.cuts[axis] == WHOLE else "mixes"
 
 
-def cut(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+def cut(x: Tensor, axis: int, start: int | Tensor | None, stop: int | Tensor | None) -> Tensor:
     """Return x[start:stop] along a non-negative axis."""
     return x[(*[slice(None)] * axis, slice(start, stop))]
 
@@ -72,6 +72,9 @@ def get_item(x: Tensor, *key: Any) -> Tensor:
     """Return x[key] for integers, slices, None, an ellipsis, and one array of indices."""
     x = as_tensor(x)
     items = _spell_out(key, x)
+    for axis, place in enumerate(i for i, item in enumerate(items) if item is not None):
+        if isinstance(item := items[place], slice) and is_symbolic([item.start, item.stop]):
+            x, items[place] = _between(x, axis, item), slice(None)
     indexed = [item for item in items if item is not None]
     cuts = tuple(_as_cut(item, axis, x.shape[axis]) for axis, item in enumerate(indexed))
     result = x if all(one == WHOLE for one in cuts) else Slice(cuts)(x)
@@ -87,6 +90,23 @@ def get_item(x: Tensor, *key: Any) -> Tensor:
     if len(sizes) != x.ndim or len(items) != x.ndim:
         result = shaping.reshape(result, sizes)
     return result if picks is None else lookup.take(result, *picks)
+
+
+def _between(x: Tensor, axis: int, bounds: slice) -> Tensor:
+    """Return a slice whose bounds are sizes, as from `ops.shape`."""
+    if isinstance(bounds.step, Tensor) or (bounds.step is not None and bounds.step < 1):
+        raise TypeError("a slice whose bounds are tensors needs a positive Python integer as step")
+    length = shaping.shape(x)[axis]
+
+    def position(bound: Any) -> Tensor:
+        size = elementwise.cast(as_tensor(bound), "int64")
+        is_negative = elementwise.minimum(elementwise.maximum(0 - size, 0), 1)
+        return elementwise.minimum(elementwise.maximum(size + is_negative * length, 0), length)
+
+    start = position(0 if bounds.start is None else bounds.start)
+    stop = elementwise.maximum(position(length if bounds.stop is None else bounds.stop), start)
+    middle = _pieces(x, [start, stop - start, length - stop], axis)[1]
+    return middle[(*[slice(None)] * axis, slice(None, None, bounds.step))]
 
 
 def is_array_index(item: Any) -> bool:
@@ -125,8 +145,8 @@ def _as_cut(item: Any, axis: int, length: int | None) -> Cut:
     if not isinstance(item, slice):
         return WHOLE
     bounds = item.start, item.stop, item.step
-    if any(isinstance(bound, Tensor) for bound in bounds):
-        raise TypeError("the bounds of a slice must be Python integers, not tensors")
+    if isinstance(item.step, Tensor):
+        raise TypeError("the step of a slice must be a Python integer, not a tensor")
     start, stop, step = (None if bound is None else operator.index(bound) for bound in bounds)
     if step == 0:
         raise ValueError("the step of a slice cannot be zero")
@@ -205,8 +225,7 @@ class Concatenate(Rearrangement):
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         lengths = [shaping.shape(x)[self.axis] for x in node.inputs]
         if is_symbolic(lengths):
-            sizes, unknown = split_sizes("split", lengths)
-            return [Part(sizes, self.axis, i)(upstream, *unknown) for i in range(len(lengths))]
+            return _pieces(upstream, lengths, self.axis)
         edges = itertools.pairwise(itertools.accumulate(lengths, initial=0))
         return [cut(upstream, self.axis, start, stop) for start, stop in edges]
 
@@ -242,6 +261,13 @@ class Part(Sized):
 
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == self.axis else "maps"
+
+
+def _pieces(x: Tensor, lengths: Sequence[int | Tensor], axis: int) -> list[Tensor]:
+    """Cut an axis into pieces of these lengths, some of which are known only at run time."""
+    each = [split_sizes("split", [length]) for length in lengths]  # together they are no shape
+    sizes, unknown = tuple(size for (size,), _ in each), [x for _, xs in each for x in xs]
+    return [Part(sizes, axis, index)(x, *unknown) for index in range(len(sizes))]
 
 
 def add_up(terms: Sequence[Tensor]) -> Tensor:
@@ -313,9 +339,13 @@ def split(x: TensorLike, indices_or_sections: int | Sequence[int], axis: int = 0
     index = as_axis("split", axis, tensor.ndim)
     if isinstance(indices_or_sections, int | np.integer):
         count, length = int(indices_or_sections), tensor.shape[index]
-        if length is None or count < 1 or length % count:
+        if count < 1 or (length or 0) % count:
             raise ValueError(f"split: an axis of size {length} has no {count} equal pieces")
         _restoring.claim(count, "the pieces")
+        if length is None:
+            sizes = shaping.shape(tensor)
+            shape = *sizes[:index], count, sizes[index] // count, *sizes[index + 1 :]
+            return unstack(shaping.reshape(tensor, shape), index)
         indices_or_sections = [length // count * i for i in range(1, count)]
     edges = itertools.pairwise([None, *indices_or_sections, None])
     return [cut(tensor, index, start, stop) for start, stop in edges]

@@ -14,6 +14,7 @@ from pynet.ops.elementwise import apply, define, of_float, opcode_of
 from pynet.ops.probability import activation_of
 from pynet.ops.reduction import Reduce
 from pynet.ops.shaping import Reshape
+from pynet.ops.signs import is_same
 
 __all__ = ["divide", "log", "log1p", "subtract"]
 
@@ -35,11 +36,6 @@ def _exponent_in_one_plus_exp(x: Tensor) -> Tensor | None:
 def _negated(x: Tensor) -> Tensor:
     inner = _argument_of("negative", x)
     return -x if inner is None else inner
-
-
-def _is_same(a: Tensor, b: Tensor) -> bool:
-    """Say whether two tensors are one, or the same operation typed twice, as `-z` often is."""
-    return a is b or (a.op.key(), *map(id, a.inputs)) == (b.op.key(), *map(id, b.inputs))
 
 
 def _sum_of_exp(x: Tensor) -> tuple[Tensor, tuple[int, ...], bool] | None:
@@ -75,11 +71,11 @@ def _divide(top: Tensor, bottom: Tensor) -> Tensor | None:
     if exponent is not None and (summed := _sum_of_exp(bottom)) is not None:
         scores, axes, keepdims = summed
         meets = keepdims or axes == (0,)  # else the sums would broadcast along other axes
-        is_softmax = meets and len(axes) == 1 and _is_same(exponent, scores)
+        is_softmax = meets and len(axes) == 1 and is_same(exponent, scores)
         return probability.softmax(scores, axes[0]) if is_softmax else None
     if (z := _exponent_in_one_plus_exp(bottom)) is None:
         return None
-    if exponent is not None and _is_same(exponent, z):
+    if exponent is not None and is_same(exponent, z):
         return of_float("sigmoid", z)
     fraction = of_float("sigmoid", _negated(z))
     return fraction if scalar_value(top) == 1 else top * fraction

@@ -17,6 +17,8 @@ from pynet.parallel.cutting import cut
 from pynet.parallel.exchange import Exchange
 from pynet.parallel.world import World, join
 from pynet.training.adapters import Batches, Examples
+from pynet.training.diagnosis import DivergenceError
+from pynet.training.recovery import Rollback
 from pynet.training.step import SLICE_SECONDS, NotFiniteError, Step
 from pynet.training.strategy import Runner, Strategy
 from pynet.training.trainer import Trainer
@@ -155,6 +157,7 @@ class _Rank(Runner):
             exchange = _exchanges[step] = Exchange(cut(step))
         stop, sizes = self._begin(step, exchange, batches, stop)
         deadline, failed, late = time.perf_counter() + SLICE_SECONDS, False, False
+        first = self._part(sizes, start, min(start + batches.batch_size, stop)).start
         while start < stop and not (failed or late):
             end = min(start + batches.batch_size, stop)
             part, late = self._part(sizes, start, end), time.perf_counter() > deadline
@@ -162,6 +165,7 @@ class _Rank(Runner):
                 self._world, batches.data.feeds, batches.order, part, sums, late
             )
             start = end
+        self._latest_rows = {"start": first, "stop": part.stop}
         if failed:
             raise self._failure(step, exchange.fault, batches, part)
         if self.anyone(step.has_diverged(sums)):
@@ -203,9 +207,17 @@ class _Rank(Runner):
         if fault is not None and not isinstance(fault.node.op, CheckFinite):
             return step.explain(fault, batches)
         error = step.divergence(batches, part.start, part.stop)
-        witness = self._world.gather(fault is not None and part.start < part.stop).index(True)
-        error.batch = self._world.tell(error.batch, witness)
+        if isinstance(error, NotFiniteError):
+            self._world.gather(None)  # ends here if another rank has left over its data
         return error
+
+    def recover(
+        self, failure: NotFiniteError, step: Step, batches: Batches, rollback: Rollback
+    ) -> Exception:
+        error = super().recover(failure, step, batches._replace(**self._latest_rows), rollback)
+        if not isinstance(error, DivergenceError):
+            return error
+        return max(self._world.gather(error), key=lambda found: found.is_located)
 
 
 class _ShardRank(_Rank):

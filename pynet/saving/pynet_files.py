@@ -10,11 +10,19 @@ from pynet import _restoring, _tree, backend, config, ops
 from pynet._typing import Array
 from pynet.data.fields import Columns
 from pynet.ir import tracing
+from pynet.ir.leaves import assign_all
 from pynet.ir.structure import structure_of
 from pynet.layers.base import Layer
 from pynet.layers.naming import reserve_name
 from pynet.models.model import Model
-from pynet.saving import column_records, container, layer_records, training_records, version_1
+from pynet.saving import (
+    column_records,
+    container,
+    lambdas,
+    layer_records,
+    training_records,
+    version_1,
+)
 from pynet.saving.attributes import differences, restore
 from pynet.saving.layer_records import layers_of
 from pynet.saving.values import Decoder, Encoder
@@ -84,8 +92,7 @@ def load_weights(model: Model, path: str) -> None:
         pairs = [pair for parts in matched for pair in layer_records.match(*parts, arrays)]
         values = {variable: variable.converted(arrays[name]) for variable, name in pairs}
         columns = _columns_for(layers, description)
-    for variable, value in values.items():
-        variable.assign(value)
+    assign_all(values)
     column_records.adopt(model, columns)
 
 
@@ -117,7 +124,8 @@ def _explaining(prefix: str) -> Iterator[None]:
 
 def _contents(model: Model, include_optimizer: bool) -> tuple[str, dict[str, Array]]:
     """Return the description and the arrays of a file, having made sure that it would load."""
-    encoder = Encoder()
+    with _explaining(f'cannot save model "{model.name}"'):
+        encoder = Encoder(lambdas.stand_ins(model))
     description, changes = _rehearse(model, encoder, include_optimizer)
     for label, value, entry, keys, _ in changes:
         for key in keys[:-1]:
@@ -187,7 +195,7 @@ def _graph_of(model: Model, training: bool, with_losses: bool) -> tuple[object, 
         for loss, y in itertools.product(filter(None, losses), list(roots)):
             with contextlib.suppress(ValueError, TypeError, IndexError):  # it takes other shapes
                 roots += [] if loss._is_built_in else [loss.values(ops.ones_like(y), y)]
-        roots += [*trace.losses, *trace.changes().values()]
+        roots += [*trace.losses, *trace.penalties, *trace.changes().values()]
     structure = structure_of(inputs.tensors, roots)
     return (structure.key, structure.constants()), bool(trace.copied)
 

@@ -52,6 +52,7 @@ def restore(model: Model, saved: Mapping[str, Any], decoder: Decoder) -> None:
     for layer, records in saved["other_layers"]:
         layer_records.restore(decoder.decode(layer), records, decoder)
     model.compile(**{name: decoder.decode(saved[name]) for name in COMPILE_ARGUMENTS})
+    model._compiled().may_rename = False
     optimizer, weights = model.optimizer, decoder.variables
     optimizer.learning_rate = decoder.decode(saved["learning_rate"])
     optimizer.iterations.assign(config.check_count("iterations", saved["iterations"], 0))

@@ -26,6 +26,7 @@ from pynet.graph import Variable
 from pynet.losses.base import FunctionLoss
 from pynet.models.description import has_network
 from pynet.saving import container
+from pynet.saving.lambdas import StoredFunction
 
 FAMILIES = (
     layers, models, ops, activations, losses, metrics, initializers, regularizers, constraints,
@@ -44,7 +45,7 @@ _BUILT_IN = {
     if family is not ops
     or name in ("repeat", "tile")
     or thing.__module__.rpartition(".")[2] in _OPEN_OPS
-}
+} | {"saving.StoredFunction": StoredFunction}
 _NAMES = {
     thing: name
     for name, thing in reversed(_BUILT_IN.items())
@@ -55,7 +56,8 @@ _NAMES = {
 class Encoder:
     """Turns values into plain data, and gathers the objects and arrays that the data refers to."""
 
-    def __init__(self) -> None:
+    def __init__(self, stand_ins: Mapping[int, StoredFunction] | None = None) -> None:
+        self._stand_ins = stand_ins or {}
         self.entries: list[dict[str, Any]] = []
         """The class and config of each object, after those of the objects in that config."""
         self.objects: list[config.Configurable] = []
@@ -83,7 +85,7 @@ class Encoder:
 
     def encode(self, value: Any) -> Any:
         """Return a value as plain data. What JSON lacks becomes an object with one $ key."""
-        match value:
+        match value := self._stand_ins.get(id(value), value):
             case np.number() | np.bool_():
                 return self.encode(value.item())
             case float() if not math.isfinite(value):

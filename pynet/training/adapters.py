@@ -17,7 +17,9 @@ from pynet.data.ports import Ports, adjust_last_axis, fits
 from pynet.data.sources import RowRange
 from pynet.ir import dtypes
 from pynet.ir.tensor import Tensor
-from pynet.losses.targets import Targets, check_labels
+from pynet.losses.labels import are_weightless, check_targets
+from pynet.losses.meaning import Meaning
+from pynet.losses.targets import Targets
 from pynet.training.objective import Head, Objective
 
 
@@ -122,11 +124,22 @@ class LabelRule(NamedTuple):
     """What the loss and the metrics of an output demand of its targets."""
 
     feed: int
+    weight_feed: int | None
     kinds: list[Targets]
-    """The kinds of class label that they must all be. Any targets will do if there is none."""
-    axis: int
+    """The kinds that they must all be. Any targets will do if there is none."""
+    meaning: Meaning
     classes: int | None
     owner: str
+
+    @property
+    def are_labels(self) -> bool:
+        """Whether the targets name classes."""
+        return any(kind.are_labels for kind in self.kinds)
+
+    @property
+    def allows_void(self) -> bool:
+        """Whether some targets may be NaN, so that kernels cannot check them as they read."""
+        return self.weight_feed is not None or self.meaning.masks
 
 
 class Signature:
@@ -201,30 +214,33 @@ class Examples(NamedTuple):
         return Examples(self.signature, feeds, len(feeds[0]), self.first_row + start)
 
     def check_values(self) -> None:
-        """Raise for the first label that a loss or metric cannot take, or a negative weight."""
-        for feed, kinds, _, classes, owner in self.signature.rules:
+        """Raise for the first target that is not void, and that a loss or metric cannot take."""
+        for rule in self.signature.rules:
+            feed, weight_feed, kinds, meaning, classes, owner = rule
+            y, weights = self.feeds[feed], None if weight_feed is None else self.feeds[weight_feed]
+            if kinds and weights is not None and not meaning.masks:
+                self._check_finite(feed, are_weightless(y, weights, meaning.axis))
             try:
-                for kind in kinds:
-                    check_labels(self.feeds[feed], kind, classes, owner)
+                check_targets(y, kinds, classes, meaning, weights, owner)
             except ValueError as error:
                 field = self.fields[feed]
-                field.check_finite()  # NaN is no label at all, and has a message of its own
+                if not rule.allows_void:
+                    field.check_finite()  # NaN is no label at all, and has a message of its own
                 raise ValueError(f"{field.what.rstrip(',')}: {error}") from None
-        for feed in range(len(self.signature.x) + len(self.signature.rules), len(self.feeds)):
-            if self.feeds[feed].min(initial=0) < 0:
-                _refuse_negative(self.fields[feed])
+
+    def _check_finite(self, feed: int, excused: Array | None) -> None:
+        y, dtype = self.feeds[feed], self.signature.fields[feed].dtype
+        if (
+            y.dtype.kind == "f"
+            and y.size
+            and not np.abs([y.min(), y.max()]).max() <= np.finfo(dtype).max
+        ):
+            kept = y if excused is None else np.where(excused, 0, y)
+            self.fields[feed]._replace(array=kept).check_finite()
 
 
 Batches = RowRange[Examples]
 """Some examples, and the rows of them that are to run in batches of one size."""
-
-
-def _refuse_negative(weights: Field) -> None:
-    if found := first_failure(weights.array, lambda block: block >= 0):
-        raise ValueError(
-            f"{weights.what} holds {weights.array[found]:g} at row {found[0]}, but a weight cannot "
-            "be negative. For a signed factor, such as a reward, pass it in y to your own loss."
-        )
 
 
 def read_examples(
@@ -232,13 +248,12 @@ def read_examples(
 ) -> Examples:
     """Match targets and weights to the outputs."""
     _, y, sample_weight = data
+    y = y if objective.needs_targets else None
     if inputs.rows > 1 and isinstance(y, list | tuple) and len(y) == 1 and len(outputs.names) == 1:
         y = y[0] if np.ndim(y[0]) else y  # with several rows, this cannot be one row's target
     targets = _read_targets(y, outputs, f"{caller}: y", columns)
     common_rows(_present([*inputs.fields, *targets]))
     heads = objective.bind(outputs, [field and field.array for field in targets])
-    if y is not None and not any(head.needs_targets for head in heads):
-        raise ValueError(f"{caller}: y was given, but the model was compiled without a loss")
     for index, head in enumerate(heads):
         if not head.needs_targets:
             targets[index] = None

@@ -3,13 +3,13 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from pynet import config
 from pynet._typing import Array
-from pynet.data.arrays import blocks_of_rows, first_failure, is_whole
+from pynet.data.arrays import blocks_of_rows, first_failure
 from pynet.data.fields import Field
 from pynet.ir import dtypes
 from pynet.ir.rewriting import between
@@ -27,19 +27,27 @@ _FEWEST_TO_JUDGE = 10  # rows of a class, below which chance could put them all 
 
 def _class_numbers(labels: Array, rule: LabelRule) -> Array | None:
     """Return the class of each sample, or None if the labels don't give each exactly one."""
-    axis = rule.axis
+    axis = rule.meaning.axis
     if labels.ndim > 1 and labels.shape[axis] == 1:
         labels = labels.squeeze(axis)
     elif labels.ndim > 1 and Targets.CLASS_NUMBERS not in rule.kinds:
-        if first_failure(labels, lambda block: np.isclose(block.sum(axis), 1, atol=1e-3)):
+        # A sample without a class is void.
+        if first_failure(
+            labels, lambda y: np.isclose(y.sum(axis), 1, atol=1e-3) | ~_has_class(y, axis)
+        ):
             return None
         return np.concatenate([block.argmax(axis) for block in blocks_of_rows(labels)])
-    return labels if is_whole(labels) else None
+    is_whole = labels.dtype.kind != "f" or not first_failure(labels, lambda y: ~(np.floor(y) < y))
+    return labels if is_whole else None
+
+
+def _has_class(labels: Array, axis: int) -> Array:
+    return np.asarray(np.abs(labels, dtype=float).sum(axis) > 0)
 
 
 def _evident_classes(labels: Array, rule: LabelRule) -> Array | None:
     """Return the class of each row if the loss or the labels themselves say that these are such."""
-    if rule.kinds or is_one_hot(labels, rule.axis):
+    if rule.are_labels or is_one_hot(labels, rule.meaning.axis):
         classes = _class_numbers(labels, rule)
     elif labels.size == len(labels) and labels.min() >= -1:
         in_range = labels.max() < max(rule.classes or 0, 2)
@@ -49,40 +57,62 @@ def _evident_classes(labels: Array, rule: LabelRule) -> Array | None:
     return classes if classes is not None and classes.ndim == 1 else None
 
 
-def weigh_classes(examples: Examples, class_weight: Mapping[Any, float], caller: str) -> Examples:
+def weigh_classes(
+    examples: Examples, class_weight: Mapping[Any, Any], outputs: list[str], caller: str
+) -> Examples:
     """Return the examples with their weights multiplied by those of their classes."""
-    what, rules = f"{caller}: class_weight", examples.signature.rules
-    inputs, y, weights = examples.unpack()
+    what, (inputs, y, weights) = f"{caller}: class_weight", examples.unpack()
     if not isinstance(class_weight, Mapping):
         raise TypeError(f"{what} must be a dict from class to weight, not {class_weight!r}")
-    if len(y) != 1 or (target := y[0]) is None:
-        raise ValueError(f"{what} needs a model with one output and a loss; use sample_weight")
-    classes = _class_numbers(target.array, rules[0])
-    if classes is None:
+    judged = [index for index, target in enumerate(y) if target is not None]
+    rules = dict(zip(judged, examples.signature.rules, strict=True))
+    numbers = {outputs[index]: index for index in judged}
+    if not any(isinstance(table, Mapping) for table in class_weight.values()):
+        if len(y) != 1 or not judged:
+            raise ValueError(
+                f"{what} needs a model with one output and a loss, or a dict for each of some "
+                f"outputs, by their names: {list(numbers)}"
+            )
+        class_weight = {outputs[0]: class_weight}
+    for name, table in class_weight.items():
+        if name not in numbers or not isinstance(table, Mapping | None):
+            raise ValueError(
+                f"{what} has the key {name!r}, but takes a dict for any of {list(numbers)}"
+            )
+        if table is not None:
+            index = numbers[name]
+            weights[index] = _weighted(
+                cast(Field, y[index]), weights[index], table, rules[index], what
+            )
+    return Examples.of(inputs, y, weights, examples.signature.output_outline)
+
+
+def _weighted(
+    target: Field, given: Field | None, table: Mapping[Any, float], rule: LabelRule, what: str
+) -> Field:
+    if (classes := _class_numbers(target.array, rule)) is None:
         raise ValueError(f"{what} needs each sample to have one class; use sample_weight")
     product = np.ones(classes.shape, target.dtype)
-    for label, weight in class_weight.items():
-        _check_is_class(label, classes, rules[0], what)
-        product[classes == label] = config.check_range(f"{what}[{label!r}]", weight, 0, below=True)
-    if (given := weights[0]) is not None:
+    for label, weight in table.items():
+        factor = config.check_range(f"{what}[{label!r}]", weight, 0, below=True)
+        if label is None or label != rule.meaning.ignored:
+            _check_is_class(label, classes, rule, what)
+        product[classes == label] = factor
+    if given is not None:
         given.check_finite()
-        own = given.array.reshape(examples.rows, *given.array.shape[1 : product.ndim])
+        own = given.array.reshape(len(product), *given.array.shape[1 : product.ndim])
         product = (product.T * own.T).T
-    weighted = Examples.of(
-        inputs, y, [Field(product, what, target.dtype)], examples.signature.output_outline
-    )
-    weighted.signature.rules = rules
-    return weighted
+    return Field(product, what, target.dtype)
 
 
 def _check_is_class(label: Any, classes: Array, rule: LabelRule, what: str) -> None:
     """Refuse a key that could match no label. A class that these rows happen to lack is fine."""
     if isinstance(label, str) or not hasattr(label, "__float__") or float(label) % 1:
         raise ValueError(f"{what} has the key {label!r}, but needs class numbers as keys")
-    if not rule.kinds:
+    if not rule.are_labels:
         return
     allowed: Any = range(max(rule.classes or 2**31, 2))
-    if set(rule.kinds) <= {Targets.SIGNS, Targets.YES_OR_NO}:
+    if {kind for kind in rule.kinds if kind.are_labels} <= {Targets.SIGNS, Targets.YES_OR_NO}:
         lowest = classes.min()
         allowed = (-1, 1) if lowest < 0 else allowed if lowest == 0 else (-1, *allowed)
     if int(label) not in allowed:
@@ -90,21 +120,25 @@ def _check_is_class(label: Any, classes: Array, rule: LabelRule, what: str) -> N
         raise ValueError(f"{what} has the key {label!r}, but the classes are {span}")
 
 
-def validation_cut(examples: Examples, fraction: float) -> int:
-    """Return the first of the last rows, which are held out. Raise if that would be useless."""
+def validation_cut(examples: Examples, fraction: float, shuffles: bool) -> int:
+    """Return the first of the last rows, which are held out. Raise if that would be useless.
+
+    Without shuffling, the order of the rows is meant, as that of time is.
+    """
     cut = math.floor(examples.rows * (1 - fraction))
     if not 0 < cut < examples.rows:
         raise ValueError(
             f"fit: validation_split={fraction} of {examples.rows} rows leaves one side empty"
         )
-    for rule in examples.signature.rules:
+    for rule in examples.signature.rules if shuffles else ():
         if (classes := _evident_classes(examples.feeds[rule.feed], rule)) is None:
             continue
         if _is_grouped(classes) or _holds_out_whole_classes(classes, cut):
             raise ValueError(
                 "fit: validation_split takes the last rows, but the rows are grouped by class, so "
                 "training and validation would see different classes. Shuffle x and y together "
-                "first, or pass validation_data."
+                "first only if their order means nothing. If they are a time series, pass "
+                "shuffle=False to keep this split, or pass validation_data."
             )
     return cut
 

@@ -10,7 +10,7 @@ from pynet.data import sources
 from pynet.training import loop
 from pynet.training.accumulator import Logs
 from pynet.training.adapters import Data, Examples
-from pynet.training.checks import validation_cut, weigh_classes
+from pynet.training.checks import validation_cut
 from pynet.training.progress import Progress
 from pynet.training.recovery import without_snapshot
 from pynet.training.strategy import ALONE, Runner, Strategy
@@ -101,7 +101,10 @@ def _sources(
             )
         source = runner.stream(_stream(trainer, "fit", data, batching, True, class_weight))
     else:
-        examples, *rest = runner.read(lambda: _split(trainer, data, fraction, class_weight))
+        shuffles = batching.shuffler is not None
+        examples, *rest = runner.read(
+            lambda: _split(trainer, data, fraction, class_weight, shuffles)
+        )
         source = runner.arrays(examples, batching)
         held = runner.arrays(rest[0], holdout.batching) if rest else None
     if (given := holdout.data) is not None:
@@ -115,14 +118,14 @@ def _sources(
 
 
 def _split(
-    trainer: Trainer, data: Data, fraction: float, class_weight: ClassWeight
+    trainer: Trainer, data: Data, fraction: float, class_weight: ClassWeight, shuffles: bool
 ) -> list[Examples]:
     """Return the examples to train on and, if a fraction is held out, those to validate on."""
     examples = trainer.examples("fit", data, training=True)
-    cut = validation_cut(examples, fraction) if fraction else examples.rows
+    cut = validation_cut(examples, fraction, shuffles) if fraction else examples.rows
     held = [examples.part(cut, examples.rows)] if fraction else []
     if class_weight is not None:  # they weight training only
-        examples = weigh_classes(examples, class_weight, "fit")
+        examples = trainer.weigh(examples, class_weight, "fit")
     return [examples.part(0, cut), *held]
 
 

@@ -12,6 +12,7 @@ from pynet.data.fields import Field
 from pynet.data.ports import Ports
 from pynet.graph.cache import TraceCache, Traced
 from pynet.ir.leaves import placeholder
+from pynet.ir.shapes import undeclared
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
@@ -26,6 +27,7 @@ from pynet.layers.feature_names import (
 from pynet.random import SeedGenerator
 from pynet.training.adapters import Inputs, read_inputs
 from pynet.training.checks import Flow, check_exact, could_round, exact_uses
+from pynet.training.finite import tensors_to_check
 
 _CURE_FOR_IDS = (
     'Declare Input(..., dtype="int64") and keep it an integer, or give a subclass dtype="float64".'
@@ -45,8 +47,9 @@ class Forward:
         trace.generator = tracer.generator
         outputs = tracer.model(_tree.unflatten(inputs.outline, self.inputs))
         self.outputs = Ports(outputs, "output", tracer.output_names)
+        finite = tensors_to_check(self.inputs, self.outputs.tensors)
         self.computation = Computation(
-            self.inputs, self.outputs.tensors, trace.updates, (), self.inputs, tracer.device
+            self.inputs, self.outputs.tensors, trace.updates, (), finite, tracer.device
         )
         self.equals_a_call = not trace.increments and all(
             layer._default_mode is False for layer, *_ in trace.layer_calls
@@ -94,7 +97,9 @@ class Tracer:
         model: Any = self.model
         if model._ports is not None:
             declared = model._ports[0]
-            feeds = _tree.map_leaves(lambda x: placeholder(x.shape, x.dtype), declared.structure)
+            feeds = _tree.map_leaves(
+                lambda x: placeholder(undeclared(x.shape), x.dtype), declared.structure
+            )
             return Ports(feeds, "input", declared.names)
         if not model._build_arguments:
             raise ValueError(f'model "{model.name}" is not built: call it on some data first')

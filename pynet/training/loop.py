@@ -3,13 +3,15 @@
 from collections.abc import Container
 from typing import Any, NamedTuple
 
+from pynet._typing import Array
 from pynet.callbacks.base import CallbackList
 from pynet.data.sources import ArraySource, RowRange, Source, note_batch
 from pynet.ir.leaves import Variable
 from pynet.training.accumulator import Logs, MetricAccumulator
-from pynet.training.adapters import BadDataError, Examples
+from pynet.training.adapters import BadDataError, Batches, Examples
+from pynet.training.diagnosis import DivergenceError
 from pynet.training.progress import Progress
-from pynet.training.recovery import Rollback, explain_divergence
+from pynet.training.recovery import Rollback
 from pynet.training.step import NotFiniteError, Step
 from pynet.training.strategy import ALONE, Runner
 from pynet.training.trainer import Trainer
@@ -50,7 +52,11 @@ def run_epoch(
             one_batch = begin or end or step.reads_own_results or (training and model.stop_training)
             stop = min(position + size, row_range.stop) if one_batch else row_range.stop
             try:
-                reached = runner.run(step, row_range, position, stop, accumulator.sums_for(step))
+                sums = accumulator.sums_for(step)
+                if rollback is None:
+                    reached = runner.run(step, row_range, position, stop, sums)
+                else:
+                    reached = _train(runner, step, row_range, position, stop, sums, rollback)
             except BadDataError as error:
                 if is_stream:
                     note_batch(error, batch)
@@ -67,6 +73,29 @@ def run_epoch(
                 model.stop_training = True
                 return accumulator.logs()
     return accumulator.logs()
+
+
+def _train(
+    runner: Runner,
+    step: Step,
+    batches: Batches,
+    start: int,
+    stop: int,
+    sums: Array,
+    rollback: Rollback,
+) -> int:
+    """Run some batches. However that ends, no other code gets to see a spoilt variable."""
+    try:
+        reached = runner.run(step, batches, start, stop, sums)
+        rollback.check()
+    except NotFiniteError as failure:
+        ran = batches._replace(start=start, stop=stop)
+        raise runner.recover(failure, step, ran, rollback) from None
+    except BaseException:
+        if rollback.spoilt():
+            rollback.restore()
+        raise
+    return reached
 
 
 def _check_learns(step: Step, trainer: Trainer, caller: str) -> None:
@@ -124,17 +153,15 @@ def fit(
             try:
                 logs = run_epoch(trainer, source, callbacks, progress, rollback, runner, frozen)
                 frozen = False
-                rollback.check()
                 progress.clear()
                 if validation is not None and epoch + 1 in validation.epochs:
                     held = evaluate(trainer, validation.source, callbacks, None, runner)
                     for name, value in held.items():
                         logs[f"val_{name}"] = value
-            except NotFiniteError as failure:
+            except DivergenceError as failure:
                 progress.clear()
-                error = explain_divergence(model, failure, f"epoch {epoch + 1}")
                 rollback.restore()
-                _report_divergence(error, callbacks, runner)
+                _report_divergence(failure.during(f"epoch {epoch + 1}"), callbacks, runner)
                 break
             except BadDataError:
                 rollback.undo()
@@ -166,13 +193,9 @@ def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
     step, accumulator, rows = examples.step, MetricAccumulator(), examples.rows
     _check_learns(step, trainer, "train_on_batch")
     row_range = RowRange(examples, 0, rows, rows)
+    rollback.prepare(step, row_range)
     try:
-        rollback.prepare(step, row_range)
-        step.run(row_range, 0, rows, accumulator.sums_for(step))
-        rollback.check()
-    except NotFiniteError as failure:
-        error = explain_divergence(trainer.model, failure, "train_on_batch")
-        if not rollback.is_sound():
-            rollback.restore()
-        raise error from None
+        _train(ALONE, step, row_range, 0, rows, accumulator.sums_for(step), rollback)
+    except DivergenceError as failure:
+        raise failure.during("train_on_batch") from None
     return accumulator.logs()

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from pynet import _tree, config, losses, metrics, ops
-from pynet._typing import Array, Nested
+from pynet._typing import Array, Nested, Shape
 from pynet.data.ports import Ports
 from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
+from pynet.losses.base import fit_weights
+from pynet.losses.labels import are_valid
 from pynet.losses.meaning import Meaning
-from pynet.losses.targets import Targets, call_aligned
+from pynet.losses.targets import Targets, align, call_aligned
 from pynet.metrics.choice import choose_accuracy, for_output, meaning_of_output
 
 
@@ -56,24 +58,46 @@ class Head(NamedTuple):
         """Whether sample weights would change anything."""
         return self.loss is not None or any(report.weighted for report in self.reports)
 
-    def label_kinds(self, meaning: Meaning) -> list[Targets]:
-        """Return the kinds of class label that the loss and the metrics demand."""
-        kinds = [meaning.demands, *(report.metric.targets for report in self.reports)]
-        return [kind for kind in dict.fromkeys(kinds) if kind.are_labels]
+    def target_kinds(self, meaning: Meaning, y_true: Shape, y_pred: Shape) -> list[Targets]:
+        """Return the kinds that the loss and the metrics demand of targets of that shape."""
+        of_metrics = [x.metric._targets_for(y_true, y_pred, meaning.axis) for x in self.reports]
+        return [x for x in dict.fromkeys(meaning.kinds + of_metrics) if x is not Targets.UNKNOWN]
 
     def update_metrics(
         self, meaning: Meaning, y_true: Tensor, y_pred: Tensor, weights: Tensor | None
     ) -> None:
         """Within a trace, add the batch to each metric."""
+        may_be_void = weights is not None or meaning.masks or meaning.ignored is not None
         for name, metric, weighted in self.reports:
-            arguments = {"sample_weight": weights} if weighted and weights is not None else {}
-            update = functools.partial(tracing.call, metric.update_state, **arguments)
             with naming(f"metric {name!r}"):
                 pair = _converted(y_true, y_pred, meaning, metric.meaning)
+                own = weights if weighted else None
+                if (kept := _not_void(*pair, meaning, metric, may_be_void)) is not None:
+                    own = kept if own is None else kept * fit_weights(own, kept)
+                arguments = {} if own is None else {"sample_weight": own}
+                update = functools.partial(tracing.call, metric.update_state, **arguments)
                 if config.is_built_in(metric.update_state):
                     update(*pair)
                 else:
                     call_aligned(update, *pair)
+
+
+def _not_void(
+    y_true: Tensor, y_pred: Tensor, loss: Meaning, metric: metrics.Metric, may_be_void: bool
+) -> Tensor | None:
+    """Return 1 for the targets that a metric should count, or None if that is all of them."""
+    axis, kind = metric.meaning.axis, metric._targets_for(y_true.shape, y_pred.shape)
+    is_distribution = kind.are_labels and Targets.DISTRIBUTIONS in (kind, loss.targets)
+    if kind is Targets.UNKNOWN or not (may_be_void or is_distribution):
+        return None
+    y = align(y_true, y_pred, kind)[0]
+    kept = ops.any(y, axis) if is_distribution and kind is not Targets.CLASS_NUMBERS else True
+    if may_be_void:
+        classes = ops.shape(y_pred)[-1]
+        valid = are_valid(ops, y, kind, classes) & are_valid(ops, y, loss.targets, classes)
+        valid = valid if loss.ignored is None else valid & (y != loss.ignored)
+        kept &= ops.all(valid, axis) if kept is not True or kind is Targets.VECTORS else valid
+    return None if kept is True else ops.cast(kept, y.dtype)
 
 
 def _converted(
@@ -96,17 +120,34 @@ class Judged(NamedTuple):
     """The loss of each sample, if the output has one."""
     meaning: Meaning
     y_pred: Tensor
+    share: Tensor | None = None
+    """See `Verdict.share`."""
+    layers: Sequence[Layer] = ()
+    """Those that the loss has called."""
 
 
 def _notes() -> dict[str, Judged]:
     return cast(Trace, tracing.current()).notes
 
 
-def track(tracker: metrics.Mean, mean: Tensor, batch: Tensor) -> None:
-    """Within a trace, add the mean over a batch to that over all rows."""
-    rows = ops.shape(batch)[0]
+def _track(tracker: metrics.Mean, mean: Tensor, batch: Tensor, share: Tensor | None) -> None:
+    """Within a trace, add the mean over a batch, or over a share of it, to that over all rows."""
+    rows = ops.shape(batch)[0] if share is None else ops.shape(batch)[0] * share
     tracker.total.assign_add(mean * rows)
     tracker.count.assign_add(rows)
+
+
+@contextlib.contextmanager
+def _judging() -> Iterator[list[Layer]]:
+    """Within this `with` block, layers only judge: they infer, and add nothing to the loss."""
+    trace, called = cast(Trace, tracing.current()), list[Layer]()
+    before = trace.training, list(trace.losses), list(trace.penalties), trace.layer_calls
+    trace.training, trace.layer_calls = False, []
+    try:
+        yield called
+    finally:
+        called += [layer for layer, *_ in trace.layer_calls]
+        trace.training, trace.losses, trace.penalties, trace.layer_calls = before
 
 
 class Objective:
@@ -122,6 +163,11 @@ class Objective:
         self.total = metrics.Mean(name="loss")
         self.heads: list[Head] = []
         self._loss_order: list[str] = []
+
+    @property
+    def needs_targets(self) -> bool:
+        """Whether there is any loss or metric."""
+        return any(x is not None for x in _tree.flatten([self.loss, self._plain, self._weighted]))
 
     def arguments(self) -> dict[str, Any]:
         """Return the arguments with which `compile` makes an objective like this one."""
@@ -183,28 +229,36 @@ class Objective:
         """Within a trace, return what each output adds to the loss, and note what that means."""
         terms = []
         for head, true, predicted, weight in self._by_output(y, y_pred, weights):
-            values, meaning = None, Meaning()
-            if head.loss is not None:
-                with naming(f"loss {head.loss.name!r} of output {head.name!r}"):
-                    if config.is_built_in(type(head.loss).__call__):
-                        values, meaning = head.loss._with_meaning(true, predicted)
-                        mean = head.loss.reduce(values, weight)
-                    else:
-                        values = mean = ops.mean(tracing.call(head.loss, true, predicted, weight))
-                # A loss's weight is a setting, even as a variable: training would drive it down.
-                factor = head.weight
-                terms.append(
-                    mean * (ops.stop_gradient(factor) if isinstance(factor, Tensor) else factor)
-                )
-                if head.tracker is not None:
-                    track(head.tracker, mean, true)
-            _notes()[head.name] = Judged(values, for_output(meaning, predicted), predicted)
+            if head.loss is None:
+                _notes()[head.name] = Judged(None, for_output(Meaning(), predicted), predicted)
+                continue
+            with naming(f"loss {head.loss.name!r} of output {head.name!r}"), _judging() as layers:
+                if config.is_built_in(type(head.loss).__call__):
+                    values, mean, meaning, share = head.loss._judge(true, predicted, weight)
+                else:
+                    values = mean = ops.mean(tracing.call(head.loss, true, predicted, weight))
+                    meaning, share = Meaning(), None
+            # A loss's weight is a setting, even as a variable: training would drive it down.
+            factor = head.weight
+            terms.append(
+                mean * (ops.stop_gradient(factor) if isinstance(factor, Tensor) else factor)
+            )
+            if head.tracker is not None:
+                _track(head.tracker, mean, true, share)
+            meaning = for_output(meaning, predicted)
+            _notes()[head.name] = Judged(values, meaning, predicted, share, layers)
         return terms
+
+    def track_total(self, loss: Tensor, batch: Tensor) -> None:
+        """Within a trace, and after `compute_loss`, add a batch's loss to the epoch's."""
+        shares = [x.share for x in _notes().values() if x.values is not None]
+        _track(self.total, loss, batch, shares[0] if len(shares) == 1 else None)
 
     def update_metrics(self, y: Nested, y_pred: Nested, weights: Nested) -> None:
         """Within a trace, and after `compute_loss`, add the batch to each output's metrics."""
         for head, *arguments in self._by_output(y, y_pred, weights):
-            head.update_metrics(_notes()[head.name].meaning, *arguments)
+            with _judging():
+                head.update_metrics(_notes()[head.name].meaning, *arguments)
 
     def _by_output(self, *structures: Nested) -> Iterator[Any]:
         columns = (Ports(structure, "output").tensors for structure in structures)

@@ -13,6 +13,7 @@ from pynet._recent import Recent
 from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList
 from pynet.compiler import BadValueError, Computation, Executable
+from pynet.compiler.boundary import CheckFinite
 from pynet.compiler.sparse import SparseRows
 from pynet.data.fields import Field
 from pynet.data.sources import (
@@ -31,6 +32,7 @@ from pynet.layers.eager import call_on_arrays
 from pynet.losses.base import Loss
 from pynet.metrics.choice import classes_of, meaning_of_output
 from pynet.training.adapters import Inputs, explain_bad_data
+from pynet.training.finite import blame_data
 from pynet.training.forward import Forward, Tracer
 from pynet.training.progress import VERBOSITIES, Progress
 from pynet.training.step import SLICE_SECONDS
@@ -206,7 +208,14 @@ def run_rows(
             try:
                 reached = program.run(feeds, outputs, position, rows, size, None, SLICE_SECONDS)
             except BadValueError as error:
-                raise explain_bad_data(error, fields, error.position) from None
+                start = error.position - (error.position - position) % size
+                stop = min(start + size, rows)
+                blame_data(computation, fields, np.arange(start, stop))
+                if not isinstance(error.node.op, CheckFinite):
+                    raise explain_bad_data(error, fields, error.position) from None
+                # The model has made that value by itself.
+                other = computation.without_checks.executable(feeds, stop - start, _TYPICAL_ROWS)
+                reached = other.run(feeds, outputs, start, stop, size)
             progress.advance(reached - position)
             position = reached
     return program.finish(outputs)

@@ -1,19 +1,15 @@
-"""Leaves a model usable when training fails, and says why it did."""
+"""Leaves a model usable when training fails."""
 
 import time
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
-from pynet import _tree, graph, ops, runtime
-from pynet._core import Storage
+from pynet import _atomic, runtime
+from pynet._core import Storage, StorageGroup
 from pynet.ir import dtypes
 from pynet.ir.leaves import Variable
-from pynet.layers.base import Layer
 from pynet.training.adapters import Batches
 from pynet.training.step import NotFiniteError, Step
 
-_LARGE_INPUT = 100
 _COPY_SHARE = 1 / 200  # of the running time, at most
 _LEAST_INTERVAL = 0.05  # seconds
 _SMALL_BYTES = 1 << 20
@@ -52,7 +48,9 @@ class Rollback:
         self._spare, self._anyone, self._updates_sparsely = spare, anyone, updates_sparsely
         self._threads = runtime.get_num_threads()
         self._step: Step | None = None
-        self._weights: set[Variable] = set()
+        self._group = _group({})
+        self._versions: list[int] = []
+        """Those of the variables when training last left them."""
         self._recent: Copies = {}
         self._first: Copies | None = {}
         self._due = 0.0
@@ -60,17 +58,16 @@ class Rollback:
 
     def prepare(self, step: Step, batches: Batches) -> None:
         """Before a step runs, copy what it changes: if that is new, or the cost is negligible."""
+        if (versions := self._group.versions()) != self._versions:
+            # What was set from outside, as by `set_weights`, is no part of what may be undone.
+            triples = zip(self._recent, versions, self._versions, strict=True)
+            self._refresh([variable for variable, now, then in triples if now != then])
         if step is not self._step:
             self._step = step
             spared = without_snapshot(step, batches) if self._updates_sparsely else set()
             self.watch(x for x in step.computation.variables if x not in spared)
-            self._weights |= step.changed_weights - spared
         if self._anyone((started := time.perf_counter()) >= self._due):
-            self.check()
-            for variable, copy in self._recent.items():
-                if self._first and self._first[variable] is copy:
-                    del self._spare[variable]  # it still holds the start
-                self._recent[variable] = self._copy(variable)
+            self._refresh(list(self._recent))
             self._postpone(started)
 
     def watch(self, variables: Iterable[Variable]) -> None:
@@ -81,7 +78,19 @@ class Rollback:
             self._recent |= new
             if self._first is not None:
                 self._first |= new
+            self._group = _group({x: x.storage for x in self._recent})
+            self._versions = self._group.versions()
             self._postpone(started)
+
+    def _refresh(self, variables: list[Variable]) -> None:
+        def copy_all() -> None:
+            for variable in variables:
+                if self._first and self._first[variable] is self._spare.get(variable):
+                    del self._spare[variable]  # it still holds the start
+                self._recent[variable] = self._copy(variable)
+
+        _atomic.despite_interrupt(copy_all)
+        self._versions = self._group.versions()
 
     def _copy(self, variable: Variable) -> Storage:
         if variable not in self._spare:
@@ -94,13 +103,21 @@ class Rollback:
         self._due = now + max((now - started) / _COPY_SHARE, _LEAST_INTERVAL)
 
     def check(self) -> None:
-        """Raise NotFiniteError if a weight is NaN or infinite."""
-        if self._anyone(not self.is_sound()):
-            raise NotFiniteError
+        """After a step has run, raise NotFiniteError if it has spoilt a variable."""
+        self._versions = self._group.versions()
+        if self._anyone(bool(spoilt := self.spoilt())):
+            raise NotFiniteError(spoilt=spoilt)
 
-    def is_sound(self) -> bool:
-        """Say whether all the weights that training changes are finite."""
-        return all(is_finite(weight, self._threads) for weight in self._weights)
+    def spoilt(self) -> list[Variable]:
+        """Return the variables that hold NaN or infinity, while their recent copies don't."""
+        if self._group.all_finite(self._threads):
+            return []
+        return [
+            variable
+            for variable, copy in self._recent.items()
+            if not _group({variable: variable.storage}).all_finite(1)
+            and _group({variable: copy}).all_finite(1)
+        ]
 
     def commit(self) -> None:
         """Give up the copy from the start."""
@@ -115,41 +132,14 @@ class Rollback:
         self._put_back(self._recent)
 
     def _put_back(self, copies: Copies) -> None:
-        for variable, copy in copies.items():
-            variable.storage.copy_from(copy, self._threads)
+        def copy_all() -> None:
+            for variable, copy in copies.items():
+                variable.storage.copy_from(copy, self._threads)
+
+        _atomic.despite_interrupt(copy_all)
+        self._versions = self._group.versions()
 
 
-def is_finite(weight: Variable, threads: int = 1) -> bool:
-    """Say whether a weight is free of NaN and infinity."""
-    floats = weight.dtype in dtypes.FLOATS
-    return not floats or weight.storage.all_finite(weight.array.itemsize, threads)
-
-
-def explain_divergence(model: Layer, failure: NotFiniteError, when: str) -> FloatingPointError:
-    """Return the error for a failure. Call it before the weights are restored."""
-    largest = max((float(np.abs(x, dtype=float).max(initial=0)) for x in failure.batch), default=0)
-    data = f"inputs, which reach {largest:.3g}" if largest > _LARGE_INPUT else "inputs and targets"
-    return FloatingPointError(
-        f"training diverged in {when}: NaN or infinity first appeared in "
-        f"{_culprit(model, failure)}. The model is left with recent finite weights. Lower the "
-        f"learning rate, scale the {data}, or give the optimizer a clipnorm."
-    )
-
-
-def _culprit(model: Layer, failure: NotFiniteError) -> str:
-    for layer in model.walk():
-        if not all(map(is_finite, layer._own_weights())):
-            return f'the weights of layer "{layer.name}"'
-    if failure.step is None:
-        return "the loss"
-    calls = failure.step.layer_calls
-    names, outputs = zip(
-        *((layer.name, y) for layer, _, results in calls for y in _tree.flatten(results)),
-        strict=True,
-    )
-    flags = [ops.all(ops.isfinite(output)) for output in outputs]
-    finite = graph.function(failure.step.inputs, flags)(*failure.batch)
-    if not all(finite):
-        return f'the output of layer "{names[np.argmin(finite)]}"'
-    inner = [name for name in names if name != model.name]
-    return f'the loss, on the output of layer "{(inner or names)[-1]}"'
+def _group(storages: Copies) -> StorageGroup:
+    sizes = (x.array.itemsize if x.dtype in dtypes.FLOATS else 0 for x in storages)
+    return StorageGroup(list(zip(storages.values(), sizes, strict=True)))

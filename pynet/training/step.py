@@ -14,14 +14,13 @@ import numpy as np
 from pynet import _tree, ops, runtime
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation, Executable
-from pynet.compiler.boundary import CheckFinite, Feed
+from pynet.compiler.boundary import CheckFinite
 from pynet.graph.autodiff import backpropagate
 from pynet.ir import tracing
 from pynet.ir.leaves import Total, Variable, variables_of
 from pynet.ir.tensor import Tensor, in_order, scoped
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
-from pynet.losses.targets import Targets
 from pynet.training.adapters import (
     BadDataError,
     Batches,
@@ -30,8 +29,9 @@ from pynet.training.adapters import (
     explain_bad_data,
 )
 from pynet.training.checks import Flow, exact_uses
+from pynet.training.finite import blame_data, tensors_to_check
 from pynet.training.forward import Tracer, placeholder_for
-from pynet.training.objective import Head, Judged, Objective, all_metrics, track
+from pynet.training.objective import Head, Judged, Objective, all_metrics
 
 SLICE_SECONDS = 0.1
 """How long native code runs before Python gets a turn, for Ctrl-C and the progress bar."""
@@ -43,10 +43,10 @@ def typical_rows(size: int) -> int:
 
 
 class NotFiniteError(Exception):
-    """The loss or a weight is NaN or infinite. Given a batch, the weights still give that loss."""
+    """The loss of the batch at some position, or some variables, are NaN or infinite."""
 
-    def __init__(self, step: Step | None = None, batch: Sequence[Array] = ()) -> None:
-        self.step, self.batch = step, batch
+    def __init__(self, position: int | None = None, spoilt: Sequence[Variable] = ()) -> None:
+        self.position, self.spoilt = position, spoilt
 
 
 class Step:
@@ -66,28 +66,30 @@ class Step:
 
         trace.generator, method = tracer.generator, "train_step" if trains else "test_step"
         with scoped(("(loss and metrics)", "forward")):
-            loss = tracing.call(getattr(type(model), method), model, data)["loss"]
-            track(objective.total, loss, self.inputs[0])
+            loss = self.loss = tracing.call(getattr(type(model), method), model, data)["loss"]
+            objective.track_total(loss, self.inputs[0])
         trace.depend_on(model._parts())
         own = model.weights
 
         self.updates, self.increments = trace.updates, trace.increments
-        self.layer_calls = trace.layer_calls
+        self.layer_calls, self.gradient_of = trace.layer_calls, trace.gradient_of
+        self.adds_losses = bool(trace.losses)
         self.changed_weights = self.updates.keys() & own
         self.is_frozen = not self.changed_weights and not all(x.never_trains for x in own)
         """Whether the model has weights that could train, but this step changes none at all."""
         self.reads_own_results = not trace.copied.isdisjoint(self.updates)
         """Whether Python reads a variable that the step changes, and so must see each batch."""
         self.metrics = all_metrics(model, objective)
-        self.finite = [x for x in [*self.inputs, *weights] if x is not None]
+        judged: list[Judged] = list(trace.notes.values())
+        results = [x.y_pred if x.values is None else x.values for x in judged] + trace.losses
+        self.finite = tensors_to_check(self.inputs, results) + [x for x in weights if x is not None]
         """The tensors in which NaN and infinity are errors."""
         self.rules: list[LabelRule] = []
-        self._unmasked: dict[Tensor, list[str]] = {}
-        for head, y_true in zip(objective.heads, targets, strict=True):
+        for head, y_true, weight in zip(objective.heads, targets, weights, strict=True):
             if y_true is not None:
-                self._note_demands(head, y_true, trace.notes[head.name])
+                self._note_demands(head, y_true, weight, trace.notes[head.name])
         if trains:
-            _check_owned(loss, model)
+            _check_owned(loss, model, [layer for x in judged for layer in x.layers])
             _check_not_copied([x for x in own if x in trace.copied and x not in self.updates])
             _assign_update_scopes(model, self.updates)
 
@@ -107,20 +109,20 @@ class Step:
         self._stand_ins: dict[Variable, Variable] = {}
         self._threads: int | None = None
 
-    def _note_demands(self, head: Head, y_true: Tensor, judged: Judged) -> None:
+    def _note_demands(
+        self, head: Head, y_true: Tensor, weight: Tensor | None, judged: Judged
+    ) -> None:
         """Note what an output's loss and metrics need of its targets."""
-        values, meaning, y_pred = judged
+        meaning, y_pred = judged.meaning, judged.y_pred
         classes = y_pred.shape[meaning.axis] if y_pred.ndim > 1 else 1
-        feed, kinds = len(self.inputs) + len(self.rules), head.label_kinds(meaning)
-        self.rules.append(LabelRule(feed, kinds, meaning.axis, classes, f'output "{head.name}"'))
-        if self.trains and values is not None:
-            self.finite.append(values)
-        strict = [name for name, metric, _ in head.reports if metric.targets is not Targets.UNKNOWN]
-        if meaning.demands is not Targets.UNKNOWN:  # a user's own loss may mask NaN
+        kinds = head.target_kinds(meaning, y_true.shape, y_pred.shape)
+        numbers = {x: number for number, x in enumerate(self.feeds)}
+        owner, of_weight = f'output "{head.name}"', None if weight is None else numbers[weight]
+        self.rules.append(LabelRule(numbers[y_true], of_weight, kinds, meaning, classes, owner))
+        if self.trains and judged.values is not None:
+            self.finite.append(judged.values)
+        if kinds and not self.rules[-1].allows_void:
             self.finite.append(y_true)
-        elif strict:
-            self.finite.append(y_true)
-            self._unmasked[y_true] = strict
 
     @functools.cached_property
     def exact_uses(self) -> set[Flow]:
@@ -160,10 +162,19 @@ class Step:
                 feeds, (sums,), start, stop, size, batches.order, SLICE_SECONDS, self._threads
             )
         except BadValueError as error:
-            raise self.explain(error, batches) from None
+            failure = self.explain(error, batches)
+            if self.trains or not isinstance(failure, NotFiniteError):
+                raise failure from None
+            return self._run_unchecked(batches, failure.position or 0, stop, sums)
         if self.has_diverged(sums):
             raise NotFiniteError
         return position
+
+    def _run_unchecked(self, batches: Batches, start: int, stop: int, sums: Array) -> int:
+        """Evaluate a batch for which the model makes NaN or infinity by itself."""
+        feeds, size = batches.data.feeds, min(batches.batch_size, stop - start)
+        program = self.computation.without_checks.executable(feeds, size, typical_rows(size))
+        return program.run(feeds, (sums,), start, start + size, size, batches.order)
 
     def has_diverged(self, sums: Array) -> bool:
         """Say whether this step trains, and has added NaN or infinity to the sum of the loss."""
@@ -183,20 +194,20 @@ class Step:
 
     def explain(self, error: BadValueError, batches: Batches) -> Exception:
         """Return the NotFiniteError or BadDataError for a value that a kernel refused."""
-        if not isinstance(error.node.op, CheckFinite):
-            row = batches.rows_at(error.position, error.position + 1)[0]
-            explained, op = explain_bad_data(error, batches.data.fields, row), error.node.op
-            if isinstance(op, Feed) and (names := self._unmasked.get(self.feeds[op.number])):
-                cure = f"Only your own loss or metric can mask them, and {names} cannot."
-                return BadDataError(f"{explained} {cure}")
-            return explained
         start = error.position - (error.position - batches.start) % batches.batch_size
-        return self.divergence(batches, start, min(start + batches.batch_size, batches.stop))
+        failure = self.divergence(batches, start, min(start + batches.batch_size, batches.stop))
+        if isinstance(error.node.op, CheckFinite) or isinstance(failure, BadDataError):
+            return failure
+        row = batches.rows_at(error.position, error.position + 1)[0]
+        return explain_bad_data(error, batches.data.fields, row)
 
-    def divergence(self, batches: Batches, start: int, stop: int) -> NotFiniteError:
-        """Return the error for a batch whose loss is not finite."""
-        rows, inputs = batches.rows_at(start, stop), batches.data.feeds[: len(self.inputs)]
-        return NotFiniteError(self, [feed[rows] for feed in inputs])
+    def divergence(self, batches: Batches, start: int, stop: int) -> Exception:
+        """Return the error for a batch in which a check has found NaN or infinity."""
+        try:
+            blame_data(self.computation, batches.data.fields, batches.rows_at(start, stop))
+        except BadDataError as error:
+            return error
+        return NotFiniteError(start)
 
 
 def _assign_update_scopes(model: Layer, updates: dict[Variable, Tensor]) -> None:
@@ -210,9 +221,13 @@ def _assign_update_scopes(model: Layer, updates: dict[Variable, Tensor]) -> None
                 node.scope = layer.name, "update"
 
 
-def _check_owned(loss: Tensor, model: Layer) -> None:
-    """Refuse trainable variables that the loss has a gradient for, but no update would reach."""
-    owned = {x for layer in model.walk() for x in [*layer._own_weights(), *layer._state]}
+def _check_owned(loss: Tensor, model: Layer, judges: list[Layer]) -> None:
+    """Refuse trainable variables that the loss has a gradient for, but no update would reach.
+
+    The layers that a loss calls, as a perceptual one does, are not meant to be trained.
+    """
+    layers = [*model.walk(), *judges]
+    owned = {x for layer in layers for x in [*layer._own_weights(), *layer._state]}
     variables = variables_of(loss)
     strays = [x for x in variables if x.trainable and x not in owned and not isinstance(x, Total)]
     gradients = backpropagate(loss, ops.ones_like(loss), strays) if strays else []
@@ -220,7 +235,7 @@ def _check_owned(loss: Tensor, model: Layer) -> None:
         raise ValueError(
             f'the loss depends on {names}, which are trainable but not weights of "{model.name}", '
             "so they would never be trained. Make their layer a part of the model or an attribute "
-            "of it, not of a Lambda's closure or of a loss. To keep them fixed, set their "
+            "of it, not of a Lambda's closure. To keep them fixed, set their "
             "`trainable` to False."
         )
 

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 from pynet._typing import Array
 from pynet.data.sources import ArraySource, Batching, StreamSource
+from pynet.training import diagnosis
 from pynet.training.adapters import Batches, Examples
-from pynet.training.step import Step
+from pynet.training.recovery import Rollback
+from pynet.training.step import NotFiniteError, Step
 from pynet.training.trainer import Trainer
 
 
@@ -24,6 +26,12 @@ class Runner:
     def run(self, step: Step, batches: Batches, start: int, stop: int, sums: Array) -> int:
         """Do as `Step.run` does."""
         return step.run(batches, start, stop, sums)
+
+    def recover(
+        self, failure: NotFiniteError, step: Step, batches: Batches, rollback: Rollback
+    ) -> Exception:
+        """Do as `diagnosis.recover` does, for the batches of the latest `run`."""
+        return diagnosis.recover(failure, step, batches, rollback)
 
     def read(self, reader: Callable[[], list[Examples]]) -> list[Examples]:
         """Return the examples that `reader` makes of this process's arrays."""

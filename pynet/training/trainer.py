@@ -4,17 +4,18 @@ import contextlib
 import functools
 import threading
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from pynet import _tree
 from pynet._core import Permutation
 from pynet._recent import Recent
-from pynet.data.fields import Field
+from pynet.data.fields import Field, is_table
 from pynet.data.sources import NoRowsError
 from pynet.graph import Variable
 from pynet.graph.cache import TraceCache
-from pynet.layers.feature_names import FeatureNames
+from pynet.layers.feature_names import FeatureNames, are_renamed, learned_names
 from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
 from pynet.training.adapters import Data, Examples, Inputs, Signature, read_examples
@@ -26,7 +27,7 @@ from pynet.training.step import Step
 
 _CURE_FOR_IDS = "Number the ids from 0, as np.unique(y, return_inverse=True) does."
 
-ClassWeight = Mapping[Any, float] | None
+ClassWeight = Mapping[Any, Any] | None
 
 
 class Trainer:
@@ -47,17 +48,19 @@ class Trainer:
         self.rollback: Rollback | None = None
         """The rollback that consecutive calls of `train_on_batch` share."""
         self.spare_copies: Copies = {}
+        self.may_rename = True
+        """Whether no table has been trained on since `compile`, so one may bring other names."""
         self._optimizer = optimizer
         self._steps = TraceCache()
         self._signatures: Recent[Signature] = Recent(256)
         """By the description of some plain arrays, the signature that reading them gave."""
         self._reading = threading.RLock()  # the first data of any thread binds the objective
-        self._newly_named: list[FeatureNames] = []
+        self._former_names: dict[FeatureNames, list[Any] | None] = {}
         self._busy = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.tracer, self.shuffles, self.optimizer, self.state, self.objective
-        return Trainer, (self.model, *parts)
+        return Trainer, (self.model, *parts), {"may_rename": self.may_rename}
 
     @property
     def optimizer(self) -> Optimizer:
@@ -78,14 +81,15 @@ class Trainer:
                 f'model "{self.model.name}" is already being trained, by another thread or an '
                 "outer call"
             )
-        self._newly_named = []
+        self._former_names, may_rename = {}, self.may_rename
         updates = self.state.iterations.array.item()
         try:
             yield
         except Exception:
             if self.state.iterations.array.item() == updates:
-                for store in self._newly_named:
-                    store.keep(None)
+                self.may_rename = may_rename
+                for store, names in self._former_names.items():
+                    store.keep(names)
             raise
         finally:
             self._busy.release()
@@ -133,11 +137,20 @@ class Trainer:
                 self._signatures.keep(description, examples.signature)
         if class_weight is None:
             return examples
-        examples = weigh_classes(examples, class_weight, caller)
-        return examples._replace(step=self.step(examples.signature, training))
+        return self.weigh(examples, class_weight, caller)
+
+    def weigh(self, examples: Examples, class_weight: Mapping[Any, Any], caller: str) -> Examples:
+        """Return examples for training, with their weights multiplied by those of their classes."""
+        names = [head.name for head in self.objective.heads]
+        examples = weigh_classes(examples, class_weight, names, caller)
+        step = self.step(examples.signature, training=True)
+        examples.signature.rules = step.rules
+        return examples._replace(step=step)
 
     def _read(self, caller: str, data: Data, training: bool) -> Examples:
         objective, heads = self.objective, self.objective.heads
+        if training and self.may_rename:
+            self._forget_renamed_columns(data)
         inputs, traced = self.tracer.inputs(data.x, f"{caller}: x")
         if inputs.rows == 0:
             raise NoRowsError(f"{caller}: x has no rows")
@@ -145,6 +158,10 @@ class Trainer:
         try:
             examples = read_examples(inputs, outputs, data, objective, columns, caller)
             step = self.step(examples.signature, training)
+            if data.y is not None and not (step.rules or step.adds_losses):
+                raise ValueError(
+                    f"{caller}: y was given, but the model was compiled without a loss"
+                )
             examples.signature.rules = step.rules
             examples.check_values()
             _check_large_targets(examples, step)
@@ -174,15 +191,28 @@ class Trainer:
         for field, stores in zip(fields, forward.feature_names + of_targets, strict=True):
             for store in stores:
                 if field and field.columns and store.columns is None:
+                    self._former_names.setdefault(store, None)
                     store.keep(field.columns)
-                    self._newly_named.append(store)
+        self.may_rename = False
+
+    def _forget_renamed_columns(self, data: Data) -> None:
+        """Forget the names from earlier training that these tables have others in place of."""
+        given = [list(x.columns) for x in _tree.flatten([data.x, data.y]) if is_table(x)]
+        for store in learned_names(self.model) if given else ():
+            known = cast(list[Any], store.columns)
+            is_current = any(set(names) == set(known) for names in given)
+            if not is_current and any(are_renamed(names, known) for names in given):
+                self._former_names[store] = known
+                store.keep(None)
 
 
 def _check_large_targets(examples: Examples, step: Step) -> None:
     """Raise for large targets that a loss or metric would round and then use exactly."""
     fields = examples.signature.fields
     # Class labels are small, or they are refused for their range.
-    feeds = {rule.feed for rule in step.rules if not rule.kinds and could_round(fields[rule.feed])}
+    feeds = {
+        rule.feed for rule in step.rules if not rule.are_labels and could_round(fields[rule.feed])
+    }
     flows = [flow for flow in step.exact_uses if flow.number in feeds] if feeds else []
     for number in check_exact(examples.fields, flows, _CURE_FOR_IDS):
         fields[number] = fields[number]._replace(must_be_exact=True)

@@ -62,7 +62,8 @@ def test_an_epoch_without_validation_saves_nothing_that_needs_it(tmp_path, capsy
 
 
 def test_the_weights_of_a_model_that_cannot_be_saved_can():
-    model = pynet.Sequential([pynet.layers.Dense(2, lambda x: x)])
+    factor = pynet.Variable(1.0, trainable=False)
+    model = pynet.Sequential([pynet.layers.Dense(2, lambda x: x * factor)])
     model.compile("sgd", "mse")
     arguments = models.X, models.VALUES, 32, 1, 0
     with pytest.raises(ValueError, match=r"cannot save model.*lambda"):

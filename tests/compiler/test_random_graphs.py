@@ -43,6 +43,8 @@ STEPS = {
     "broadcast": lambda xp, a, b: xp.broadcast_to(a, xp.shape(b)),
     "concatenate": lambda xp, a, b: xp.concatenate([a, b], 1),
     "pad": lambda xp, a, b: xp.pad(a[:, 1:], ((0, 0), (0, 1))),
+    "running sum": lambda xp, a, b: xp.cumsum(a, 0) / xp.shape(a)[0],
+    "roll": lambda xp, a, b: xp.roll(a, 2, 0),
     "take": lambda xp, a, b: xp.take(a, [0, -1, 0], 1),
 }
 PROBE_ROWS = 7  # equal to no width, so that a step which suits it suits any number of rows
@@ -83,7 +85,11 @@ class RandomGraph:
 
     @staticmethod
     def _try(name, a, b):
-        if a.ndim == 0 and name in ("softmax", "max of rows"):  # NumPy lets these pass
+        if a.ndim == 0 and name in (
+            "softmax",
+            "max of rows",
+            "running sum",
+        ):  # NumPy lets these pass
             return None
         try:
             result = np.asarray(STEPS[name](reference, a, b))

@@ -95,7 +95,8 @@ def test_hinge_takes_either_kind_of_label(labels):
         (BINARY, 1, [1, 2, 1], r"label 2 at row 1 .* \[0, 1\]"),
         (BINARY, 1, [1, -1, 1], r"label -1 at row 1 .* \[0, 1\]"),
         ("categorical_crossentropy", 3, [0, 1, 1], 'use "sparse_categorical_crossentropy"'),
-        ("categorical_crossentropy", 3, 2 * np.eye(3), r"label 2 at row 0 .* \[0, 1\]"),
+        ("kl_divergence", 3, 2 * np.eye(3), r"label 2 at row 0 .* \[0, 1\]"),
+        (BINARY, 1, [1, 0, 2.5], r"label 2\.5 at row 2 .* \[0, 1\]"),
         ("categorical_crossentropy", 1, [0, 1, 1], 'Use "binary_crossentropy"'),
         ("hinge", 1, [-1, 0, 1], "label 0 at row 1"),
     ],
@@ -180,12 +181,6 @@ def test_weights_are_refused_if_the_loss_has_already_averaged_the_rows():
     model = compiled(lambda y_true, y_pred: ops.mean((y_true - y_pred) ** 2), layers.Dense(2))
     with pytest.raises(ValueError, match="one value for each sample"):
         model.fit(X, X, sample_weight=np.arange(3.0), verbose=0)
-
-
-@pytest.mark.parametrize("ignored", [0, -1, 255])
-def test_ignore_class_is_refused_with_the_way_around_it(ignored):
-    with pytest.raises(ValueError, match=f"ignore_class={ignored} .* sample weight"):
-        losses.SparseCategoricalCrossentropy(ignore_class=ignored)
 
 
 @pytest.mark.parametrize("loss", [BINARY, "categorical_crossentropy", SPARSE])

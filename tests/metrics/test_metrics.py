@@ -113,11 +113,6 @@ def test_cosine_similarity_by_name_is_positive():
     assert evaluate("cosine_similarity", SCORES, SCORES) == pytest.approx(1)
 
 
-def test_precision_refuses_class_numbers():
-    with pytest.raises(ValueError, match=r"shape \(None,\).*\(None, 4\)"):
-        evaluate("precision", CLASSES, P)
-
-
 class Hits(metrics.Metric):
     def __init__(self, name="hits", **kwargs):
         super().__init__(name=name, **kwargs)
@@ -204,3 +199,68 @@ def test_a_setting_that_changes_between_batches_of_arrays_applies():
     assert metric([1], [0.6]) == 1
     metric.threshold = 0.7
     assert metric([1], [0.6]) == 0.5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: metrics.F1Score("macro"),
+        lambda: metrics.FBetaScore("weighted", beta=2.0),
+        lambda: metrics.Recall(class_id=2),
+        lambda: metrics.Precision(top_k=2),
+        lambda: metrics.AUC(multi_label=True),
+        metrics.FalseNegatives,
+    ],
+)
+def test_class_numbers_count_as_their_one_hot_vectors(make):
+    p, expected = special.softmax(SCORES, 1), make()(np.eye(4)[CLASSES], special.softmax(SCORES, 1))
+    assert make()(CLASSES, p) == expected
+    assert evaluate(make(), CLASSES[:, None], p, "sparse_categorical_crossentropy") == expected
+    with pytest.raises(ValueError, match="label 4"):
+        make()(CLASSES + 1, p)
+
+
+@pytest.mark.parametrize("labels", [np.arange(10), np.zeros(10), np.full(10, 9)])
+def test_a_tie_for_the_top_places_counts_by_chance(labels):
+    same = np.full((10, 10), 0.1)
+    assert metrics.SparseTopKCategoricalAccuracy(2)(labels, same) == pytest.approx(0.2)
+    assert metrics.TopKCategoricalAccuracy(2)(ops.one_hot(labels, 10), same) == pytest.approx(0.2)
+    scores = [[3, 1, 1, 0]] * 3
+    assert metrics.sparse_top_k_categorical_accuracy([0, 1, 3], scores, 2).tolist() == [1, 0.5, 0]
+
+
+def test_a_tie_names_one_class_to_an_f_score():
+    assert metrics.F1Score()(np.eye(2)[[0, 0, 1]], np.full((3, 2), 0.5)).tolist() == [0.8, 0]
+
+
+@pytest.mark.parametrize("from_logits", [False, True])
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_of_two_softmax_units_the_second_is_the_positive_one(one_hot, from_logits):
+    y = (np.arange(10) == 3).astype(int)
+    kind = losses.CategoricalCrossentropy if one_hot else losses.SparseCategoricalCrossentropy
+    model = pynet.Sequential([layers.Identity() if from_logits else layers.Softmax()])
+    counts = [metrics.Recall(), metrics.Precision(), metrics.AUC(), metrics.TrueNegatives()]
+    model.compile(loss=kind(from_logits=from_logits), metrics=[*counts, metrics.Recall(class_id=0)])
+    results = model.evaluate(np.tile([2.0, 0], (10, 1)), np.eye(2)[y] if one_hot else y, verbose=0)
+    assert results[1:] == [0, 0, 0.5, 9, 1]
+
+
+def test_arrays_of_two_softmax_units_must_say_which_is_positive():
+    with pytest.raises(ValueError, match="class_id"):
+        metrics.Recall()([[1, 0], [0, 1]], [[0.9, 0.1], [0.8, 0.2]])
+    assert metrics.Recall()([[1, 0], [0, 1]], [[0.9, 0.3], [0.8, 0.1]]) == 0.5  # two labels
+
+
+@pytest.mark.parametrize("metric", ["categorical_accuracy", "top_k_categorical_accuracy"])
+def test_the_best_of_one_unit_is_refused(metric):
+    with pytest.raises(ValueError, match="binary_accuracy"):
+        evaluate(metric, YES[:, :1], P[:, :1])
+
+
+def test_counts_go_on_past_2_to_the_24():
+    shape, right = (17, 1024, 1024), np.arange(1024) > 3
+    counts = [metrics.TruePositives(), metrics.Precision()]
+    model = pynet.Sequential([layers.Identity()])
+    model.compile(loss="mae", metrics=counts)
+    x, y = np.broadcast_to(np.float32(0.75), shape), np.broadcast_to(right, shape)
+    assert model.test_on_batch(x, y)[1:] == [17 * 1024 * 1020, 1020 / 1024]

@@ -261,9 +261,10 @@ def test_sequences_and_channels_first(rng):
         (lambda x: ops.conv(x[None], np.ones((4, 4, 1))), ValueError, "doesn't fit"),
         (lambda x: ops.max_pool(x[None], 0), ValueError, "positive"),
         (lambda x: ops.cast(x, "complex64"), TypeError, "no dtype"),
+        (lambda x: ops.zeros((None, 4)), ValueError, r"use ops\.shape"),
         (lambda x: ops.add(x, "a"), TypeError, "numbers"),
         (lambda x: ops.cast(x, "int32") ** -1, ValueError, "negative power"),
-        (lambda x: ops.cumsum(graph.placeholder([None])), ValueError, "must be known"),
+        (lambda x: ops.prod(graph.placeholder([None])), ValueError, "must be known"),
     ],
 )
 def test_mistake_is_named(formula, error, message):

@@ -252,5 +252,5 @@ def test_numpy_and_math_in_f_are_refused_and_not_frozen_at_the_start(term, metho
 
 @each([optimizers.SGD(1.0), *SEARCHES])
 def test_landing_where_there_is_no_gradient_is_not_divergence(method):
-    result = minimize(lambda x: ops.sqrt(x**2), 1, method)
+    result = minimize(lambda x: ops.sqrt(x * ops.sign(x) * abs(x)), 1, method)
     assert (result.status, result.fun) == ("stalled", 0)

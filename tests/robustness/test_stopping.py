@@ -110,6 +110,49 @@ def test_ctrl_c_gives_up_one_long_step_and_changes_nothing():
     run_apart(interrupt_single_steps)
 
 
+def interrupt_updates(rows, width):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    x, kernel = (
+        graph.placeholder((None, width)),
+        graph.Variable(np.zeros((width, width), "float32")),
+    )
+    step = graph.function([x], (), {kernel: kernel + x.T @ x})
+    data, times = np.ones((rows, width), "float32"), []
+    for _ in range(2):
+        started = time.perf_counter()
+        step(data)
+        times.append(time.perf_counter() - started)
+    for fraction in 0.3, 0.6:
+        send_sigint_after(fraction * min(times))
+        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            step(data)
+            time.sleep(60)
+        assert np.ptp(kernel.numpy()) == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "width"), [(2000, 3000), (20_000, 2000)], ids=["finished", "undone"]
+)
+def test_ctrl_c_leaves_all_of_an_update_or_none(rows, width):
+    run_apart(interrupt_updates, rows, width)
+
+
+def test_ctrl_c_does_not_leave_some_weights_set(monkeypatch):
+    model, assign, calls = classifier(), graph.Variable.assign, []
+
+    def interrupted(variable, value):
+        calls.append(variable)
+        if len(calls) == 2:
+            raise KeyboardInterrupt
+        assign(variable, value)
+
+    wanted = [weight + 1 for weight in model.get_weights()]
+    monkeypatch.setattr(graph.Variable, "assign", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.set_weights(wanted)
+    np.testing.assert_equal(model.get_weights(), wanted)
+
+
 def interrupt_a_child_forked_during_a_long_step():
     signal.signal(signal.SIGINT, signal.default_int_handler)
     step, _ = long_step(2000, 3000)

@@ -264,8 +264,12 @@ def grown():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: [layers.Lambda(lambda x: x, name="f")], "Lambda 'f': a lambda has no name"),
-        (lambda: [layers.Activation(functools.partial(ops.add, 1))], "cannot hold functools"),
+        (
+            lambda: [layers.Activation(functools.partial(ops.add, pynet.Variable(1.0)))],
+            "reads a variable",
+        ),
+        (lambda: [layers.Lambda(lambda x, f=layers.ReLU(): f(x))], "calls a layer"),  # noqa: B008
+        (lambda: [layers.Dense(1, kernel_initializer=lambda *a, **k: np.ones(*a))], "has no name"),
         (lambda: [type("Twin", (layers.Identity,), {})() for _ in "ab"], "both named 'Twin'"),
         (tied_by_weight, "layer that owns a weight"),
         (grown, "would not load again.*5 layers of its own"),

@@ -102,21 +102,3 @@ def test_grouped_classes_are_noticed_whatever_the_loss(loss, y):
     model = classifier(loss=loss, metrics=None)
     with refused(model, "grouped by class"):
         model.fit(normal(120, 3), y, validation_split=0.3)
-
-
-@pytest.mark.parametrize("run", ["fit", "evaluate", "train_on_batch"])
-def test_a_negative_sample_weight_is_refused(run):
-    model = classifier()
-    getattr(model, run)(normal(3, 3), np.arange(3), sample_weight=np.zeros(3))
-    with refused(model, "sample_weight holds -1 at row 2"):
-        getattr(model, run)(normal(3, 3), np.arange(3), sample_weight=np.array([1.0, 0, -1]))
-
-
-def test_a_built_in_metric_cannot_join_a_loss_that_masks_nan():
-    def masked(y_true, y_pred):
-        return (ops.where(ops.isnan(y_true), y_pred, y_true) - y_pred) ** 2
-
-    x, y = [1, 2], [3, np.nan]
-    assert passthrough(loss=masked, metrics=[masked]).evaluate(x, y, verbose=0) == [2, 2]
-    with pytest.raises(ValueError, match=r"NaN at row 1.*\['mae'\] cannot"):
-        passthrough(loss=masked, metrics=["mae"]).evaluate(x, y)

@@ -39,6 +39,8 @@ class Direct(Primitive):
 
     role: str
     geometry: Geometry
+    has_gaps: bool = False
+    """Whether the kernel was widened with zeros, through which no NaN must pass."""
 
 
 class SparseKernelGradient(Primitive):
@@ -175,6 +177,7 @@ class _Chooser:
         kernel: Tensor,
         epilogue: Fused,
         rest: list[Tensor],
+        has_gaps: bool = False,
     ) -> Iterator[_Option]:
         def product(op: Primitive, *operands: Tensor) -> Tensor:
             return self._images(
@@ -188,7 +191,10 @@ class _Chooser:
 
         def direct() -> Tensor:
             padded = geometry.merged(count).padded()
-            op, source = Direct("conv", padded), layouts.pad(images, geometry, padded)
+            op, source = (
+                Direct("conv", padded, has_gaps or count > 1),
+                layouts.pad(images, geometry, padded),
+            )
             if count == 1:
                 return product(op, source, kernel)
             others = [ops.concatenate([rest[0]] * count), *rest[1:]] if epilogue.bias else rest
@@ -205,17 +211,17 @@ class _Chooser:
             return
         if found := self._tiling(geometry, self.images):
             op, weights = (
-                winograd.Winograd(found[1], self.is_decisive),
+                winograd.Winograd(found[1], self.is_decisive, has_gaps),
                 winograd.transformed(kernel, found[1]),
             )
             yield _Option(found[0], lambda: product(op, images, weights))
         if geometry.can_unstride:
             operands = layouts.fold_images(images, geometry), layouts.fold_kernel(kernel, geometry)
-            inner = _best(self.forward(geometry.unstrided(), *operands, epilogue, rest))
+            inner = _best(self.forward(geometry.unstrided(), *operands, epilogue, rest, True))
             yield inner._replace(work=inner.work + self._folding_work(geometry))
 
     def input_gradient(
-        self, geometry: Geometry, gradient: Tensor, kernel: Tensor
+        self, geometry: Geometry, gradient: Tensor, kernel: Tensor, has_gaps: bool = False
     ) -> Iterator[_Option]:
         if geometry.is_dense:
             operands = gradient, reshaped(kernel, kernel.shape[2:])
@@ -237,14 +243,14 @@ class _Chooser:
         if geometry.can_reverse:
             plain = Fused(MatMul())
             reverse = _best(
-                self.forward(geometry.reversed(), gradient, _reversed(kernel), plain, [])
+                self.forward(geometry.reversed(), gradient, _reversed(kernel), plain, [], has_gaps)
             )
             yield _Option(
                 reverse.work * _DOUBT, lambda: layouts.reframe(reverse.build(), geometry.lengths)
             )
         if geometry.can_unstride:
             folded = layouts.fold_kernel(kernel, geometry)
-            inner = _best(self.input_gradient(geometry.unstrided(), gradient, folded))
+            inner = _best(self.input_gradient(geometry.unstrided(), gradient, folded, True))
             yield _Option(
                 inner.work + self._folding_work(geometry),
                 lambda: layouts.unfold_images(inner.build(), geometry),

@@ -90,7 +90,7 @@ def _over_images(
 
 @RULES.lowers(Direct)
 def _direct(op: Direct, node: Tensor, context: Context) -> list[Task]:
-    parameters = _patches(op.geometry)
+    parameters = _patches(op.geometry) | {"gaps": op.has_gaps}
     if op.role == "conv_input_gradient":
         parameters |= _by_column(op.geometry, parameters["pixels"])
     work = op.geometry.direct_work(context.target, node.dtype) * (
@@ -127,9 +127,8 @@ def _winograd(op: Winograd | WinogradKernelGradient, node: Tensor, context: Cont
     work = op.tiling.work(context.target, context.target.rows)
     tasks = _over_images(kernel, node, op.tiling.parameters(), work, context)
     if isinstance(op, Winograd):
-        tasks[0].parameters["exact_where_flat"] = op.exact_where_flat
-        plain_kernel = owner(node.inputs[1].inputs[0])
-        tasks[0].extras = [Access(plain_kernel)] if op.exact_where_flat else []
+        tasks[0].parameters |= {"exact_where_flat": op.exact_where_flat, "gaps": op.has_gaps}
+        tasks[0].extras = [Access(owner(node.inputs[1].inputs[0]))]  # the plain kernel
     tasks[0].least_chunk = -(
         -_TILES_PER_KERNEL_READ * (1 if node.has_rows else 2) // op.tiling.tiles
     )

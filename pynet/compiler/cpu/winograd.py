@@ -87,6 +87,7 @@ class Winograd(Primitive):
 
     tiling: Tiling
     exact_where_flat: bool
+    has_gaps: bool
 
 
 class WinogradKernel(Primitive):

@@ -76,6 +76,7 @@ class Reader:
         """Compile a model as it was when it was saved."""
         try:
             model.compile(**{key: self._value(settings.get(key)) for key in COMPILE_ARGUMENTS})
+            model._compiled().may_rename = False
         except (ValueError, TypeError) as error:
             raise ValueError(f"{error} (compile=False loads the model without it)") from error
 

@@ -12,6 +12,7 @@ from pynet import _tree, config
 from pynet._typing import Array
 from pynet.graph import Variable
 from pynet.interop.keras_files.hdf5 import Group, Store
+from pynet.ir.leaves import assign_all
 from pynet.layers.base import Layer
 from pynet.metrics.base import Metric
 from pynet.models import Model
@@ -105,8 +106,7 @@ class Layout:
             _check_shapes(layer, own, saved)
             values |= {x: x.converted(dataset[()]) for x, dataset in zip(own, saved, strict=True)}
         columns = {x: column_records.read(store.columns_at(at)) for x, at in self.layers().items()}
-        for variable, value in values.items():
-            variable.assign(value)
+        assign_all(values)
         column_records.adopt(self._model, columns)
 
 
