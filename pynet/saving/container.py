@@ -26,6 +26,7 @@ _OTHER_FORMATS = {
     b"\x80\x04\x95": "a pickle",
     b"\x80\x05\x95": "a pickle",
 }
+_MAX_HEADER_BYTES = 100_000_000  # safetensors opens no file with more
 _CHUNK_BYTES = 1 << 19  # stays in the cache between the checksum and the write
 
 
@@ -57,6 +58,11 @@ def from_text(text: str | bytes, what: str = "its description", deepest: int = 6
     if not isinstance(data, dict):
         raise ValueError(f"{what} holds no JSON object")
     return data
+
+
+def check_size(text: str, arrays: Mapping[str, Array]) -> None:
+    """Raise what `write` would for a description that is too long."""
+    _header(text, _in_order(arrays), 0)
 
 
 def write(path: str, text: str, arrays: Mapping[str, Array]) -> None:
@@ -102,6 +108,12 @@ def _header(text: str, arrays: Mapping[str, Array], checksum: int) -> bytes:
         entries[name] = {"dtype": kind, "shape": array.shape, "data_offsets": offsets}
     header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     header += b" " * (-len(header) % 8)
+    if len(header) > _MAX_HEADER_BYTES:
+        raise ValueError(
+            f"its description takes {len(header):,} bytes, and safetensors reads at most "
+            f"{_MAX_HEADER_BYTES:,}. Keep long lists of numbers in arrays, and long texts outside "
+            "the model."
+        )
     return len(header).to_bytes(8, "little") + header
 
 

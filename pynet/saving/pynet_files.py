@@ -47,6 +47,15 @@ def settings_beyond_configs(model: Model, include_optimizer: bool) -> list[str]:
     return [change.label for change in _rehearse(model, Encoder(), include_optimizer)[1]]
 
 
+def custom_objects_of(model: Model, include_optimizer: bool) -> dict[str, Any]:
+    """Return the user's own classes and functions, which a loader has to be given."""
+    encoder = Encoder()
+    encoder.encode(model)
+    if include_optimizer and model._trainer is not None:
+        encoder.encode(training_records.compile_arguments(model))
+    return _known_to(encoder)
+
+
 def load(path: str, custom_objects: Mapping[str, Any] | None, compile: bool) -> Model:
     """Read a whole model."""
     with _explaining(f"cannot load {path}"), config.custom_object_scope(custom_objects):
@@ -62,8 +71,13 @@ def save_weights(model: Model, path: str) -> None:
     """Write the variables of the layers that have weights, and the names of any columns."""
     encoder = Encoder()
     records = [layer_records.record_weights(layer, encoder) for layer in layers_of(model)]
-    description = {"layers": records, "columns": column_records.record(model)}
-    container.write(path, container.to_text(description), encoder.arrays)
+    text = container.to_text(
+        {"version": container.VERSION, "layers": records, "columns": column_records.record(model)}
+    )
+    with _explaining(f'cannot save the weights of "{model.name}", which would not load again'):
+        container.from_text(text)
+        container.check_size(text, encoder.arrays)
+    container.write(path, text, encoder.arrays)
 
 
 def load_weights(model: Model, path: str) -> None:
@@ -71,6 +85,7 @@ def load_weights(model: Model, path: str) -> None:
     with _explaining(f"cannot load weights from {path}"):
         text, arrays, version = container.read(path)
         description = container.from_text(text)
+        version = description.get("version", version)
         records = [saved for saved in description["layers"] if saved["weights"]]
         layers = list((version_1.layers_as_stored if version == 1 else layers_of)(model))
         owners = [layer for layer in layers if layer._own_weights()]
@@ -124,7 +139,20 @@ def _contents(model: Model, include_optimizer: bool) -> tuple[str, dict[str, Arr
             entry = entry.setdefault(key, {})
         with _explaining(f'cannot save {label} in model "{model.name}"'):
             entry[keys[-1]] = encoder.encode(value)
-    return container.to_text(description), encoder.arrays
+    text = container.to_text(description)
+    with _loading_again(model, encoder):
+        container.check_size(text, encoder.arrays)
+        if changes:  # the first twin was made without them
+            _rebuild(text, encoder.arrays, compile=True)
+    return text, encoder.arrays
+
+
+@contextlib.contextmanager
+def _loading_again(model: Model, encoder: Encoder) -> Iterator[None]:
+    """Give the loader the user's objects, and turn what it raises into a reason not to save."""
+    prefix = f'cannot save model "{model.name}", which would not load again'
+    with _explaining(prefix), config.custom_object_scope(_known_to(encoder)):
+        yield
 
 
 def _rehearse(
@@ -137,8 +165,7 @@ def _rehearse(
     if include_optimizer and model._trainer is not None:
         with _explaining(f"{prefix} as it is compiled, only with include_optimizer=False"):
             description["training"] = training_records.record(model, encoder)
-    known = _functions_held_by(encoder.objects) | encoder.custom_objects
-    with _explaining(f"{prefix}, which would not load again"), config.custom_object_scope(known):
+    with _loading_again(model, encoder):
         twin, decoder = _rebuild(container.to_text(description), encoder.arrays, compile=True)
         changes = [
             change
@@ -210,15 +237,16 @@ def _changes(
         yield _Change(f"{name!r} of {owner!r}", value, entry, (*keys, name), rebuilt)
 
 
-def _functions_held_by(objects: list[config.Configurable]) -> dict[str, Any]:
-    """Return the user's own functions among attributes, which a `get_config` may give by name."""
-    values = [value for thing in objects for value in vars(thing).values()]
+def _known_to(encoder: Encoder) -> dict[str, Any]:
+    """Return the user's objects, with functions in attributes, which a config may give by name."""
+    values = [value for thing in encoder.objects for value in vars(thing).values()]
     own = [x for x in values if inspect.isfunction(x) and not config.is_built_in(x)]
-    return {function.__name__: function for function in own}
+    return {function.__name__: function for function in own} | encoder.custom_objects
 
 
 def _describe(model: Model, encoder: Encoder) -> Description:
     return {
+        "version": container.VERSION,  # the header's copy is outside the checksum
         "floatx": backend.floatx(),
         "image_data_format": backend.image_data_format(),
         "model": encoder.encode(model),
@@ -235,6 +263,7 @@ def _rebuild(
     description = container.from_text(text)
     if "model" not in description:
         raise ValueError("it holds only weights. Make the model, and call its load_weights.")
+    version = description.get("version", version)
     migration = version_1.Migration()
     decoder = Decoder(
         description["objects"], arrays, migration.make_model if version == 1 else None

@@ -122,6 +122,65 @@ def test_another_writer_can_make_a_file_by_the_documented_rules(good):
     assert_array_equal(loaded.get_weights()[0], load_model(good).get_weights()[0] + 1)
 
 
+@pytest.mark.parametrize("name", ["m.pynet", "m.weights.pynet"])
+def test_damage_to_the_version_is_not_taken_for_an_older_order_of_layers(name, tmp_path):
+    def forked():
+        x = pynet.Input((2,))
+        short, long = layers.Dense(2)(x), layers.Dense(2)(layers.Dense(2)(x))
+        return pynet.Model(x, layers.add([short, long]))
+
+    saved, model, path = forked(), forked(), tmp_path / name
+    (saved.save_weights if "weights" in name else saved.save)(path)
+    path.write_bytes(path.read_bytes().replace(b'"version":"2"', b'"version":"1"'))
+    model.load_weights(path)
+    assert_array_equal(model(np.eye(2)), saved(np.eye(2)))
+    if name == "m.pynet":
+        assert_array_equal(load_model(path)(np.eye(2)), saved(np.eye(2)))
+
+
+class Noted(layers.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.note = ""
+
+    def call(self, x):
+        return x
+
+
+def test_the_longest_header_is_the_longest_that_safetensors_reads(path):
+    longest = container._MAX_HEADER_BYTES - len(container._header("", {}, 0).rstrip()) + 8
+    container.write(path, "a" * longest, {})
+    with pytest.raises(ValueError, match="reads at most 100,000,000"):
+        container.write(path, "a" * (longest + 1), {})
+    assert len(container.read(path)[0]) == longest
+
+
+@pytest.mark.parametrize(
+    ("note", "cause"),
+    [
+        ("a" * 5000, "description takes .* bytes"),
+        (functools.reduce(lambda inner, _: [inner], range(70), 1), "more than 64 levels"),
+    ],
+    ids=["long", "deep"],
+)
+def test_saving_refuses_an_attribute_that_loading_would(note, cause, path, monkeypatch):
+    monkeypatch.setattr(container, "_MAX_HEADER_BYTES", 5000)
+    model = pynet.Sequential([pynet.Input((1,)), Noted()])
+    model.save(path)
+    earlier, model.layers[0].note = path.read_bytes(), note
+    with pytest.raises(ValueError, match=f"would not load again.*{cause}"):
+        model.save(path)
+    assert path.read_bytes() == earlier
+
+
+def test_saving_weights_refuses_too_long_a_description(path, monkeypatch):
+    monkeypatch.setattr(container, "_MAX_HEADER_BYTES", 5000)
+    model = pynet.Sequential([pynet.Input((1,)), layers.Dense(1, name="a" * 5000)])
+    with pytest.raises(ValueError, match=r"would not load again.*description takes"):
+        model.save_weights(path)
+    assert not path.exists()
+
+
 # From here on, the checksums are right.
 
 
@@ -164,7 +223,7 @@ def test_a_huge_number_anywhere_in_a_layer_allocates_nothing(case, path, monkeyp
         for holder, key in places(description["objects"]):
             if type(number := holder[key]) is int and key not in ("$object", "tensor"):
                 holder[key] = 60_000_000
-                contents = json.dumps(description), dict(arrays)
+                contents = json.dumps(description), dict(arrays), container.VERSION
                 monkeypatch.setattr(container, "read", lambda _, contents=contents: contents)
                 with contextlib.suppress(ValueError):
                     load_model(path)
