@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pynet
 from pynet import _tree, layers, ops
 from pynet.interop import keras_files
+from pynet.interop.keras_files import hdf5
 from tests.interop.common import ARCHITECTURES, inputs_for, randomize, stacked, with_operators
 
 seeded = settings(
@@ -253,6 +254,92 @@ def test_damage_is_reported_unless_it_misses_all_that_is_read(name, model, tmp_p
     else:
         assert not is_cut
         assert_same_weights(loaded, model)
+
+
+@pytest.mark.parametrize("name", ["m.weights.h5", "m.keras", "m.weights.pynet", "m.pynet"])
+@pytest.mark.parametrize("filler", [b"\x00", b"\xff"])
+def test_no_run_of_overwritten_bytes_gives_other_weights(name, filler, tmp_path):
+    """Fletcher's sum, HDF5's own, misses a chunk of zeros, and 0xFFFF in place of 0."""
+    saved, model = (pynet.Sequential([pynet.Input((1,)), layers.Dense(2)]) for _ in range(2))
+    saved.set_weights([np.array([[1, 0]]), np.array([2, 3])])
+    (saved.save_weights if "weights" in name else saved.save)(path := tmp_path / name)
+    whole, before = path.read_bytes(), pynet.models.clone_model(model)
+    runs = [(start, 12) for start in range(0, len(whole), 12)] + [(len(whole) - 12, 12)]
+    for weight in saved.get_weights():
+        runs += [(whole.index(weight.tobytes()), length) for length in (2, 4, 8, 12)]
+    for start, length in runs:
+        stop = min(start + length, len(whole))
+        path.write_bytes(whole[:start] + filler * (stop - start) + whole[stop:])
+        model.set_weights(before.get_weights())
+        try:
+            model.load_weights(path)
+        except ValueError as error:
+            assert str(path) in str(error)
+            assert_same_weights(model, before)
+        else:
+            assert_same_weights(model, saved)
+
+
+def test_damage_to_the_names_of_many_columns_is_reported():
+    """HDF5 keeps so long an attribute outside the header and its checksum."""
+    names = [f"column {i}" for i in range(9000)]
+    content = hdf5.write({"": hdf5.Group("model", [], names)}, checksums=True)
+    damaged = io.BytesIO(content.replace(b"column 4000", b"column 4001"))
+    with hdf5.Store(damaged) as store, pytest.raises(ValueError, match="damaged"):
+        store.arrays_at("")
+
+
+def test_edited_weights_load_once_their_checksum_is_deleted(model, tmp_path):
+    model.save_weights(path := tmp_path / "model.weights.h5")
+    with h5py.File(path, "r+") as file:
+        file["layers/dense/vars/1"][:] = 7
+    with pytest.raises(ValueError, match="delete its attribute pynet_crc32"):
+        model.load_weights(path)
+    with h5py.File(path, "r+") as file:
+        del file["layers/dense/vars"].attrs["pynet_crc32"]
+    model.load_weights(path)
+    assert_array_equal(model.get_weights()[-1], [7, 7, 7])
+
+
+class Holding(layers.Layer):
+    """Keeps an inner layer within some number of lists."""
+
+    def __init__(self, depth, **kwargs):
+        super().__init__(**kwargs)
+        inner = layers.Identity()
+        for _ in range(depth):
+            inner = [inner]
+        self.inner = inner
+
+    def call(self, x):
+        return x
+
+
+@pytest.mark.parametrize(
+    ("function", "name", "cause"),
+    [
+        (layers.RepeatVector(2**28), "m.keras", "absurd shape"),
+        (lambda x: ops.pad(x, [(0, 0), (0, 2**21)]), "m.keras", "absurd pad_width"),
+        (Holding(101), "m.keras", "more than 100 deep"),
+        (Holding(101), "m.weights.h5", "more than 100 deep"),
+    ],
+)
+def test_saving_refuses_what_loading_would(function, name, cause, tmp_path):
+    x = pynet.Input((2,))
+    model = pynet.Model(x, function(x))
+    (path := tmp_path / name).write_bytes(b"earlier")
+    with pytest.raises(ValueError, match=f"would not load again.*{cause}"):
+        (model.save_weights if "weights" in name else model.save)(path)
+    assert path.read_bytes() == b"earlier"
+
+
+def test_saving_uses_up_no_seed_and_no_name(model, path):
+    pynet.utils.set_random_seed(0)
+    first = pynet.random.new_seed(), layers.Dense(1).name
+    pynet.utils.set_random_seed(0)
+    model.save(path)
+    assert pynet.random.new_seed() == first[0]
+    assert layers.Dense(1).name == f"dense_{int(first[1].partition('_')[2] or 0) + 1}"
 
 
 def repack(path, member, change, compression=zipfile.ZIP_STORED):

@@ -11,7 +11,7 @@ from pynet.interop.keras_files.hdf5 import SIGNATURE
 from pynet.saving.container import from_text
 
 _METADATA, _DESCRIPTION, _WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
-_FORMAT_OF = "3.16.0"  # the release of Keras whose files these imitate
+_MINOR_VERSION = 16  # of the release of Keras 3 whose files these imitate
 _MAX_DEPTH = 100
 _MAX_EXPANSION = 200  # Keras compresses nothing, but someone may have packed the file again
 
@@ -24,9 +24,15 @@ class Archive(NamedTuple):
     weights: bytes
 
 
-def write(file: BinaryIO, description: dict[str, Any], weights: memoryview) -> None:
+def as_read(description: dict[str, Any], weights: bytes) -> Archive:
+    """Return what `read` would find after `write`, or raise what it would."""
+    text = json.dumps(description)
+    return Archive(_MINOR_VERSION, from_text(text, _DESCRIPTION, _MAX_DEPTH), weights)
+
+
+def write(file: BinaryIO, description: dict[str, Any], weights: bytes) -> None:
     """Write an archive."""
-    metadata = {"keras_version": _FORMAT_OF, "pynet_version": runtime.VERSION}
+    metadata = {"keras_version": f"3.{_MINOR_VERSION}.0", "pynet_version": runtime.VERSION}
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_METADATA, json.dumps(metadata))
         archive.writestr(_DESCRIPTION, json.dumps(description))

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple, Self
 
@@ -13,7 +14,7 @@ from pynet._typing import Array
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_DEPTH = 100
-_COLUMNS = "pynet_columns"
+_COLUMNS, _CHECKSUM = "pynet_columns", "pynet_crc32"
 
 
 class Group(NamedTuple):
@@ -30,8 +31,12 @@ def import_h5py() -> Any:
     return require("h5py", "read and write Keras's files")
 
 
-def write(groups: Mapping[str, Group], checksums: bool) -> memoryview:
-    """Return a file with groups at their paths. `checksums` then cover all that a reader uses."""
+def write(groups: Mapping[str, Group], checksums: bool) -> bytes:
+    """Return a file with groups at their paths. `checksums` then cover all that a reader uses.
+
+    HDF5 checks its headers, and for any reader the arrays too. But its Fletcher sum takes a zeroed
+    chunk for sound, and 0xFFFF for 0, so each group's header also holds a CRC.
+    """
     content = io.BytesIO()  # HDF5 doesn't recover from a write that fails
     with import_h5py().File(content, "w", libver=("v110", "v110")) as root:
         for path, (name, arrays, columns) in groups.items():
@@ -39,9 +44,24 @@ def write(groups: Mapping[str, Group], checksums: bool) -> memoryview:
             group.attrs["name"] = np.bytes_(name.encode())
             if columns:
                 group.attrs[_COLUMNS] = np.bytes_(json.dumps(columns))
+            if checksums:  # of copies, which no thread that is training can change
+                arrays = [array.copy() for array in arrays]
+                group.attrs[_CHECKSUM] = np.uint32(_checksum(group, arrays))
             for number, array in enumerate(arrays):
                 _add_dataset(group, str(number), array, checksums)
-    return content.getbuffer()
+    return content.getvalue()
+
+
+def _attribute(group: Any, name: str, default: Any) -> Any:
+    """Unlike `attrs.get`, don't take a damaged attribute for a missing one."""
+    return group.attrs[name] if name in list(group.attrs) else default
+
+
+def _checksum(group: Any, arrays: Sequence[Array]) -> int:
+    checksum = zlib.crc32(_attribute(group, _COLUMNS, b""))
+    for array in arrays:
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return checksum
 
 
 def _add_dataset(group: Any, key: str, array: Array, checksum: bool) -> None:
@@ -87,10 +107,24 @@ class Store:
     def __exit__(self, *error: object) -> None:
         self._root.close()
 
+    def arrays_at(self, path: str) -> list[Array]:
+        """Read the arrays of the layer at a path, and check them if pynet wrote a checksum."""
+        if path not in self._groups:
+            return []
+        group, arrays = self._groups[path], [dataset[...] for dataset in self.datasets[path]]
+        saved = _attribute(group, _CHECKSUM, None)
+        if saved is not None and saved != _checksum(group, arrays):
+            raise ValueError(
+                f"it is damaged: {group.name} doesn't match its checksum. If you have edited that "
+                f"group, delete its attribute {_CHECKSUM}."
+            )
+        return arrays
+
     def columns_at(self, path: str) -> Any:
         """Return the record of the tables that the layer at a path learned from."""
-        attributes = self._groups[path].attrs if path in self._groups else {}
-        return json.loads(attributes.get(_COLUMNS, "[]"))
+        if path not in self._groups:
+            return []
+        return json.loads(_attribute(self._groups[path], _COLUMNS, "[]"))
 
     def _open(self, group: Any, key: str, kind: type) -> Any:
         where = f"{group.name.rstrip('/')}/{key}"

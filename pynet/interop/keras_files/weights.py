@@ -101,16 +101,16 @@ class Layout:
                 raise ValueError(f"the model has no layer for the weights at {path}{advice}")
         values: dict[Variable, Array] = {}
         for layer, path in self.layers().items():
-            own, saved = layer._own_weights(), store.datasets.get(path, [])
+            own, saved = layer._own_weights(), store.arrays_at(path)
             _check_shapes(layer, own, saved)
-            values |= {x: x.converted(dataset[()]) for x, dataset in zip(own, saved, strict=True)}
+            values |= {x: x.converted(array) for x, array in zip(own, saved, strict=True)}
         columns = {x: column_records.read(store.columns_at(at)) for x, at in self.layers().items()}
         for variable, value in values.items():
             variable.assign(value)
         column_records.adopt(self._model, columns)
 
 
-def _check_shapes(layer: Layer, own: list[Variable], saved: list[Any]) -> None:
+def _check_shapes(layer: Layer, own: list[Variable], saved: list[Array]) -> None:
     wanted, found = [x.shape for x in own], [x.shape for x in saved]
     if wanted != found:
         advice = "" if layer.built else ". It is not built yet"
