@@ -15,7 +15,7 @@ from pynet.ops.shaping import Broadcast, Reshape, Transpose
 def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
     """Return the roots of the simplified graph."""
     layout = drop_identities, _merge_rearrangements, _sink_transposes
-    return rewrite(roots, *layout, _relu_gradient_first, _mask_late, keep_sparse)
+    return rewrite(roots, *layout, _relu_gradient_first, mask_late, keep_sparse)
 
 
 def drop_identities(node: Tensor, uses: Uses | None = None) -> Tensor | None:
@@ -98,7 +98,7 @@ def _through_relu(gradient: Tensor, activation: Tensor) -> Tensor:
     )
 
 
-def _mask_late(node: Tensor, uses: Uses) -> Tensor | None:
+def mask_late(node: Tensor, uses: Uses) -> Tensor | None:
     """Zero a gradient after the arithmetic on it, so that the unused side of `where` may be NaN."""
     opcode = opcode_of(node)
     masked = [x for x in node.inputs if opcode_of(x) == "mask" and x.shape == node.shape]

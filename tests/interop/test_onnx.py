@@ -197,21 +197,10 @@ class Counting(layers.Layer):
         return x * self.calls
 
 
-def seeded_dropout(x):
-    return pynet.random.dropout(x, 0.5, seed=1)
-
-
-def pooling_gradient(x):
-    return graph.grad(ops.sum(ops.average_pool(x, 2)), [x])[0]
-
-
 @pytest.mark.parametrize(
     ("stack", "cause"),
     [
-        ([pynet.Input((4, 4, 1)), layers.Lambda(pooling_gradient)], "AverageUnpool"),
-        ([pynet.Input((None, 1)), layers.MaxPooling1D(2, 3, "same")], "known size"),
         ([pynet.Input((1,)), Counting(name="counting")], "counting/calls"),
-        ([pynet.Input((1,)), layers.Lambda(seeded_dropout)], "fixed seed"),
         ([layers.Dense(1)], "not built"),
     ],
 )

@@ -61,6 +61,16 @@ def _conversion(x: Tensor, result: Tensor) -> Operation:
     return Operation(opcode, _stored(x), result, (x,))
 
 
+def wraps(node: Tensor) -> bool:
+    """Say whether a narrow integer, computed in 64 bits, must be brought back into its range."""
+    if node.dtype not in dtypes.INTEGERS or node.dtype == "int64":
+        return False
+    if isinstance(node.op, Cast):
+        (x,) = node.inputs
+        return x.dtype in dtypes.INTEGERS and not np.can_cast(x.dtype, node.dtype)
+    return opcode_of(node) in _CAN_OVERFLOW
+
+
 def _operations_of(node: Tensor) -> list[Operation]:
     """Return a node's instructions. Each works in one type, so booleans may need converting."""
     opcode, arguments = opcode_of(node) or "copy", node.inputs
@@ -72,14 +82,11 @@ def _operations_of(node: Tensor) -> list[Operation]:
     if opcode == "where" and dtype != "float32":
         operations.append(_conversion(arguments[0], _temporary(node, dtype)))
         arguments = operations[0].result, *arguments[1:]
-    narrow = node.dtype in dtypes.INTEGERS and node.dtype != "int64"
     if isinstance(node.op, Cast):
-        wraps = narrow and dtype == "int64" and not np.can_cast(arguments[0].dtype, node.dtype)
         operations.append(_conversion(arguments[0], node))
     else:
-        wraps = narrow and opcode in _CAN_OVERFLOW
         operations.append(Operation(opcode, dtype, node, arguments))
-    if wraps:  # narrow integers are computed in 64 bits, then brought back into their range
+    if wraps(node):
         limits = np.iinfo(node.dtype)
         least, span = constant(limits.min, "int64"), constant(1 << limits.bits, "int64")
         wide, shifted, rest = (_temporary(node, "int64") for _ in range(3))

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pynet import runtime
 from pynet._atomic import replacing
 from pynet._extras import require
-from pynet.compiler.simplify import drop_identities
+from pynet.compiler.simplify import drop_identities, mask_late
 from pynet.data.ports import Ports
+from pynet.interop.onnx_export.arithmetic import mask_after_sum
 from pynet.interop.onnx_export.builder import Builder
 from pynet.interop.onnx_export.lowering import has_form, lower
 from pynet.ir import tracing
@@ -29,7 +30,7 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
     builder = Builder(onnx, lower, [*inputs.names, *output_names])
     for x, name in zip(inputs.tensors, inputs.names, strict=True):
         builder.add_input(x, name)
-    results = rewrite(expand(outputs.tensors, has_form), drop_identities)
+    results = rewrite(expand(outputs.tensors, has_form), drop_identities, mask_after_sum, mask_late)
     for y, name in zip(results, output_names, strict=True):
         builder.add_output(y, name)
     proto = onnx.ModelProto(

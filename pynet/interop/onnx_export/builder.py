@@ -15,7 +15,8 @@ import numpy as np
 from pynet._typing import Array, Shape
 from pynet.ir import dtypes
 from pynet.ir.leaves import Variable
-from pynet.ir.tensor import Constant, Tensor, in_order
+from pynet.ir.shapes import broadcast_shapes
+from pynet.ir.tensor import Constant, Primitive, Tensor, in_order
 from pynet.ops.sampling import Random
 
 Order = tuple[int, ...]
@@ -30,6 +31,16 @@ class Value(NamedTuple):
     name: str
     order: Order
     dtype: str
+
+
+class Operator(Primitive):
+    """One of ONNX's elementwise operators, for formulas that need it just as it is."""
+
+    name: str
+    attributes: tuple[tuple[str, int], ...] = ()
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        return broadcast_shapes(self.name, *(x.shape for x in inputs)), inputs[0].dtype
 
 
 def natural(rank: int) -> Order:
@@ -98,7 +109,8 @@ class Builder:
         for node in in_order([x], lambda node: () if node in values else node.inputs):
             if node not in values:
                 draws_anew = isinstance(node.op, Random) and isinstance(node.inputs[0], Variable)
-                varies = draws_anew or any(values[y] for y in node.inputs)
+                is_foreign = draws_anew or isinstance(node.op, Operator)  # only a runtime has it
+                varies = is_foreign or any(values[y] for y in node.inputs)
                 values[node] = self._lower(self, node) if varies else None
         return values[x]
 

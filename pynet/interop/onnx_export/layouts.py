@@ -3,13 +3,16 @@
 from collections.abc import Hashable
 from typing import Any
 
+from pynet import ops
 from pynet.interop.onnx_export.builder import Builder, Order, Value, held, natural
+from pynet.ir import dtypes
+from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Tensor
 from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast
-from pynet.ops.lookup import Take
-from pynet.ops.shaping import Broadcast, Reshape, Size, Sized, Transpose
-from pynet.ops.slicing import WHOLE, Concatenate, Cut, Slice, Unslice, positions
+from pynet.ops.lookup import ScatterAdd, Take, look_up
+from pynet.ops.shaping import Broadcast, Reshape, Size, Sized, Transpose, split_sizes
+from pynet.ops.slicing import WHOLE, Concatenate, Cut, Part, Slice, Unslice, positions
 
 _FAR = 2**63 - 1
 
@@ -112,20 +115,25 @@ def concatenate(builder: Builder, node: Tensor, op: Concatenate) -> Value:
     return held(builder.emit("Concat", *parts, axis=order.index(op.axis)), node, order)
 
 
-def _bounds(one: Cut, length: int | None) -> tuple[int, int, int]:
+def _bounds(one: Cut) -> list[int]:
     start, stop, step = one[0], one[1], one[2] or 1
-    if length is not None and not positions(one, length):
-        return 0, 0, 1  # ONNX would move a start that lies before the axis onto it
     first, last = (0, _FAR) if step > 0 else (_FAR, -_FAR)
-    return first if start is None else start, last if stop is None else stop, step
+    bounds = first if start is None else start, last if stop is None else stop, step
+    return [max(-_FAR, min(bound, _FAR)) for bound in bounds]
 
 
 def cut(builder: Builder, node: Tensor, op: Slice) -> Value:
     """Take a slice along each axis."""
     (x,) = node.inputs
+    for axis, (start, stop, step) in enumerate(op.cuts):
+        if (step or 1) < 0 and (start, stop) != (None, None):
+            # Going backward, ONNX would move a start that lies before the axis onto it.
+            ends = [None if end is None else -1 - end for end in (start, stop)]
+            cuts = *op.cuts[:axis], (ends[0], ends[1], -(step or 1)), *op.cuts[axis + 1 :]
+            return builder.value(Slice(cuts)(ops.flip(x, axis)))
     order = builder.order_of(x)
     axes = [axis for axis, one in enumerate(op.cuts) if one != WHOLE]
-    starts, stops, steps = zip(*(_bounds(op.cuts[i], x.shape[i]) for i in axes), strict=True)
+    starts, stops, steps = zip(*(_bounds(op.cuts[i]) for i in axes), strict=True)
     arguments = map(builder.array, (starts, stops, [order.index(i) for i in axes], steps))
     return held(builder.emit("Slice", builder.get(x, order), *arguments), node, order)
 
@@ -142,22 +150,71 @@ def _margins(cut: Cut, length: int | None) -> list[int] | None:
     return [start or 0, -(stop or 0)] if from_the_ends else None
 
 
-def pad(builder: Builder, node: Tensor, op: Unslice) -> Value:
-    """Surround with zeros."""
+def pad(builder: Builder, node: Tensor, op: Unslice) -> Value | None:
+    """Surround with zeros, if that is all there is to do."""
     x = node.inputs[0]
     order = builder.order_of(x)
     widths = [_margins(op.cuts[axis], node.shape[axis]) for axis in order]
     if None in widths:
-        raise ValueError(f"export: the operation Unslice cannot be written in ONNX for {op.cuts}")
+        return None
     before, after = zip(*widths, strict=True)
     result = builder.emit("Pad", builder.get(x, order), builder.array(before + after))
     return held(result, node, order)
 
 
-def take(builder: Builder, node: Tensor, op: Take) -> Value:
-    """Look up rows of a table. Indices skip the float64 in which pynet checks them."""
-    table, indices = node.inputs
-    if isinstance(indices.op, Cast):
+def unslice(node: Tensor, op: Unslice) -> Tensor:
+    """Put each element at the place from which the slice would take it."""
+    x = node.inputs[0]
+    for axis, (one, length) in enumerate(zip(op.cuts, sizes_of(node), strict=True)):
+        if one != WHOLE:
+            x = scatter(x, as_tensor(ops.arange(length)[slice(*one)]), axis, length)
+    return x
+
+
+def part(node: Tensor, op: Part) -> Tensor:
+    """Look up the places of one piece."""
+    given = iter(node.inputs[1:])
+    *before, length = [next(given) if n is None else n for n in op.sizes[: op.index + 1]]
+    return gather(node.inputs[0], as_tensor(sum(before) + ops.arange(length)), op.axis)
+
+
+def gather(x: Tensor, places: Tensor, axis: int) -> Tensor:
+    """Return x with an axis replaced by those of some places on it, which aren't negative."""
+    picked = look_up(ops.moveaxis(x, axis, 0), places, "export")
+    return ops.moveaxis(picked, range(places.ndim), range(axis, axis + places.ndim))
+
+
+def scatter(x: Tensor, places: Tensor, axis: int, length: int | Tensor) -> Tensor:
+    """Undo `gather`, for an axis of some length. What lands on one place is added up."""
+    values = ops.moveaxis(x, range(axis, axis + places.ndim), range(places.ndim))
+    sizes, unknown = split_sizes("export", (length, *ops.shape(values)[places.ndim :]))
+    table = ScatterAdd(sizes, "export")(values, ops.cast(places, "float64"), *unknown)
+    return ops.moveaxis(table, 0, axis)
+
+
+def _checked(indices: Tensor) -> Tensor:
+    """Return integers, with one that no table has for each index that pynet would refuse."""
+    if isinstance(indices.op, Cast):  # to the float64 in which pynet checks them
         (indices,) = indices.inputs
-    chosen = builder.get(indices, dtype="int64")
-    return held(builder.emit("Gather", builder.get(table), chosen), node)
+    whole = ops.cast(indices, "int64")
+    is_valid = whole >= 0
+    if indices.dtype in dtypes.FLOATS:
+        is_valid &= ops.floor(indices) == indices
+    return ops.where(is_valid, whole, _FAR)
+
+
+def take(builder: Builder, node: Tensor, op: Take) -> Value:
+    """Look up rows of a table."""
+    table, indices = node.inputs
+    return held(builder.emit("Gather", builder.get(table), builder.get(_checked(indices))), node)
+
+
+def scatter_add(builder: Builder, node: Tensor, op: ScatterAdd) -> Value:
+    """Add to rows of zeros by element, as onnxruntime's threads would race for whole rows."""
+    values, indices = node.inputs[:2]
+    sizes = sizes_of(node)
+    shape = ops.size(indices), *sizes[1:]
+    rows = ops.reshape(_checked(indices), (shape[0], *[1] * (node.ndim - 1)))
+    zeros = builder.emit("Expand", builder.array(0, node.dtype), builder.vector(sizes))
+    terms = map(builder.get, (ops.broadcast_to(rows, shape), ops.reshape(values, shape)))
+    return held(builder.emit("ScatterElements", zeros, *terms, reduction="add"), node)

@@ -1,13 +1,19 @@
-"""The ONNX form of convolution and pooling."""
+"""Convolution and pooling by ONNX's own operators. Each rule returns None where they don't serve.
 
+onnxruntime has most of them only for float32.
+"""
+
+import math
 from typing import Any
 
 from pynet import ops
 from pynet.interop.onnx_export.builder import Builder, Value, held
 from pynet.interop.onnx_export.layouts import sizes_of
+from pynet.interop.onnx_export.patches import first_cell
 from pynet.ir.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient
-from pynet.ops.pooling import Pool
+from pynet.ops.elementwise import opcode_of
+from pynet.ops.pooling import AveragePool, MaxPool
 from pynet.ops.window import Span, Window
 
 _IMAGES = 0, 3, 1, 2
@@ -25,55 +31,68 @@ def _pads_alike(span: Span) -> bool:
     return not span.same or span.stride == 1 or span.reach == 1
 
 
-def _padding(window: Window, images: Tensor) -> dict[str, Any]:
+def _settings(window: Window, images: Tensor) -> dict[str, Any] | None:
+    """Return an operator's attributes, or None if a runtime would fail or pad otherwise."""
+    if images.dtype != "float32":
+        return None
     pairs = list(zip(window, images.shape[1:3], strict=True))
     if all(length is not None or _pads_alike(span) for span, length in pairs):
         margins = [span.padding(length or span.reach) for span, length in pairs]
         before, after = zip(*margins, strict=True)
-        return {"pads": before + after}
+        return _geometry(window) | {"pads": before + after}
     if any(span.dilation > 1 or span.size < span.stride for span in window):
-        raise ValueError(
-            'export: padding="same" needs images of a known size, if there is a stride and the '
-            "window is dilated or smaller than it"
-        )
-    return {"auto_pad": "SAME_UPPER"}
+        return None
+    return _geometry(window) | {"auto_pad": "SAME_UPPER"}
 
 
-def convolve(builder: Builder, node: Tensor, op: Conv) -> Value:
+def convolve(builder: Builder, node: Tensor, op: Conv) -> Value | None:
     """Convolve with the channels first."""
     x, kernel = node.inputs
+    if (settings := _settings(op.window, x)) is None:
+        return None
     inputs = builder.get(x, _IMAGES), builder.get(kernel, _KERNEL)
-    settings = _geometry(op.window) | _padding(op.window, x)
     return held(builder.emit("Conv", *inputs, group=op.groups, **settings), node, _IMAGES)
 
 
-def pool(builder: Builder, node: Tensor, op: Pool) -> Value:
+def average_pool(builder: Builder, node: Tensor, op: AveragePool) -> Value | None:
     """Pool with the channels first. By default ONNX too leaves the padding out."""
-    x, *others = node.inputs
-    if others:
-        raise ValueError(f"export: the operation {op.label} cannot be written in ONNX")
-    settings = _geometry(op.window) | _padding(op.window, x)
-    return held(builder.emit(op.label, builder.get(x, _IMAGES), **settings), node, _IMAGES)
+    (x,) = node.inputs
+    if (settings := _settings(op.window, x)) is None:
+        return None
+    return held(builder.emit("AveragePool", builder.get(x, _IMAGES), **settings), node, _IMAGES)
 
 
-def _first_cell(span: Span, count: Any, length: Any) -> Any:
-    """Return the padding ahead of `count` windows on an axis. Both may be scalar tensors."""
-    if not span.same:
-        return 0
-    if isinstance(length, int):
-        return span.padding(length)[0]
-    return ops.maximum((count - 1) * span.stride + span.reach - length, 0) // 2
+def max_pool(builder: Builder, node: Tensor, op: MaxPool) -> Value | None:
+    """Pool with the channels first, and restore the NaN and -inf that onnxruntime loses."""
+    (x,) = node.inputs
+    if (settings := _settings(op.window, x)) is None:
+        return None
+
+    def pooled(operator: str, images: Tensor) -> str:
+        return builder.emit(operator, builder.get(images, _IMAGES), **settings)
+
+    if opcode_of(x) == "relu":  # which is common, and saves two passes
+        rectified, maxima = x, pooled("MaxPool", x)
+    else:  # it gives the lowest float for -inf, which among halves doubles to -inf again
+        rectified, halves = ops.relu(x), pooled("MaxPool", x * 0.5)
+        maxima = builder.emit("Add", halves, halves)
+    # A mean of numbers that aren't negative is NaN only if one of them is.
+    means = pooled("AveragePool", rectified)
+    ceiling = builder.emit("Add", means, builder.array(math.inf, node.dtype))
+    return held(builder.emit("Min", maxima, ceiling), node, _IMAGES)
 
 
-def convolve_transposed(builder: Builder, node: Tensor, op: ConvInputGradient) -> Value:
+def convolve_transposed(builder: Builder, node: Tensor, op: ConvInputGradient) -> Value | None:
     """Spread over every cell that a window can reach, and cut the wanted images out of that."""
+    if node.dtype != "float32":
+        return None
     x, kernel = node.inputs[:2]
     inputs = builder.get(x, _IMAGES), builder.get(kernel, _KERNEL)
     spare = [span.stride - 1 for span in op.window]
     settings = _geometry(op.window) | {"group": op.groups, "output_padding": spare}
     whole = builder.emit("ConvTranspose", *inputs, **settings)
     lengths = sizes_of(node)[1:3]
-    starts = list(map(_first_cell, op.window, ops.shape(x)[1:3], lengths))
+    starts = list(map(first_cell, op.window, ops.shape(x)[1:3], lengths))
     stops = [start + length for start, length in zip(starts, lengths, strict=True)]
     bounds = builder.vector(starts), builder.vector(stops), builder.array([2, 3])
     return held(builder.emit("Slice", whole, *bounds), node, _IMAGES)
