@@ -126,7 +126,8 @@ def test_another_writer_can_make_a_file_by_the_documented_rules(good):
 def test_damage_to_the_version_is_not_taken_for_an_older_order_of_layers(name, tmp_path):
     def forked():
         x = pynet.Input((2,))
-        short, long = layers.Dense(2)(x), layers.Dense(2)(layers.Dense(2)(x))
+        short = pynet.ops.gelu(layers.Dense(2)(x))  # one call, but many primitives
+        long = layers.Dense(2)(layers.Dense(2)(layers.Dense(2)(x)))
         return pynet.Model(x, layers.add([short, long]))
 
     saved, model, path = forked(), forked(), tmp_path / name
