@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from pynet._typing import Array, TensorLike
+from pynet.ir.numeric import refuse_stream, to_numbers
+from pynet.ir.tables import is_tabular
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32")
@@ -38,12 +40,13 @@ def of_data(dtype: np.dtype[Any]) -> str:
 
 
 def as_array(value: Any) -> Array:
-    """Return `np.asarray(value)`, but floats for a table of numbers that would give objects."""
-    array = np.asarray(value)
-    may_be_numbers = array.dtype.hasobject and hasattr(value, "columns") and hasattr(value, "iloc")
-    if may_be_numbers and all(dtype.kind in "biuf" for dtype in value.dtypes):
-        return np.asarray(value.to_numpy("float64", na_value=np.nan))
-    return array
+    """Return `np.asarray(value)`, but read a table or a column as `fit` does."""
+    if type(value) is np.ndarray and value.dtype.kind != "V":
+        return value
+    if is_tabular(value[0] if type(value) in (list, tuple) and value else value):
+        return to_numbers(value, "the data", None)
+    refuse_stream(value, "the data")
+    return np.asarray(value)
 
 
 def feedable(value: TensorLike) -> Array:
