@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from pynet import config, graph, ops
+from pynet._numbers import takes_numbers
 from pynet._typing import Array, TensorLike
 from pynet.graph import Tensor
 from pynet.ir import dtypes
+from pynet.ir.dtypes import as_array
 
 __all__ = ["convolve", "max_pool", "relu"]
 
@@ -38,7 +40,7 @@ def convolve(
     >>> pynet.image.convolve([[1, 2, 3]], [[1, 1, 1]], mode="constant")
     array([[3, 6, 5]])
     """
-    pixels, weights = np.asarray(image), np.asarray(kernel)
+    pixels, weights = as_array(image), as_array(kernel)
     plan = _plan(pixels.shape, pixels.dtype, weights.shape, weights.dtype, mode, float(cval))
     if not pixels.size:
         return np.empty(pixels.shape, plan.dtype)
@@ -55,12 +57,13 @@ def convolve(
     return cast(Array, result)
 
 
+@takes_numbers
 def max_pool(image: TensorLike, size: int | Sequence[int] = 2) -> Array:
     """Return the maximum of each block of `size`, or of (height, width).
 
     Blocks at the bottom and right may be ragged, so 5×5 gives 3×3.
     """
-    pixels = np.asarray(image)
+    pixels = as_array(image)
     _check_rank("max_pool", pixels.shape)
     sizes = [config.check_count("max_pool: size", n) for n in np.atleast_1d(size).tolist()]
     if len(sizes) != 2 and np.ndim(size):
@@ -71,7 +74,7 @@ def max_pool(image: TensorLike, size: int | Sequence[int] = 2) -> Array:
 
 def relu(image: TensorLike) -> Array:
     """Return a copy with zeros for the negative pixels. NaN stays NaN."""
-    pixels = np.asarray(image)
+    pixels = as_array(image)
     return np.asarray(ops.relu(pixels), pixels.dtype)
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pynet import _names, config, ops, random
+from pynet import _names, _numbers, config, ops, random
 from pynet._typing import Array
 from pynet.ir import dtypes
 
@@ -18,7 +18,9 @@ class Initializer(config.Configurable):
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> Array:
         """Return the initial values."""
-        return np.asarray(self._values(tuple(shape)), dtypes.standardize(dtype))
+        return np.asarray(
+            self._values(tuple(_numbers.integers("shape", shape))), dtypes.standardize(dtype)
+        )
 
     def _values(self, shape: tuple[int, ...]) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(shape, dtype=None)")
@@ -31,7 +33,7 @@ class Constant(Initializer):
         self.value = value
 
     def _values(self, shape: tuple[int, ...]) -> Any:
-        value = np.asarray(self.value)
+        value = dtypes.as_array(self.value)
         return ops.full(shape, value, dtypes.of_data(value.dtype))
 
 

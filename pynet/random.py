@@ -10,13 +10,14 @@ import contextlib
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from pynet import _restoring, _tree, ops
+from pynet._numbers import takes_numbers
 from pynet._typing import TensorLike
 from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import Operation, recorded, run
@@ -60,6 +61,7 @@ class SeedGenerator:
 
     _revision = 0  # like a layer, it counts by its identity in a trace
 
+    @takes_numbers
     def __init__(self, seed: int | None = None, name: str = "seed_generator") -> None:
         start = new_seed() if seed is None else operator.index(seed) % (1 << 63)
         self.state = Variable([start, 0], "int64", trainable=False, name=name)
@@ -170,7 +172,7 @@ def _width(low: TensorLike, high: TensorLike) -> TensorLike:
     """Return high - low. Arrays meet in float64, since NumPy would wrap narrow integers."""
     if is_symbolic([low, high]):
         return high - low
-    low, high = (dtypes.converted(np.asarray(x), "float64", "uniform") for x in (low, high))
+    low, high = (dtypes.converted(dtypes.as_array(x), "float64", "uniform") for x in (low, high))
     broadcast_shapes("uniform", low.shape, high.shape)
     return high - low
 
@@ -197,7 +199,12 @@ def bernoulli(
 
 
 @recorded(is_composite=True)
-def dropout(inputs: TensorLike, rate: float, noise_shape: Any = None, seed: Seed = None) -> Tensor:
+def dropout(
+    inputs: TensorLike,
+    rate: float,
+    noise_shape: Sequence[int | Tensor | None] | None = None,
+    seed: Seed = None,
+) -> Tensor:
     """Zero each element with probability `rate`, and scale the others to keep the mean.
 
     Along an axis where `noise_shape` has 1, elements share their fate. None is the full size.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pynet._core import COMPILER, HAS_OPENMP, INSTRUCTION_SETS, openmp_threads
+from pynet._numbers import takes_numbers
 
 VERSION = "0.1.0"
 _MAX_THREADS = 1024
@@ -60,6 +61,7 @@ thread_limit = _container_cores()
 obey_openmp = True
 
 
+@takes_numbers
 def set_num_threads(count: int | None) -> None:
     """Let pynet use up to `count` threads, or as many as the system allows if it is None.
 

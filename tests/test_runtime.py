@@ -103,7 +103,7 @@ def test_a_quota_limits_the_team(set_threads, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("count", "error"), [(0, ValueError), (1025, ValueError), (2.0, TypeError)]
+    ("count", "error"), [(0, ValueError), (1025, ValueError), (2.5, ValueError)]
 )
 def test_a_bad_count_of_threads_changes_nothing(count, error):
     before = pynet.get_num_threads()

@@ -6,6 +6,7 @@ from typing import Any
 
 from pynet import _formats, config
 from pynet._atomic import check_replaceable
+from pynet._numbers import takes_numbers
 from pynet.callbacks.base import Logs
 from pynet.callbacks.monitors import Monitor
 
@@ -18,6 +19,7 @@ class ModelCheckpoint(Monitor):
     `fit`. A model or a folder that cannot take a save is refused before the first step.
     """
 
+    @takes_numbers
     def __init__(
         self,
         filepath: _formats.Path,

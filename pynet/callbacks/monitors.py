@@ -3,6 +3,7 @@
 import math
 
 from pynet import config, losses, metrics
+from pynet._numbers import takes_numbers
 from pynet._typing import Array
 from pynet.callbacks.base import Callback, Logs
 from pynet.graph import Variable
@@ -32,12 +33,15 @@ def _is_a_loss(function: object) -> bool:
 class Monitor(Callback):
     """Follows one figure in the logs, and knows whether higher or lower is better."""
 
+    @takes_numbers
     def __init__(
-        self, monitor: str, mode: str, min_delta: float, patience: int, verbose: int
+        self, monitor: str, mode: str, min_delta: float, patience: float, verbose: int
     ) -> None:
         self.monitor, self.min_delta, self.verbose = monitor, abs(min_delta), verbose
         self.mode = config.check_choice("mode", mode, "auto", "min", "max")
-        self.patience = config.check_range("patience", patience, 0)
+        self.patience = (
+            patience if patience == math.inf else config.check_range("patience", patience, 0)
+        )
         self._reset()
 
     def _reset(self) -> None:
@@ -92,16 +96,17 @@ class EarlyStopping(Monitor):
     [0, 1, 2]
     """
 
+    @takes_numbers
     def __init__(
         self,
         monitor: str = "val_loss",
         min_delta: float = 0,
-        patience: int = 0,
+        patience: float = 0,
         verbose: int = 0,
         mode: str = "auto",
         baseline: float | None = None,
         restore_best_weights: bool = False,
-        start_from_epoch: int = 0,
+        start_from_epoch: float = 0,
     ) -> None:
         super().__init__(monitor, mode, min_delta, patience, verbose)
         self.baseline, self.start_from_epoch = baseline, start_from_epoch
@@ -148,15 +153,16 @@ class EarlyStopping(Monitor):
 class ReduceLROnPlateau(Monitor):
     """Multiplies the learning rate by `factor` once a figure has stalled for `patience` epochs."""
 
+    @takes_numbers
     def __init__(
         self,
         monitor: str = "val_loss",
         factor: float = 0.1,
-        patience: int = 10,
+        patience: float = 10,
         verbose: int = 0,
         mode: str = "auto",
         min_delta: float = 1e-4,
-        cooldown: int = 0,
+        cooldown: float = 0,
         min_lr: float = 0.0,
     ) -> None:
         super().__init__(monitor, mode, min_delta, patience, verbose)
@@ -165,7 +171,7 @@ class ReduceLROnPlateau(Monitor):
 
     def on_train_begin(self, logs: Logs = None) -> None:
         super().on_train_begin(logs)
-        self._resting = 0
+        self._resting = 0.0
         optimizer = self.model.optimizer
         optimizer.adjust_learning_rate(float(optimizer.learning_rate))  # fails now on a schedule
 

@@ -11,9 +11,12 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from pynet import _tree
+from pynet._numbers import plain, takes_numbers
 from pynet.config.checks import check_off
 from pynet.config.registry import custom_object
 from pynet.ir import tracing
+from pynet.ir.dtypes import as_array
+from pynet.ir.tables import is_tabular
 from pynet.ir.tracing import fingerprint, is_built_in
 
 _Kind = TypeVar("_Kind")
@@ -46,6 +49,8 @@ class Configurable:
 
     def __init_subclass__(cls) -> None:
         cls._is_built_in = is_built_in(cls)
+        if cls._is_built_in and "__init__" in vars(cls):
+            cls.__init__ = takes_numbers(cls.__init__)  # type: ignore[method-assign]
         cls._built_in_base = next(filter(is_built_in, cls.__mro__))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -130,6 +135,9 @@ class Configurable:
 
 def _frozen(setting: Any) -> Any:
     """Return numbers in a form that cannot change in place, since only assignments are noticed."""
+    if type(setting) in _ATOMS:
+        return setting
+    setting = as_array(setting) if is_tabular(setting) else plain(setting)
     if isinstance(setting, np.ndarray):
         setting = setting.copy()
         setting.flags.writeable = False

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pynet import config, random
+from pynet._numbers import takes_numbers
 from pynet._typing import Array, TensorLike
 from pynet.data.arrays import to_array
 
@@ -37,6 +38,7 @@ class Windows:
             yield windows if self._targets is None else (windows, self._targets[starts])
 
 
+@takes_numbers
 def timeseries_dataset_from_array(
     data: TensorLike,
     targets: TensorLike,

@@ -3,9 +3,11 @@
 import numpy as np
 
 from pynet import config, random
+from pynet._numbers import takes_numbers
 from pynet._typing import Array
 
 
+@takes_numbers
 def make_slashes(
     n_samples: int = 20, size: int = 6, seed: int | None = None
 ) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from pynet import _restoring, _tree
+from pynet._numbers import converted_arguments
 from pynet._recent import Recent
 from pynet._typing import Array
 from pynet.ir import dtypes, tracing
@@ -111,6 +112,7 @@ def eager(*args: Any, **facts: Any) -> Callable[[_F], _F]:
 def _build(
     public: Any, build: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    args, kwargs = converted_arguments(build, args, kwargs)
     if (trace := tracing.current()) is not None:
         return build(*args, **kwargs) if trace.tape is None else trace.apply(build, args, kwargs)
     if _is_inner.get() or public.operation.is_composite:
@@ -168,6 +170,7 @@ def _compile(
     arrays: list[Array],
 ) -> Callable[..., Any]:
     """Return the operation as a function of the arrays, which stand at `places` among its args."""
+    args, kwargs = converted_arguments(operation.build, args, kwargs)
     shapes: list[Any] = [array.shape for array in arrays]
     if operation.by_rows and arrays and _is_worth_slicing(arrays[0]):
         shapes[0] = None, *shapes[0][1:]

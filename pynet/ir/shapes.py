@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Iterable
 
+from pynet._numbers import integers
 from pynet._typing import Shape
 
 
@@ -39,6 +40,7 @@ def known_size(shape: Iterable[int | None]) -> int:
 
 def as_shape(shape: int | Iterable[int | None]) -> Shape:
     """Return a tuple of sizes, each a non-negative integer or None."""
+    shape = integers("a size in a shape", shape)
     sizes = shape if isinstance(shape, Iterable) else (shape,)
     result = tuple(None if size is None else operator.index(size) for size in sizes)
     if any(size is not None and size < 0 for size in result):

@@ -80,6 +80,9 @@ class RepeatVector(Layer):
         return ops.repeat(inputs[:, None], self.n, 1)
 
 
+Margins = int | Sequence[int | Sequence[int]]
+
+
 def _margins(name: str, value: Any, rank: int) -> tuple[tuple[int, int], ...]:
     """Return (before, after) for each axis, from one number, one for each axis, or such pairs."""
     per_axis = [value] * rank if rank == 1 or np.isscalar(value) else list(value)
@@ -90,7 +93,7 @@ def _margins(name: str, value: Any, rank: int) -> tuple[tuple[int, int], ...]:
 
 
 class _ZeroPadding(Spatial):
-    def __init__(self, padding: Any = 1, data_format: str | None = None, **kwargs: Any) -> None:
+    def __init__(self, padding: Margins = 1, data_format: str | None = None, **kwargs: Any) -> None:
         super().__init__(data_format, **kwargs)
         _margins("padding", padding, self.rank)
         self.padding = padding
@@ -114,7 +117,9 @@ class ZeroPadding2D(_ZeroPadding):
 
 
 class _Cropping(Spatial):
-    def __init__(self, cropping: Any = 0, data_format: str | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, cropping: Margins = 0, data_format: str | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(data_format, **kwargs)
         _margins("cropping", cropping, self.rank)
         self.cropping = cropping
@@ -133,7 +138,7 @@ class Cropping1D(_Cropping):
 
     rank = 1
 
-    def __init__(self, cropping: Any = 1, **kwargs: Any) -> None:
+    def __init__(self, cropping: Margins = 1, **kwargs: Any) -> None:
         kwargs.setdefault("data_format", "channels_last")  # whatever the global one, as in Keras
         super().__init__(cropping, **kwargs)
 

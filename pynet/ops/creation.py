@@ -6,6 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from pynet import _restoring
+from pynet._numbers import plain, takes_numbers
 from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes
 from pynet.ir.dispatch import eager, recorded
@@ -21,11 +22,12 @@ __all__ = [
 ]  # fmt: skip
 
 
+@takes_numbers
 def full(shape: int | Sizes, fill_value: TensorLike, dtype: Any = None) -> Any:
     """Return that shape filled with a value."""
     if not is_symbolic([shape, fill_value]):
         result = np.empty(cast(Any, shape), dtypes.standardize(dtype))
-        value = np.asarray(fill_value)
+        value = dtypes.as_array(fill_value)
         if broadcast_shapes("full", result.shape, value.shape) != result.shape:
             raise ValueError(
                 f"full: values of shape {value.shape} cannot fill shape {result.shape}"
@@ -89,6 +91,7 @@ def arange(
     start: TensorLike, stop: TensorLike = None, step: TensorLike = 1, dtype: Any = None
 ) -> Any:
     """Return evenly spaced numbers, as NumPy does. A bound may be a size from `ops.shape`."""
+    start, stop, step = map(plain, (start, stop, step))
     first, last = (0, start) if stop is None else (start, stop)
     if not is_symbolic([first, last, step]):
         _restoring.claim(int(abs((last - first) / (step or 1))), "a range")
@@ -96,13 +99,19 @@ def arange(
     return convert_to_tensor(first + step * count_to(0 - (first - last) // step), dtype)
 
 
+@takes_numbers
 def linspace(
-    start: TensorLike, stop: TensorLike, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+    start: TensorLike,
+    stop: TensorLike,
+    num: int | TensorLike = 50,
+    endpoint: bool = True,
+    *,
+    dtype: Any = None,
 ) -> Any:
     """Return `num` evenly spaced numbers from `start` to `stop`."""
     if not is_symbolic([start, stop, num]):
         first, last = (
-            dtypes.converted(np.asarray(x), "float64", "linspace") for x in (start, stop)
+            dtypes.converted(dtypes.as_array(x), "float64", "linspace") for x in (start, stop)
         )
         broadcast_shapes("linspace", first.shape, last.shape)
         return np.linspace(first, last, num, endpoint, dtype=dtypes.standardize(dtype))
@@ -115,6 +124,7 @@ def linspace(
     )
 
 
+@takes_numbers
 def eye(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any = None) -> Any:
     """Return a matrix with ones on diagonal `k`."""
     ones = diagonal_numbers(N, N if M is None else M) == k
@@ -142,4 +152,4 @@ def _convert_to_tensor(x: TensorLike) -> Tensor:
 
 def convert_to_numpy(x: TensorLike) -> Array:
     """Return the value of an array, a variable, or a tensor that needs no placeholder."""
-    return np.asarray(x)
+    return dtypes.as_array(x)

@@ -102,7 +102,7 @@ def moments(x: TensorLike, axes: Axes, keepdims: bool = False) -> tuple[Tensor, 
 
 @eager(by_rows=True, keras="linalg")
 def norm(
-    x: TensorLike, ord: int | None = None, axis: Axes = None, keepdims: bool = False
+    x: TensorLike, ord: float | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Tensor:
     """Return the Euclidean norm of the elements, or with `ord=1` the sum of their sizes."""
     if ord is not None and (ord not in (1, 2) or len(as_axes("norm", axis, shaping.ndim(x))) != 1):
@@ -115,7 +115,7 @@ def norm(
 
 @eager(by_rows=True, keras="nn")
 def normalize(
-    x: TensorLike, axis: Axes = -1, order: int = 2, epsilon: float | None = None
+    x: TensorLike, axis: Axes = -1, order: float = 2, epsilon: float | None = None
 ) -> Tensor:
     """Divide by the norm of order 1 or 2 along an axis, or by `epsilon` (1e-7) if that is more."""
     least = 1e-7 if epsilon is None else epsilon

@@ -71,7 +71,7 @@ def roll(x: TensorLike, shift: int | Sequence[int], axis: Axes = None) -> Tensor
 
 
 @eager()
-def repeat(x: TensorLike, repeats: TensorLike, axis: int | None = None) -> Tensor:
+def repeat(x: TensorLike, repeats: int | TensorLike, axis: int | None = None) -> Tensor:
     """Repeat each element along an axis, or of the flattened tensor, by one count or by its own."""
     tensor = shaping.ravel(x) if axis is None else as_tensor(x)
     index = as_axis("repeat", axis or 0, tensor.ndim)

@@ -143,7 +143,10 @@ def flip(x: TensorLike, axis: Axes = None) -> Tensor:
 
 @eager()
 def pad(
-    x: TensorLike, pad_width: Any, mode: str = "constant", constant_values: float = 0
+    x: TensorLike,
+    pad_width: int | Sequence[Any],
+    mode: str = "constant",
+    constant_values: float = 0,
 ) -> Tensor:
     """Add cells before and after each axis, by NumPy's rules for `pad_width`.
 

@@ -75,7 +75,9 @@ class InverseTimeDecay(_Decay):
 class PiecewiseConstantDecay(LearningRateSchedule):
     """`values[i]` up to and including step `boundaries[i]`, and the last value after them all."""
 
-    def __init__(self, boundaries: Sequence[int], values: Sequence[float], name: str = "") -> None:
+    def __init__(
+        self, boundaries: Sequence[float], values: Sequence[float], name: str = ""
+    ) -> None:
         if len(values) != len(boundaries) + 1 or list(boundaries) != sorted(boundaries):
             raise ValueError(
                 f"needs rising boundaries and one more value, but got {boundaries} and {values}"
@@ -130,14 +132,14 @@ class CosineDecay(_Falling):
         alpha: float = 0.0,
         name: str = "",
         warmup_target: float | None = None,
-        warmup_steps: int = 0,
+        warmup_steps: float = 0,
     ) -> None:
         super().__init__(initial_learning_rate, decay_steps, name)
         self.alpha, self.warmup_target, self.warmup_steps = alpha, warmup_target, warmup_steps
 
     def _rate(self, step: Tensor) -> Tensor:
         start = self.initial_learning_rate
-        peak, warmup = start, 0
+        peak, warmup = start, 0.0
         if self.warmup_target is not None:
             peak, warmup = self.warmup_target, self.warmup_steps
         rate = peak * _half_cosine(ops.minimum((step - warmup) / self.decay_steps, 1), self.alpha)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
 from pynet import _tree, config, losses, metrics, ops
+from pynet._numbers import plain
 from pynet._typing import Array, Nested
 from pynet.data.ports import Ports
 from pynet.ir import tracing
@@ -143,7 +144,7 @@ class Objective:
         given = _one_each(outputs, self._loss_weights, "compile: loss_weights")
         if not all(x is None or hasattr(x, "__float__") for x in given):
             raise TypeError(f"compile: loss_weights must be numbers, but got {given!r}")
-        return [1.0 if weight is None else weight for weight in given]
+        return [1.0 if weight is None else plain(weight) for weight in given]
 
     def check(self, outputs: Ports) -> None:
         """Raise if the losses, their weights or the metrics don't match the outputs."""

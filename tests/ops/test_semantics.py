@@ -336,7 +336,10 @@ def test_shifts_and_counts_may_be_of_any_integer_type(kind):
     assert ops.repeat(x[:2], pd.Series([2, 1], dtype=kind)).tolist() == [0, 0, 1]
 
 
-@pytest.mark.parametrize("counts", [[1.5, 2.9], [1, 2, 3]])
-def test_repeat_refuses_counts_that_do_not_fit(counts):
-    with pytest.raises(ValueError, match="repeat: needs one whole count, or 2"):
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [([1.5, 2.9], "repeats must be an integer"), ([1, 2, 3], "one whole count, or 2")],
+)
+def test_repeat_refuses_counts_that_do_not_fit(counts, message):
+    with pytest.raises(ValueError, match=message):
         ops.repeat(np.arange(2), counts)
