@@ -7,6 +7,7 @@ import numpy as np
 from pynet import config, initializers, layers, ops, optimizers
 from pynet._typing import Array, TensorLike
 from pynet.graph import Tensor
+from pynet.ir.tables import shape_of
 from pynet.losses.base import compares
 from pynet.losses.targets import Targets
 from pynet.models import Sequential
@@ -59,7 +60,7 @@ class NeuralNetwork:
         Returns the cost before each step: the mean Euclidean norm of the rows' errors.
         """
         steps = config.check_count("fit: num_iterations", num_iterations, 0)
-        self._check_targets(np.shape(Y))
+        self._check_targets(tuple(shape_of(Y)) or np.shape(Y))
         self.model.optimizer.learning_rate = config.check_range("fit: alpha", alpha, 0)
         rows = max(len(Y), 1)  # the model has its own error for no rows
         x, y = self._converted(X), self._converted(Y)

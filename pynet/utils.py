@@ -8,9 +8,10 @@ import numpy as np
 from pynet import config, random
 from pynet._typing import Array, TensorLike
 from pynet.config import custom_object_scope, register_keras_serializable
-from pynet.data.sources import PyDataset
+from pynet.data.streams import PyDataset
 from pynet.data.windows import timeseries_dataset_from_array
 from pynet.ir import dtypes
+from pynet.ir.numeric import to_numbers
 
 __all__ = [
     "PyDataset", "Sequence", "custom_object_scope", "register_keras_serializable",
@@ -37,16 +38,15 @@ def to_categorical(x: TensorLike, num_classes: int | None = None, dtype: Any = N
     >>> pynet.utils.to_categorical([2, 0]).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
-    labels = np.asarray(x)
-    if labels.dtype.kind not in "biuf":
-        raise TypeError(f"to_categorical: labels must be class numbers, not of type {labels.dtype}")
+    labels = to_numbers(x, "to_categorical: x")
     if labels.ndim > 1 and labels.shape[-1] == 1:
         labels = labels[..., 0]
     labels = labels.view(np.uint8) if labels.dtype == bool else labels
     valid = np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))
     if num_classes is None:
         num_classes = int(labels[valid].max(initial=0)) + 1
-    valid &= labels < config.check_count("num_classes", num_classes)
+    num_classes = config.check_count("num_classes", num_classes)
+    valid &= labels < num_classes
     if not valid.all():
         label, last = labels[~valid].flat[0], num_classes - 1
         raise ValueError(f"to_categorical: label {label} is not a whole number in 0..{last}")

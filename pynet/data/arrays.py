@@ -1,4 +1,4 @@
-"""Turns whatever holds numbers into an array, and finds the values that don't belong in one."""
+"""Reads arrays and sparse matrices by rows, and finds the values that don't belong in them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,6 +8,8 @@ import numpy as np
 from pynet._typing import Array
 from pynet.compiler.sparse import SparseRows
 from pynet.ir.dtypes import feedable
+from pynet.ir.numeric import describe_place, to_numbers
+from pynet.ir.tables import shape_of
 
 _BLOCK_ELEMENTS = 1 << 18
 
@@ -15,8 +17,8 @@ _BLOCK_ELEMENTS = 1 << 18
 def to_array(value: Any, what: str, float_type: str) -> Array:
     """Return an array of numbers with rows, sharing the caller's memory wherever possible.
 
-    Missing values become NaN. A table of mixed types is converted to `float_type`, or to float64
-    if it has numbers that need it. `what` names the argument in errors.
+    Missing values become NaN. A table of mixed types is converted to `float_type`, or to a wider
+    type if it has numbers that need one. `what` names the argument in errors.
     """
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         array = value
@@ -48,57 +50,16 @@ def to_sparse_rows(matrix: Any, what: str) -> SparseRows:
     return SparseRows(np.ascontiguousarray(feedable(rows.data)), columns, starts, rows.shape[1])
 
 
-def holds_arrays(value: Any) -> bool:
-    """Say whether a value is an array, or a structure whose first leaf is one."""
+def first_leaf(value: Any) -> Any:
+    """Return the first item within any lists, tuples and dicts."""
     while isinstance(value, list | tuple | dict) and value:
         value = next(iter(value.values() if isinstance(value, dict) else value))
-    return bool(getattr(value, "shape", ()))
+    return value
 
 
-def _is_numeric(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
-
-
-def _from_table(table: Any, what: str, float_type: str) -> Array:
-    kinds = set(table.dtypes)
-    is_plain = all(map(_is_numeric, kinds))
-    if is_plain and len(kinds) == 1:
-        return np.asarray(table.to_numpy())
-    array = np.empty(table.shape, float_type)
-    with np.errstate(over="ignore"):
-        if is_plain and table.size <= _BLOCK_ELEMENTS:  # taking a column costs more than its copy
-            array[...] = table.to_numpy(float_type)
-        else:
-            for index, name in enumerate(table.columns):
-                array[:, index] = to_numbers(table.iloc[:, index], f"{what}, column {name!r},")
-    if float_type == "float32" and any((abs(x) >= 2**24).any() for x in blocks_of_rows(array)):
-        return _from_table(table, what, "float64")  # the model may need every digit of an id
-    return array
-
-
-def to_numbers(value: Any, what: str, float_type: str = "float64") -> Array:
-    """Return an array of any shape, with NaN for missing values. Anything else is refused."""
-    if hasattr(value, "columns") and hasattr(value, "iloc"):
-        return _from_table(value, what, float_type)
-    if hasattr(value, "isna") and not _is_numeric(value.dtype) and value.isna().any():
-        value = np.where(value.isna(), np.nan, np.asarray(value, object))
-    elif hasattr(value, "filled") and np.any(value.mask):
-        value = value.astype("float64").filled(np.nan)
-    try:
-        array = np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{what} has rows of unequal shape") from error
-    if array.dtype.kind in "biuf":
-        return array
-    if array.dtype == object and not any(isinstance(item, str | bytes) for item in array.flat):
-        try:
-            return np.array(array.tolist(), "float64")
-        except (TypeError, ValueError):
-            pass
-    strangers = (item for item in array.flat if not isinstance(item, int | float))
-    example = next(strangers, array.dtype)
-    example = example.item() if isinstance(example, np.str_) else example
-    raise TypeError(f"{what} holds {example!r}, but must hold numbers: encode or drop it")
+def holds_arrays(value: Any) -> bool:
+    """Say whether a value is an array, or a structure whose first leaf is one."""
+    return bool(shape_of(first_leaf(value)))
 
 
 def blocks_of_rows(array: Array) -> Iterator[Array]:
@@ -143,10 +104,6 @@ def check_finite(
     if isinstance(array, SparseRows):
         entry = array.starts[0] + row
         row, rest = int(np.searchsorted(array.starts, entry, "right")) - 1, [array.columns[entry]]
-    place = f"row {first_row + row}"
-    if columns is not None and rest:
-        place += f", column {columns[rest[0]]!r}"
-    elif rest:
-        place += f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
+    place = describe_place((first_row + row, *rest), columns)
     cure = f"That is too large for {dtype}" if np.isfinite(value) else "Fill in or drop such values"
     raise ValueError(f"{what} holds {'NaN' if np.isnan(value) else value} at {place}. {cure}.")

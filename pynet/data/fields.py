@@ -9,7 +9,7 @@ import numpy as np
 
 from pynet._typing import Array
 from pynet.data.arrays import check_finite, to_array
-from pynet.ir import dtypes
+from pynet.ir import dtypes, tables
 
 Slot = tuple[str, int]
 """Which of a layer's arrays is meant: "x" or "y", and the number of the input or output."""
@@ -57,31 +57,27 @@ def common_rows(fields: Sequence[Field]) -> int:
     return len(fields[0].array)
 
 
-def is_table(value: Any) -> bool:
-    """Say whether this is a DataFrame, of pandas or of another library."""
-    return hasattr(value, "columns") and hasattr(value, "shape")
-
-
 def match_columns(table: Any, known: list[Any] | None, what: str) -> Any:
     """Return a table with its columns in the `known` order, if there is one."""
-    columns = list(table.columns)
-    if known is None or columns == known:
+    library = tables.library_of(table)
+    if known is None or (columns := library.names(table)) == known:
         return table
-    # A file keeps a name of an unusual type as text.
+    # A name of an unusual type is kept as text by a file, and any name by polars and Arrow.
     own = {str(name): name for name in columns} | {name: name for name in columns}
-    known = [own.get(name, name) for name in known]
+    known = [own.get(name, own.get(str(name), name)) for name in known]
     _check_same_columns(columns, known, what)
-    return table[known]
+    positions = {name: position for position, name in enumerate(columns)}
+    return library.select(table, [positions[name] for name in known])
 
 
 def read_field(value: Any, what: str, dtype: str, known: list[Any] | None = None) -> Field:
     """Return a value as an array. A table's columns are put in the `known` order, if any."""
-    columns = None
-    if is_table(value):
+    if (columns := tables.column_names(value)) is None:
+        if (name := tables.own_name(value)) is not None:
+            what = f"{what}, column {name!r},"
+    elif known is not None and columns != known:
         value = match_columns(value, known, what)
-        columns = list(value.columns)
-    elif hasattr(value, "iloc") and value.name is not None:
-        what = f"{what}, column {value.name!r},"
+        columns = tables.column_names(value)
     array = to_array(value, what, dtype if dtype in dtypes.FLOATS else "float64")
     return Field(array, what, dtype, columns)
 
@@ -94,5 +90,5 @@ def _check_same_columns(columns: list[Any], known: list[Any], what: str) -> None
         problem = f"lacks {missing} and adds {extra}" if missing or extra else "repeats a name"
         raise ValueError(
             f"{what} has other columns than were trained on or adapted to: it {problem}. "
-            "To match them by position, pass .to_numpy()."
+            "To match them by position, pass a plain array, as from .to_numpy()."
         )

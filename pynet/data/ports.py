@@ -6,6 +6,7 @@ from typing import Any
 from pynet import _tree
 from pynet._typing import Nested, Shape
 from pynet.ir.shapes import merge_shapes
+from pynet.ir.tables import shape_of
 from pynet.ir.tensor import Tensor
 
 
@@ -59,7 +60,7 @@ class Ports:
     def arrays(self, value: Any, what: str, required: bool = True) -> list[Any]:
         """Like `spread`, but for data, where a list around a single port's array is dropped."""
         if len(self.names) == 1 and isinstance(value, list | tuple) and len(value) == 1:
-            shape, row = getattr(value[0], "shape", ()), self.tensors[0].shape[1:]
+            shape, row = tuple(shape_of(value[0])), self.tensors[0].shape[1:]
             if shape and not fits(shape, row) and not fits((*shape, 1), row):  # else it is one row
                 return [value[0]]
         return self.spread(value, what, required)

@@ -2,14 +2,14 @@
 
 import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from pynet import config
 from pynet._core import Permutation
-from pynet.data.arrays import holds_arrays
+from pynet.data import streams
 
 DEFAULT_BATCH_SIZE = 32
 ALL_ROWS = sys.maxsize
@@ -17,11 +17,6 @@ ALL_ROWS = sys.maxsize
 
 class NoRowsError(ValueError):
     """There is nothing to train on or to evaluate. Among other batches, such a one is skipped."""
-
-
-def note_batch(error: Exception, number: int) -> None:
-    """Add to an error the number of the batch whose rows it speaks of."""
-    error.add_note(f"This concerns batch {number}, counted from 0.")
 
 
 class HasRows(Protocol):
@@ -40,7 +35,7 @@ class Batching(NamedTuple):
 
     size: int | None = None
     steps: int | None = None
-    shuffler: Callable[[int], Permutation] | None = None
+    shuffler: streams.Shuffler | None = None
     cycles: bool = False
     """Whether an epoch of `steps` goes on from the last, and round again, as in training.
 
@@ -67,48 +62,6 @@ class RowRange(NamedTuple, Generic[_Data]):
     def rows_at(self, start: int, stop: int) -> Any:
         """Return the numbers of the rows at these positions."""
         return np.arange(start, stop) if self.order is None else np.asarray(self.order)[start:stop]
-
-
-class PyDataset:
-    """A base class for batches by number. Define `__len__` and `__getitem__`.
-
-    Batches are made in the calling thread, so the speed hints of the constructor change nothing.
-    """
-
-    def __init__(
-        self, workers: int = 1, use_multiprocessing: bool = False, max_queue_size: int = 10
-    ) -> None:
-        pass
-
-    def on_epoch_begin(self) -> None:
-        """Do whatever should happen before each pass."""
-
-    def on_epoch_end(self) -> None:
-        """Do whatever should happen after each pass, such as reshuffling."""
-
-
-def is_stream(x: Any, y: Any) -> bool:
-    """Say whether x yields batches, instead of being the arrays themselves."""
-    if isinstance(x, list):
-        return y is None and holds_arrays(x) and all(isinstance(item, tuple) for item in x)
-    if hasattr(x, "shape") or hasattr(x, "__array__"):
-        return False
-    if isinstance(x, tuple | dict | range | str | bytes):
-        return False
-    return isinstance(x, Iterable) or hasattr(x, "__getitem__")
-
-
-def unpack(batch: Any, one_input: bool = True) -> tuple[Any, ...]:
-    """Return (x,), (x, y) or (x, y, sample_weight) from a tuple or list of them, or x alone."""
-    if type(batch) is not tuple:
-        listed = one_input and isinstance(batch, list) and holds_arrays(batch)
-        batch = tuple(batch) if listed or isinstance(batch, tuple) else (batch,)
-    if not 1 <= len(batch) <= 3:
-        raise ValueError(
-            f"expected (x,), (x, y) or (x, y, sample_weight), but got {len(batch)} items"
-        )
-    parts: tuple[Any, ...] = batch
-    return parts
 
 
 class ArraySource(Generic[_Data]):
@@ -144,33 +97,21 @@ class StreamSource(Generic[_Data]):
 
     def __init__(self, batches: Any, prepare: Callable[[Any], _Data], batching: Batching) -> None:
         self._batches, self._prepare, self._batching = batches, prepare, batching
-        self._length = _length(batches)
-        self.steps = batching.steps or self._length
+        self.steps = batching.steps or streams.length_of(batches)
         """The batches in an epoch, if that is known."""
-        self.runs_once = isinstance(batches, Iterator) and batching.steps is None
+        is_iterator = isinstance(batches, Iterator) and not streams.is_numbered(batches)
+        self.runs_once = is_iterator and batching.steps is None
         """Whether a single epoch uses it up."""
         self._endless = self._round_and_round()
         self._largest = 0
 
-    def _one_pass(self) -> Iterator[Any]:
-        batches, shuffler = self._batches, self._batching.shuffler
-        if hasattr(batches, "on_epoch_begin"):
-            batches.on_epoch_begin()
-            self._length = _length(batches)
-        if self._length is None or isinstance(batches, Iterable):
-            # Without the chain, closing this generator would close the user's.
-            yield from itertools.chain(batches)
-        else:
-            count = len(batches)
-            numbers = range(count) if shuffler is None else np.asarray(shuffler(count)).tolist()
-            yield from map(batches.__getitem__, numbers)
-        if hasattr(batches, "on_epoch_end"):
-            batches.on_epoch_end()
+    def _one_pass(self, whole: bool = True) -> Iterator[Any]:
+        return streams.one_pass(self._batches, self._batching.shuffler, whole)
 
     def _round_and_round(self) -> Iterator[Any]:
         while True:
             empty = True
-            for batch in self._one_pass():
+            for batch in self._one_pass(whole=False):  # the steps say how many are wanted
                 empty = False
                 yield batch
             if empty:
@@ -181,7 +122,7 @@ class StreamSource(Generic[_Data]):
     def epoch(self) -> Iterator[RowRange[_Data]]:
         """Yield one whole pass or, if `steps` was given, that many batches."""
         _, steps, _, cycles = self._batching
-        if steps is None or steps == self._length:
+        if steps is None or steps == streams.length_of(self._batches):
             batches = self._one_pass()
         else:
             batches = itertools.islice(self._endless if cycles else self._one_pass(), steps)
@@ -192,20 +133,13 @@ class StreamSource(Generic[_Data]):
             except NoRowsError:
                 continue
             except (ValueError, TypeError) as error:
-                note_batch(error, number)
+                streams.note_batch(error, number)
                 raise
             # Calling the largest batch the batch size lets a short one use the same program.
             self._largest, empty = max(self._largest, data.rows), False
             yield RowRange(data, 0, data.rows, self._largest)
         if empty:
             raise NoRowsError("the batches hold no rows. Has a generator been used up?")
-
-
-def _length(batches: Any) -> int | None:
-    try:
-        return len(batches)
-    except TypeError:  # some loaders define __len__ only to refuse it
-        return None
 
 
 Source = ArraySource[_Data] | StreamSource[_Data]

@@ -7,12 +7,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 from sklearn.model_selection import train_test_split
-from sklearn.utils import check_array
+from sklearn.utils import check_array, check_X_y
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import validate_data
 
+from pynet._numbers import converted_arguments
 from pynet._typing import Array
+from pynet.config import is_built_in
+from pynet.data.arrays import check_finite
+from pynet.ir import tables
+from pynet.ir.numeric import refuse_stream, to_numbers
 
 Matrix: TypeAlias = Any
 """A two-dimensional array, or a SciPy matrix in CSR format."""
@@ -20,14 +25,27 @@ Matrix: TypeAlias = Any
 
 @contextlib.contextmanager
 def all_or_nothing(estimator: Any) -> Iterator[None]:
-    """If this `with` block fails or is interrupted, give the estimator its attributes back."""
+    """If this `with` block fails or is interrupted, give the estimator its attributes back.
+
+    Within it, parameters are Python's numbers. Outside, they are the objects that were given.
+    """
     before = dict(vars(estimator))
+    _, converted = converted_arguments(_constructor(type(estimator)), (), before)
+    changed = [name for name in before if converted[name] is not before[name]]
+    vars(estimator).update({name: converted[name] for name in changed})
     try:
         yield
     except BaseException:
         vars(estimator).clear()
         vars(estimator).update(before)
         raise
+    vars(estimator).update({name: before[name] for name in changed})
+
+
+def _constructor(cls: type[Any]) -> Any:
+    """Return pynet's own constructor of an estimator, whose annotations tell the counts."""
+    base: Any = next(filter(is_built_in, cls.__mro__))
+    return base.__init__
 
 
 def starts_warm(estimator: Any) -> bool:
@@ -39,8 +57,36 @@ def read(estimator: Any, x: Any, y: Any = "no_validation", *, reset: bool, **opt
     """Return x as a matrix of floats, and y too if it is given. `reset` records x's columns."""
     if sparse.issparse(x) and x.ndim == 2:
         check_indices(x)
-    floats = [np.float64, np.float32]
-    return validate_data(estimator, x, y, reset=reset, accept_sparse="csr", dtype=floats, **options)
+    refuse_stream(x, "X")
+    refuse_stream(y, "y")
+    if tables.is_tabular(y):
+        y = _numbers(y, "y") if options.get("y_numeric") else tables.to_numpy(y)
+    options |= {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+    if (names := tables.column_names(x)) is None:
+        x = _numbers(x, "X") if tables.is_tabular(x) else x
+        return validate_data(estimator, x, y, reset=reset, **options)
+    _check_columns(estimator, x, names, reset)
+    check_finite(matrix := _numbers(x, "X"), "X", names)
+    if isinstance(y, str) and y == "no_validation":
+        return check_array(matrix, input_name="X", estimator=estimator, **options)
+    return check_X_y(matrix, y, estimator=estimator, **options)
+
+
+def _numbers(value: Any, what: str) -> Array:
+    """Read a table or a column. As in scikit-learn, text that spells a number counts as one."""
+    return to_numbers(value, what, None, parses_text=True)
+
+
+def _check_columns(estimator: Any, table: Any, names: list[Any], reset: bool) -> None:
+    """Record a table's columns, or raise if they are not those that were recorded."""
+    if tables.library_of(table) is tables.PANDAS:  # the one that any scikit-learn knows
+        validate_data(estimator, table, reset=reset, skip_check_array=True)
+    elif reset:
+        estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), len(names)
+    elif names != (known := list(getattr(estimator, "feature_names_in_", names))):
+        raise ValueError(f"The feature names should match those of fit, {known}, but are {names}")
+    elif len(names) != estimator.n_features_in_:
+        raise ValueError(f"X has {len(names)} features, but fit had {estimator.n_features_in_}")
 
 
 def check_indices(x: Any) -> None:
@@ -77,6 +123,7 @@ def read_weights(weights: Any, rows: int) -> Array | None:
     if weights is None:
         return None
     given = np.full(rows, weights) if np.isscalar(weights) else weights
+    given = _numbers(given, "sample_weight") if tables.is_tabular(given) else given
     array: Array = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if array.shape != (rows,):
         raise ValueError(

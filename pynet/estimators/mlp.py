@@ -1,5 +1,6 @@
 """Multi-layer perceptrons for classification and regression."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -57,7 +58,7 @@ class MLPClassifier(ClassifierMixin, NetworkEstimator):  # type: ignore[misc]
     ['odd', 'even']
     """
 
-    hidden_layer_sizes: Any = (100,)
+    hidden_layer_sizes: int | Sequence[int] = (100,)
     activation: str = "relu"
     _: KW_ONLY
     loss: Any = "log_loss"
@@ -210,7 +211,7 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, NetworkEstimator):  # type:
     """
 
     loss: Any = "squared_error"
-    hidden_layer_sizes: Any = (100,)
+    hidden_layer_sizes: int | Sequence[int] = (100,)
     activation: str = "relu"
 
     def fit(

@@ -57,7 +57,7 @@ class _Parameters:
     power_t: float = 0.5
     max_iter: int = 200
     shuffle: bool = True
-    random_state: Any = None
+    random_state: int | np.random.RandomState | None = None
     tol: float = 0.0001
     verbose: bool = False
     warm_start: bool = False
@@ -68,7 +68,7 @@ class _Parameters:
     beta_1: float = 0.9
     beta_2: float = 0.999
     epsilon: float = 1e-08
-    n_iter_no_change: int = 10
+    n_iter_no_change: float = 10
     max_fun: int = 15000
     dropout: float = 0.0
 

@@ -85,7 +85,7 @@ class Perceptron(_LinearClassifier):
     _: KW_ONLY
     penalty: str | None = None
     eta0: float = 1.0
-    random_state: Any = 0
+    random_state: int | np.random.RandomState | None = 0
     class_weight: Any = None
 
 
@@ -111,7 +111,7 @@ class SGDClassifier(_LinearClassifier):
     _: KW_ONLY
     penalty: str | None = "l2"
     epsilon: float = 0.1
-    random_state: Any = None
+    random_state: int | np.random.RandomState | None = None
     learning_rate: str = "optimal"
     eta0: float = 0.01
     power_t: float = 0.5
@@ -149,7 +149,7 @@ class SGDRegressor(RegressorMixin, LinearEstimator):  # type: ignore[misc]
     _: KW_ONLY
     penalty: str | None = "l2"
     epsilon: float = 0.1
-    random_state: Any = None
+    random_state: int | np.random.RandomState | None = None
     learning_rate: str = "invscaling"
     eta0: float = 0.01
     power_t: float = 0.25

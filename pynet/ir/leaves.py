@@ -12,6 +12,7 @@ from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, tracing
 from pynet.ir.readings import origin_of
 from pynet.ir.shapes import as_shape, broadcast_shapes, merge_shapes
+from pynet.ir.tables import is_table, is_tabular
 from pynet.ir.tensor import Alias, Constant, Placeholder, Stored, Tensor, in_order, library
 
 _MAX_BYTES = 1 << 60
@@ -86,6 +87,10 @@ def is_symbolic(values: Iterable[Any]) -> bool:
     return False
 
 
+def _has_own_type(value: TensorLike) -> bool:
+    return not is_table(value) and (is_tabular(value) or hasattr(value, "dtype"))
+
+
 class Assigned(Alias):
     """(new value, variable) → the variable as it is read after an assignment.
 
@@ -112,7 +117,7 @@ class Variable(Tensor):
     ) -> None:
         initial = dtypes.as_array(value)
         natural = dtypes.of_data(initial.dtype)
-        if dtype is None and (hasattr(value, "dtype") or natural not in dtypes.FLOATS):
+        if dtype is None and (_has_own_type(value) or natural not in dtypes.FLOATS):
             dtype = natural
         super().__init__(Stored(), (), initial.shape, dtypes.standardize(dtype), name)
         self.storage, self.array = allocate(initial.shape, self.dtype)
@@ -180,7 +185,7 @@ class Variable(Tensor):
 
     def converted(self, value: TensorLike) -> Array:
         """Return `value` as an array that can replace this variable's value."""
-        array = value.eval() if type(value) is Tensor else np.asarray(value)
+        array = value.eval() if type(value) is Tensor else dtypes.as_array(value)
         self._check_shape(array.shape)
         return dtypes.converted(array, self.dtype, self)
 
@@ -188,7 +193,7 @@ class Variable(Tensor):
         """Add to the value."""
         if tracing.current() is not None:
             return self.assign(self + value)
-        array = np.asarray(value)
+        array = dtypes.as_array(value)
         dtypes.of_data(array.dtype)
         broadcast_shapes("assign_add", self.shape, array.shape)
         return self.assign(self.array + array)
@@ -196,7 +201,7 @@ class Variable(Tensor):
     def assign_sub(self, value: TensorLike) -> None:
         """Subtract from the value."""
         if not isinstance(value, Tensor):  # an unsigned number has no negative
-            value = dtypes.converted(np.asarray(value), self.array.dtype.name, self)
+            value = dtypes.converted(dtypes.as_array(value), self.array.dtype.name, self)
         self.assign_add(-value)
 
     def checked_update(self, value: TensorLike) -> Tensor:

@@ -7,18 +7,18 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, cast
 
-import numpy as np
-
 from pynet import _restoring, _tree, config, constraints, initializers, ops, regularizers
+from pynet._numbers import wholes
 from pynet._typing import Array, Nested, TensorLike
 from pynet.activations import name_of
-from pynet.data.fields import Columns, is_table, match_columns
+from pynet.data.fields import Columns, match_columns
 from pynet.data.ports import Ports
 from pynet.graph.cache import TraceCache
 from pynet.ir import dtypes, tracing
 from pynet.ir.calls import ancestry
 from pynet.ir.leaves import Variable, as_tensor, placeholder
 from pynet.ir.shapes import as_shape, known_size
+from pynet.ir.tables import is_table
 from pynet.ir.tensor import Tensor, scoped
 from pynet.ir.tracing import is_built_in
 from pynet.layers.calls import LayerCall, describe_shapes, shapes_of
@@ -36,6 +36,7 @@ _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
 def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(build)
     def wrapper(self: Layer, *args: Any, **kwargs: Any) -> None:
+        args, kwargs = wholes((args, kwargs))
         arguments = self._build_arguments if self.built else [*args, *kwargs.values()]
         with tracing.Untraced():
             build(self, *args, **kwargs)
@@ -352,7 +353,7 @@ class Layer(config.Configurable):
 
     def set_weights(self, weights: Sequence[TensorLike]) -> None:
         """Set every weight, in the order of `get_weights`. On an error, none is changed."""
-        own, arrays = self.weights, [np.asarray(value) for value in weights]
+        own, arrays = self.weights, [dtypes.as_array(value) for value in weights]
         if len(arrays) != len(own):
             advice = "" if self.built else ". It is not built yet"
             raise ValueError(

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from pynet import _tree, graph, ops
+from pynet._numbers import plain
 from pynet._typing import Array, Nested, Shape
-from pynet.data.arrays import to_numbers
 from pynet.graph.jit import run_traced
 from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import unrecorded
+from pynet.ir.numeric import to_numbers
+from pynet.ir.tables import is_tabular, shape_of
 from pynet.ir.tensor import Tensor
 
 NO_MODE: Any = None
@@ -17,7 +19,13 @@ NO_MODE: Any = None
 
 
 def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape")
+    return hasattr(value, "shape") or is_tabular(value)
+
+
+def _as_setting(argument: Any) -> Any:
+    """Return NumPy's flag or count as Python's, which `call` can test. An array is a tensor."""
+    number = plain(argument)
+    return number if isinstance(number, int) else argument
 
 
 def _identity(argument: Any) -> Any:
@@ -30,7 +38,7 @@ def arrange_arrays(inputs: Nested) -> Nested:
     """Return inputs as nested arrays. A list of plain numbers, or of such lists, is one array."""
     if isinstance(inputs, dict):
         return {name: arrange_arrays(value) for name, value in inputs.items()}
-    if isinstance(inputs, list | tuple) and inputs and getattr(inputs[0], "shape", ()):
+    if isinstance(inputs, list | tuple) and inputs and shape_of(inputs[0]):
         return [arrange_arrays(value) for value in inputs]
     return inputs if _is_array(inputs) else to_numbers(inputs, "the input")
 
@@ -39,6 +47,8 @@ def call_on_arrays(
     layer: Any, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any], generator: Any = None
 ) -> Any:
     """Return a layer's outputs as arrays, and apply its updates."""
+    if args or kwargs:
+        args, kwargs = _tree.map_leaves(_as_setting, (args, kwargs))
     arguments = (arrange_arrays(inputs), *args), kwargs
     leaves = _tree.flatten(arguments)
 

@@ -8,10 +8,13 @@ import numpy as np
 
 from pynet import _restoring, config, initializers, ops
 from pynet._typing import Array, Shape, TensorLike
-from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
-from pynet.data.fields import Columns, is_table, match_columns
+from pynet.data.arrays import blocks_of_rows, check_finite, holds_arrays, to_array
+from pynet.data.fields import Columns, match_columns
+from pynet.data.streams import inputs_in
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
+from pynet.ir.numeric import to_numbers
+from pynet.ir.tables import column_names, is_table, shape_of
 from pynet.ir.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
@@ -273,12 +276,10 @@ class Normalization(Layer):
 
     def _samples(self, data: Any, columns: Columns) -> Iterator[Array]:
         """Yield a few rows at a time, with each feature's values last. Note a table's columns."""
-        streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
-        for batch in data if streamed else [data]:
-            table = batch[0] if streamed and isinstance(batch, tuple) else batch
+        for table in inputs_in(iter(data) if _lists_batches(data) else data):
             if is_table(table):
                 table = match_columns(table, columns.get(("x", 0)), "adapt: data")
-                columns["x", 0] = list(table.columns)
+                columns["x", 0] = column_names(table) or []
             array = self._features(table)
             for block in blocks_of_rows(array) if array.size else ():
                 values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim))
@@ -287,7 +288,7 @@ class Normalization(Layer):
     def _features(self, table: Any) -> Array:
         array = to_array(table, "adapt: data", "float64")
         array = array[:, None] if array.ndim == 1 else array
-        check_finite(array, "adapt: data", list(table.columns) if is_table(table) else None)
+        check_finite(array, "adapt: data", column_names(table))
         if not self.built:
             self.build((None, *array.shape[1:]))
         if tuple(array.shape[axis] for axis in self._axes(array.ndim)) != self.mean.shape:
@@ -303,6 +304,16 @@ class Normalization(Layer):
         if self.invert:
             return ops.add(inputs * deviation, mean)
         return in_range(ops.divide(inputs - mean, deviation), None if self._given else "unbounded")
+
+
+def _lists_batches(data: Any) -> bool:
+    """Say whether this is a list of tables, or of anything else that makes no single array."""
+    if not isinstance(data, list) or not holds_arrays(data):
+        return False
+    parts = data[0] if isinstance(data[0], list) else data
+    return is_table(parts[0]) or (
+        len(shape_of(parts[0])) > 1 and len({tuple(shape_of(part)) for part in parts}) > 1
+    )
 
 
 class Rescaling(Layer):

@@ -148,7 +148,7 @@ def _check_weights(sample_weight: TensorLike) -> None:
     """Check weights that are at hand as an array. Those of `fit` are checked before it starts."""
     if sample_weight is None or is_symbolic([sample_weight]):
         return
-    if (negative := np.less(sample_weight, 0)).any():
+    if (negative := np.less(sample_weight := feedable(sample_weight), 0)).any():
         value = np.asarray(sample_weight)[negative][0]
         raise ValueError(f"sample_weight holds {value}, but a metric's weights cannot be negative")
 

@@ -12,7 +12,8 @@ from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
 from pynet.data.ports import Ports
-from pynet.data.sources import ALL_ROWS, Batching, is_stream, optional_count
+from pynet.data.sources import ALL_ROWS, Batching, optional_count
+from pynet.data.streams import is_stream
 from pynet.graph import Tensor
 from pynet.graph.autodiff import backpropagate
 from pynet.ir import tracing

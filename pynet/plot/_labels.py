@@ -6,6 +6,8 @@ import numpy as np
 
 from pynet._typing import Array, TensorLike
 from pynet.data.arrays import is_whole
+from pynet.ir.numeric import refuse_stream
+from pynet.ir.tables import to_numpy
 
 
 def labels_of(y: TensorLike, rows: int, what: str, known: Array | None = None) -> Array:
@@ -13,7 +15,8 @@ def labels_of(y: TensorLike, rows: int, what: str, known: Array | None = None) -
 
     If there is a column for each of the sorted `known` labels, the columns stand for those.
     """
-    labels = np.asarray(y)
+    refuse_stream(y, what)
+    labels = to_numpy(y)
     if labels.ndim not in (1, 2) or len(labels) != rows or 0 in labels.shape[1:]:
         raise ValueError(f"{what} has shape {labels.shape}, but there are {rows} rows")
     if labels.dtype == object:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
 from pynet import backend
 from pynet._typing import Array
+from pynet.data.streams import inputs_in
 from pynet.ir.tensor import Tensor, in_order
 from pynet.layers.base import Layer
 from pynet.layers.calls import layer_call_behind
@@ -42,9 +45,13 @@ def tensor_at(model: Model, place: Place, caller: str) -> Tensor:
 
 def values_of(model: Model, tensor: Tensor, x: Any, caller: str) -> Array:
     """Return a tensor's values for the inputs x, which are read as `predict` reads them."""
-    (_, fields, _), _ = model._tracer.inputs(x, f"{caller}: x")
-    values: Array = backend.function(model.inputs, tensor)([field.array for field in fields])
-    return values
+    tracer, function, parts = model._tracer, backend.function(model.inputs, tensor), []
+    for batch in inputs_in(x, tracer.has_one_input):
+        (_, fields, _), _ = tracer.inputs(batch, f"{caller}: x")
+        parts.append(function([field.array for field in fields]))
+    if not parts:
+        raise ValueError(f"{caller}: x yields no batches. Has a generator been used up?")
+    return np.concatenate(parts)
 
 
 def data_format_of(tensor: Tensor) -> str:

@@ -7,6 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pynet._typing import Array, TensorLike
+from pynet.ir.numeric import refuse_stream
+from pynet.ir.tables import to_numpy
 from pynet.plot import _style
 from pynet.plot._labels import all_classes, are_scores, labels_of, name_of, respelt
 from pynet.plot._style import label_axes, new_axes
@@ -25,7 +27,8 @@ def confusion_matrix(
     Give labels, or rows of scores or one-hot rows. `class_names` names the classes in sorted order,
     or by their numbers. With `normalize`, each row shows shares of its true class.
     """
-    rows = len(np.atleast_1d(y_true))
+    refuse_stream(y_true, "confusion_matrix: y_true")
+    rows = len(np.atleast_1d(to_numpy(y_true)))
     true = labels_of(y_true, rows, "confusion_matrix: y_true")
     known = np.unique(true)
     predicted = labels_of(y_pred, rows, "confusion_matrix: y_pred", known)

@@ -11,7 +11,9 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from pynet import config
 from pynet._typing import Array, TensorLike
-from pynet.data.arrays import is_whole, to_numbers
+from pynet.data.arrays import is_whole
+from pynet.ir.dtypes import as_array
+from pynet.ir.numeric import to_numbers
 from pynet.layers.base import Layer
 from pynet.models import Model
 from pynet.plot import _probe, _sheet, _style
@@ -71,7 +73,7 @@ def images(
 def _as_stacks(pictures: TensorLike) -> list[Array]:
     """Return arrays of shape (pictures, height, width), or with 3 or 4 colours last."""
     is_list = isinstance(pictures, list | tuple)
-    pictures = pictures if is_list else np.atleast_1d(pictures)
+    pictures = pictures if is_list else np.atleast_1d(as_array(pictures))
     if not len(pictures):
         raise ValueError("images: there is no image to draw")
     if np.ndim(pictures[0]) < 2:

@@ -7,11 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pynet import graph, ops
+from pynet._numbers import takes_numbers
 from pynet._typing import Array, TensorLike
 from pynet.activations import get as get_activation
 from pynet.callbacks import History
 from pynet.config import check_choice
-from pynet.data.arrays import to_numbers
+from pynet.ir.numeric import to_numbers
+from pynet.ir.tables import by_name
 from pynet.plot._style import add_legend, colour, count_along_x, dashes, label_axes, new_axes
 
 _Activation = str | Callable[[Any], Any]
@@ -19,6 +21,7 @@ _SAMPLES = 800  # even, so that a symmetric range misses the corner that many ac
 _MOST_MARKED = 30  # values in a series, up to which each gets a dot
 
 
+@takes_numbers
 def curves(
     series: Mapping[Any, TensorLike],
     *,
@@ -28,7 +31,7 @@ def curves(
     ax: Axes | None = None,
 ) -> Axes:
     """Draw each named series of values against their positions, counted from `start`."""
-    if not hasattr(series, "items"):
+    if not hasattr(series := by_name(series), "items"):
         raise TypeError(f"curves: give a dict of series by name, not a {type(series).__name__}")
     lines = {}
     for name, values in series.items():
@@ -47,7 +50,7 @@ def history(
     `record` is what `fit` returned, or its `history` dict. Epochs are numbered as `fit` prints
     them.
     """
-    logs = record.history if isinstance(record, History) else record
+    logs = record.history if isinstance(record, History) else by_name(record)
     metrics = [name for name in logs if not name.startswith("val_")]
     check_choice("history: metric", metric, *metrics)
     if isinstance(record, History):

@@ -12,7 +12,9 @@ from matplotlib.patches import Patch
 
 from pynet import config
 from pynet._typing import Array, TensorLike
-from pynet.data.arrays import check_finite, to_numbers
+from pynet.data.arrays import check_finite
+from pynet.ir import tables
+from pynet.ir.numeric import to_numbers
 from pynet.models import Model
 from pynet.plot import _probe, _style
 from pynet.plot._labels import all_classes, are_scores, labels_of, name_of, respelt
@@ -46,11 +48,11 @@ def decision_boundary(
     labels = None if y is None else labels_of(y, len(points), "decision_boundary: y")
     known = np.unique([] if labels is None else labels)
 
-    config.check_count("decision_boundary: resolution", resolution, 2)
+    resolution = config.check_count("decision_boundary: resolution", resolution, 2)
     across, up = (np.linspace(*_style.padded_range(v, 0.1), resolution) for v in points.T)
     grid = np.stack(np.meshgrid(across, up), -1).reshape(-1, 2)
-    columns = getattr(x, "columns", None)
-    table = grid if columns is None else type(x)(grid, columns=columns)
+    columns = tables.column_names(x)
+    table = grid if columns is None else tables.library_of(x).like(x, grid)
     predicted = _classify(classifier, table, threshold, known)
     classes = np.unique(predicted) if labels is None else all_classes(known, predicted)
     regions = np.searchsorted(classes, predicted).reshape(resolution, resolution)
@@ -68,7 +70,7 @@ def _classify(classifier: Any, grid: Any, threshold: float | None, known: Array)
         predict = classifier.predict_classes if threshold is None else classifier.predict
         answers = np.asarray(predict(grid, verbose=0))
     else:
-        answers = np.asarray(getattr(classifier, "predict", classifier)(grid))
+        answers = tables.to_numpy(getattr(classifier, "predict", classifier)(grid))
     if answers.ndim not in (1, 2) or len(answers) != len(grid):
         raise ValueError(
             f"decision_boundary: the classifier returned shape {answers.shape} for {len(grid)} "

@@ -12,10 +12,11 @@ from pynet.compiler.boundary import Feed
 from pynet.compiler.executable import BadValueError
 from pynet.compiler.sparse import SparseFeed, SparseRows
 from pynet.data.arrays import first_failure, holds_arrays, is_sparse, to_sparse_rows
-from pynet.data.fields import Columns, Field, common_rows, is_table, read_field
+from pynet.data.fields import Columns, Field, common_rows, read_field
 from pynet.data.ports import Ports, adjust_last_axis, fits
 from pynet.data.sources import RowRange
 from pynet.ir import dtypes
+from pynet.ir.tables import is_table
 from pynet.ir.tensor import Tensor
 from pynet.losses.targets import Targets, check_labels
 from pynet.training.objective import Head, Objective

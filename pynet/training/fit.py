@@ -5,8 +5,9 @@ from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from pynet import config
+from pynet._numbers import plain
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
-from pynet.data import sources
+from pynet.data import sources, streams
 from pynet.training import loop
 from pynet.training.accumulator import Logs
 from pynet.training.adapters import Data, Examples
@@ -43,7 +44,7 @@ def fit(
     with trainer.training(), strategy.start(trainer) as runner:
         trainer.rollback = None
         runner.check_agreed(
-            x="batches" if sources.is_stream(data.x, data.y) else "arrays",
+            x="batches" if streams.is_stream(data.x, data.y) else "arrays",
             initial_epoch=epochs.start,
             epochs=epochs.stop,
             validation_data=holdout.data is not None,
@@ -94,7 +95,7 @@ def _sources(
     fraction = fraction if holdout.data is None else 0
     source: sources.Source[Examples]
     held: sources.Source[Examples] | None = None
-    if sources.is_stream(data.x, data.y):
+    if streams.is_stream(data.x, data.y):
         if fraction:
             raise ValueError(
                 "fit: validation_split needs arrays; for batches, pass validation_data"
@@ -106,10 +107,10 @@ def _sources(
         held = runner.arrays(rest[0], holdout.batching) if rest else None
     if (given := holdout.data) is not None:
         caller = "fit: validation_data"
-        if sources.is_stream(given, None):
+        if streams.is_stream(given, None):
             held = runner.stream(_stream(trainer, caller, Data(given), holdout.batching, False))
         else:
-            parts = sources.unpack(tuple(given) if isinstance(given, list) else given)
+            parts = streams.unpack(tuple(given) if isinstance(given, list) else given)
             held = _evaluation_source(trainer, runner, caller, Data(*parts), holdout.batching)
     return source, held
 
@@ -129,7 +130,7 @@ def _split(
 def _evaluation_source(
     trainer: Trainer, runner: Runner, caller: str, data: Data, batching: sources.Batching
 ) -> sources.Source[Examples]:
-    if sources.is_stream(data.x, data.y):
+    if streams.is_stream(data.x, data.y):
         return runner.stream(_stream(trainer, caller, data, batching, training=False))
     (examples,) = runner.read(lambda: [trainer.examples(caller, data, training=False)])
     return runner.arrays(examples, batching)
@@ -148,7 +149,7 @@ def _stream(
     one_input, limit = trainer.tracer.has_one_input, batching.size if training else None
 
     def prepare(batch: Any) -> Examples:
-        parts = Data(*sources.unpack(batch, one_input))
+        parts = Data(*streams.unpack(batch, one_input))
         examples = trainer.examples(caller, parts, training, class_weight)
         if limit is not None and examples.rows > limit:
             raise ValueError(
@@ -162,7 +163,7 @@ def _stream(
 
 def _epochs_to_validate(frequency: int | Iterable[int], epochs: range) -> Container[int]:
     what = "fit: validation_freq"
-    if isinstance(frequency, Iterable):
+    if isinstance(frequency := plain(frequency), Iterable):
         return {config.check_count(what, epoch) for epoch in frequency}
     return range(0, epochs.stop + 1, config.check_count(what, frequency))
 
@@ -189,7 +190,7 @@ def _checked(strategy: Strategy | None, data: Data) -> Strategy:
     if not isinstance(strategy, Strategy | None):
         raise TypeError(f"fit: strategy must be an object like Hogwild(), not {strategy!r}")
     strategy = strategy or Strategy()
-    if not strategy.takes_streams and sources.is_stream(data.x, data.y):
+    if not strategy.takes_streams and streams.is_stream(data.x, data.y):
         raise ValueError(
             f"fit: {type(strategy).__name__} divides the rows of arrays, but x yields batches. "
             "Use a memory map."

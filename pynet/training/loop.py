@@ -4,7 +4,8 @@ from collections.abc import Container
 from typing import Any, NamedTuple
 
 from pynet.callbacks.base import CallbackList
-from pynet.data.sources import ArraySource, RowRange, Source, note_batch
+from pynet.data.sources import ArraySource, RowRange, Source
+from pynet.data.streams import note_batch
 from pynet.ir.leaves import Variable
 from pynet.training.accumulator import Logs, MetricAccumulator
 from pynet.training.adapters import BadDataError, Examples

@@ -20,9 +20,8 @@ from pynet.data.sources import (
     DEFAULT_BATCH_SIZE,
     Batching,
     StreamSource,
-    is_stream,
-    unpack,
 )
+from pynet.data.streams import is_stream, unpack
 from pynet.graph.cache import Traced
 from pynet.graph.jit import with_origin
 from pynet.ir import dtypes

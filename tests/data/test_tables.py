@@ -133,5 +133,5 @@ def test_dummies_beside_floats_are_numbers_outside_a_model_too():
         lambda data: pynet.optimize.value_and_grad(lambda w, d: (w * d).sum())(1.0, data)[1],
     ):
         np.testing.assert_array_equal(function(table), function(array), strict=True)
-    with pytest.raises(TypeError, match="expected numbers"):
+    with pytest.raises(TypeError, match="column 'name', holds '1' at row 0"):
         pynet.ops.mean(table.assign(name=["1", "2"]))
