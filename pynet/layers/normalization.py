@@ -258,10 +258,14 @@ class Normalization(Layer):
         self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
 
     def adapt(self, data: Any) -> None:
-        """Take the mean and variance from an array, a DataFrame or an iterable of batches."""
+        """Take the mean and variance from an array, a DataFrame or an iterable of batches.
+
+        A feature that is constant gets a variance of 1, so that it is only centred.
+        """
         if self._given:
             raise ValueError("adapt: this layer was given its mean and variance")
         count, mean, squares = 0, 0.0, 0.0
+        low, high = np.array(np.inf), np.array(-np.inf)
         columns: Columns = {}
         for values in self._samples(data, columns):
             # Chan's rule for merging the moments of two samples.
@@ -269,9 +273,11 @@ class Normalization(Layer):
             squares += values.var(-1) * size + shift**2 * count * size / (count + size)
             count += size
             mean += shift * size / count
+            low, high = np.minimum(low, values.min(-1)), np.maximum(high, values.max(-1))
         if count == 0:
             raise ValueError("adapt: the data has no rows")
-        self.set_weights([mean, squares / count, count])
+        variance = _without_constants(squares / count, low, high, self.dtype)
+        self.set_weights([np.clip(mean, low, high), variance, count])
         self._columns = columns
 
     def _samples(self, data: Any, columns: Columns) -> Iterator[Array]:
@@ -314,6 +320,15 @@ def _lists_batches(data: Any) -> bool:
     return is_table(parts[0]) or (
         len(shape_of(parts[0])) > 1 and len({tuple(shape_of(part)) for part in parts}) > 1
     )
+
+
+def _without_constants(variance: Any, low: Any, high: Any, dtype: str) -> Array:
+    """Return variances with 1 for the constant features, whose own are zero or rounding errors."""
+    is_constant = high - low <= 4 * np.spacing(np.abs(high))
+    # Nor may differences that vanish in the layer's type be a reason to magnify a feature.
+    with np.errstate(over="ignore"):
+        vanish = low.astype(dtype) == high.astype(dtype)
+    return np.where(is_constant | (vanish & (variance < 1)), 1, variance)
 
 
 class Rescaling(Layer):

@@ -289,3 +289,10 @@ def test_a_subclass_that_is_given_its_tensors_keeps_its_other_arguments(source, 
     loaded = carry(model, target, path, {"Tagged": subclass(target)})
     assert loaded.tag == 7
     assert_same(loaded.get_weights(), model.get_weights())
+
+
+def test_a_constant_feature_is_only_centred_in_keras_too(tmp_path):
+    layer = pynet.layers.Normalization()
+    layer.adapt([[0, 1], [0, 3]])
+    pynet.Sequential([pynet.Input((2,)), layer]).save(tmp_path / "model.keras")
+    assert_allclose(keras.models.load_model(tmp_path / "model.keras")(np.array([[1, 3]])), [[1, 1]])

@@ -89,6 +89,40 @@ def test_adapt_standardizes_each_feature(data):
     assert_allclose(layer(FEATURES), (exact - exact.mean(0)) / exact.std(0), atol=1e-5)
 
 
+def test_a_constant_feature_is_only_centred():
+    layer = layers.Normalization()
+    layer.adapt([[0, 1], [0, 3]])
+    assert layer(np.array([[1, 3]])).tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("value", [0.1, 1e9 + 0.1, -1e30])
+def test_rounding_does_not_hide_a_constant_feature(value, dtype):
+    rows = np.full((1001, 1), value)
+    rows[5] = np.nextafter(value, 0)
+    for data in rows, iter([rows[:7], rows[7:300], rows[300:]]):
+        layer = layers.Normalization(dtype=dtype)
+        layer.adapt(data)
+        assert layer.variance.numpy().tolist() == [1]
+        assert_allclose(layer.mean.numpy(), [value], rtol=np.finfo(dtype).eps)
+
+
+def test_a_constant_feature_may_come_in_two_types_and_be_inverted():
+    rows, layer = np.full((5, 1), 0.1), layers.Normalization(invert=True)
+    layer.adapt(iter([rows, rows.astype("float32")]))
+    assert_allclose(layer(np.array([[2.0]])), [[2.1]])
+
+
+def test_a_feature_that_varies_little_or_only_between_batches_is_scaled():
+    layer = layers.Normalization(dtype="float64")
+    layer.adapt(iter([[[1e-6, 1e9, 0]], [[3e-6, 1e9 + 0.5, 8]]]))
+    assert_allclose(layer.variance.numpy(), [1e-12, 0.0625, 16])
+
+
+def test_a_variance_of_zero_from_elsewhere_keeps_its_meaning():
+    assert_allclose(layers.Normalization(mean=0, variance=0)(np.ones((1, 1))), [[1e7]])
+
+
 def test_adapt_names_the_column_of_a_missing_value():
     with pytest.raises(ValueError, match="mass"):
         layers.Normalization().adapt(pd.DataFrame({"size": [1, 2], "mass": [1, None]}))
