@@ -8,10 +8,13 @@ import numpy as np
 
 from pynet import _restoring, config, initializers, ops
 from pynet._typing import Array, Shape, TensorLike
-from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
-from pynet.data.fields import Columns, is_table, match_columns
+from pynet.data.arrays import blocks_of_rows, check_finite, holds_arrays, to_array
+from pynet.data.fields import Columns, match_columns
+from pynet.data.streams import inputs_in
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
+from pynet.ir.numeric import to_numbers
+from pynet.ir.tables import column_names, is_table, shape_of
 from pynet.ir.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
@@ -255,10 +258,14 @@ class Normalization(Layer):
         self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
 
     def adapt(self, data: Any) -> None:
-        """Take the mean and variance from an array, a DataFrame or an iterable of batches."""
+        """Take the mean and variance from an array, a DataFrame or an iterable of batches.
+
+        A feature that is constant gets a variance of 1, so that it is only centred.
+        """
         if self._given:
             raise ValueError("adapt: this layer was given its mean and variance")
         count, mean, squares = 0, 0.0, 0.0
+        low, high = np.array(np.inf), np.array(-np.inf)
         columns: Columns = {}
         for values in self._samples(data, columns):
             # Chan's rule for merging the moments of two samples.
@@ -266,19 +273,19 @@ class Normalization(Layer):
             squares += values.var(-1) * size + shift**2 * count * size / (count + size)
             count += size
             mean += shift * size / count
+            low, high = np.minimum(low, values.min(-1)), np.maximum(high, values.max(-1))
         if count == 0:
             raise ValueError("adapt: the data has no rows")
-        self.set_weights([mean, squares / count, count])
+        variance = _without_constants(squares / count, low, high, self.dtype)
+        self.set_weights([np.clip(mean, low, high), variance, count])
         self._columns = columns
 
     def _samples(self, data: Any, columns: Columns) -> Iterator[Array]:
         """Yield a few rows at a time, with each feature's values last. Note a table's columns."""
-        streamed = not hasattr(data, "shape") and not isinstance(data, list | tuple)
-        for batch in data if streamed else [data]:
-            table = batch[0] if streamed and isinstance(batch, tuple) else batch
+        for table in inputs_in(iter(data) if _lists_batches(data) else data):
             if is_table(table):
                 table = match_columns(table, columns.get(("x", 0)), "adapt: data")
-                columns["x", 0] = list(table.columns)
+                columns["x", 0] = column_names(table) or []
             array = self._features(table)
             for block in blocks_of_rows(array) if array.size else ():
                 values = np.moveaxis(block, self._axes(block.ndim), range(self.mean.ndim))
@@ -287,7 +294,7 @@ class Normalization(Layer):
     def _features(self, table: Any) -> Array:
         array = to_array(table, "adapt: data", "float64")
         array = array[:, None] if array.ndim == 1 else array
-        check_finite(array, "adapt: data", list(table.columns) if is_table(table) else None)
+        check_finite(array, "adapt: data", column_names(table))
         if not self.built:
             self.build((None, *array.shape[1:]))
         if tuple(array.shape[axis] for axis in self._axes(array.ndim)) != self.mean.shape:
@@ -303,6 +310,25 @@ class Normalization(Layer):
         if self.invert:
             return ops.add(inputs * deviation, mean)
         return in_range(ops.divide(inputs - mean, deviation), None if self._given else "unbounded")
+
+
+def _lists_batches(data: Any) -> bool:
+    """Say whether this is a list of tables, or of anything else that makes no single array."""
+    if not isinstance(data, list) or not holds_arrays(data):
+        return False
+    parts = data[0] if isinstance(data[0], list) else data
+    return is_table(parts[0]) or (
+        len(shape_of(parts[0])) > 1 and len({tuple(shape_of(part)) for part in parts}) > 1
+    )
+
+
+def _without_constants(variance: Any, low: Any, high: Any, dtype: str) -> Array:
+    """Return variances with 1 for the constant features, whose own are zero or rounding errors."""
+    is_constant = high - low <= 4 * np.spacing(np.abs(high))
+    # Nor may differences that vanish in the layer's type be a reason to magnify a feature.
+    with np.errstate(over="ignore"):
+        vanish = low.astype(dtype) == high.astype(dtype)
+    return np.where(is_constant | (vanish & (variance < 1)), 1, variance)
 
 
 class Rescaling(Layer):
