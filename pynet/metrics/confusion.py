@@ -74,8 +74,8 @@ class _Histogram(Metric):
         are_soft = scores.shape == y_true.shape and (scores % 1).any()
         if are_soft and np.allclose([y_true.sum(-1), scores.sum(-1)], 1):
             raise ValueError(
-                f"{self.name}: the two columns are the classes of a softmax, so one of them must be "
-                "the positive one. Pass y_true[:, 1] and y_pred[:, 1], or give the metric a class_id."
+                f"{self.name}: the two columns are the classes of a softmax, of which one must be "
+                "the positive one. Pass y_true[:, 1] and y_pred[:, 1], or give a class_id."
             )
 
     @compares_batches

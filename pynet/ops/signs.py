@@ -37,7 +37,8 @@ def _is_source(node: Tensor) -> bool:
         return is_same(*map(_unarranged, node.inputs))
     if label in ("maximum", "where"):  # a floor, as clip has too
         return any(isinstance(x.op, Constant) and not x.op.value.any() for x in node.inputs)
-    return label in _NEVER_NEGATIVE or label == "Cast" and node.inputs[0].dtype not in dtypes.FLOATS
+    is_count = label == "Cast" and node.inputs[0].dtype not in dtypes.FLOATS
+    return is_count or label in _NEVER_NEGATIVE
 
 
 def _unarranged(x: Tensor) -> Tensor:

@@ -165,7 +165,7 @@ class _Rank(Runner):
                 self._world, batches.data.feeds, batches.order, part, sums, late
             )
             start = end
-        self._latest_rows = {"start": first, "stop": part.stop}
+        self._latest_rows = batches._replace(start=first, stop=part.stop)
         if failed:
             raise self._failure(step, exchange.fault, batches, part)
         if self.anyone(step.has_diverged(sums)):
@@ -214,7 +214,7 @@ class _Rank(Runner):
     def recover(
         self, failure: NotFiniteError, step: Step, batches: Batches, rollback: Rollback
     ) -> Exception:
-        error = super().recover(failure, step, batches._replace(**self._latest_rows), rollback)
+        error = super().recover(failure, step, self._latest_rows, rollback)
         if not isinstance(error, DivergenceError):
             return error
         return max(self._world.gather(error), key=lambda found: found.is_located)

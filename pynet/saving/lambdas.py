@@ -1,5 +1,6 @@
 """Functions that have no name to be loaded by, stored as the operations that they apply."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -131,10 +132,8 @@ def _variant(function: Any, inputs: Nested, arguments: dict[str, Any], generator
         return described
 
     network = traced(lambda x: x.shape)
-    try:  # if it does the same without knowing the sizes, it will serve any
+    with contextlib.suppress(Exception):  # if it does the same without the sizes, it serves any
         general = traced(lambda x: [None] * x.ndim)
         network = general if general["steps"] == network["steps"] else network
-    except Exception:  # noqa: BLE001
-        pass
     others = {name: value for name, value in arguments.items() if name != "training"}
     return {"network": network, "training": arguments.get("training"), "arguments": _text(others)}

@@ -54,7 +54,7 @@ def _undiminished(node: Tensor) -> Sequence[Tensor]:
 
 
 def blame_data(computation: Computation, fields: list[Field], rows: Array) -> None:
-    """Raise for the value among these rows that fails a check, unless they would fail without it."""
+    """Raise for the value in these rows that fails a check, unless they would fail without it."""
     if not computation.has_checks:
         return
     with np.errstate(over="ignore"):

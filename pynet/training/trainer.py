@@ -11,10 +11,11 @@ import numpy as np
 from pynet import _tree
 from pynet._core import Permutation
 from pynet._recent import Recent
-from pynet.data.fields import Field, is_table
+from pynet.data.fields import Field
 from pynet.data.sources import NoRowsError
 from pynet.graph import Variable
 from pynet.graph.cache import TraceCache
+from pynet.ir.tables import column_names
 from pynet.layers.feature_names import FeatureNames, are_renamed, learned_names
 from pynet.optimizers import Optimizer
 from pynet.optimizers.base import State
@@ -197,7 +198,7 @@ class Trainer:
 
     def _forget_renamed_columns(self, data: Data) -> None:
         """Forget the names from earlier training that these tables have others in place of."""
-        given = [list(x.columns) for x in _tree.flatten([data.x, data.y]) if is_table(x)]
+        given = list(filter(None, map(column_names, _tree.flatten([data.x, data.y]))))
         for store in learned_names(self.model) if given else ():
             known = cast(list[Any], store.columns)
             is_current = any(set(names) == set(known) for names in given)

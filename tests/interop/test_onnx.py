@@ -78,6 +78,19 @@ def test_activation(name, path):
     check(wrapping(pynet.activations.get(name), (9,)), path, [4 * noise(20, 9)])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        ops.cumsum,
+        lambda x, axis: ops.roll(x, 2, axis),
+        lambda x, axis: ops.concatenate(ops.split(x, 2, axis)[::-1], axis),
+    ],
+)
+def test_order_along_a_free_axis(formula, axis, path):
+    check(wrapping(lambda x: formula(x, axis), (None,)), path, [noise(4, 6)], [noise(2, 2)])
+
+
 def whole(x):
     return ops.cast(x * 5, "int32")
 

@@ -124,7 +124,7 @@ def interrupt_updates(rows, width):
         times.append(time.perf_counter() - started)
     for fraction in 0.3, 0.6:
         send_sigint_after(fraction * min(times))
-        with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        with pytest.raises(KeyboardInterrupt):
             step(data)
             time.sleep(60)
         assert np.ptp(kernel.numpy()) == 0

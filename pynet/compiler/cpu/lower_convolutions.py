@@ -90,7 +90,8 @@ def _over_images(
 
 @RULES.lowers(Direct)
 def _direct(op: Direct, node: Tensor, context: Context) -> list[Task]:
-    parameters = _patches(op.geometry) | {"gaps": op.has_gaps}
+    parameters = _patches(op.geometry)
+    parameters["gaps"] = op.has_gaps
     if op.role == "conv_input_gradient":
         parameters |= _by_column(op.geometry, parameters["pixels"])
     work = op.geometry.direct_work(context.target, node.dtype) * (

@@ -15,6 +15,7 @@ from pynet.ops.elementwise import OPCODES, Cast, Map, mask, opcode_of
 from pynet.ops.linear import MatMul, is_dense
 from pynet.ops.probability import Softmax
 from pynet.ops.reduction import Reduce
+from pynet.ops.sequences import CumulativeSum
 from pynet.ops.shaping import SumTo
 
 
@@ -116,6 +117,13 @@ def softmax(builder: Builder, node: Tensor, op: Softmax) -> Value | None:
         return None
     order, name = builder.order_of(x), "LogSoftmax" if op.log else "Softmax"
     result = builder.emit(name, builder.get(x, order), axis=order.index(x.ndim - 1))
+    return held(result, node, order)
+
+
+def cumulative_sum(builder: Builder, node: Tensor, op: CumulativeSum) -> Value:
+    """Add up along an axis, wherever it is held."""
+    order = builder.order_of(x := node.inputs[0])
+    result = builder.emit("CumSum", builder.get(x, order), builder.array(order.index(op.axis)))
     return held(result, node, order)
 
 

@@ -15,6 +15,7 @@ from pynet.ops.pooling import AveragePool, AverageUnpool, MaxPool, MaxUnpool, Ta
 from pynet.ops.probability import Softmax
 from pynet.ops.reduction import Reduce
 from pynet.ops.sampling import Random
+from pynet.ops.sequences import CumulativeSum
 from pynet.ops.shaping import Broadcast, Reshape, Size, SumTo, Transpose
 from pynet.ops.slicing import Concatenate, Part, Slice, Unslice
 
@@ -28,6 +29,7 @@ _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value | None]] = 
     Conv: windows.convolve,
     ConvInputGradient: windows.convolve_transposed,
     Map: arithmetic.elementwise,
+    CumulativeSum: arithmetic.cumulative_sum,
     MatMul: arithmetic.matmul,
     MaxPool: windows.max_pool,
     Operator: arithmetic.operator,
