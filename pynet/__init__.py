@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from pynet import (
+    _affinity,  # noqa: F401  (it must see the cores before the native module loads OpenMP)
     _formats,
     activations,
     backend,

@@ -3,14 +3,17 @@
 import math
 import operator
 import os
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from pynet import _affinity
 from pynet._core import COMPILER, HAS_OPENMP, INSTRUCTION_SETS, openmp_threads
 
 VERSION = "0.1.0"
 _MAX_THREADS = 1024
+_USUAL_MOUNTS = (2, "/", "/sys/fs/cgroup"), (1, "/", "/sys/fs/cgroup/cpu")
 
 
 def _choose_isa() -> str:
@@ -22,26 +25,43 @@ def _choose_isa() -> str:
     return wanted
 
 
-def _words(path: str) -> list[str]:
+def _read(path: str) -> str:
     try:
-        with open(path, errors="replace") as file:
-            return file.read().split()
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read())  # a group's name may hold any byte but a line feed
     except OSError:
-        return []
+        return ""
+
+
+def _unescape(path: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
+
+
+def _mounts(root: str) -> Iterator[tuple[int, str, str]]:
+    """Yield, for each mount with CPU quotas, its cgroup version, its top group and its folder."""
+    for line in _read(f"{root}/proc/self/mountinfo").split("\n"):
+        match line.split(" "):
+            case [_, _, _, top, folder, *_, "-", "cgroup2", _, _]:
+                yield 2, _unescape(top), _unescape(folder)
+            case [_, _, _, top, folder, *_, "-", "cgroup", _, flags] if "cpu" in flags.split(","):
+                yield 1, _unescape(top), _unescape(folder)
 
 
 def _control_groups(root: str) -> Iterator[str]:
     """Yield the folder of each control group that may limit this process: its own, and above."""
-    for line in _words(f"{root}/proc/self/cgroup"):
+    paths = {}
+    for line in _read(f"{root}/proc/self/cgroup").split("\n"):
         match line.split(":", 2):
             case [_, "", path]:
-                mount = f"{root}/sys/fs/cgroup"
+                paths[2] = path
             case [_, controllers, path] if "cpu" in controllers.split(","):
-                mount = f"{root}/sys/fs/cgroup/cpu"
-            case _:
-                continue
-        names = path.rstrip("/").split("/")
-        yield from (mount + "/".join(names[: depth + 1]) for depth in range(len(names)))
+                paths[1] = path
+    for version, top, folder in list(_mounts(root)) or _USUAL_MOUNTS:
+        own, above = (name.rstrip("/").split("/") for name in (paths.get(version, ""), top))
+        below = own[len(above) :]
+        # A mount may show only other groups. ".." leads out of the process's cgroup namespace.
+        if version in paths and own == above + below and ".." not in below:
+            yield from ("/".join([root + folder, *below[:n]]) for n in range(len(below) + 1))
 
 
 def _container_cores(root: str = "") -> int:
@@ -49,8 +69,8 @@ def _container_cores(root: str = "") -> int:
     cores = _MAX_THREADS
     for folder in _control_groups(root):
         files = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"  # version 2, then version 1
-        match [word for name in files for word in _words(f"{folder}/{name}")]:
-            case [quota, period] if quota.isdigit():
+        match [word for name in files for word in _read(f"{folder}/{name}").split()]:
+            case [quota, period] if (quota + period).isdecimal() and int(quota) and int(period):
                 cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
 
@@ -77,6 +97,7 @@ def get_num_threads() -> int:
 
     By default that follows `OMP_NUM_THREADS`, threadpoolctl, CPU affinity and container quotas.
     """
+    _affinity.refresh()
     if obey_openmp or not HAS_OPENMP:
         return min(thread_limit, openmp_threads())
     return thread_limit

@@ -74,6 +74,11 @@ GROUPS = {
     "a service": ("0::/a/b", {"a/b/cpu.max": "300000 100000", "c/cpu.max": "1 1"}, 3),
     "a tighter parent": ("0::/a/b", {"a/b/cpu.max": "4 1", "a/cpu.max": "2 1"}, 2),
     "an empty file": ("0::/", {"cpu.max": ""}, UNLIMITED),
+    "a period of 0": ("0::/", {"cpu.max": "1000 0"}, UNLIMITED),
+    "odd names": ("0::/a b/c:\td\r ", {"a b/c:\td\r /cpu.max": "3 1", "a/cpu.max": "1 1"}, 3),
+    "a name that is not UTF-8": ("0::/\udcff", {"\udcff/cpu.max": "3 1"}, 3),
+    "a name that systemd escaped": (r"0::/a\x2db\040", {r"a\x2db\040/cpu.max": "3 1"}, 3),
+    "outside the namespace": ("0::/../a", {"cpu.max": "1 1"}, UNLIMITED),
     "version 1, no quota": ("1:cpu:/", version_1("cpu", "-1"), UNLIMITED),
     "version 1, the host's path": ("2:cpu,cpuacct:/docker/a", version_1("cpu", "200000"), 2),
     "version 1, nested": (
@@ -84,15 +89,58 @@ GROUPS = {
 }
 
 
+def cores_under(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(os.fsencode(text + "\n"))
+    return runtime._container_cores(str(root))
+
+
+@on_linux
 @pytest.mark.parametrize(("membership", "files", "cores"), GROUPS.values(), ids=GROUPS)
 def test_the_tightest_quota_above_the_process_counts(membership, files, cores, tmp_path):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     if membership:
         files["proc/self/cgroup"] = membership
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert runtime._container_cores(str(tmp_path)) == cores
+    assert cores_under(tmp_path, files) == cores
+
+
+# The membership; each mount's top group, folder and kind; and the files, whose quota is 3 cores.
+MOUNTS = {
+    "a space in the folder": (
+        "0::/a",
+        [("/", r"/c\040g", "cgroup2 none rw")],
+        {"c g/a/cpu.max": "3 1"},
+    ),
+    "a backslash": ("0::/", [("/", r"/c\134040", "cgroup2  rw")], {r"c\040/cpu.max": "3 1"}),
+    "a space in the top group": (
+        "0::/my jobs/a",
+        [(r"/my\040jobs", "/cg", "cgroup2 none rw")],
+        {"cg/a/cpu.max": "3 1", "cg/my jobs/cpu.max": "1 1"},
+    ),
+    "another group's mount": (
+        "0::/ab",
+        [("/a", "/other", "cgroup2 none rw"), ("/", "/cg", "cgroup2 none rw")],
+        {"other/cpu.max": "1 1", "cg/ab/cpu.max": "3 1"},
+    ),
+    "both versions": (
+        "3:cpuset:/\n2:cpu,cpuacct:/docker/a\n0::/",
+        [
+            ("/", "/set", "cgroup cgroup rw,cpuset"),
+            ("/docker/a", "/cpu,cpuacct", "cgroup cgroup rw,cpu,cpuacct"),
+            ("/", "/unified", "cgroup2 cgroup2 rw"),
+        ],
+        version_1("cpu,cpuacct", "300000") | version_1("set", "100000"),
+    ),
+}
+
+
+@pytest.mark.parametrize("tags", ["", "shared:4 master:1 "])
+@pytest.mark.parametrize(("membership", "mounts", "files"), MOUNTS.values(), ids=MOUNTS)
+def test_a_quota_is_found_wherever_it_is_mounted(membership, mounts, files, tags, tmp_path):
+    lines = [f"36 27 0:32 {top} {folder} rw {tags}- {kind}" for top, folder, kind in mounts]
+    files = files | {"proc/self/cgroup": membership, "proc/self/mountinfo": "\n".join(lines)}
+    assert cores_under(tmp_path, files) == 3
 
 
 def test_a_quota_limits_the_team(set_threads, monkeypatch):

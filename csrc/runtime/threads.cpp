@@ -1,9 +1,12 @@
 #include "runtime/threads.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 #ifdef _OPENMP
@@ -48,10 +51,47 @@ void relax() {
 #endif
 }
 
+#if defined(_OPENMP) && defined(__linux__)
+// Told to bind threads, OpenMP starts every team at its first place, so those of several threads or
+// MPI ranks crowd onto the same cores. A team takes the cores of the process instead: those of its
+// main thread, which pynet/_affinity.py keeps unbound. Without binding, this does nothing.
+class ProcessCores {
+ public:
+  ProcessCores()
+      : binds_(omp_get_num_places() > 0 &&
+               sched_getaffinity(getpid(), sizeof cores_, &cores_) == 0) {}
+
+  int count_or(int otherwise) const { return binds_ ? CPU_COUNT(&cores_) : otherwise; }
+
+  void unbind_this_thread() const {
+    cpu_set_t own;
+    if (binds_ && sched_getaffinity(0, sizeof own, &own) == 0 && !CPU_EQUAL(&own, &cores_)) {
+      sched_setaffinity(0, sizeof cores_, &cores_);
+    }
+  }
+
+ private:
+  cpu_set_t cores_;
+  bool binds_;
+};
+#else
+struct ProcessCores {
+  int count_or(int otherwise) const { return otherwise; }
+  void unbind_this_thread() const {}
+};
+#endif
+
 }  // namespace
 
 #ifdef _OPENMP
-int openmp_threads() { return std::min(omp_get_max_threads(), omp_get_thread_limit()); }
+int openmp_threads() {
+  // OpenMP's default is the cores that it saw as it was loaded. That is too few if PyTorch loaded
+  // it in a thread that another copy had bound, and too many if its places leave some out.
+  static const int seen = omp_get_num_procs();
+  static const int given = std::getenv("OMP_NUM_THREADS") ? seen : ProcessCores().count_or(seen);
+  const int allowed = omp_get_max_threads();
+  return std::min(allowed == seen ? given : allowed, omp_get_thread_limit());
+}
 bool has_openmp() { return true; }
 #else
 int openmp_threads() { return 1; }
@@ -68,8 +108,10 @@ void prepare_for_fork() {
 void run_team([[maybe_unused]] int threads, const std::function<void(int, int)>& work) {
 #ifdef _OPENMP
   if (threads > 1) {
+    const ProcessCores cores;
 #pragma omp parallel num_threads(threads)
     {
+      cores.unbind_this_thread();
       const FlushDenormals flush;
       work(omp_get_thread_num(), omp_get_num_threads());
     }

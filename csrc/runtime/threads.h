@@ -15,7 +15,8 @@ bool has_openmp();
 void prepare_for_fork();
 
 // Runs work(index, size) on up to `threads` threads, with denormals flushed to zero on each.
-// OpenMP may grant fewer than asked: `size` is the actual number.
+// OpenMP may grant fewer than asked: `size` is the actual number. Whatever OMP_PROC_BIND says,
+// each thread may run on all the cores of the process.
 void run_team(int threads, const std::function<void(int, int)>& work);
 
 // Spins briefly and then sleeps, so that more threads than cores cost little.

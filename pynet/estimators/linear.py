@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from pynet import config, runtime
+from pynet import _affinity, config, runtime
 from pynet._typing import Array
 from pynet.estimators import inputs
 from pynet.estimators._loop import shuffle
@@ -160,7 +160,7 @@ class LinearEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
         else:
             start = _start(x, task.outputs, self.coef_, self.intercept_)
         descent = self._descent(rows, task, start, bool(self.verbose))
-        with ThreadPoolExecutor(descent.threads) as pool:
+        with ThreadPoolExecutor(descent.threads, initializer=_affinity.unbind) as pool:
             self._epoch(descent, np.arange(rows.samples, dtype=np.int64), pool, 1)
         self._keep(descent)
 
@@ -212,7 +212,7 @@ class LinearEstimator(_Parameters, BaseEstimator):  # type: ignore[misc]
         unit = 1.0 if score else descent.task.mean_weight
         plateaus = [Plateau(unit * (self.tol or 0), self.n_iter_no_change) for _ in outputs]
         improving = set(outputs)
-        with ThreadPoolExecutor(descent.threads) as pool:
+        with ThreadPoolExecutor(descent.threads, initializer=_affinity.unbind) as pool:
             for epoch in range(1, int(self.max_iter) + 1):
                 losses = self._epoch(descent, order, pool, epoch)
                 if self.tol is None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 
-from pynet import config, runtime
+from pynet import _affinity, config, runtime
 from pynet._typing import Array
 from pynet.compiler import Executable
 from pynet.graph import Variable
@@ -41,7 +41,7 @@ class Hogwild(Strategy):
     def start(self, trainer: Trainer) -> Iterator[Runner]:
         trainer.check_on_cpu("Hogwild")
         workers = self.workers or runtime.get_num_threads()
-        with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild") as pool:
+        with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild", _affinity.unbind) as pool:
             yield _Crew(pool, workers, self.lock, trainer)
 
 

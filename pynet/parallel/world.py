@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from pynet import runtime
+from pynet import _affinity, runtime
 from pynet._extras import require
 from pynet._typing import Array
 from pynet.parallel import launcher
@@ -30,12 +30,6 @@ def share_of_cores(own: set[int], neighbours: Sequence[set[int]], quota: int) ->
     return max(1, min(int(share + 1e-9), quota // len(neighbours)))
 
 
-def _own_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
-
-
 class World:
     """All the ranks. Every method but `abort` must be called by each, in the same order."""
 
@@ -49,7 +43,7 @@ class World:
         self.rank: int = self._comm.rank
         self.size: int = self._comm.size
         host = self._comm.Split_type(mpi.COMM_TYPE_SHARED)
-        cores = _own_cores()
+        cores = _affinity.process_cores()
         self.threads = share_of_cores(cores, host.allgather(cores), runtime._container_cores())
         """This rank's part of its host's cores."""
         host.Free()
