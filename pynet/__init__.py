@@ -2,13 +2,16 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from pynet import (
     _affinity,  # noqa: F401  (it must see the cores before the native module loads OpenMP)
     _formats,
+    _missing,
     activations,
     backend,
     callbacks,
+    config,
     constraints,
     graph,
     initializers,
@@ -50,8 +53,19 @@ _formats.MODULES.update(
 
 _LOADED_ON_FIRST_USE = {"parallel", "datasets", "estimators", "image", "optimize", "plot"}
 
+if TYPE_CHECKING:  # a checker that saw `__getattr__` would accept any name
+    from pynet import datasets as datasets
+    from pynet import estimators as estimators
+    from pynet import image as image
+    from pynet import optimize as optimize
+    from pynet import parallel as parallel
+    from pynet import plot as plot
+else:
 
-def __getattr__(name: str) -> ModuleType:
-    if name in _LOADED_ON_FIRST_USE:
+    def __getattr__(name: str) -> ModuleType:
+        if name not in _LOADED_ON_FIRST_USE:
+            _missing.refuse(__name__, name, depth=2)
         return importlib.import_module(f"pynet.{name}")
-    raise AttributeError(f"module 'pynet' has no attribute {name!r}")
+
+
+_missing.explain_in(__name__, config.__name__, ops.nn.__name__)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from pynet import config, graph, ops
+from pynet import _missing, config, graph, ops
 from pynet._typing import Array, TensorLike
 from pynet.graph import Tensor
 from pynet.ir import dtypes
@@ -161,3 +161,6 @@ def _pooling(
     blocks = *stack, math.ceil(height / down), down, math.ceil(width / across), across
     tiled = ops.reshape(ops.pad(x, margins, "edge"), blocks)
     return graph.function([x], ops.max(tiled, axis=(-3, -1)))
+
+
+_missing.explain_in(__name__)

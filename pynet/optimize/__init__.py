@@ -1,5 +1,6 @@
 """Classical optimization of functions that are written with `pynet.ops`, in float64."""
 
+from pynet import _missing
 from pynet.optimize.averages import ewma, moving_average
 from pynet.optimize.descent import Result, minimize
 from pynet.optimize.objective import value_and_grad
@@ -15,3 +16,5 @@ __all__ = [
     "moving_average",
     "value_and_grad",
 ]
+
+_missing.explain_in(__name__)

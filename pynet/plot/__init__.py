@@ -4,6 +4,7 @@ Each function draws on `ax`, or on a new figure if there is none, and returns wh
 """
 
 # ruff: noqa: E402
+from pynet import _missing
 from pynet._extras import require
 
 require("matplotlib", "plot")
@@ -19,3 +20,5 @@ __all__ = [
     "activations", "confusion_matrix", "curves", "decision_boundary", "descent", "diagram",
     "digraph", "embedding", "feature_maps", "history", "images", "kernels",
 ]  # fmt: skip
+
+_missing.explain_in(__name__)
