@@ -10,6 +10,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from pynet import _restoring, _tree, config, constraints, initializers, ops, regularizers
+from pynet._tracebacks import hides_frames, hides_frames_cheaply
 from pynet._typing import Array, Nested, TensorLike
 from pynet.activations import name_of
 from pynet.data.fields import Columns, is_table, match_columns
@@ -34,6 +35,7 @@ _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
 
 
 def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
+    @hides_frames
     @functools.wraps(build)
     def wrapper(self: Layer, *args: Any, **kwargs: Any) -> None:
         arguments = self._build_arguments if self.built else [*args, *kwargs.values()]
@@ -45,6 +47,7 @@ def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
 
 
 def _runs_again(method: Callable[..., Any]) -> Callable[..., Any]:
+    @hides_frames
     @functools.wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return tracing.call_again(method, *args, **kwargs)
@@ -146,6 +149,7 @@ class Layer(config.Configurable):
 
     # What subclasses use.
 
+    @hides_frames
     def add_weight(
         self,
         shape: Sequence[int] = (),
@@ -191,6 +195,7 @@ class Layer(config.Configurable):
 
     # Calling.
 
+    @hides_frames_cheaply
     def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
         """Return tensors for tensors, so that a model can be built; and arrays for arrays."""
         if not hasattr(self, "_weights"):
@@ -265,6 +270,7 @@ class Layer(config.Configurable):
         x = as_tensor(value)
         return ops.cast(x, self.dtype) if self._casts_inputs or x.dtype in dtypes.FLOATS else x
 
+    @hides_frames
     def compute_output_shape(self, input_shape: Any) -> Any:
         """Return the shape of the outputs for one shape or a list of them. It builds the layer."""
         several = isinstance(input_shape[0], list | tuple)

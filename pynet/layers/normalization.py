@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pynet import _restoring, config, initializers, ops
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, Shape, TensorLike
 from pynet.data.arrays import blocks_of_rows, check_finite, to_array, to_numbers
 from pynet.data.fields import Columns, is_table, match_columns
@@ -254,6 +255,7 @@ class Normalization(Layer):
         self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
         self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
 
+    @hides_frames
     def adapt(self, data: Any) -> None:
         """Take the mean and variance from an array, a DataFrame or an iterable of batches."""
         if self._given:

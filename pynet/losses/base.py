@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar, cast
 
 from pynet import config, ops
+from pynet._tracebacks import hides_frames_cheaply
 from pynet._typing import Shape, TensorLike
 from pynet.graph.jit import run_on_arrays
 from pynet.ir import dtypes, tracing
@@ -181,6 +182,7 @@ class Loss(config.Configurable):
             return ops.divide_no_nan(ops.sum(weighted), total_weight)
         return ops.sum(weighted) if self.reduction == "sum" else ops.mean(weighted)
 
+    @hides_frames_cheaply
     def __call__(
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pynet import _tree, config, initializers, ops
+from pynet._tracebacks import hides_frames
 from pynet._typing import TensorLike
 from pynet.graph.jit import run_on_arrays
 from pynet.ir import tracing
@@ -35,6 +36,7 @@ _F = TypeVar("_F", bound=Callable[..., None])
 def _keeps_rows_apart(update_state: Callable[..., None]) -> Callable[..., None]:
     """Check what a user's `update_state` adds to its totals, as a user's loss is checked."""
 
+    @hides_frames
     @functools.wraps(update_state)
     def checked(self: Metric, *args: Any, **kwargs: Any) -> None:
         update_state(self, *args, **kwargs)
@@ -130,6 +132,7 @@ class Metric(config.Configurable):
             return result
         return _tree.map_leaves(lambda leaf: np.asarray(leaf).tolist(), result)
 
+    @hides_frames
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Take a batch into account, and return the result so far."""
         self.update_state(*args, **kwargs)
@@ -168,6 +171,7 @@ def compares_batches(update_state: _F) -> _F:
             trace.depend_on([metric])
         update_state(metric, *batch)
 
+    @hides_frames
     @functools.wraps(update_state)
     def wrapper(self: Metric, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         batch = y_true, y_pred, sample_weight

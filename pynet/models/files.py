@@ -5,6 +5,7 @@ import os
 
 from pynet import config
 from pynet._formats import Path, module_for, reader, writer
+from pynet._tracebacks import hides_frames
 from pynet.layers.base import Layer
 
 
@@ -13,6 +14,7 @@ def _check_free(path: Path, overwrite: bool) -> None:
         raise OSError(errno.EEXIST, "File exists, and overwrite is False", os.fspath(path))
 
 
+@hides_frames
 def save_model(
     model: Layer, filepath: Path, overwrite: bool = True, *, include_optimizer: bool = True
 ) -> None:

@@ -7,10 +7,12 @@ from typing import Any
 
 from pynet import config
 from pynet._formats import Path, reader
+from pynet._tracebacks import hides_frames
 from pynet.models.model import Model
 from pynet.models.sequential import Sequential
 
 
+@hides_frames
 def clone_model(model: Model) -> Model:
     """Return a model of the same structure with new weights, not yet compiled."""
     if not isinstance(model, Model):
@@ -28,6 +30,7 @@ def clone_model(model: Model) -> Model:
     return clone
 
 
+@hides_frames
 def load_model(
     filepath: Path,
     custom_objects: Mapping[str, Any] | None = None,

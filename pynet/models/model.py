@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from pynet import _tree, config, ops, optimizers, random
 from pynet._formats import Path
+from pynet._tracebacks import hides_frames, hides_frames_cheaply
 from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
@@ -176,6 +177,7 @@ class Model(Layer):
 
     # Training.
 
+    @hides_frames
     def compile(
         self,
         optimizer: Any = "rmsprop",
@@ -303,6 +305,7 @@ class Model(Layer):
             )
         return sum(terms[1:], terms[0])
 
+    @hides_frames
     def fit(
         self,
         x: Any = None,
@@ -353,10 +356,12 @@ class Model(Layer):
             trainer, data, batching, holdout, span, class_weight, callbacks, verbose, strategy
         )
 
+    @hides_frames
     def profile(self, x: Any, y: Any = None, batch_size: int | None = None) -> profiling.Profile:
         """Return where the time of a training step goes, by layer. The model is left as it was."""
         return profiling.profile(self._compiled(), Data(x, y), batch_size)
 
+    @hides_frames
     def evaluate(
         self,
         x: Any = None,
@@ -373,6 +378,7 @@ class Model(Layer):
         logs = fitting.evaluate(self._compiled(), data, batching, callbacks, verbose)
         return _results(logs, return_dict)
 
+    @hides_frames_cheaply
     def train_on_batch(
         self,
         x: Any,
@@ -387,6 +393,7 @@ class Model(Layer):
             examples = trainer.examples("train_on_batch", data, True, class_weight)
             return _results(loop.train_on_batch(trainer, examples), return_dict)
 
+    @hides_frames
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
@@ -395,6 +402,7 @@ class Model(Layer):
 
     # Inference.
 
+    @hides_frames_cheaply
     def predict(
         self,
         x: Any,
@@ -413,10 +421,12 @@ class Model(Layer):
             x, optional_count("predict: batch_size", batch_size), verbose
         )
 
+    @hides_frames_cheaply
     def predict_on_batch(self, x: Any) -> Any:
         """Return the outputs for these rows, taken as one batch."""
         return self.predict(x, ALL_ROWS, 0)
 
+    @hides_frames
     def predict_classes(
         self, x: Any, batch_size: int | None = None, verbose: Any = "auto"
     ) -> Array:
@@ -425,12 +435,14 @@ class Model(Layer):
         size = optional_count("predict_classes: batch_size", batch_size)
         return self._predictor.classes(x, size, verbose, losses[0])
 
+    @hides_frames
     def jacobian(self, x: Any) -> Any:
         """Return each output's derivative by each input element: (rows, outputs, *input shape)."""
         return jacobian(self._tracer, x)
 
     # Files.
 
+    @hides_frames
     def save(
         self, filepath: Path, overwrite: bool = True, *, include_optimizer: bool = True
     ) -> None:
@@ -445,6 +457,7 @@ class Model(Layer):
         """Take the weights from a file of weights or of a whole model, layer by layer in order."""
         files.load_weights(self, filepath)
 
+    @hides_frames
     def export(self, filepath: Path, format: str | None = None) -> None:
         """Write what `predict` computes to an `.onnx` file."""
         files.export(self, filepath, format)

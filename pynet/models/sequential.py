@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from pynet import config
+from pynet._tracebacks import hides_frames
 from pynet.graph import Tensor
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
@@ -24,6 +25,7 @@ class Sequential(Model):
     ((None, 3), 67)
     """
 
+    @hides_frames
     def __init__(
         self, layers: Iterable[Layer | Tensor] = (), trainable: bool = True, name: str | None = None
     ) -> None:
@@ -37,6 +39,7 @@ class Sequential(Model):
         if not trainable:
             self.trainable = False
 
+    @hides_frames
     def add(self, layer: Layer | Tensor) -> None:
         """Append a layer. After an Input, or a first layer with `input_shape`, it is built now."""
         self._append(layer)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pynet import config, graph
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, TensorLike
 from pynet.optimize.batches import Batches
 from pynet.optimize.objective import Formula, Objective, Point, differentiate, widened
@@ -70,6 +71,7 @@ class Result:
         )
 
 
+@hides_frames
 def minimize(
     f: Formula,
     x0: TensorLike,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet import graph, ops
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, Shape, TensorLike
 from pynet.graph import Tensor
 from pynet.ir import dtypes
@@ -89,6 +90,7 @@ def value_and_grad(f: Formula) -> Callable[..., tuple[float, Array]]:
         feeds = [graph.placeholder(*form) for form in forms]
         return Objective(f, shape, feeds, feeds)
 
+    @hides_frames
     def evaluate(x: TensorLike, *args: TensorLike) -> tuple[float, Array]:
         position, arrays = widened(x), [widened(arg) for arg in args]
         objective = compiled(position.shape, *((array.shape, array.dtype) for array in arrays))

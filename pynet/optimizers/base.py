@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pynet import config, ops
+from pynet._tracebacks import hides_frames
 from pynet._typing import Nested, TensorLike
 from pynet.graph import Tensor, Updates, Variable
 from pynet.graph.autodiff import backpropagate, check_differentiable
@@ -210,6 +211,7 @@ class Optimizer(config.Configurable):
 
     # Building updates.
 
+    @hides_frames
     def minimize(self, loss: Tensor, variables: Sequence[Variable] | None = None) -> Updates:
         """Return the updates of one step down a scalar loss, for `graph.function`.
 
@@ -224,6 +226,7 @@ class Optimizer(config.Configurable):
         pairs = _with_gradients(backpropagate(loss, ops.ones_like(loss), variables), variables)
         return updates_behind(in_order([loss])) | self.updates(pairs)
 
+    @hides_frames
     def updates(self, gradients_and_weights: Iterable[tuple[Tensor, Variable]]) -> Updates:
         """Return the updates of one step along these gradients."""
         pairs = list(gradients_and_weights)
@@ -268,6 +271,7 @@ class Optimizer(config.Configurable):
         factors = [limit / ops.maximum(ops.sqrt(square), limit) for square in squares]
         return [g * ops.cast(factor, g.dtype) for g, factor in zip(gradients, factors, strict=True)]
 
+    @hides_frames
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
         """Make one step at once, along gradients that are given as arrays. None is skipped."""
         pairs = [pair for pair in grads_and_vars if pair[0] is not None]

@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from pynet import _affinity, runtime
+from pynet import _affinity, _tracebacks, runtime
 from pynet._extras import require
 from pynet._typing import Array
 from pynet.parallel import launcher
@@ -28,6 +28,12 @@ def share_of_cores(own: set[int], neighbours: Sequence[set[int]], quota: int) ->
     users = Counter(core for cores in neighbours for core in cores)
     share = sum(1 / users[core] for core in own)
     return max(1, min(int(share + 1e-9), quota // len(neighbours)))
+
+
+def _add_callers(error: BaseException) -> None:
+    """Extend a traceback up to the script's first frame, as if the error had gone uncaught."""
+    while (trace := error.__traceback__) and (caller := trace.tb_frame.f_back):
+        error.__traceback__ = TracebackType(trace, caller, caller.f_lasti, caller.f_lineno)
 
 
 class World:
@@ -119,6 +125,8 @@ class World:
     def abort(self, error: BaseException) -> NoReturn:
         """Print an error's traceback, and end all ranks, which may be waiting for this one."""
         try:
+            _add_callers(error)
+            _tracebacks.hide_frames(error)
             # In one write, so that the reports of several ranks don't mingle.
             report = "".join(traceback.format_exception(error))
             sys.stderr.write(f"Rank {self.rank} of {self.size} failed:\n{report}")

@@ -10,6 +10,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 
 from pynet import config
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, TensorLike
 from pynet.data.arrays import is_whole, to_numbers
 from pynet.layers.base import Layer
@@ -172,6 +173,7 @@ def kernels(source: Layer | TensorLike, *, values: bool = False, ax: Axes | None
     return _draw_table(table, "filter", "input channel", values, ax)
 
 
+@hides_frames
 def feature_maps(
     model: Model, layer: _probe.Place, x: Any, *, values: bool = False, ax: Axes | None = None
 ) -> Axes:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pynet import graph, ops
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, TensorLike
 from pynet.activations import get as get_activation
 from pynet.callbacks import History
@@ -90,6 +91,7 @@ def _draw_series(
     return ax
 
 
+@hides_frames
 def activations(
     functions: _Activation | Sequence[_Activation] | Mapping[str, _Activation],
     *,

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from pynet import optimize
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array
 from pynet.optimize.objective import Formula
 from pynet.plot import _style
@@ -20,6 +21,7 @@ _CURVE_SAMPLES, _CONTOUR_SAMPLES, _CONTOURS = 400, 80, 12
 _MARGIN = 0.25
 
 
+@hides_frames
 def descent(
     f: Formula,
     results: optimize.Result | Mapping[str, optimize.Result],

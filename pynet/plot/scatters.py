@@ -11,6 +11,7 @@ from matplotlib.colors import to_rgb, to_rgba_array
 from matplotlib.patches import Patch
 
 from pynet import config
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, TensorLike
 from pynet.data.arrays import check_finite, to_numbers
 from pynet.models import Model
@@ -22,6 +23,7 @@ _TINT = 0.25  # how much of its class's colour a region has
 _PROBES, _POWERS = 8, 6  # random directions, and how often the covariance turns them
 
 
+@hides_frames
 def decision_boundary(
     classifier: Any,
     x: TensorLike,

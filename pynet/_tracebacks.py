@@ -1,0 +1,115 @@
+"""Hides pynet's frames in the traceback of an error that has passed through users' code."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, TypeVar, cast
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+# What pynet itself calls, or is given data in. Any other module is the user's, installed or not.
+_LIBRARIES = sys.stdlib_module_names | {
+    "graphviz", "h5py", "matplotlib", "mpi4py", "numpy", "onnx", "pandas", "polars", "pyarrow",
+    "safetensors", "scipy", "sklearn", "threadpoolctl", "tqdm",
+}  # fmt: skip
+
+_WRAPPER = """
+def wrapper{parameters}:
+    try:
+        return _function({every}) if {has_extras} else _function({named})
+    except BaseException as _error:
+        _on_error(_error)
+        raise
+"""
+
+_is_enabled = True
+
+
+def disable_traceback_filtering() -> None:
+    """Show pynet's own frames too, in errors that pass through your code."""
+    global _is_enabled
+    _is_enabled = False
+
+
+def enable_traceback_filtering() -> None:
+    """Hide pynet's own frames in errors that pass through your code. This is the default."""
+    global _is_enabled
+    _is_enabled = True
+
+
+def is_traceback_filtering_enabled() -> bool:
+    """Say whether errors that pass through your code leave out pynet's own frames."""
+    return _is_enabled
+
+
+def hides_frames(function: _F) -> _F:
+    """Declare a function that users call, and that may call their code in turn."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            _on_error(error)
+            raise  # a bare one adds no frame
+
+    return cast(_F, wrapper)
+
+
+def hides_frames_cheaply(function: _F) -> _F:
+    """Like `hides_frames`, for a call of microseconds, to which `*args` would add a tenth.
+
+    This wrapper is written out with the function's own parameters, which takes 0.1 ms at import.
+    """
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    plain = [inspect.Parameter(p.name, p.kind) for p in parameters]
+    every = [f"{p}={p}" if p.kind == p.KEYWORD_ONLY else str(p) for p in plain]
+    source = _WRAPPER.format(
+        parameters=inspect.Signature(plain),
+        every=", ".join(every),
+        has_extras=" or ".join(x.lstrip("*") for x in every if "*" in x) or False,
+        named=", ".join(x for x in every if "*" not in x),
+    )
+    names: dict[str, Any] = {"__name__": __name__, "_function": function, "_on_error": _on_error}
+    exec(source, names)
+    wrapper = names["wrapper"]
+    wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+    return cast(_F, functools.update_wrapper(wrapper, function))
+
+
+def _on_error(error: BaseException) -> None:
+    own = error.__traceback__
+    hide_frames(error)
+    if own is not None and error.__traceback__ is own:  # the wrapper's frame tells nothing
+        error.__traceback__ = own.tb_next
+
+
+def hide_frames(error: BaseException) -> None:
+    """Filter the tracebacks of an error and of those that led to it."""
+    pending: list[BaseException | None] = [error]
+    seen = set()
+    while pending and _is_enabled:
+        if (current := pending.pop()) is not None and id(current) not in seen:
+            seen.add(id(current))
+            current.__traceback__ = _filtered(current.__traceback__)
+            pending += current.__cause__, current.__context__
+
+
+def _filtered(first: TracebackType | None) -> TracebackType | None:
+    """Return the entries of users' code and of the libraries that it called, if pynet called it."""
+    kept, entry, in_pynet, calls_back = [], first, False, False
+    while entry is not None:
+        package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _LIBRARIES:  # a library's frame goes with its caller's
+            calls_back |= in_pynet and package != "pynet"
+            in_pynet = package == "pynet"
+        if not in_pynet:
+            kept.append(entry)
+        entry = entry.tb_next
+    if not calls_back:
+        return first
+    for entry, following in zip(kept, [*kept[1:], None], strict=True):
+        entry.tb_next = following
+    return kept[0]
