@@ -18,6 +18,7 @@ from pynet import (
     regularizers,
 )
 from pynet._numbers import wholes
+from pynet._tracebacks import hide_frames, hides_frames
 from pynet._typing import Array, Nested, TensorLike
 from pynet.activations import name_of
 from pynet.config.objects import parameter_names
@@ -45,6 +46,7 @@ _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
 
 
 def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
+    @hides_frames
     @functools.wraps(build)
     def wrapper(self: Layer, *args: Any, **kwargs: Any) -> None:
         args, kwargs = wholes((args, kwargs))
@@ -57,6 +59,7 @@ def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
 
 
 def _runs_again(method: Callable[..., Any]) -> Callable[..., Any]:
+    @hides_frames
     @functools.wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return tracing.call_again(method, *args, **kwargs)
@@ -160,6 +163,7 @@ class Layer(config.Configurable):
 
     # What subclasses use.
 
+    @hides_frames
     def add_weight(
         self,
         shape: Sequence[int] = (),
@@ -207,23 +211,27 @@ class Layer(config.Configurable):
 
     def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
         """Return tensors for tensors, so that a model can be built; and arrays for arrays."""
-        if not hasattr(self, "_weights"):
-            raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
-        if (trace := tracing.current()) is not None:
-            # A replay can skip the call, unless it could not tell the layer or its arguments again.
-            is_plain = not args and len(kwargs) == ("training" in kwargs)
-            if trace.tape is None or self._made_in_trace or not is_plain:
-                return self._traced_call(trace, inputs, args, kwargs)
-            given = self, inputs, kwargs.get("training"), trace.training, self._trainable
-            return trace.apply(_call_for_user, given, {})
-        if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
-            return as_readings(self._eager_call(inputs, args, kwargs))
-        with tracing.Trace() as trace:
-            outputs = self._traced_call(trace, inputs, args, kwargs)
-            call = LayerCall(self, (inputs, *args), kwargs, outputs)
-            call.updates = trace.changes()
-        self._first_call = self._first_call or call
-        return call.outputs
+        try:
+            if not hasattr(self, "_weights"):
+                raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+            if (trace := tracing.current()) is not None:
+                # A replay can skip the call, unless it could not tell the layer or its arguments again.
+                is_plain = not args and len(kwargs) == ("training" in kwargs)
+                if trace.tape is None or self._made_in_trace or not is_plain:
+                    return self._traced_call(trace, inputs, args, kwargs)
+                given = self, inputs, kwargs.get("training"), trace.training, self._trainable
+                return trace.apply(_call_for_user, given, {})
+            if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
+                return as_readings(self._eager_call(inputs, args, kwargs))
+            with tracing.Trace() as trace:
+                outputs = self._traced_call(trace, inputs, args, kwargs)
+                call = LayerCall(self, (inputs, *args), kwargs, outputs)
+                call.updates = trace.changes()
+            self._first_call = self._first_call or call
+            return call.outputs
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if is_table(inputs):
@@ -279,6 +287,7 @@ class Layer(config.Configurable):
         x = as_tensor(value)
         return ops.cast(x, self.dtype) if self._casts_inputs or x.dtype in dtypes.FLOATS else x
 
+    @hides_frames
     def compute_output_shape(self, input_shape: Any) -> Any:
         """Return the shape of the outputs for one shape or a list of them. It builds the layer."""
         several = isinstance(input_shape[0], list | tuple)

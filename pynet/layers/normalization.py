@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pynet import _restoring, config, initializers, ops
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, Shape, TensorLike
 from pynet.data.arrays import blocks_of_rows, check_finite, holds_arrays, to_array
 from pynet.data.fields import Columns, match_columns
@@ -257,6 +258,7 @@ class Normalization(Layer):
         self.variance = self.add_weight(shape, "ones", trainable=False, name="variance")
         self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
 
+    @hides_frames
     def adapt(self, data: Any) -> None:
         """Take the mean and variance from an array, a DataFrame or an iterable of batches.
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from pynet import config, graph
 from pynet._numbers import takes_numbers
+from pynet._tracebacks import hides_frames
 from pynet._typing import Array, TensorLike
 from pynet.optimize.batches import Batches
 from pynet.optimize.objective import Formula, Objective, Point, differentiate, widened
@@ -71,6 +72,7 @@ class Result:
         )
 
 
+@hides_frames
 @takes_numbers
 def minimize(
     f: Formula,

@@ -13,7 +13,7 @@ from typing import NoReturn, TypeVar
 
 import numpy as np
 
-from pynet import runtime
+from pynet import _affinity, _tracebacks, runtime
 from pynet._extras import require
 from pynet._typing import Array
 from pynet.parallel import launcher
@@ -30,10 +30,10 @@ def share_of_cores(own: set[int], neighbours: Sequence[set[int]], quota: int) ->
     return max(1, min(int(share + 1e-9), quota // len(neighbours)))
 
 
-def _own_cores() -> set[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return os.sched_getaffinity(0)
-    return set(range(os.cpu_count() or 1))
+def _add_callers(error: BaseException) -> None:
+    """Extend a traceback up to the script's first frame, as if the error had gone uncaught."""
+    while (trace := error.__traceback__) and (caller := trace.tb_frame.f_back):
+        error.__traceback__ = TracebackType(trace, caller, caller.f_lasti, caller.f_lineno)
 
 
 class World:
@@ -49,7 +49,7 @@ class World:
         self.rank: int = self._comm.rank
         self.size: int = self._comm.size
         host = self._comm.Split_type(mpi.COMM_TYPE_SHARED)
-        cores = _own_cores()
+        cores = _affinity.process_cores()
         self.threads = share_of_cores(cores, host.allgather(cores), runtime._container_cores())
         """This rank's part of its host's cores."""
         host.Free()
@@ -125,6 +125,8 @@ class World:
     def abort(self, error: BaseException) -> NoReturn:
         """Print an error's traceback, and end all ranks, which may be waiting for this one."""
         try:
+            _add_callers(error)
+            _tracebacks.hide_frames(error)
             # In one write, so that the reports of several ranks don't mingle.
             report = "".join(traceback.format_exception(error))
             sys.stderr.write(f"Rank {self.rank} of {self.size} failed:\n{report}")
