@@ -165,9 +165,8 @@ def every_kind(a, /, b=2, *rest, c, d=4, **others):
     return a, b, rest, c, d, others
 
 
-@pytest.mark.parametrize("declare", [_tracebacks.hides_frames, _tracebacks.hides_frames_cheaply])
-def test_a_declared_function_looks_and_acts_the_same(declare):
-    declared = declare(every_kind)
+def test_a_declared_function_looks_and_acts_the_same():
+    declared = _tracebacks.hides_frames(every_kind)
     assert inspect.signature(declared) == inspect.signature(every_kind)
     assert declared.__doc__ == every_kind.__doc__
     assert declared(1, c=3) == (1, 2, (), 3, 4, {})

@@ -23,19 +23,29 @@ struct Conv : ConfiguredKernel {
                        .c_rows = {patches.filters}};
     patches.for_bundles({0, resolve(patches.images, call)}, [&](Index image, Index count) {
       product.rows = count * patches.out_pixels();
-      const Index size = count * patches.image_size();
-      const bool would_leak =
-          has_gaps &&
-          find_non_finite(operand<T>(call, 0) + image * patches.image_size(), size) < size;
       for (Index group = 0; group < patches.groups; ++group) {
         const Index column = group * product.columns;
         product.a =
             operand<T>(call, 0) + image * patches.image_size() + group * patches.group_channels;
         product.b = operand<T>(call, 1) + column;
         epilogue.attach(product, call, image * patches.out_pixels() * patches.filters, column);
-        would_leak ? multiply_around_gaps(product, call.thread) : multiply(product, call.thread);
+        has_gaps ? multiply_with_gaps(product, call.thread) : multiply(product, call.thread);
       }
     });
+  }
+
+  // Each thread takes some pixels, and first looks for NaN and infinity under their patches.
+  void multiply_with_gaps(Product<T> product, ThreadIndex thread) const {
+    const auto [begin, end] = thread_range(product.rows, thread);
+    if (begin == end) return;
+    const Index* const starts = patches.pixels.data;
+    const Index reach = patches.runs.data[patches.runs.size - 1] + patches.run_length;
+    const Index size = starts[end - 1] + reach - starts[begin];
+    const bool would_leak = find_non_finite(product.a + starts[begin], size) < size;
+    product.rows = end - begin, product.a_rows.table += begin;
+    product.c += begin * patches.filters;
+    if (product.relu_mask) product.relu_mask += begin * patches.filters;
+    would_leak ? multiply_around_gaps(product) : multiply(product);
   }
 };
 

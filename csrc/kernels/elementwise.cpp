@@ -2,6 +2,7 @@
 //
 // Its slots are the call's operands, then temporaries of one block each. Operands that are
 // broadcast, sliced or transposed are first copied into a temporary.
+#include "kernels/feeds.h"
 #include "kernels/formulas.h"
 #include "kernels/opcodes.h"
 #include "kernels/strided.h"
@@ -97,7 +98,8 @@ struct Elementwise : ConfiguredKernel {
   const Index lanes = kVectorBytes / integer(parameters, "item_bytes");
   // For each operand, its stride in bytes from one element to the next; 0 if it is broadcast.
   const Table operand_strides = table(parameters, "operand_strides");
-  const Index results = integer(parameters, "results");  // the last of the operands
+  const Index results = integer(parameters, "results");    // the last of the operands
+  const Table variables = table(parameters, "variables");  // the results that are float variables
   // Each is (operand, slot, item bytes, view). The first kind is the same in every block.
   const Table loads_once = table(parameters, "loads_once");
   const Table loads = table(parameters, "loads");
@@ -167,7 +169,18 @@ struct Elementwise : ConfiguredKernel {
                            slots[operation->c], slots[operation->d], slots[operation->e],
                            operation->on_vectors ? whole : count);
       }
+      if (call.batch->verifies && !are_finite(slots, count)) note_non_finite(*call.batch->faults);
     }
+  }
+
+  bool are_finite(std::byte* const* slots, Index count) const {
+    for (const Index* slot = variables.data; slot != variables.data + variables.size; ++slot) {
+      const Index bad = operand_strides.data[*slot] == sizeof(float)
+                            ? find_non_finite(reinterpret_cast<float*>(slots[*slot]), count)
+                            : find_non_finite(reinterpret_cast<double*>(slots[*slot]), count);
+      if (bad < count) return false;
+    }
+    return true;
   }
 };
 

@@ -92,8 +92,8 @@ void multiply(const Product<T>& product, ThreadIndex thread) {
 }
 
 template <class T>
-void multiply_around_gaps(const Product<T>& p, ThreadIndex thread) {
-  Panels<T>(p.columns, 1).for_own_blocks(p.rows, thread, [&](Range rows, Range columns) {
+void multiply_around_gaps(const Product<T>& p) {
+  Panels<T>(p.columns, 1).for_own_blocks(p.rows, kSingleThread, [&](Range rows, Range columns) {
     for (Index row = rows.begin; row < rows.end; ++row) {
       Sums<T, 1, 1> sums(p, row, columns);
       Vector<T>& sum = sums.values[0][0];
@@ -109,8 +109,8 @@ void multiply_around_gaps(const Product<T>& p, ThreadIndex thread) {
   });
 }
 
-template void multiply_around_gaps(const Product<float>&, ThreadIndex);
-template void multiply_around_gaps(const Product<double>&, ThreadIndex);
+template void multiply_around_gaps(const Product<float>&);
+template void multiply_around_gaps(const Product<double>&);
 template void multiply(const Product<float>&, ThreadIndex);
 template void multiply(const Product<double>&, ThreadIndex);
 

@@ -79,7 +79,7 @@ void multiply(const Product<T>& product, ThreadIndex thread = kSingleThread);
 
 // The same, but a zero in b leaves its term out even if a holds NaN or infinity there. It is slow.
 template <class T>
-void multiply_around_gaps(const Product<T>& product, ThreadIndex thread = kSingleThread);
+void multiply_around_gaps(const Product<T>& product);
 
 // Says whether the calls that accumulate a part of the rows add up too many terms for one chain.
 // `size` counts what a call sums, such as images, each of which has that many terms.

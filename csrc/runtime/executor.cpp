@@ -16,6 +16,7 @@ class Faults {
  public:
   std::mutex mutex;
   std::optional<Fault> first;
+  std::atomic<bool> has_non_finite{false};
   alignas(64) std::atomic<bool> halt{false};  // also raised when the run's time is up
 };
 
@@ -28,6 +29,8 @@ void report(Faults& faults, Index tag, Index position, double value) {
   }
   faults.halt = true;
 }
+
+void note_non_finite(Faults& faults) { faults.has_non_finite = true; }
 
 std::byte* reserve(const Call& call, Index bytes) {
   try {
@@ -78,6 +81,7 @@ class Worker {
 
   void begin_batch(Index start, Index rows, Index most_parts) {
     batch_.start = start;
+    batch_.verifies = start + rows == batch_.stop;
     unit(Unit::one) = 1;
     unit(Unit::rows) = rows;
     unit(Unit::parts) = parts_of(rows, most_parts);
@@ -272,6 +276,7 @@ Outcome execute(const Program& program, const Run& run, Workspace& workspace, in
 
   workspace.prologue_version = version;
   outcome.fault = faults.first;
+  outcome.is_finite = outcome.position == run.stop && !faults.first && !faults.has_non_finite;
   if (outcome.fault) workspace.prologue_rows = -1;
   return outcome;
 }

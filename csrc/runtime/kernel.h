@@ -66,6 +66,9 @@ struct Feed {
 class Faults;
 void report(Faults& faults, Index tag, Index position, double value);
 
+// Says that a variable has become NaN or infinite. That ends nothing: see `Batch::verifies`.
+void note_non_finite(Faults& faults);
+
 // Tags that the compiler doesn't hand out.
 inline constexpr Index kOutOfMemory = -1;  // the value is the size
 inline constexpr Index kInterrupted = -2;
@@ -78,6 +81,9 @@ struct Batch {
   Index start;
   Index stop;  // where the last batch of the run ends
   Faults* faults;
+  // In a run's last step, updates look at their results while those are in cache. That spares the
+  // caller a pass over all the variables.
+  bool verifies = false;
 };
 
 // A thread's index among the `count` threads that split the output of one kernel call.

@@ -67,6 +67,7 @@ void Storage::copy_from(const Storage& other, int max_threads) {
 }
 
 bool Storage::all_finite(int item_bytes, int max_threads) const {
+  if (finite_version == version) return true;
   std::atomic<bool> finite{true};
   for_pieces(bytes() - bytes() % (item_bytes == 4 ? 4 : 8), max_threads,
              [&](Index begin, Index end) {

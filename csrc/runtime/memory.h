@@ -42,6 +42,7 @@ struct Storage : Memory {
   bool all_finite(int item_bytes, int max_threads) const;
 
   std::atomic<std::uint64_t> version{0};
+  std::atomic<std::uint64_t> finite_version{~0ull};  // one at which an update found it finite
   std::shared_ptr<void> mirror;  // its copy on a GPU, if a program there has needed one
 };
 

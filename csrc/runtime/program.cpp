@@ -98,17 +98,25 @@ Outcome Program::run_with_backup(Run run) {
 }
 
 Outcome Program::run_in_workspace(const Run& run) {
-  std::uint64_t version = 0;
-  for (const Buffer& buffer : buffers) {
-    if (buffer.storage && !buffer.written) version += buffer.storage->version;
-  }
+  const auto sum_of_versions = [&](bool written) {
+    std::uint64_t sum = 0;
+    for (const Buffer& buffer : buffers) {
+      if (buffer.storage && buffer.written == written) sum += buffer.storage->version;
+    }
+    return sum;
+  };
+  const std::uint64_t version = sum_of_versions(false), written_version = sum_of_versions(true);
   const int threads = useful_threads(*this, run);
   auto workspace = take_workspace(std::min(run.batch_size, run.stop - run.start), threads);
   workspace->attach();
   const Outcome outcome =
       (threads == 1 ? execute : execute_autotuned)(*this, run, *workspace, threads, version);
+  // Under Hogwild, another run may have written since this one looked.
+  const bool is_finite = outcome.is_finite && sum_of_versions(true) == written_version;
   for (const Buffer& buffer : buffers) {
-    if (buffer.written) ++buffer.storage->version;
+    if (!buffer.written) continue;
+    const std::uint64_t next = ++buffer.storage->version;
+    if (is_finite) buffer.storage->finite_version = next;
   }
   if (outcome.fault && outcome.fault->tag == kOutOfMemory) throw OutOfMemory(outcome.fault->value);
   const std::lock_guard lock(mutex_);

@@ -137,6 +137,7 @@ struct Outcome {
   Index position;  // of the first row not done
   int threads;
   std::optional<Fault> fault;
+  bool is_finite = false;  // the variables that it changed are known to be
 };
 
 class Workspace;

@@ -24,7 +24,7 @@ from pynet.compiler.planning.tasks import (
 )
 from pynet.compiler.planning.views import View, as_view
 from pynet.ir import dtypes
-from pynet.ir.leaves import constant
+from pynet.ir.leaves import Variable, constant
 from pynet.ir.rewriting import Uses, like
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Constant, Tensor
@@ -179,6 +179,11 @@ def elementwise_task(nodes: Sequence[Tensor], uses: Uses, target: Target) -> Tas
         "temporaries": slot_count - len(strides),
         "operand_strides": strides,
         "results": len(homes),
+        "variables": [
+            slots[x]
+            for x, home in homes.items()
+            if isinstance(home, Variable) and x.dtype in dtypes.FLOATS
+        ],
         "code": code,
         **loads,
     }
