@@ -17,6 +17,8 @@ class Callback:
     leads = True
     """False on all MPI ranks but the first, which alone should print and write files."""
     _fit_validates = False
+    _users_may_log = False
+    """Whether a callback of the user's runs before this one, and so may add to the logs."""
 
     def set_model(self, model: Any) -> None:
         """Note the model that is about to run."""
@@ -128,9 +130,14 @@ class CallbackList:
         self.params = params
         self.ends_on_nan = any(isinstance(x, TerminateOnNaN) for x in callbacks)
         hooks: dict[str, Hooks] = {}
+        users_may_log = False
         for callback in callbacks:
             if validates is not None:
                 callback._fit_validates, callback.leads = validates, leads
+            callback._users_may_log = users_may_log
+            users_may_log |= isinstance(callback, LambdaCallback) or not config.is_built_in(
+                callback
+            )
             callback.set_model(model)
             callback.set_params(params)
             for event in _defined_events(callback):

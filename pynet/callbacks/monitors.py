@@ -34,6 +34,9 @@ def _is_a_loss(function: object) -> bool:
 class Monitor(Callback):
     """Follows one figure in the logs, and knows whether higher or lower is better."""
 
+    _has_seen = False
+    _complaint: str | None = None
+
     @takes_numbers
     def __init__(
         self, monitor: str, mode: str, min_delta: float, patience: float, verbose: int
@@ -54,17 +57,27 @@ class Monitor(Callback):
         self._reset()
 
     def _read(self, logs: Logs) -> float | None:
-        """Return the figure, or None after an epoch that `validation_freq` skipped."""
+        """Return the figure, or None if it is logged only now and then."""
         if self.monitor in logs:
+            self._has_seen, self._complaint = True, None
             self._direction = self._direction or self._find_direction()
             return float(logs[self.monitor])
         of_validation = self.monitor.startswith("val_")
         if of_validation and self._validation_was_skipped(logs):
             return None
         advice = " Give fit validation data." if of_validation and not self._fit_validates else ""
-        raise ValueError(
+        problem = (
             f"{type(self).__name__}: monitor={self.monitor!r} is not among {list(logs)}.{advice}"
         )
+        if not self._users_may_log:
+            raise ValueError(problem)
+        self._complaint = None if self._has_seen else problem
+        return None
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        complaint, self._complaint = self._complaint, None
+        if complaint is not None:
+            raise ValueError(complaint)
 
     def _find_direction(self) -> int:
         # A metric may have any name, so ask its class first.
@@ -148,6 +161,7 @@ class EarlyStopping(Monitor):
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
             assign_all(self._best_state)
+        super().on_train_end(logs)
 
 
 class ReduceLROnPlateau(Monitor):

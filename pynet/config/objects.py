@@ -12,6 +12,7 @@ import numpy as np
 
 from pynet import _tree
 from pynet._numbers import plain, takes_numbers
+from pynet._tracebacks import hides_frames
 from pynet.config.checks import check_off
 from pynet.config.registry import custom_object
 from pynet.ir import tracing
@@ -50,7 +51,7 @@ class Configurable:
     def __init_subclass__(cls) -> None:
         cls._is_built_in = is_built_in(cls)
         if cls._is_built_in and "__init__" in vars(cls):
-            cls.__init__ = takes_numbers(cls.__init__)  # type: ignore[method-assign]
+            cls.__init__ = hides_frames(takes_numbers(cls.__init__))  # type: ignore[method-assign]
         cls._built_in_base = next(filter(is_built_in, cls.__mro__))
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:

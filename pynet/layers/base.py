@@ -215,7 +215,7 @@ class Layer(config.Configurable):
             if not hasattr(self, "_weights"):
                 raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
             if (trace := tracing.current()) is not None:
-                # A replay can skip the call, unless it could not tell the layer or its arguments again.
+                # A replay skips the call, unless it couldn't tell the layer or its arguments again.
                 is_plain = not args and len(kwargs) == ("training" in kwargs)
                 if trace.tape is None or self._made_in_trace or not is_plain:
                     return self._traced_call(trace, inputs, args, kwargs)

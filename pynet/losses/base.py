@@ -21,6 +21,7 @@ from pynet.ir.tensor import Tensor
 from pynet.losses.labels import check_targets, without_weightless
 from pynet.losses.meaning import Comparison, Meaning, meaning_of
 from pynet.losses.targets import Targets, align, call_aligned, check_rows_stay_apart
+from pynet.ops.lookup import names_no_class
 from pynet.ops.probability import SoftmaxCrossEntropy
 from pynet.random import SeedGenerator
 
@@ -112,6 +113,8 @@ def per_sample(
 
     def checked(true: Tensor, predicted: Tensor) -> Tensor:
         result = function(true, predicted)
+        if type(result) in (int, float) and result == 0:  # a stand-in for no loss
+            return as_tensor(ops.zeros(ops.shape(predicted)[:1], predicted.dtype))
         if not isinstance(result, Tensor):
             raise TypeError(f"a loss or metric must return a result of pynet.ops, not {result!r}")
         check_rows_stay_apart(result, true, predicted)
@@ -146,13 +149,14 @@ class Verdict(NamedTuple):
     """The fraction of the samples that `total` is the mean of, if it leaves out a class."""
 
 
-def _allowing_negative_labels(values: Tensor, arguments: set[Tensor]) -> Tensor:
-    """Give a cross-entropy of 0 to the negative class numbers, which the loss goes on to mask."""
+def _allowing_void_labels(values: Tensor, arguments: set[Tensor]) -> Tensor:
+    """Give a cross-entropy of 0 to the numbers that name no class, which the loss will mask."""
     changes = {}
     for node in between(arguments, [values]):
         if isinstance(node.op, SoftmaxCrossEntropy):
             logits, labels = node.inputs
-            changes[node] = ops.where(labels < 0, 0, node.op(logits, ops.maximum(labels, 0)))
+            is_void = names_no_class(labels, ops.shape(logits)[-1])
+            changes[node] = ops.where(is_void, 0, node.op(logits, ops.where(is_void, 0, labels)))
     return substitute([values], changes)[0] if changes else values
 
 
@@ -208,7 +212,7 @@ class Loss(config.Configurable):
         else:
             values, meaning = self._with_meaning(y_true, y_pred)
             if meaning.masks:
-                values = _allowing_negative_labels(values, {y_true, y_pred})
+                values = _allowing_void_labels(values, {y_true, y_pred})
             elif (valid := without_weightless(y_true, weights, meaning)) is not y_true:
                 (values,) = substitute([values], {y_true: valid, y_pred: y_pred})
         if meaning.ignored is None or meaning.may_mask or values.ndim != y_pred.ndim - 1:

@@ -42,7 +42,8 @@ def align(y_true: Tensor, y_pred: Tensor, kind: Targets) -> tuple[Tensor, Tensor
     """Add or drop a last axis of size 1 so that the shapes agree. Rows are never broadcast."""
     if not y_pred.shape and kind in (Targets.CLASS_NUMBERS, Targets.DISTRIBUTIONS):
         raise ValueError("the predictions need an axis of classes, but are a single number")
-    if y_pred.ndim == 1 and y_pred.has_rows and kind is not Targets.CLASS_NUMBERS:
+    is_flat = y_pred.ndim == 1 and y_pred.has_rows and kind is not Targets.CLASS_NUMBERS
+    if is_flat and not (y_true.ndim == 1 and kind in (Targets.VECTORS, Targets.DISTRIBUTIONS)):
         y_pred = y_pred[:, None]  # so that a mean over the last axis is not one over the rows
     wanted = y_pred.shape[:-1] if kind is Targets.CLASS_NUMBERS else y_pred.shape
     given = y_true.shape
@@ -63,6 +64,7 @@ def call_aligned(
 ) -> _Result:
     """Call a user's function with aligned shapes or, if it cannot take those, with the given ones.
 
+    Two vectors are the other way round, since a function may well work along the batch.
     The function must raise where it would broadcast rows; see `check_rows_stay_apart`.
     """
     if y_true.ndim != y_pred.ndim and y_true.shape[:1] == y_pred.shape[:1] != (None,):
@@ -70,14 +72,16 @@ def call_aligned(
     true, predicted = align(y_true, y_pred, Targets.UNKNOWN)
     if true is y_true and predicted is y_pred:
         return function(y_true, y_pred)
+    pairs = [(true, predicted), (y_true, y_pred)]
+    preferred, other = pairs[::-1] if y_true.ndim == y_pred.ndim else pairs
     trace = tracing.current() or tracing.Trace()
     effects = dict(trace.updates), dict(trace.increments), list(trace.losses)
     try:
-        return function(true, predicted)
+        return function(*preferred)
     except (ValueError, TypeError, IndexError) as first:
         trace.updates, trace.increments, trace.losses = effects
         try:
-            return function(y_true, y_pred)
+            return function(*other)
         except (ValueError, TypeError, IndexError):
             raise first from None
 
@@ -106,7 +110,10 @@ def check_rows_stay_apart(result: Tensor, y_true: Tensor, y_pred: Tensor) -> Non
         origins[node] = frozenset().union(*(origins[x] for x in sources))
         batched = [x for x in node.inputs if x.has_rows] if isinstance(node.op, Map) else []
         batched = [x for x in batched if origins[x]]
-        if len({x.ndim for x in batched}) > 1 and len({origins[x] for x in batched}) > 1:
+        # A matrix of rows against rows, such as one of risk sets, is meant to meet a vector.
+        widest = max(batched, key=lambda x: x.ndim, default=node)
+        pairs_rows = any(widest.shape[-x.ndim] is not None for x in batched)
+        if pairs_rows and len({origins[x] for x in batched}) > 1:
             shapes = " and ".join(str(x.shape) for x in batched)
             raise ValueError(
                 f"shapes {shapes} meet in {node.op.label!r}, which would pair every row with "

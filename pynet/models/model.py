@@ -391,7 +391,7 @@ class Model(Layer):
     ) -> Any:
         """Make one update on these rows. Return their loss and metrics from before it."""
         trainer, data = self._compiled(), Data(x, y, sample_weight)
-        with trainer.training():
+        with trainer.training(may_nest=True):
             examples = trainer.examples("train_on_batch", data, True, class_weight)
             return _results(loop.train_on_batch(trainer, examples), return_dict)
 

@@ -25,7 +25,6 @@ class Sequential(Model):
     ((None, 3), 67)
     """
 
-    @hides_frames
     def __init__(
         self, layers: Iterable[Layer | Tensor] = (), trainable: bool = True, name: str | None = None
     ) -> None:

@@ -94,6 +94,8 @@ def arange(
     """Return evenly spaced numbers, as NumPy does. A bound may be a size from `ops.shape`."""
     start, stop, step = map(plain, (start, stop, step))
     first, last = (0, start) if stop is None else (start, stop)
+    if last is None:
+        split_sizes("arange", [last])
     if not is_symbolic([first, last, step]):
         _restoring.claim(int(abs((last - first) / (step or 1))), "a range")
         return np.asarray(np.arange(first, last, step), dtype)
@@ -134,6 +136,7 @@ def eye(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any =
 
 def diagonal_numbers(rows: int | Tensor, columns: int | Tensor) -> Any:
     """Return a matrix that holds the number of each cell's diagonal: its column less its row."""
+    split_sizes("a matrix", [rows, columns])
     if not is_symbolic([rows, columns]):
         _restoring.claim(cast(int, rows * columns), "a table of diagonals")
     return arange(columns)[None, :] - arange(rows)[:, None]

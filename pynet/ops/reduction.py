@@ -96,11 +96,15 @@ def moments(x: TensorLike, axes: Axes, keepdims: bool = False) -> tuple[Tensor, 
 
 @eager(by_rows=True, keras="linalg")
 def norm(
-    x: TensorLike, ord: float | None = None, axis: Axes = None, keepdims: bool = False
+    x: TensorLike, ord: float | str | None = None, axis: Axes = None, keepdims: bool = False
 ) -> Tensor:
     """Return the Euclidean norm of the elements, or with `ord=1` the sum of their sizes."""
-    if ord is not None and (ord not in (1, 2) or len(as_axes("norm", axis, shaping.ndim(x))) != 1):
-        raise ValueError(f"norm: ord can be 1 or 2 along one axis, but got {ord} along {axis}")
+    if ord not in (None, "fro") and (
+        ord not in (1, 2) or len(as_axes("norm", axis, shaping.ndim(x))) != 1
+    ):
+        raise ValueError(
+            f"norm: ord can be 'fro', or 1 or 2 along one axis, but got {ord} along {axis}"
+        )
     values = as_float(x)
     if ord == 1:
         return sum(elementwise.abs(values), axis, keepdims)

@@ -1,7 +1,7 @@
 """Operations that follow the order of the elements along an axis."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,15 @@ from pynet.ops.shaping import (
 )
 from pynet.ops.slicing import cut
 
-__all__ = ["cumsum", "diff", "prod", "repeat", "roll", "tile"]
+__all__ = ["cumprod", "cumsum", "diff", "prod", "repeat", "roll", "tile"]
+
+
+def _scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int, length: int) -> Tensor:
+    span = 1
+    while span < length:  # each round doubles the span that every element has taken in
+        later = combine(cut(x, axis, span, None), cut(x, axis, None, -span))
+        x, span = slicing.concatenate([cut(x, axis, None, span), later], axis), 2 * span
+    return x
 
 
 class CumulativeSum(Sized):
@@ -41,13 +49,9 @@ class CumulativeSum(Sized):
         return [slicing.flip(cumsum(slicing.flip(upstream, self.axis), self.axis), self.axis)]
 
     def resolve(self, sizes: Shape, inputs: Sequence[Tensor]) -> Tensor:
-        (length,), (sums,), axis, span = sizes, inputs, self.axis, 1
-        if length is None or type(length) is Rows:
+        if sizes[0] is None or type(sizes[0]) is Rows:
             return super().resolve(sizes, inputs)
-        while span < length:  # each round doubles the span that every element has summed
-            later = cut(sums, axis, span, None) + cut(sums, axis, None, -span)
-            sums, span = slicing.concatenate([cut(sums, axis, None, span), later], axis), 2 * span
-        return sums
+        return _scan(operator.add, inputs[0], self.axis, sizes[0])
 
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == self.axis else "maps"
@@ -61,6 +65,14 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     sizes, unknown = split_sizes("cumsum", [shaping.shape(terms)[axis]])
     op = CumulativeSum(sizes, axis)
     return op(terms, *unknown) if unknown else op.resolve(sizes, [terms])
+
+
+@eager()
+def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
+    """Return the running product along an axis of known size, or of the flattened tensor."""
+    factors = summable(shaping.ravel(x) if axis is None else x)
+    axis = as_axis("cumprod", axis or 0, factors.ndim)
+    return _scan(operator.mul, factors, axis, known_length("cumprod", factors, axis))
 
 
 @eager()

@@ -69,12 +69,14 @@ def cut(x: Tensor, axis: int, start: int | Tensor | None, stop: int | Tensor | N
 
 @recorded(keras="numpy")
 def get_item(x: Tensor, *key: Any) -> Tensor:
-    """Return x[key] for integers, slices, None, an ellipsis, and one array of indices."""
+    """Return x[key] for integers, slices, None, an ellipsis, and arrays of indices."""
     x = as_tensor(x)
     items = _spell_out(key, x)
     for axis, place in enumerate(i for i, item in enumerate(items) if item is not None):
         if isinstance(item := items[place], slice) and is_symbolic([item.start, item.stop]):
             x, items[place] = _between(x, axis, item), slice(None)
+    if sum(map(is_array_index, items)) > 1:
+        x, items = _with_one_array(x, items)
     indexed = [item for item in items if item is not None]
     cuts = tuple(_as_cut(item, axis, x.shape[axis]) for axis, item in enumerate(indexed))
     result = x if all(one == WHOLE for one in cuts) else Slice(cuts)(x)
@@ -90,6 +92,17 @@ def get_item(x: Tensor, *key: Any) -> Tensor:
     if len(sizes) != x.ndim or len(items) != x.ndim:
         result = shaping.reshape(result, sizes)
     return result if picks is None else lookup.take(result, *picks)
+
+
+def _with_one_array(x: Tensor, items: list[Any]) -> tuple[Tensor, list[Any]]:
+    """Merge the neighbouring axes that arrays index, and those arrays."""
+    first, *_, last = (place for place, item in enumerate(items) if is_array_index(item))
+    start, sizes = sum(item is not None for item in items[:first]), shaping.shape(x)
+    axes, flat = range(start, start + last - first + 1), as_tensor(0)
+    for axis, item in zip(axes, items[first : last + 1], strict=True):
+        flat = flat * sizes[axis] + lookup.take(creation.arange(sizes[axis]), as_tensor(item), 0)
+    merged = shaping.reshape(x, (*sizes[:start], shaping.size(x, axes), *sizes[axes.stop :]))
+    return merged, [*items[:first], flat, *items[last + 1 :]]
 
 
 def _between(x: Tensor, axis: int, bounds: slice) -> Tensor:
@@ -127,9 +140,9 @@ def _spell_out(key: tuple[Any, ...], x: Tensor) -> list[Any]:
         if is_array_index(item) or isinstance(item, int | np.integer)
     ]
     arrays = sum(map(is_array_index, key))
-    if arrays > 1 or (arrays and picks[-1] - picks[0] >= len(picks)):
+    if arrays and picks[-1] - picks[0] >= len(picks):
         raise IndexError(
-            "a tensor takes one array of indices at a time, next to any integers; "
+            "a tensor's arrays of indices must stand next to each other and to any integers; "
             "see ops.take_along_axis"
         )
     return [*key[: gaps[0]], *[slice(None)] * spare, *key[gaps[0] + 1 :]]

@@ -163,7 +163,7 @@ class CosineDecayRestarts(LearningRateSchedule):
         initial = config.check_range("initial_learning_rate", initial_learning_rate, 0)
         self.initial_learning_rate = initial
         self.first_decay_steps = config.check_range("first_decay_steps", first_decay_steps, 1)
-        self.t_mul = config.check_range("t_mul", t_mul, 1)
+        self.t_mul = config.check_range("t_mul", t_mul, 1e-3)
         self.m_mul, self.alpha, self.name = m_mul, alpha, name
 
     def _rate(self, step: Tensor) -> Tensor:

@@ -37,6 +37,8 @@ def _class_numbers(labels: Array, rule: LabelRule) -> Array | None:
         ):
             return None
         return np.concatenate([block.argmax(axis) for block in blocks_of_rows(labels)])
+    if Targets.PROBABILITIES in rule.kinds and labels.dtype.kind == "f":
+        return np.round(labels)  # a soft label counts for its likelier class
     is_whole = labels.dtype.kind != "f" or not first_failure(labels, lambda y: ~(np.floor(y) < y))
     return labels if is_whole else None
 

@@ -173,6 +173,7 @@ def fit(
             if runner.anyone(model.stop_training):
                 model.stop_training = True
                 break
+    trainer.is_training = False
     callbacks.call("on_train_end", logs)
     runner.align()
 
@@ -189,7 +190,7 @@ def _report_divergence(error: Exception, callbacks: CallbackList, runner: Runner
 def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
     """Make one update. If it diverges, leave the model with finite weights."""
     if (rollback := trainer.rollback) is None:
-        rollback = trainer.rollback = Rollback(trainer.spare_copies)
+        rollback = trainer.rollback = Rollback({})  # a `fit` around it may use the spare ones
         rollback.commit()
     step, accumulator, rows = examples.step, MetricAccumulator(), examples.rows
     _check_learns(step, trainer, "train_on_batch")

@@ -13,7 +13,7 @@ from pynet._recent import Recent
 from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList
 from pynet.compiler import BadValueError, Computation, Executable
-from pynet.compiler.boundary import CheckFinite
+from pynet.compiler.boundary import CheckFinite, Feed
 from pynet.compiler.sparse import SparseRows
 from pynet.data.fields import Field
 from pynet.data.sources import (
@@ -209,7 +209,8 @@ def run_rows(
             except BadValueError as error:
                 start = error.position - (error.position - position) % size
                 stop = min(start + size, rows)
-                blame_data(computation, fields, np.arange(start, stop))
+                if not isinstance(error.node.op, Feed):
+                    blame_data(computation, fields, np.arange(start, stop))
                 if not isinstance(error.node.op, CheckFinite):
                     raise explain_bad_data(error, fields, error.position) from None
                 # The model has made that value by itself.

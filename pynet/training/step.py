@@ -14,7 +14,7 @@ import numpy as np
 from pynet import _tree, ops, runtime
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation, Executable
-from pynet.compiler.boundary import CheckFinite
+from pynet.compiler.boundary import CheckFinite, Feed
 from pynet.graph.autodiff import backpropagate
 from pynet.ir import tracing
 from pynet.ir.leaves import Total, Variable, variables_of
@@ -194,10 +194,11 @@ class Step:
 
     def explain(self, error: BadValueError, batches: Batches) -> Exception:
         """Return the NotFiniteError or BadDataError for a value that a kernel refused."""
-        start = error.position - (error.position - batches.start) % batches.batch_size
-        failure = self.divergence(batches, start, min(start + batches.batch_size, batches.stop))
-        if isinstance(error.node.op, CheckFinite) or isinstance(failure, BadDataError):
-            return failure
+        if not isinstance(error.node.op, Feed):
+            start = error.position - (error.position - batches.start) % batches.batch_size
+            failure = self.divergence(batches, start, min(start + batches.batch_size, batches.stop))
+            if isinstance(error.node.op, CheckFinite) or isinstance(failure, BadDataError):
+                return failure
         row = batches.rows_at(error.position, error.position + 1)[0]
         return explain_bad_data(error, batches.data.fields, row)
 

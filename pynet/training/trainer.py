@@ -51,6 +51,8 @@ class Trainer:
         self.spare_copies: Copies = {}
         self.may_rename = True
         """Whether no table has been trained on since `compile`, so one may bring other names."""
+        self.is_training = False
+        """Whether a `fit` or `train_on_batch` has steps left to take."""
         self._optimizer = optimizer
         self._steps = TraceCache()
         self._signatures: Recent[Signature] = Recent(256)
@@ -58,6 +60,7 @@ class Trainer:
         self._reading = threading.RLock()  # the first data of any thread binds the objective
         self._former_names: dict[FeatureNames, list[Any] | None] = {}
         self._busy = threading.Lock()
+        self._training_thread: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.tracer, self.shuffles, self.optimizer, self.state, self.objective
@@ -69,19 +72,21 @@ class Trainer:
         self._optimizer = self._optimizer.with_state(self.state)
         return self._optimizer
 
-    @property
-    def is_training(self) -> bool:
-        """Whether a `fit` or `train_on_batch` is under way."""
-        return self._busy.locked()
-
     @contextlib.contextmanager
-    def training(self) -> Iterator[None]:
-        """Keep other calls from training. If this one fails with no update, forget its columns."""
+    def training(self, may_nest: bool = False) -> Iterator[None]:
+        """Keep other calls from training. If this one fails with no update, forget its columns.
+
+        With `may_nest`, the call may come from a callback of this thread's own `fit`.
+        """
+        if may_nest and self._training_thread == threading.get_ident():
+            yield
+            return
         if not self._busy.acquire(blocking=False):
             raise RuntimeError(
                 f'model "{self.model.name}" is already being trained, by another thread or an '
                 "outer call"
             )
+        self._training_thread, self.is_training = threading.get_ident(), True
         self._former_names, may_rename = {}, self.may_rename
         updates = self.state.iterations.array.item()
         try:
@@ -93,6 +98,7 @@ class Trainer:
                     store.keep(names)
             raise
         finally:
+            self._training_thread, self.is_training = None, False
             self._busy.release()
 
     def check_on_cpu(self, feature: str) -> None:

@@ -94,3 +94,12 @@ def test_a_rate_that_follows_a_schedule_cannot_be_set(callback):
     model = regressor(optimizer=SGD(schedules.ExponentialDecay(0.1, 10, 0.5)))
     with refused(model, "follows a schedule", TypeError):
         model.fit(X, Y, callbacks=[callback])
+
+
+def test_a_monitor_that_no_callback_ever_logs_is_an_error_at_the_end():
+    model = pynet.Sequential([pynet.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    own = pynet.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(score=1))
+    stopper = pynet.callbacks.EarlyStopping("scor", mode="max")
+    with pytest.raises(ValueError, match="'scor' is not among"):
+        model.fit([[1.0]], [1.0], epochs=3, verbose=0, callbacks=[own, stopper])

@@ -92,7 +92,7 @@ def test_a_function_is_as_many_steps_as_in_keras(module, name):
             rungs.append(dense(3, name=f"rung_{number}")(rungs[-1]))
         probe = dense(3, name="probe")(x)
         probe = probe[0] if name == "diag" else probe
-        axis = [1] if name in ("cumsum", "prod") else []
+        axis = [1] if name in ("cumprod", "cumsum", "prod") else []
         end = getattr(getattr(library, module), name)(probe, *axis)
         return [layer.name for layer in library.Model(x, [rungs[-1], end]).layers[1:]]
 

@@ -13,7 +13,8 @@ X = np.random.default_rng(0).uniform(0.1, 0.9, (5, 4, 4, 2)).astype("float32")
 KERNEL = np.random.default_rng(1).normal(size=(3, 2, 2, 2)).astype("float32")
 ARGUMENTS = {
     "argmax": (2,), "argmin": (1,), "average_pool": (2,), "cast": ("int32",), "clip": (0.4, 0.5),
-    "conv": (KERNEL, 2, "same"), "conv_transpose": (KERNEL,), "cumsum": (1,), "diagonal": (1, 1, 2),
+    "conv": (KERNEL, 2, "same"), "conv_transpose": (KERNEL,), "cumsum": (1,), "cumprod": (1,),
+    "diagonal": (1, 1, 2),
     "depthwise_conv": (KERNEL,), "dot": (KERNEL[0, 0],), "expand_dims": (2,), "flip": (1,),
     "full_like": (3,), "matmul": (KERNEL[0, 0],), "max_pool": (2,), "moveaxis": (1, 3),
     "pad": (((0, 0), (1, 2), (0, 0), (0, 1)),), "repeat": (2, 1), "reshape": ((-1, 8, 4),),

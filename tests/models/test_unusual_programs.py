@@ -53,6 +53,8 @@ def test_columns_may_be_renamed_after_a_new_compile():
         lambda xp, x: xp.roll(x, -13, 0) * x,
         lambda xp, x: x[:, :1] @ x[:1],
         lambda xp, x: x @ x[:1].T,
+        lambda xp, x: x * x[xp.arange(xp.shape(x)[0]), xp.argmax(x, 1)][:, None],
+        lambda xp, x: x * x[[0, -1, 1], [-1, 0, 1]],
         lambda xp, x: x * xp.sum(x[: xp.shape(x)[0] // 2], 0),
         lambda xp, x: x * xp.sum(x[-(xp.shape(x)[0] // 2) :: 2], 0),
         lambda xp, x: xp.concatenate(xp.split(x, 2)[::-1]) * x,

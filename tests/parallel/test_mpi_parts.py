@@ -68,7 +68,11 @@ def test_an_ordinary_step_needs_one_all_reduce_of_little_more_than_its_gradients
     reported = ["mae", metrics.RootMeanSquaredError()]
     (stage,) = pieces_of(*parts, weights=np.ones(40), optimizer=optimizer, metrics=reported).stages
     assert {(x.kind, x.value.dtype) for x in stage.partials} == {("sum", "float32")}
-    gradients, statistics, figures = 16 + 8 + 20 + 5, 4 * 4, 3
+    gradients, statistics, figures = (
+        16 + 8 + 20 + 5,
+        4 * 4,
+        5,
+    )  # the metrics count the rows that are not void
     assert sum(np.prod(x.shape) for x in stage.partials) == gradients + statistics + figures
 
 

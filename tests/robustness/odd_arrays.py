@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 from hypothesis import strategies as st
@@ -125,6 +126,7 @@ def _assert_alike(result, expected):
         np.testing.assert_allclose(ours.astype(float), theirs.astype(float), rtol=1e-4, atol=1e-5)
 
 
+@mock.patch("pynet._tracebacks._is_enabled", False)  # the last frame tells who raised an error
 def check(entry, arrays, owners=(PACKAGE,)):
     """Assert that odd arrays give what clean copies in floats do, be that a result or a refusal."""
 

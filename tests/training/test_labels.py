@@ -120,7 +120,6 @@ def test_a_batch_may_lack_a_weighted_class():
         ("binary_crossentropy", [0, 1], {1: 1, 2: 5}, r"key 2, but the classes are 0\.\.1"),
         ("binary_crossentropy", [0, 1], {"yes": 5}, "class numbers as keys"),
         ("binary_crossentropy", [0, 1], {1: np.nan}, r"class_weight\[1\] must be a number"),
-        ("binary_crossentropy", [0.2, 1], {1: 5}, "one class"),
         ("hinge", [-1, 1], {0: 5}, "key 0"),
         ("hinge", [0, 1], {-1: 5}, "key -1"),
     ],

@@ -95,7 +95,7 @@ def test_nan_with_no_weight_in_a_regression(loss):
 
 
 def times_a_mask(y, p):
-    return losses.sparse_categorical_crossentropy(y, p) * ops.cast(y != -1, "float32")
+    return losses.sparse_categorical_crossentropy(y, p) * ops.cast((y >= 0) & (y != 255), "float32")
 
 
 def by_one_hot(y, p):
@@ -103,11 +103,12 @@ def by_one_hot(y, p):
 
 
 @pytest.mark.parametrize("loss", [times_a_mask, by_one_hot])
-def test_minus_one_under_a_loss_that_masks_it(loss):
+@pytest.mark.parametrize("mark", [-1, 255])
+def test_a_mark_under_a_loss_that_masks_it(loss, mark):
     model, plain = classifier(loss=loss), classifier()
     accuracy = plain.evaluate(X[~VOID], Y[~VOID], verbose=0)[1]
     expected = plain.train_on_batch(X, Y, sample_weight=~VOID)[0]
-    assert_allclose(model.train_on_batch(X, np.where(VOID, -1, Y)), [expected, accuracy], 1e-5)
+    assert_allclose(model.train_on_batch(X, np.where(VOID, mark, Y)), [expected, accuracy], 1e-5)
     assert_train_alike(model, plain)
     with refused(model, "3"):
         model.train_on_batch(X, Y + 1)
