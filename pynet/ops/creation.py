@@ -95,7 +95,7 @@ def arange(
     start, stop, step = map(plain, (start, stop, step))
     first, last = (0, start) if stop is None else (start, stop)
     if last is None:
-        split_sizes("arange", [last])
+        split_sizes("arange", [cast(Any, last)])
     if not is_symbolic([first, last, step]):
         _restoring.claim(int(abs((last - first) / (step or 1))), "a range")
         return np.asarray(np.arange(first, last, step), dtype)
