@@ -111,12 +111,17 @@ Outcome Program::run_in_workspace(const Run& run) {
   workspace->attach();
   const Outcome outcome =
       (threads == 1 ? execute : execute_autotuned)(*this, run, *workspace, threads, version);
-  // Under Hogwild, another run may have written since this one looked.
-  const bool is_finite = outcome.is_finite && sum_of_versions(true) == written_version;
+  std::uint64_t expected = written_version;
   for (const Buffer& buffer : buffers) {
     if (!buffer.written) continue;
     const std::uint64_t next = ++buffer.storage->version;
-    if (is_finite) buffer.storage->finite_version = next;
+    ++expected;
+    if (outcome.is_finite) buffer.storage->finite_version = next;
+  }
+  if (sum_of_versions(true) != expected) {  // under Hogwild, another run has written meanwhile
+    for (const Buffer& buffer : buffers) {
+      if (buffer.written) ++buffer.storage->version;
+    }
   }
   if (outcome.fault && outcome.fault->tag == kOutOfMemory) throw OutOfMemory(outcome.fault->value);
   const std::lock_guard lock(mutex_);

@@ -16,13 +16,12 @@ from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import eager
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import as_tensor, is_symbolic, placeholder
-from pynet.ir.rewriting import between, substitute
+from pynet.ir.rewriting import substitute
 from pynet.ir.tensor import Tensor
 from pynet.losses.labels import check_targets, without_weightless
+from pynet.losses.masking import probe_of, tolerating_any_label
 from pynet.losses.meaning import Comparison, Meaning, meaning_of
 from pynet.losses.targets import Targets, align, call_aligned, check_rows_stay_apart
-from pynet.ops.lookup import names_no_class
-from pynet.ops.probability import SoftmaxCrossEntropy
 from pynet.random import SeedGenerator
 
 __all__ = ["Loss"]
@@ -149,17 +148,6 @@ class Verdict(NamedTuple):
     """The fraction of the samples that `total` is the mean of, if it leaves out a class."""
 
 
-def _allowing_void_labels(values: Tensor, arguments: set[Tensor]) -> Tensor:
-    """Give a cross-entropy of 0 to the numbers that name no class, which the loss will mask."""
-    changes = {}
-    for node in between(arguments, [values]):
-        if isinstance(node.op, SoftmaxCrossEntropy):
-            logits, labels = node.inputs
-            is_void = names_no_class(labels, ops.shape(logits)[-1])
-            changes[node] = ops.where(is_void, 0, node.op(logits, ops.where(is_void, 0, labels)))
-    return substitute([values], changes)[0] if changes else values
-
-
 class Loss(config.Configurable):
     """A measure of error. Subclass it and define `call(y_true, y_pred)`, a value for each sample.
 
@@ -201,7 +189,8 @@ class Loss(config.Configurable):
         start, values = len(comparisons), self.values(y_true, y_pred)
         if (declared := self.meaning).targets is not Targets.UNKNOWN:
             return values, declared
-        return values, meaning_of(values, y_true, y_pred, comparisons[start:])
+        probe = probe_of(self.values, y_true.shape, y_pred.shape, dtypes.float_for(y_pred.dtype))
+        return values, meaning_of(values, y_true, y_pred, comparisons[start:], probe)
 
     def _judge(self, y_true: Tensor, y_pred: Tensor, sample_weight: TensorLike) -> Verdict:
         """Return the loss of a batch, without its void targets."""
@@ -211,9 +200,12 @@ class Loss(config.Configurable):
             values, meaning = self._with_meaning(valid, y_pred)
         else:
             values, meaning = self._with_meaning(y_true, y_pred)
-            if meaning.masks:
-                values = _allowing_void_labels(values, {y_true, y_pred})
-            elif (valid := without_weightless(y_true, weights, meaning)) is not y_true:
+            if meaning.masks and meaning.targets is Targets.CLASS_NUMBERS:
+                values = tolerating_any_label(values, y_true, y_pred)
+            elif (
+                not meaning.masks
+                and (valid := without_weightless(y_true, weights, meaning)) is not y_true
+            ):
                 (values,) = substitute([values], {y_true: valid, y_pred: y_pred})
         if meaning.ignored is None or meaning.may_mask or values.ndim != y_pred.ndim - 1:
             return Verdict(values, self.reduce(values, weights), meaning)
@@ -239,7 +231,7 @@ class Loss(config.Configurable):
         if self.reduction in ("none", None):
             return weighted
         if self.reduction == "mean_with_sample_weight" and weights is not None:
-            total_weight = ops.sum(ops.broadcast_to(weights, ops.shape(values)))
+            total_weight = ops.sum(ops.broadcast_to(abs(weights), ops.shape(values)))
             return ops.divide_no_nan(ops.sum(weighted), total_weight)
         return ops.sum(weighted) if self.reduction == "sum" else ops.mean(weighted)
 

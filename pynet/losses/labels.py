@@ -1,7 +1,7 @@
 """Which targets are valid, and which are void: left out of the loss and the metrics.
 
 A target is void if it is the loss's `ignore_class`. So is one that is not valid, if its weight is 0
-or if it is NaN or out of range under a loss that masks. Any other that is not valid is an error.
+or if the user's own loss masks it. Any other that is not valid is an error.
 The functions that take `xp` serve arrays with NumPy, and tensors with `ops`.
 """
 
@@ -17,7 +17,8 @@ from pynet.data.arrays import blocks_of_rows, first_failure
 from pynet.ir.tensor import Tensor
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets
-from pynet.ops.lookup import names_no_class
+
+_MOST_MARKS = 8  # kinds of invalid label that a loss is asked about
 
 
 def are_valid(xp: Any, y: Any, kind: Targets, classes: Any) -> Any:
@@ -74,12 +75,9 @@ def check_targets(
         excused = void[start : start + len(block)] | (block == meaning.ignored)
         for kind in kinds:
             if meaning.masks:
-                is_number = kind is Targets.CLASS_NUMBERS and classes is not None
-                excused = (
-                    excused | ~(block >= 0) | (is_number and names_no_class(block, classes or 0))
-                )
-                if is_number and meaning.targets is kind:  # the loss inside refuses it if unmasked
-                    excused |= block == classes
+                odd = np.unique(block[~are_valid(np, block, kind, classes) & (block == block)])
+                marks = list(filter(meaning.masks, odd[:_MOST_MARKS].tolist()))
+                excused = excused | (block != block) | np.isin(block, marks)
             filler = block.dtype.type(kind is Targets.SIGNS)
             _check_labels(np.where(excused, filler, block), kind, classes, owner, start)
         start += len(block)

@@ -1,5 +1,6 @@
 """The one description of a loss, from which metrics, label checks and `predict_classes` follow."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pynet import ops
@@ -21,8 +22,8 @@ class Meaning(NamedTuple):
     """The axis of the classes."""
     may_mask: bool = False
     """Whether the user's own code reads the targets too, so that any value could be legal."""
-    masks: bool = False
-    """Whether that code tests them, as it must to leave some out."""
+    masks: Callable[[float], bool] | None = None
+    """If that code tests them, a function that says whether it leaves out some label."""
     ignored: int | None = None
     """The class whose samples are left out."""
     is_bounded: bool = False
@@ -36,6 +37,8 @@ class Meaning(NamedTuple):
     @property
     def kinds(self) -> list[Targets]:
         """All the kinds that they must be of."""
+        if self.masks and self.targets is Targets.CLASS_NUMBERS:  # its kernel won't check them
+            return [self.targets]
         if self.demands is Targets.UNKNOWN:
             return []
         return [self.targets, Targets.PROBABILITIES] if self.is_bounded else [self.targets]
@@ -63,16 +66,24 @@ class Comparison(NamedTuple):
     result: Tensor
 
 
-def meaning_of(values: Tensor, y_true: Tensor, y_pred: Tensor, noted: list[Comparison]) -> Meaning:
+def meaning_of(
+    values: Tensor,
+    y_true: Tensor,
+    y_pred: Tensor,
+    noted: list[Comparison],
+    probe: Callable[[float], bool],
+) -> Meaning:
     """Return the meaning of the built-in loss to which a user's has handed both arguments."""
     direct = {
-        c.result: c for c in noted if _is_same(c.y_true, y_true) and _is_same(c.y_pred, y_pred)
+        c.result: c
+        for c in noted
+        if is_same_but_for_shape(c.y_true, y_true) and is_same_but_for_shape(c.y_pred, y_pred)
     }
     ends = {y_true, y_pred, *direct}
     nodes = in_order([values], lambda x: () if x in ends or isinstance(x.op, Size) else x.inputs)
     found = {direct[node].meaning for node in nodes if node in direct}
     found = {meaning for meaning in found if meaning.targets.are_labels} or found
-    masks = _tests_targets(nodes, y_true, ends)
+    masks = probe if _tests_targets(nodes, y_true, ends) else None
     if len(found) != 1:
         return Meaning(masks=masks)
     return found.pop()._replace(may_mask=any(node is y_true for node in nodes), masks=masks)
@@ -91,7 +102,7 @@ def _tests_targets(nodes: list[Tensor], y_true: Tensor, ends: set[Tensor]) -> bo
     return any(x.dtype == "bool" for x in of_targets)
 
 
-def _is_same(x: Tensor, original: Tensor) -> bool:
+def is_same_but_for_shape(x: Tensor, original: Tensor) -> bool:
     """Say whether x differs from the original only in its type and in axes of size 1."""
     while x is not original:
         if not isinstance(x.op, Cast | Reshape | Slice) or _extent(x) != _extent(original):

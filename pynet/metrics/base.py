@@ -84,12 +84,7 @@ class Metric(config.Configurable):
         return self.targets
 
     def _check_arrays(self, y_true: Array, y_pred: TensorLike, weights: TensorLike) -> None:
-        if (
-            weights is not None
-            and not is_symbolic([weights])
-            and feedable(weights).min(initial=0) < 0
-        ):
-            raise ValueError(f"{self.name}: a metric's weights cannot be negative")
+        _check_weights(self, weights)
         kind = self._targets_for(y_true.shape, np.shape(y_pred))
         check_arrays(y_true, y_pred, self.meaning._replace(targets=kind), weights)
 
@@ -163,6 +158,11 @@ def ratio(numerator: Any, denominator: Any) -> Any:
     return np.divide(numerator, denominator, out=zeros, where=denominator != 0)
 
 
+def _check_weights(metric: Metric, weights: TensorLike) -> None:
+    if weights is not None and not is_symbolic([weights]) and feedable(weights).min(initial=0) < 0:
+        raise ValueError(f"{metric.name}: a metric's weights cannot be negative")
+
+
 def compares_batches(update_state: _F) -> _F:
     """Declare an update from targets and predictions. For arrays it is compiled only once."""
 
@@ -222,6 +222,7 @@ class Mean(Metric):
             self.total.assign_add(ops.sum(x))
             self.count.assign_add(ops.size(x))
         else:
+            _check_weights(self, sample_weight)
             weights = fit_weights(sample_weight, x)
             self.total.assign_add(ops.sum(x * weights))
             self.count.assign_add(ops.sum(ops.broadcast_to(weights, ops.shape(x))))

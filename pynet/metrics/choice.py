@@ -55,6 +55,8 @@ def choose_accuracy(meaning: Meaning, y_pred: Tensor, labels: Array) -> Metric:
         return BinaryAccuracy()
     if not alike and y_pred.ndim > 1 and y_pred.shape[meaning.axis] != 1 and is_whole(labels):
         return SparseCategoricalAccuracy()
+    if meaning.masks and meaning.masks(-1):
+        labels = np.where(labels == -1, 0, labels)
     return _binary_accuracy(kind, activation, labels)
 
 

@@ -113,8 +113,7 @@ class RootMeanSquaredError(MeanSquaredError):
     """The square root of the mean squared error over all batches."""
 
     def result(self) -> Any:
-        mean = super().result()
-        return math.sqrt(mean) if mean >= 0 else math.nan  # signed weights can make it negative
+        return math.sqrt(super().result())
 
 
 class R2Score(Metric):

@@ -35,4 +35,4 @@ true_divide = divide
 __all__ = _names.exported(globals())
 
 vars(library).update({name: globals()[name] for name in __all__})
-vars(library).update(get_item=slicing.get_item, public_names=__all__)
+vars(library).update(get_item=slicing.subscript, public_names=__all__)

@@ -1,7 +1,6 @@
 """Operations that take indices from data."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager, recorded
@@ -124,20 +123,16 @@ def _gather(x: Tensor, indices: Tensor) -> Tensor:
     return look_up(shaping.ravel(x), starts + checked, "take_along_axis")
 
 
-def names_no_class(numbers: Any, classes: int | Tensor) -> Any:
-    """Say which numbers are out of range, and not just by the one that counting from 1 gives."""
-    return (numbers < 0) | (numbers > classes)
-
-
 @eager(keras="nn")
 def one_hot(
     x: TensorLike, num_classes: int | Tensor, axis: int = -1, dtype: str | None = None
 ) -> Tensor:
-    """Turn class numbers into vectors with a single 1, and marks such as -1 or 255 into zeros.
+    """Turn class numbers into vectors with a single 1.
 
-    `num_classes` itself is an error, because it comes of counting from 1. So is a fraction.
+    The usual marks of no class, a negative number or 255, give zeros. Any other is an error.
     """
-    is_void = names_no_class(numbers := as_tensor(x), num_classes)
+    numbers = as_tensor(x)
+    is_void = (numbers < 0) | ((numbers == 255) & (numbers > num_classes))
     hits = _marks("one_hot", elementwise.where(is_void, False, numbers), num_classes)
     hits &= ~shaping.expand_dims(is_void, -1)
     return shaping.moveaxis(elementwise.cast(hits, dtype), -1, axis)

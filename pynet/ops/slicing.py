@@ -72,9 +72,6 @@ def get_item(x: Tensor, *key: Any) -> Tensor:
     """Return x[key] for integers, slices, None, an ellipsis, and arrays of indices."""
     x = as_tensor(x)
     items = _spell_out(key, x)
-    for axis, place in enumerate(i for i, item in enumerate(items) if item is not None):
-        if isinstance(item := items[place], slice) and is_symbolic([item.start, item.stop]):
-            x, items[place] = _between(x, axis, item), slice(None)
     if sum(map(is_array_index, items)) > 1:
         x, items = _with_one_array(x, items)
     indexed = [item for item in items if item is not None]
@@ -105,10 +102,25 @@ def _with_one_array(x: Tensor, items: list[Any]) -> tuple[Tensor, list[Any]]:
     return merged, [*items[:first], flat, *items[last + 1 :]]
 
 
-def _between(x: Tensor, axis: int, bounds: slice) -> Tensor:
-    """Return a slice whose bounds are sizes, as from `ops.shape`."""
-    if isinstance(bounds.step, Tensor) or (bounds.step is not None and bounds.step < 1):
-        raise TypeError("a slice whose bounds are tensors needs a positive Python integer as step")
+def subscript(x: Tensor, *key: Any) -> Tensor:
+    """Return x[key]. A slice whose bounds are tensors is a call of its own, which shows them."""
+    if not any(type(item) is slice and is_symbolic([item.start, item.stop]) for item in key):
+        return get_item(x, *key)
+    items = _spell_out(key, x)
+    for axis, place in enumerate(i for i, item in enumerate(items) if item is not None):
+        if type(item := items[place]) is slice and is_symbolic([item.start, item.stop]):
+            if isinstance(item.step, Tensor) or (item.step or 1) < 1:
+                raise TypeError("a slice whose bounds are tensors needs a positive integer as step")
+            x, items[place] = (
+                slice_between(x, axis, item.start, item.stop),
+                slice(None, None, item.step),
+            )
+    return get_item(x, *items)
+
+
+@recorded()
+def slice_between(x: Tensor, axis: int, start: Any, stop: Any) -> Tensor:
+    """Return x[start:stop] along an axis, for bounds that are sizes, as from `ops.shape`."""
     length = shaping.shape(x)[axis]
 
     def position(bound: Any) -> Tensor:
@@ -116,10 +128,9 @@ def _between(x: Tensor, axis: int, bounds: slice) -> Tensor:
         is_negative = elementwise.minimum(elementwise.maximum(0 - size, 0), 1)
         return elementwise.minimum(elementwise.maximum(size + is_negative * length, 0), length)
 
-    start = position(0 if bounds.start is None else bounds.start)
-    stop = elementwise.maximum(position(length if bounds.stop is None else bounds.stop), start)
-    middle = _pieces(x, [start, stop - start, length - stop], axis)[1]
-    return middle[(*[slice(None)] * axis, slice(None, None, bounds.step))]
+    first = position(0 if start is None else start)
+    end = elementwise.maximum(position(length if stop is None else stop), first)
+    return _pieces(x, [first, end - first, length - end], axis)[1]
 
 
 def is_array_index(item: Any) -> bool:

@@ -2,10 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from pynet import _tree, config
-from pynet._typing import Nested
+from pynet._typing import Nested, Shape
 from pynet.data.ports import Ports, fits
 from pynet.ir import tracing
 from pynet.ir.calls import Call
@@ -15,6 +17,7 @@ from pynet.ir.tensor import Tensor
 from pynet.layers.core import Lambda
 from pynet.models import Model, description
 from pynet.models.network import Network
+from pynet.random import SeedGenerator
 
 _Variant = dict[str, Any]
 _ADVICE = "Define it with def and pass it in custom_objects when loading, or make it a layer."
@@ -118,6 +121,30 @@ def stand_ins(model: Model) -> dict[int, StoredFunction]:
     return {key: StoredFunction(variants) for key, variants in found.items()}
 
 
+def _agree(function: Callable[[Nested], Nested], network: dict[str, Any], inputs: Nested) -> bool:
+    """Say whether both give the same for random data, or the function cannot take such inputs."""
+    tensors, rng = Ports(inputs, "input").tensors, np.random.default_rng(0)
+    feeds = {x: rng.uniform(0.5, 3, cast(Any, x.shape)).astype(x.dtype) for x in tensors}
+
+    def results(build: Callable[[], Nested]) -> list[Any] | None:
+        try:
+            with tracing.Trace(generator=SeedGenerator(0)):
+                outputs = Ports(_tree.map_leaves(as_tensor, build()), "output").tensors
+            return [x.eval(feeds) for x in outputs]
+        except (ValueError, TypeError, IndexError):
+            return None
+
+    ours = results(lambda: function(_tree.copy(inputs)))
+    stored = results(lambda: description.run(network, tensors, _carry_out))
+    return ours is None or (
+        stored is not None
+        and all(
+            a.shape == b.shape and np.allclose(a, b, equal_nan=True)
+            for a, b in zip(ours, stored, strict=True)
+        )
+    )
+
+
 def _variant(function: Any, inputs: Nested, arguments: dict[str, Any], generator: Any) -> _Variant:
     def traced(shape_of: Callable[[Tensor], Any]) -> dict[str, Any]:
         given = _tree.map_leaves(lambda x: placeholder(shape_of(x), x.dtype), inputs)
@@ -131,9 +158,24 @@ def _variant(function: Any, inputs: Nested, arguments: dict[str, Any], generator
             raise ValueError(f"a lambda that has a SeedGenerator cannot be stored. {_ADVICE}")
         return described
 
+    def serves(network: dict[str, Any], shape_of: Callable[[Tensor], Shape]) -> bool:
+        """Say whether a network gives the function's results, whatever its free sizes are."""
+
+        def sized(size: int) -> Nested:
+            return _tree.map_leaves(
+                lambda x: placeholder([n or size for n in shape_of(x)], x.dtype), inputs
+            )
+
+        return all(_agree(lambda x: function(x, **arguments), network, sized(n)) for n in (1, 2, 5))
+
     network = traced(lambda x: x.shape)
+    if any(None in x.shape[1:] for x in _tree.flatten(inputs)) and not serves(
+        network, lambda x: x.shape
+    ):
+        raise ValueError(f"a lambda that reads a size which varies must use ops.shape. {_ADVICE}")
     with contextlib.suppress(Exception):  # if it does the same without the sizes, it serves any
         general = traced(lambda x: [None] * x.ndim)
-        network = general if general["steps"] == network["steps"] else network
+        if general["steps"] == network["steps"] and serves(general, lambda x: (None,) * x.ndim):
+            network = general
     others = {name: value for name, value in arguments.items() if name != "training"}
     return {"network": network, "training": arguments.get("training"), "arguments": _text(others)}

@@ -140,7 +140,7 @@ class LabelRule(NamedTuple):
     @property
     def allows_void(self) -> bool:
         """Whether some targets may be NaN, so that kernels cannot check them as they read."""
-        return self.weight_feed is not None or self.meaning.masks
+        return self.weight_feed is not None or bool(self.meaning.masks)
 
 
 class Signature:

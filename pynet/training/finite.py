@@ -1,20 +1,25 @@
 """NaN and infinity among the inputs: legal until they reach a product, a loss or a prediction."""
 
 import bisect
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from pynet import ops
 from pynet._typing import Array
 from pynet.compiler import BadValueError, Computation
 from pynet.data.fields import Field
 from pynet.ir import dtypes
+from pynet.ir.leaves import scalar_value
 from pynet.ir.rewriting import between
 from pynet.ir.tensor import Rearrangement, Tensor, in_order
 from pynet.ops.convolution import Conv, ConvInputGradient
-from pynet.ops.elementwise import Cast, opcode_of
+from pynet.ops.elementwise import opcode_of
 from pynet.ops.linear import MatMul
 from pynet.ops.normalization import Standardize
+from pynet.ops.sampling import Random
+from pynet.ops.shaping import Size
 from pynet.ops.slicing import Slice
 from pynet.training.adapters import BadDataError
 
@@ -26,20 +31,32 @@ def tensors_to_check(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> lis
     """
     reached, ends = {x for x in inputs if x.dtype in dtypes.FLOATS}, []
     nodes = between(set(inputs), results)
+    compared, tests_for_nan = [], False
     for node in nodes:
-        sources = [x for x in node.inputs if x in reached]
-        truncates = isinstance(node.op, Cast) and node.dtype not in dtypes.FLOATS
-        if truncates or isinstance(node.op, MatMul | Conv | ConvInputGradient):
+        sources = [x for x in node.inputs if x in reached and not isinstance(node.op, Size)]
+        if node.dtype in dtypes.INTEGERS or isinstance(node.op, MatMul | Conv | ConvInputGradient):
             ends += sources
-        elif sources and node.dtype in dtypes.FLOATS:
+        elif sources and node.dtype == "bool":
+            compared += sources
+            tests_for_nan |= len(set(node.inputs)) == 1 or math.inf in map(
+                scalar_value, node.inputs
+            )
+        elif sources:
             reached.add(node)
+    if not tests_for_nan:  # a comparison would take NaN for a no, unless `where` then deals with it
+        chosen = {y for x in nodes if opcode_of(x) == "where" for y in x.inputs}
+        bounded = {ops.clip(x, -1, 1): x for x in dict.fromkeys(compared) if x not in chosen}
+    else:
+        bounded = {}
     ends += [x for x in results if x in reached]
     exposed = set(in_order(ends, _undiminished))
     unsafe = {x for x in inputs if x in reached and x not in exposed}
     for node in nodes if unsafe else ():
         if node in reached and not unsafe.isdisjoint(node.inputs):
             unsafe.add(node)
-    return [x for x in inputs if x in exposed] + [x for x in dict.fromkeys(ends) if x in unsafe]
+    further = [x for x in dict.fromkeys(ends) if x in unsafe]
+    further += [clipped for clipped, x in bounded.items() if x in unsafe]
+    return [x for x in inputs if x in exposed] + further
 
 
 def _undiminished(node: Tensor) -> Sequence[Tensor]:
@@ -47,7 +64,9 @@ def _undiminished(node: Tensor) -> Sequence[Tensor]:
     opcode, op = opcode_of(node), node.op
     if opcode in ("add", "subtract", "multiply", "negative"):
         return node.inputs
-    if opcode == "divide" or isinstance(op, Standardize):
+    if opcode == "where" and any(isinstance(x.op, Random) for x in in_order(node.inputs[:1])):
+        return node.inputs[1:]  # what dropout hides now, it shows another time
+    if opcode == "divide" or isinstance(op, Standardize) or op.label == "sum":
         return node.inputs[:1]
     moves = isinstance(op, Rearrangement) and not isinstance(op, Slice)
     return [x for x in node.inputs if x.dtype in dtypes.FLOATS] if moves else ()

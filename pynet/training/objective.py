@@ -68,11 +68,11 @@ class Head(NamedTuple):
         self, meaning: Meaning, y_true: Tensor, y_pred: Tensor, weights: Tensor | None
     ) -> None:
         """Within a trace, add the batch to each metric."""
-        may_be_void = weights is not None or meaning.masks or meaning.ignored is not None
+        may_be_void = weights is not None or bool(meaning.masks) or meaning.ignored is not None
         for name, metric, weighted in self.reports:
             with naming(f"metric {name!r}"):
                 pair = _converted(y_true, y_pred, meaning, metric.meaning)
-                own = weights if weighted else None
+                own = abs(weights) if weighted and weights is not None else None
                 if (kept := _not_void(*pair, meaning, metric, may_be_void)) is not None:
                     own = kept if own is None else kept * fit_weights(own, kept)
                 arguments = {} if own is None else {"sample_weight": own}
@@ -96,7 +96,9 @@ def _not_void(
     if may_be_void:
         classes = ops.shape(y_pred)[-1]
         valid = are_valid(ops, y, kind, classes) & are_valid(ops, y, loss.targets, classes)
-        valid = valid if loss.ignored is None else valid & (y != loss.ignored)
+        masks_no = kind is Targets.YES_OR_NO and loss.masks and loss.masks(-1)
+        if (ignored := -1 if masks_no else loss.ignored) is not None:
+            valid &= y != ignored
         kept &= ops.all(valid, axis) if kept is not True or kind is Targets.VECTORS else valid
     return None if kept is True else ops.cast(kept, y.dtype)
 

@@ -597,10 +597,3 @@ def test_a_fixed_batch_size_in_the_loss(lib):
         return lib.ops.mean((z @ lib.ops.transpose(z) - np.eye(8, dtype="float32")) ** 2)
 
     return trained(mlp(lib, 3), spread, X, VALUES)
-
-
-@same_in_both
-def test_policy_gradient_with_negative_weights_and_weighted_metrics(lib):
-    model, loss = mlp(lib, 3, "softmax"), "sparse_categorical_crossentropy"
-    model.compile("sgd", loss, weighted_metrics=[loss])
-    return fitted(model, X, CLASSES, sample_weight=VALUES + 1)

@@ -265,6 +265,7 @@ def test_sequences_and_channels_first(rng):
         (lambda x: ops.zeros((None, 4)), ValueError, r"use ops\.shape"),
         (lambda x: ops.eye(None), ValueError, r"use ops\.shape"),
         (lambda x: x[[0, 1], [0, 4]], ValueError, "index 4"),
+        (lambda x: ops.one_hot(x * 10, 3), ValueError, "one_hot: index 10"),
         (lambda x: ops.add(x, "a"), TypeError, "numbers"),
         (lambda x: ops.cast(x, "int32") ** -1, ValueError, "negative power"),
         (lambda x: ops.prod(graph.placeholder([None])), ValueError, "must be known"),

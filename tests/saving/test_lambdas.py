@@ -49,3 +49,19 @@ def test_it_takes_other_sizes_unless_it_has_read_them(reloaded):
     assert_array_equal(reloaded(free).predict(X[:, :2]), 2 * X[:, :2])
     with pytest.raises(ValueError, match="not saved for such shapes"):
         reloaded(bound).predict(X[:, :2])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda v: v + np.arange(10.0)[: v.shape[1], None], lambda v: v if v.shape[1] == 1 else -v],
+)
+def test_one_that_reads_a_varying_size_as_a_number_is_refused(function, reloaded):
+    with pytest.raises(ValueError, match=r"must use ops\.shape"):
+        reloaded(stack(layers.Lambda(function), shape=(None, 1)))
+
+
+@pytest.mark.parametrize("in_lambda", [False, True])
+def test_a_slice_up_to_a_varying_size(in_lambda, reloaded):
+    x, shorten = pynet.Input((None, 3)), lambda v: v[:, : ops.shape(v)[1] - 1]
+    model = pynet.Model(x, (layers.Lambda(shorten) if in_lambda else shorten)(x))
+    assert_array_equal(reloaded(model).predict(X), X[:, :-1])

@@ -85,3 +85,17 @@ def test_nan_that_would_become_an_integer_is_refused():
     ids = layers.Lambda(lambda x: ops.cast(ops.abs(x[:, 1:]), "int32"))
     with pytest.raises(ValueError, match="NaN at row 4, column 1"):
         stack(ids, layers.Embedding(9, 2)).predict(with_value(np.nan, (2, 0), (4, 1)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.Lambda(lambda x: ops.argmax(x, -1, keepdims=True)),
+        lambda: layers.Lambda(lambda x: ops.cast(x > 0.5, "float32")),
+        lambda: layers.Dropout(0.99),
+    ],
+)
+def test_nan_that_is_hidden_but_not_filled_in_is_refused(make):
+    model = stack(make(), layers.Dense(1))
+    with refused(model, "NaN at row 4, column 1"):
+        model.fit(with_value(np.nan, (4, 1)), Y, verbose=0)

@@ -183,3 +183,39 @@ def test_class_weights_for_one_of_two_outputs():
     for wrong, message in ({0: 1, 1: 3}, "by their names"), ({"kinds": {0: 1}}, "the key 'kinds'"):
         with pytest.raises(ValueError, match=message):
             trained(class_weight=wrong)
+
+
+@pytest.mark.parametrize("label", [-1, 7, 255])
+def test_a_loss_that_only_weighs_by_its_labels_masks_none(label):
+    def weighted(y, p):
+        return losses.sparse_categorical_crossentropy(y, p) * ops.where(y == 1, 3.0, 1.0)
+
+    model = classifier(loss=weighted, metrics=None)
+    with refused(model, f"label {label} at row 1"):
+        model.fit(X, np.where(VOID, label, Y), verbose=0)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y, p: losses.binary_crossentropy(y * (y != -1), p * (y != -1)),
+        lambda y, p: losses.binary_crossentropy(ops.where(y < 0, 0, y), p) * (y[:, 0] >= 0),
+        lambda y, p: ops.where(y != -1, (y - p) ** 2, 0),
+    ],
+)
+def test_minus_one_is_void_however_the_loss_masks_it(loss):
+    model = passthrough("sigmoid", loss=loss, metrics=["accuracy", "precision"])
+    assert model.evaluate([3, 3, 3, -3], [1, -1, -1, 0], verbose=0)[1:] == [1, 1]
+
+
+def test_minus_one_is_a_no_to_a_loss_that_learns_from_it():
+    model = passthrough(
+        "sigmoid", loss=lambda y, p: ops.where(y > 0, 1 - p, p), metrics=["precision"]
+    )
+    assert model.evaluate([3, 3], [1, -1], verbose=0)[1] == 0.5
+
+
+def test_figures_that_are_divided_by_their_weights_take_their_sizes():
+    loss = losses.MeanAbsoluteError(reduction="mean_with_sample_weight")
+    model = passthrough(loss=loss, weighted_metrics=["mae"])
+    assert model.evaluate([1, 3], [0, 0], sample_weight=np.array([1, -1]), verbose=0) == [-1, 2]
