@@ -16,7 +16,7 @@ from tests.robustness.common import run_python
 NEAREST = {
     "layers.LSTM": "a subclass of pynet.layers.Layer",
     "losses.Dice": "a subclass of pynet.losses.Loss",
-    "optimizers.Lion": "a subclass of pynet.optimizers.Optimizer",
+    "optimizers.Ftrl": "a subclass of pynet.optimizers.Optimizer",
     "layers.Dens": "is pynet.layers.Dense",
     "optimizers.sgd": "is pynet.optimizers.SGD",
     "plots": "is pynet.plot",

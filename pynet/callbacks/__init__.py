@@ -3,6 +3,7 @@
 Only a callback that defines a method for batches makes the native loop return after each one.
 """
 
+from pynet.callbacks.averages import SwapEMAWeights
 from pynet.callbacks.base import Callback, History, LambdaCallback, TerminateOnNaN
 from pynet.callbacks.checkpoint import ModelCheckpoint
 from pynet.callbacks.csv_logger import CSVLogger
@@ -11,5 +12,5 @@ from pynet.callbacks.scheduler import LearningRateScheduler
 
 __all__ = [
     "CSVLogger", "Callback", "EarlyStopping", "History", "LambdaCallback", "LearningRateScheduler",
-    "ModelCheckpoint", "ReduceLROnPlateau", "TerminateOnNaN",
+    "ModelCheckpoint", "ReduceLROnPlateau", "SwapEMAWeights", "TerminateOnNaN",
 ]  # fmt: skip

@@ -5,11 +5,22 @@ from typing import Any
 from pynet import config
 from pynet.optimizers import schedules
 from pynet.optimizers.base import Optimizer
-from pynet.optimizers.rules import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Nadam, RMSprop
+from pynet.optimizers.rules import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    Lamb,
+    Lion,
+    Nadam,
+    RMSprop,
+)
 
 __all__ = [
-    "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Nadam", "Optimizer", "RMSprop", "get",
-    "schedules",
+    "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Lamb", "Lion", "Nadam", "Optimizer",
+    "RMSprop", "get", "schedules",
 ]  # fmt: skip
 
 _BY_NAME = config.public(globals(), "Optimizer")

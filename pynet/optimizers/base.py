@@ -13,16 +13,19 @@ import numpy as np
 
 from pynet import config, ops
 from pynet._tracebacks import hides_frames
-from pynet._typing import Nested, TensorLike
+from pynet._typing import Array, Nested, TensorLike
 from pynet.graph import Tensor, Updates, Variable
 from pynet.graph.autodiff import backpropagate, check_differentiable
 from pynet.graph.cache import TraceCache
 from pynet.graph.jit import run_traced
 from pynet.ir import tracing
 from pynet.ir.calls import updates_behind
-from pynet.ir.leaves import as_tensor, variables_of
+from pynet.ir.leaves import as_tensor, assign_all, variables_of
 from pynet.ir.tensor import in_order, scoped
 from pynet.optimizers.schedules import LearningRateSchedule
+
+AVERAGE, ACCUMULATED = "ema_average", "accumulated_gradient"
+"""The slots that any optimizer may have beside those of its `update`."""
 
 
 class State:
@@ -30,6 +33,7 @@ class State:
 
     def __init__(self, rate: float) -> None:
         self.iterations = Variable(0, "int64", name="iterations")
+        """The number of steps, including those that only accumulate gradients."""
         self.rate = Variable(rate, "float64", trainable=False, name="learning_rate")
         self.slots: dict[tuple[Variable, str], Variable] = {}
         self.shared: set[str] = set()
@@ -38,6 +42,10 @@ class State:
 
 def _optional(name: str, value: float | None) -> float | None:
     return None if value is None else config.check_range(name, value, 0)
+
+
+def _period(name: str, steps: int | None, least: int) -> int | None:
+    return config.check_count(name, steps, least) if steps else None
 
 
 def _takes_no_arguments(rate: Any) -> bool:
@@ -50,20 +58,23 @@ class Optimizer(config.Configurable):
     `learning_rate` (or `lr`) is a number, a schedule or a function of no arguments, and `decay`
     divides it by `1 + decay * step`. `weight_decay` shrinks weights by that times the rate in each
     step. Gradients can be clipped: by each one's norm, by their joint norm, or element by element.
+
+    With `gradient_accumulation_steps`, it updates once in that many steps, along the mean gradient.
+    With `use_ema`, it keeps a moving average of each weight, which replaces the weight after every
+    `ema_overwrite_frequency` updates and at the end of `fit`.
     """
 
     _argument_aliases: ClassVar[tuple[str, ...]] = ("lr",)
     _not_settings = frozenset({"learning_rate", "lr", "step"})
     _caches: ClassVar[tuple[str, ...]] = ("step",)
-    _unsupported: ClassVar[Mapping[str, Any]] = {
-        "use_ema": False,
-        "ema_momentum": 0.99,
-        "ema_overwrite_frequency": None,
-        "loss_scale_factor": None,
-        "gradient_accumulation_steps": None,
-    }
+    _unsupported: ClassVar[Mapping[str, Any]] = {"loss_scale_factor": None}
 
     _follows_a_function = False
+    # An optimizer that an earlier release pickled lacks these settings.
+    use_ema: bool = False
+    ema_momentum: float = 0.99
+    ema_overwrite_frequency: int | None = None
+    gradient_accumulation_steps: int | None = None
 
     step: Tensor
     """Within `update`: the number of this update, from 1, in the weight's type."""
@@ -75,7 +86,11 @@ class Optimizer(config.Configurable):
         clipnorm: float | None = None,
         clipvalue: float | None = None,
         global_clipnorm: float | None = None,
+        use_ema: bool = False,
+        ema_momentum: float = 0.99,
+        ema_overwrite_frequency: int | None = None,
         *,
+        gradient_accumulation_steps: int | None = None,
         decay: float = 0.0,
         name: str | None = None,
         lr: Any = None,
@@ -91,6 +106,16 @@ class Optimizer(config.Configurable):
                 "gradients can be clipped in one way only, but got "
                 f"{clipnorm=}, {clipvalue=} and {global_clipnorm=}"
             )
+        self.use_ema = bool(use_ema)
+        self.ema_momentum = (
+            config.check_range("ema_momentum", ema_momentum, 0, 1) if use_ema else ema_momentum
+        )
+        self.ema_overwrite_frequency = _period(
+            "ema_overwrite_frequency", ema_overwrite_frequency, 1
+        )
+        self.gradient_accumulation_steps = _period(
+            "gradient_accumulation_steps", gradient_accumulation_steps, 2
+        )
         self.decay = config.check_range("decay", decay, 0)
         self.name = name or type(self).__name__.lower()
         self._state = State(0.0)
@@ -110,7 +135,7 @@ class Optimizer(config.Configurable):
         self,
         weight: Variable,
         name: str,
-        initial: float = 0.0,
+        initial: float | Array = 0.0,
         shape: Sequence[int] | None = None,
         shared: bool = False,
     ) -> Variable:
@@ -154,7 +179,7 @@ class Optimizer(config.Configurable):
             return as_tensor(tracing.call_again(self._ask_for_rate))
         rate = self._rate
         return as_tensor(
-            tracing.call(rate, self.iterations) if callable(rate) else self._state.rate
+            tracing.call(rate, self._state.iterations) if callable(rate) else self._state.rate
         )
 
     def _ask_for_rate(self) -> Tensor:
@@ -171,13 +196,14 @@ class Optimizer(config.Configurable):
         self._state.rate.assign(config.check_range("learning_rate", rate, 0))
 
     @property
-    def iterations(self) -> Variable:
-        """The number of updates made so far."""
-        return self._state.iterations
+    def iterations(self) -> Tensor:
+        """The number of updates made so far. It is a variable, unless gradients accumulate."""
+        steps, period = self._state.iterations, self.gradient_accumulation_steps
+        return steps // period if period else steps
 
     @property
     def variables(self) -> list[Variable]:
-        """The number of updates, the rate, and then the slots."""
+        """The number of steps, the rate, and then the slots."""
         return [self._state.iterations, self._state.rate, *self._state.slots.values()]
 
     def claim(self) -> State:
@@ -209,6 +235,13 @@ class Optimizer(config.Configurable):
         self._undecayed = set(var_list or ()), patterns
         self._changed()
 
+    @hides_frames
+    def finalize_variable_values(self, var_list: Iterable[Variable]) -> None:
+        """With `use_ema`, overwrite these weights with their averages, as `fit` does at its end."""
+        if self.use_ema and self._state.iterations.array.item():
+            slots = self._state.slots
+            assign_all({x: slots[x, AVERAGE] for x in var_list if (x, AVERAGE) in slots})
+
     # Building updates.
 
     @hides_frames
@@ -230,12 +263,22 @@ class Optimizer(config.Configurable):
     def updates(self, gradients_and_weights: Iterable[tuple[Tensor, Variable]]) -> Updates:
         """Return the updates of one step along these gradients."""
         pairs = list(gradients_and_weights)
-        gradients = self._clip([gradient for gradient, _ in pairs])
+        steps, made = self._state.iterations, self.iterations
+        gradients, count = [gradient for gradient, _ in pairs], made + 1
+        result: Updates = {steps: count}
+        is_due = None
+        if period := self.gradient_accumulation_steps:
+            result[steps] = steps + 1
+            is_due = ops.equal(result[steps] % period, 0)
+            for index, (gradient, weight) in enumerate(pairs):
+                earlier = self.slot(weight, ACCUMULATED)
+                total = earlier + gradient
+                result[earlier] = earlier.checked_update(ops.where(is_due, 0, total))
+                gradients[index] = total / period
+        gradients = self._clip(gradients)
         rate = self._current_rate()
         if self.decay:
-            rate = rate / (1 + self.decay * self.iterations)
-        count = self.iterations + 1
-        result: Updates = {self.iterations: count}
+            rate = rate / (1 + self.decay * steps)
         typed = functools.cache(lambda dtype: (ops.cast(count, dtype), ops.cast(rate, dtype)))
         for gradient, (_, weight) in zip(gradients, pairs, strict=True):
             step, own_rate = typed(weight.dtype)
@@ -244,10 +287,26 @@ class Optimizer(config.Configurable):
                 raise ValueError(f"{type(self).__name__}.update must return a value for the weight")
             if self._decays(weight):
                 changes[weight] -= weight * (own_rate * self.weight_decay)
+            if is_due is not None:
+                changes = {
+                    x: ops.where(is_due, x.checked_update(value), x) for x, value in changes.items()
+                }
+            if self.use_ema:
+                changes |= self._averaged(weight, changes[weight], made)
             if weight.constraint is not None:
                 changes[weight] = tracing.call(weight.constraint, changes[weight])
             result.update((x, x.checked_update(value)) for x, value in changes.items())
         return result
+
+    def _averaged(self, weight: Variable, value: Tensor, made: Tensor) -> Updates:
+        """Return the next average of a weight and the weight, which it may overwrite."""
+        # A weight that thaws late starts from its own value. A race only drops a term of the mean.
+        average = self.slot(weight, AVERAGE, weight.array, shared=True)
+        blend = average + (1 - self.ema_momentum) * (value - average)
+        new_average = ops.where(made > 0, blend, value)
+        if period := self.ema_overwrite_frequency:
+            value = ops.where(ops.equal((made + 1) % period, 0), new_average, value)
+        return {average: new_average, weight: value}
 
     def _update_at(self, step: Tensor, weight: Variable, gradient: Tensor, rate: Tensor) -> Any:
         self.step = step

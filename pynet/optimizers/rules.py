@@ -128,6 +128,40 @@ class Nadam(_Moments):
         return {mean: new_mean, square: new_square, product: new_product, weight: weight - move}
 
 
+class Lamb(_Moments):
+    """Adam's direction, scaled so that each weight moves by the rate times its own norm."""
+
+    def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
+        mean, square = self.slot(weight, "mean"), self.slot(weight, "square")
+        new_mean = _towards(mean, gradient, self.beta_1)
+        new_square = _towards(square, gradient**2, self.beta_2)
+        size = ops.sqrt(new_square / (1 - self.beta_2**self.step))
+        direction = new_mean / (1 - self.beta_1**self.step) / (size + self.epsilon)
+        norm, length = (ops.sqrt(ops.sum(ops.square(x))) for x in (weight, direction))
+        if self._decays(weight):  # Keras measures the weight after its decay
+            norm *= ops.abs(1 - rate * self.weight_decay)
+        trust = ops.where(ops.minimum(norm, length) > 0, norm / length, 1)
+        return {mean: new_mean, square: new_square, weight: weight - rate * trust * direction}
+
+
+class Lion(Optimizer):
+    """Moves each element by the rate, against the sign of a blend of its gradient and momentum."""
+
+    def __init__(
+        self, learning_rate: Any = 0.001, beta_1: float = 0.9, beta_2: float = 0.99, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.beta_1 = check_range("beta_1", beta_1, 0, 1)
+        self.beta_2 = check_range("beta_2", beta_2, 0, 1)
+        if not beta_1:
+            raise ValueError(f"beta_1 must be above 0, not {beta_1!r}: Lion would have no momentum")
+
+    def update(self, weight: Variable, gradient: Tensor, rate: Tensor) -> Updates:
+        mean = self.slot(weight, "mean")
+        direction = ops.sign(self.beta_1 * mean + (1 - self.beta_1) * gradient)
+        return {mean: _towards(mean, gradient, self.beta_2), weight: weight - rate * direction}
+
+
 class RMSprop(Optimizer):
     """Divides each gradient by a running average of its recent size."""
 

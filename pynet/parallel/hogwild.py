@@ -41,6 +41,11 @@ class Hogwild(Strategy):
     def start(self, trainer: Trainer) -> Iterator[Runner]:
         trainer.check_on_cpu("Hogwild")
         workers = self.workers or runtime.get_num_threads()
+        if workers > 1 and trainer.optimizer.gradient_accumulation_steps:
+            raise ValueError(
+                "Hogwild cannot honour gradient_accumulation_steps: its workers take batches out "
+                "of order, so an update would not follow a whole group. Use a larger batch_size."
+            )
         with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild", _affinity.unbind) as pool:
             yield _Crew(pool, workers, self.lock, trainer)
 

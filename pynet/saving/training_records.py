@@ -29,7 +29,7 @@ def record(model: Model, encoder: Encoder) -> dict[str, Any]:
     spared, patterns = optimizer._undecayed
     return encoded | {
         "learning_rate": encoder.encode(optimizer._setting("learning_rate")),
-        "iterations": optimizer.iterations.array.item(),
+        "iterations": optimizer._state.iterations.array.item(),
         "slots": slots,
         "undecayed_weights": [name for weight, name in weights.items() if weight in spared],
         "undecayed_patterns": list(patterns),
@@ -55,7 +55,7 @@ def restore(model: Model, saved: Mapping[str, Any], decoder: Decoder) -> None:
     model._compiled().may_rename = False
     optimizer, weights = model.optimizer, decoder.variables
     optimizer.learning_rate = decoder.decode(saved["learning_rate"])
-    optimizer.iterations.assign(config.check_count("iterations", saved["iterations"], 0))
+    optimizer._state.iterations.assign(config.check_count("iterations", saved["iterations"], 0))
     spared = [weights[name] for name in saved["undecayed_weights"]]
     optimizer.exclude_from_weight_decay(spared, saved["undecayed_patterns"])
     for owner, slots in saved["slots"].items():

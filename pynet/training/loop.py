@@ -174,6 +174,7 @@ def fit(
                 model.stop_training = True
                 break
     trainer.is_training = False
+    trainer.optimizer.finalize_variable_values(model.trainable_weights)
     callbacks.call("on_train_end", logs)
     runner.align()
 

@@ -104,7 +104,7 @@ class Step:
         """The metrics' running totals, each with its place in the sums that `run` adds to."""
         self._loss_index = self.totals[objective.total.total].start
         self._counters: dict[Variable, Any] = dict.fromkeys(self.computation.generators, (0, 1))
-        self._counters |= {model.optimizer.iterations: 1} if trains else {}
+        self._counters |= {model.optimizer._state.iterations: 1} if trains else {}
         self._latest: tuple[int, str, Executable] | None = None
         self._stand_ins: dict[Variable, Variable] = {}
         self._threads: int | None = None

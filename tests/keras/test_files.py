@@ -119,6 +119,10 @@ OPTIMIZERS = {
     "RMSprop": lambda o: o.RMSprop(0.01, momentum=0.5, centered=True),
     "Adagrad": lambda o: o.Adagrad(0.1),
     "Adadelta": lambda o: o.Adadelta(10.0),
+    "Lion": lambda o: o.Lion(0.01),
+    "Lamb": lambda o: o.Lamb(0.05),
+    "averages": lambda o: o.Adagrad(0.1, use_ema=True, ema_momentum=0.8),
+    "accumulation": lambda o: o.Nadam(0.05, use_ema=True, gradient_accumulation_steps=2),
 }
 
 
@@ -129,6 +133,8 @@ def test_training_goes_on_where_it_stopped(name, source, target, path):
     model.compile(OPTIMIZERS[name](source.optimizers), loss, metrics=["accuracy"])
     model.fit(*data(), epochs=3, verbose=0)
     loaded = carry(model, target, path)
+    # Under JAX, Keras leaves a weight and its average in one buffer, on which its next fit fails.
+    model.set_weights(model.get_weights())
     ours, theirs = (m.fit(*data(), epochs=2, verbose=0).history for m in (model, loaded))
     assert_same(model.get_weights(), loaded.get_weights())
     assert ours.keys() == theirs.keys()
@@ -260,11 +266,12 @@ def test_what_pynet_lacks_is_refused_by_name(make, cause, path):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "cause"), [(keras.optimizers.Lion, "Lion"), (keras.optimizers.Adam, "use_ema")]
+    ("optimizer", "cause"),
+    [(keras.optimizers.Ftrl, "Ftrl"), (keras.optimizers.Adam, "loss_scale_factor")],
 )
 def test_a_model_whose_optimizer_pynet_lacks_loads_uncompiled(optimizer, cause, path):
     model, _ = stacked(keras)
-    model.compile(optimizer(use_ema=True), "mse")
+    model.compile(optimizer(loss_scale_factor=2.0), "mse")
     model.save(path)
     with pytest.raises(ValueError, match=f"{cause}.*compile=False"):
         keras_files.load(path)

@@ -11,7 +11,18 @@ from pynet import graph, layers, ops, optimizers
 from pynet.optimizers import schedules
 
 X = np.random.default_rng(0).normal(size=(16, 3)).astype("float32")
-NAMES = ["SGD", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop", "Adagrad", "Adadelta"]
+NAMES = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Nadam",
+    "RMSprop",
+    "Adagrad",
+    "Adadelta",
+    "Lamb",
+    "Lion",
+]
 
 
 def linear(optimizer):
@@ -38,6 +49,8 @@ def train(model, epochs=3):
         (optimizers.SGD(0.1, global_clipnorm=10.0), [0.4, 1.8]),
         (optimizers.Adam(0.1), [0.8, 1.2]),
         (optimizers.Adamax(0.1), [0.8, 1.2]),
+        (optimizers.Lion(0.1), [0.8, 1.2]),
+        (optimizers.Lamb(0.1), [0.9 - 0.1 * 1.01**0.5, 1.1 + 0.1 * 1.01**0.5]),
         (optimizers.RMSprop(0.1, 0.0), [0.8, 1.2]),
         (optimizers.Adagrad(0.1, 0.0), [0.9 - 0.1 / 2**0.5, 1.1 + 0.1 / 2**0.5]),
     ],
@@ -163,7 +176,10 @@ def test_weights_are_spared_from_decay_by_name():
         ({"learning_rate": "0.1"}, "learning_rate .* not '0.1'"),
         ({"beta_1": 1.0}, "beta_1 .* not 1.0"),
         ({"clipnorm": 1, "clipvalue": 2}, "clipnorm=1, clipvalue=2"),
-        ({"use_ema": True}, "Adam: use_ema=True is not supported"),
+        ({"loss_scale_factor": 2}, "Adam: loss_scale_factor=2 is not supported"),
+        ({"use_ema": True, "ema_momentum": 1.5}, "ema_momentum .* not 1.5"),
+        ({"use_ema": True, "ema_overwrite_frequency": 2.5}, "ema_overwrite_frequency .* not 2.5"),
+        ({"gradient_accumulation_steps": 1}, "gradient_accumulation_steps .* at least 2, not 1"),
         ({"momentum": 0.9}, "Adam got an unexpected argument 'momentum'"),
     ],
 )
@@ -177,6 +193,12 @@ def test_a_gradient_whose_square_overflows_is_still_clipped(clipping):
     weight = pynet.Variable(np.zeros(2, "float32"))
     optimizers.SGD(1.0, **{clipping: 1.0}).apply_gradients([(np.array([3e25, 4e25]), weight)])
     np.testing.assert_allclose(weight.numpy(), [-0.6, -0.8], rtol=1e-6)
+
+
+def test_lamb_moves_a_weight_of_zeros_by_the_rate_and_none_without_a_gradient():
+    zeros, idle = graph.Variable(np.zeros(2)), graph.Variable(np.ones(2))
+    optimizers.Lamb(0.1).apply_gradients([(np.array([3, -4]), zeros), (np.zeros(2), idle)])
+    assert_allclose([zeros.numpy(), idle.numpy()], [[-0.1, 0.1], [1, 1]])
 
 
 def test_a_subclass_of_adam_may_give_each_weight_its_own_betas():

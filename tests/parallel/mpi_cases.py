@@ -85,6 +85,13 @@ def sample_and_class_weights(place):
 
 
 @like_one_process
+def averaged_weights_and_accumulated_gradients(place):
+    settings = {"use_ema": True, "ema_momentum": 0.8, "gradient_accumulation_steps": 4}
+    model = regressor(optimizer=optimizers.Lamb(0.05, **settings))
+    return place.fit(model, X, Y, validation_split=0.2, callbacks=[callbacks.SwapEMAWeights(True)])
+
+
+@like_one_process
 def fewer_rows_in_a_batch_than_ranks(place):
     return place.fit(regressor(), X[:5], Y[:5], batch_size=1, sample_weight=WEIGHTS[:5])
 

@@ -322,7 +322,8 @@ def assert_trains(model):
     )
     y["kind"] = y["kind"].argmax(-1)
     before = model.get_weights()
-    history = model.fit(x, y, verbose=0).history
+    epochs = model.optimizer.gradient_accumulation_steps or 1  # enough for an update
+    history = model.fit(x, y, epochs=epochs, verbose=0).history
     after = model.get_weights()
     for values in (*history.values(), *after, *model.predict(x, verbose=0).values()):
         assert np.isfinite(values).all()

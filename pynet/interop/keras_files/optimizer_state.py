@@ -1,4 +1,4 @@
-"""An optimizer's state as Keras lists it: the number of updates, the rate, and then the slots."""
+"""An optimizer's state as Keras lists it: the number of steps, the rate, and then the slots."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from pynet.graph import Variable
 from pynet.interop.keras_files.hdf5 import Group, Store
 from pynet.interop.keras_files.weights import OPTIMIZER
 from pynet.models import Model
+from pynet.optimizers.base import ACCUMULATED, AVERAGE
 
 _PRODUCT = "momentum_product"  # Nadam's: pynet has one for each weight, and Keras one in all
 
@@ -27,8 +28,10 @@ def _rounds(optimizer: optimizers.Optimizer) -> list[list[str]] | None:
             return [["square"], velocity, ["mean"] if optimizer.centered else []]
         case optimizers.Adamax():
             return [["mean", "peak"]]
-        case optimizers.Nadam():
+        case optimizers.Nadam() | optimizers.Lamb():
             return [["mean", "square"]]
+        case optimizers.Lion():
+            return [["mean"]]
         case optimizers.Adagrad():
             return [["squares"]]
         case optimizers.Adadelta():
@@ -45,7 +48,14 @@ def refuse_own(optimizer: optimizers.Optimizer) -> None:
         )
 
 
-def _slots(rounds: list[list[str]], weights: Sequence[Variable]) -> list[tuple[Variable, str]]:
+def _slots(
+    optimizer: optimizers.Optimizer, weights: Sequence[Variable]
+) -> list[tuple[Variable, str]]:
+    rounds = [
+        [AVERAGE] if optimizer.use_ema else [],
+        [ACCUMULATED] if optimizer.gradient_accumulation_steps else [],
+        *(_rounds(optimizer) or []),
+    ]
     return [(weight, name) for names in rounds for weight in weights for name in names]
 
 
@@ -55,9 +65,10 @@ def groups(model: Model, weights: Sequence[Variable]) -> dict[str, Group]:
     arrays = [state.iterations.numpy()]
     if not callable(optimizer._rate):
         arrays.append(state.rate.numpy())
-    initial = getattr(optimizer, "initial_accumulator_value", 0)
-    for weight, name in _slots(_rounds(optimizer) or [], weights):
+    squares = getattr(optimizer, "initial_accumulator_value", 0)
+    for weight, name in _slots(optimizer, weights):
         slot = state.slots.get((weight, name))
+        initial = {AVERAGE: weight.array, "squares": squares}.get(name, 0)
         arrays.append(np.full_like(weight.array, initial) if slot is None else slot.array)
     if isinstance(optimizer, optimizers.Nadam):
         products = [slot.array for (_, name), slot in state.slots.items() if name == _PRODUCT]
@@ -71,14 +82,14 @@ def restore(model: Model, weights: Sequence[Variable], store: Store) -> None:
     if not saved or not saved[0][()]:
         return
     rounds = _rounds(optimizer)
-    slots, arrays = _slots(rounds or [], weights), saved[1 if callable(optimizer._rate) else 2 :]
+    slots, arrays = _slots(optimizer, weights), saved[1 if callable(optimizer._rate) else 2 :]
     scalars = [()] if isinstance(optimizer, optimizers.Nadam) else []
     if rounds is None or [x.shape for x in arrays] != [x.shape for x, _ in slots] + scalars:
         raise ValueError(
             f"the saved state of {type(optimizer).__name__} doesn't suit this optimizer and the "
             "trainable weights (compile=False loads the model without it)"
         )
-    optimizer.iterations.assign(saved[0][()])
+    optimizer._state.iterations.assign(saved[0][()])
     for (weight, name), array in zip(slots, arrays, strict=False):
         optimizer.slot(weight, name).assign(array[()])
     for weight in weights if scalars else ():
