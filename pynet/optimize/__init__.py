@@ -2,11 +2,14 @@
 
 from pynet import _missing
 from pynet.optimize.averages import ewma, moving_average
-from pynet.optimize.descent import Result, minimize
+from pynet.optimize.descent import minimize
+from pynet.optimize.lbfgs import LBFGS
 from pynet.optimize.objective import value_and_grad
+from pynet.optimize.result import Result
 from pynet.optimize.searches import Backtracking, ExactLineSearch, Newton
 
 __all__ = [
+    "LBFGS",
     "Backtracking",
     "ExactLineSearch",
     "Newton",

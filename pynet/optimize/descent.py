@@ -1,9 +1,8 @@
-"""Follows a method downhill, records its path, and judges how it ended."""
+"""Follows a method downhill, from an array or from the present values of some variables."""
 
-import dataclasses
-import math
-from collections.abc import Iterator
-from typing import Any, Literal
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,73 +10,28 @@ from pynet import config, graph
 from pynet._numbers import takes_numbers
 from pynet._tracebacks import hides_frames
 from pynet._typing import Array, TensorLike
+from pynet.graph import Tensor, Variable
+from pynet.optimize import variables
 from pynet.optimize.batches import Batches
-from pynet.optimize.objective import Formula, Objective, Point, differentiate, widened
+from pynet.optimize.lbfgs import LBFGS, descend
+from pynet.optimize.objective import Evaluator, Formula, Objective, Point, differentiate, widened
+from pynet.optimize.result import Recorder, Result
 from pynet.optimize.searches import Search, Surface
 from pynet.optimizers.base import Optimizer, State
 
-Status = Literal["converged", "diverged", "stalled", "max_iter"]
-
-_MESSAGES: dict[Status, str] = {
-    "converged": "converged: the gradient is within the tolerance",
-    "diverged": "diverged: the steps are too long, or the function has no lower bound",
-    "stalled": "did not converge: no step lowers the value, yet the gradient is not level",
-    "max_iter": "did not converge: it ran out of iterations",
-}
-_BLOW_UP = 1e6  # times the first value: a run that ends at such a peak has diverged
-_NEAR_OVERFLOW = 1e150  # beside such a value, a gradient that isn't finite has overflowed
-
-
-@dataclasses.dataclass(frozen=True)
-class Result:
-    """Where a minimization went, and how it ended."""
-
-    path: Array
-    """The start and then each iterate. It stops short of any at which `f` isn't finite."""
-    values: Array
-    """The value at each point of the path, on all of the data."""
-    gradient: Array
-    """The gradient at the last point, on all of the data."""
-    status: Status
-
-    @property
-    def x(self) -> Any:
-        """The last point."""
-        return self.path[-1]
-
-    @property
-    def fun(self) -> float:
-        """The value at the last point."""
-        return float(self.values[-1])
-
-    @property
-    def iterations(self) -> int:
-        """The number of steps in the path."""
-        return len(self.path) - 1
-
-    @property
-    def converged(self) -> bool:
-        """Whether the last point's gradient is within the tolerance."""
-        return self.status == "converged"
-
-    @property
-    def message(self) -> str:
-        """The status, in words."""
-        return _MESSAGES[self.status]
-
-    def __repr__(self) -> str:
-        return (
-            f"Result(status={self.status!r}, iterations={self.iterations}, "
-            f"fun={self.fun:.8g}, x={self.x})"
-        )
+Method = Optimizer | Search | LBFGS
+_Compiler = Callable[[Sequence[Tensor], Sequence[Tensor]], Evaluator]
+"""From the data and the placeholders behind it to `f` on that data."""
+_Derivatives = Callable[[Sequence[Tensor]], tuple[Tensor, list[Tensor]]]
+"""From the data to the value of `f`, and its gradient by each unknown."""
 
 
 @hides_frames
 @takes_numbers
 def minimize(
     f: Formula,
-    x0: TensorLike,
-    method: Optimizer | Search,
+    x0: TensorLike | Sequence[Variable],
+    method: Optimizer | Search | LBFGS,
     max_iter: int = 100,
     tol: float = 1e-8,
     *,
@@ -87,8 +41,11 @@ def minimize(
 ) -> Result:
     """Minimize `f(x, *data)` from `x0`, until no element of the gradient exceeds `tol` in size.
 
-    `method` is any optimizer, `Newton()`, `Backtracking()` or `ExactLineSearch()`; it is left as
-    it was. With `batch_size`, each step sees that many rows, in an order that `seed` fixes.
+    `method` is any optimizer, `LBFGS()`, `Newton()`, `Backtracking()` or `ExactLineSearch()`; it is
+    left as it was. With `batch_size`, each step sees that many rows, in an order that `seed` fixes.
+
+    If `x0` is a list of variables, such as a model's weights, `f(*data)` builds the value from
+    them, and they are left at the lowest point of the path. A point is then all their elements.
 
     >>> newton = pynet.optimize.Newton()
     >>> result = pynet.optimize.minimize(lambda x: pynet.ops.exp(x) - 2 * x, 0.0, newton)
@@ -97,55 +54,104 @@ def minimize(
     """
     max_iter = config.check_count("minimize: max_iter", max_iter, 0)
     tol = config.check_range("minimize: tol", tol, 0)
-    start = widened(x0).astype(np.float64)
+    if not isinstance(method, Method):
+        raise TypeError(
+            "minimize: method must be an optimizer such as optimizers.SGD(0.1), or LBFGS(), "
+            f"Newton(), Backtracking() or ExactLineSearch(), not {method!r}"
+        )
+    unknowns = variables.listed_in(x0, obeys_constraints=isinstance(method, Optimizer))
+    start = variables.flatten(unknowns) if unknowns else widened(x0).astype(np.float64)
     if not start.size or not np.isfinite(start).all():
         raise ValueError(f"minimize: x0 must hold finite numbers, but is {x0}")
-    batches = Batches(data, batch_size, seed)
-    if isinstance(method, Optimizer):
-        points = _optimizer_points(f, start, method, batches, tol)
-    elif isinstance(method, Search):
-        points = _search_points(f, start, method, batches, tol)
+    batches, recorder = Batches(data, batch_size, seed), Recorder(max_iter, tol)
+    try:
+        with np.errstate(all="ignore"):  # a trial may overflow; the status reports what matters
+            _follow(f, start, unknowns, method, batches, recorder)
+    finally:
+        if unknowns:  # also after Ctrl-C, which would leave them at a trial point
+            variables.assign(unknowns, recorder.lowest() if recorder.path else start)
+    return recorder.result()
+
+
+def _follow(
+    f: Formula,
+    start: Array,
+    unknowns: list[Variable],
+    method: Method,
+    batches: Batches,
+    recorder: Recorder,
+) -> None:
+    """Give the recorder the method's iterates, until either has had enough."""
+    compile_on: _Compiler = functools.partial(Objective, f, start.shape)
+    if unknowns:
+        compile_on = functools.partial(variables.Objective, f, unknowns)
+    if isinstance(method, LBFGS):
+        if batches.feeds:
+            raise ValueError(
+                "minimize: LBFGS learns the curvature of one fixed function, so it needs all the "
+                "data in each step. Leave batch_size out."
+            )
+        descend(method, compile_on(batches.whole, ()), start, recorder)
+        return
+    if isinstance(method, Search):
+        points = _search_points(compile_on, start, method, batches, recorder.tol)
     else:
-        raise TypeError(
-            "minimize: method must be an optimizer such as optimizers.SGD(0.1), or Newton(), "
-            f"Backtracking() or ExactLineSearch(), not {method!r}"
-        )
-    with np.errstate(all="ignore"):  # a trial step may overflow; the status reports what matters
-        return _follow(points, max_iter, tol)
+        unknowns, derivatives = _as_variables(f, start, unknowns, batches)
+        points = _optimizer_points(derivatives, unknowns, start, method, batches, recorder.tol)
+    for point in points:
+        if not recorder.add(point):
+            return
 
 
-def _steepness(point: Point) -> float:
-    return float(np.abs(point.gradient).max())
+def _as_variables(
+    f: Formula, start: Array, unknowns: list[Variable], batches: Batches
+) -> tuple[list[Variable], _Derivatives]:
+    """Return the variables for an optimizer to update, and the derivatives of `f` by them."""
+    if unknowns:
+        return unknowns, functools.partial(variables.differentiate, f, unknowns)
+    # `math` would take a variable for the constant that it holds. A placeholder stops it.
+    differentiate(f, graph.placeholder(start.shape, "float64", "x"), batches.whole)
+    x = Variable(start, name="x")
+
+    def derivatives(data: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        value, gradient = differentiate(f, x, data)
+        return value, [gradient]
+
+    return [x], derivatives
 
 
 def _optimizer_points(
-    f: Formula, start: Array, optimizer: Optimizer, batches: Batches, tol: float
+    derivatives: _Derivatives,
+    unknowns: list[Variable],
+    start: Array,
+    optimizer: Optimizer,
+    batches: Batches,
+    tol: float,
 ) -> Iterator[Point]:
     """Yield the iterates until one is level. One program measures a point and steps from it."""
-    # `math` would take a variable for the constant that it holds. A placeholder stops it.
-    differentiate(f, graph.placeholder(start.shape, "float64", "x"), batches.whole)
-    x = graph.Variable(start, name="x")
-    value, gradient = differentiate(f, x, batches.whole)
-    direction = differentiate(f, x, batches.batch)[1] if batches.feeds else gradient
+    value, gradients = derivatives(batches.whole)
+    directions = derivatives(batches.batch)[1] if batches.feeds else gradients
     fresh = optimizer.with_state(State(float(optimizer.learning_rate)))
-    step = graph.function(batches.feeds, [x, value, gradient], fresh.updates([(direction, x)]))
+    x, gradient = (variables.joined(parts, start.shape) for parts in (unknowns, gradients))
+    updates = fresh.updates(zip(directions, unknowns, strict=True))
+    step = graph.function(batches.feeds, [x, value, gradient], updates)
     for feeds in batches:
         position, height, slope = step(*feeds)
         yield (point := Point(position, float(height), slope))
-        if _steepness(point) <= tol:
+        if point.steepness <= tol:
             return
 
 
 def _search_points(
-    f: Formula, start: Array, search: Search, batches: Batches, tol: float
+    compile_on: _Compiler, start: Array, search: Search, batches: Batches, tol: float
 ) -> Iterator[Point]:
     """Yield the iterates until the search finds nothing lower on all of the data."""
-    whole = Surface(Objective(f, start.shape, batches.whole))
-    on_batch = Objective(f, start.shape, batches.batch, batches.feeds) if batches.feeds else None
+    whole = Surface(compile_on(batches.whole, ()))
+    on_batch = compile_on(batches.batch, batches.feeds) if batches.feeds else None
     point = whole.at(start)
     for feeds in batches:
         yield point
-        if _steepness(point) <= tol:
+        if point.steepness <= tol:
             following = search.escape(whole, point, tol)
         elif on_batch is None:
             following = search.advance(whole, point)
@@ -155,39 +161,3 @@ def _search_points(
         if following is point:
             return
         point = following
-
-
-def _is_finite(point: Point) -> bool:
-    return math.isfinite(point.value) and bool(np.isfinite((point.x, point.gradient)).all())
-
-
-def _is_corner(point: Point, previous: float) -> bool:
-    """Say whether a point that isn't finite lacks only its gradient, as the tip of a norm does."""
-    return -_NEAR_OVERFLOW < point.value < previous and bool(np.isfinite(point.x).all())
-
-
-def _follow(points: Iterator[Point], max_iter: int, tol: float) -> Result:
-    last = next(points)
-    if not _is_finite(last):
-        raise ValueError(
-            "minimize: f and its gradient must be finite at x0, but they are "
-            f"{last.value} and {last.gradient}"
-        )
-    path, values = [last.x], [last.value]
-    status: Status
-    for point in points:
-        if len(path) > max_iter:
-            blown_up = values[-1] == max(values) > _BLOW_UP * max(abs(values[0]), 1)
-            status = "diverged" if blown_up else "max_iter"
-            break
-        is_finite = _is_finite(point)
-        if is_finite or _is_corner(point, last.value):
-            path.append(point.x)
-            values.append(point.value)
-            last = point
-        if not is_finite:
-            status = "stalled" if last is point else "diverged"
-            break
-    else:
-        status = "converged" if _steepness(last) <= tol else "stalled"
-    return Result(np.array(path), np.array(values), last.gradient, status)

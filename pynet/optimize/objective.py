@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from pynet import graph, ops
 from pynet._tracebacks import hides_frames
 from pynet._typing import Array, Shape, TensorLike
 from pynet.graph import Tensor
-from pynet.ir import dtypes
+from pynet.ir import dtypes, tracing
 from pynet.ir.leaves import as_tensor
 
 Formula = Callable[..., Any]
@@ -25,6 +25,26 @@ class Point(NamedTuple):
     value: float
     gradient: Array
 
+    @property
+    def steepness(self) -> float:
+        """The size of the gradient's largest element."""
+        return float(np.abs(self.gradient).max())
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether the position, the value and the gradient all are."""
+        return math.isfinite(self.value) and bool(np.isfinite((self.x, self.gradient)).all())
+
+
+class Evaluator(Protocol):
+    """A compiled function of a position, and of a value for each of its feeds."""
+
+    def __call__(self, x: Array, *feeds: Array) -> Point:
+        """Return the value and the gradient at `x`."""
+
+    def hessian(self, x: Array, *feeds: Array) -> Array:
+        """Return the second derivatives at `x`, as a square matrix."""
+
 
 def widened(values: TensorLike) -> Array:
     """Return data in a type that keeps the arithmetic in float64. Integers can still index."""
@@ -37,8 +57,14 @@ def widened(values: TensorLike) -> Array:
 
 def differentiate(f: Formula, x: Tensor, data: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Return the value of `f(x, *data)`, and its gradient by `x`."""
+    value = scalar_from(f, x, *data)
+    return value, graph.grad(value, [x])[0]
+
+
+def scalar_from(f: Formula, *arguments: Tensor) -> Tensor:
+    """Return the result of `f`, which must be a tensor with one element."""
     try:
-        result = f(x, *data)
+        result = tracing.call(f, *arguments)
     except (TypeError, ValueError) as error:
         error.add_note("f gets symbolic tensors: write it with pynet.ops, not with NumPy or math.")
         raise
@@ -49,8 +75,7 @@ def differentiate(f: Formula, x: Tensor, data: Sequence[Tensor]) -> tuple[Tensor
         raise ValueError(
             f"f must return a scalar, but returned shape {value.shape}. Use ops.sum or ops.mean."
         )
-    value = ops.reshape(value, ())
-    return value, graph.grad(value, [x])[0]
+    return ops.reshape(value, ())
 
 
 class Objective:

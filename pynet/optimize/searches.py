@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pynet._typing import Array
-from pynet.optimize.objective import Objective, Point
+from pynet.optimize.objective import Evaluator, Point
 
 _VALUE_NOISE = 1e-13  # relative: values that are closer than this may differ by rounding alone
 _LEAST_CURVATURE = 1e-14  # relative to the largest: below this an eigenvalue is rounding
@@ -19,7 +19,7 @@ _FEELERS = [side / 4**n for n in range(10) for side in (1, -1)]  # steps to try 
 class Surface(NamedTuple):
     """An objective on one batch."""
 
-    objective: Objective
+    objective: Evaluator
     feeds: tuple[Array, ...] = ()
 
     def at(self, x: Array) -> Point:
@@ -91,7 +91,7 @@ class Newton(Search):
             return _feel_for_a_drop(surface, start, move, tol)
         move = -move if _slope(start, move) > 0 else move
         end = _backtrack(surface, start, move, shrink=0.5, fraction=1e-4)
-        return end if _rise(start, end) < 0 else start
+        return end if rise(start, end) < 0 else start
 
 
 @dataclasses.dataclass(frozen=True)
@@ -115,13 +115,13 @@ def _slope(point: Point, direction: Array) -> float:
     return float(np.vdot(point.gradient, direction))
 
 
-def _rise(start: Point, end: Point) -> float:
+def rise(start: Point, end: Point) -> float:
     """Return the change in value. Where rounding would swamp it, it comes from the slopes."""
-    rise = end.value - start.value
-    if abs(rise) <= _VALUE_NOISE * abs(start.value):
+    change = end.value - start.value
+    if abs(change) <= _VALUE_NOISE * abs(start.value):
         move = end.x - start.x
         return (_slope(start, move) + _slope(end, move)) / 2
-    return rise
+    return change
 
 
 def _backtrack(
@@ -131,7 +131,7 @@ def _backtrack(
     finite, tries = np.nan_to_num(move), 0
     while (start.x + (step := shrink**tries * finite) != start.x).any():
         end = surface.at(start.x + step)
-        if _rise(start, end) <= fraction * _slope(start, step):
+        if rise(start, end) <= fraction * _slope(start, step):
             return end
         tries += 1
     return start
@@ -148,7 +148,7 @@ def _feel_for_a_drop(surface: Surface, start: Point, axis: Array, tol: float) ->
 
 
 def _still_falling(low: Point, trial: Point, direction: Array) -> bool:
-    return -math.inf < _rise(low, trial) <= 0 and _slope(trial, direction) < 0
+    return -math.inf < rise(low, trial) <= 0 and _slope(trial, direction) < 0
 
 
 def _close_in(surface: Surface, low: Point, high: Point, direction: Array, flat: float) -> Point:
@@ -162,6 +162,6 @@ def _close_in(surface: Surface, low: Point, high: Point, direction: Array, flat:
         if fraction == 0.5 and (np.array_equal(x, low.x) or np.array_equal(x, high.x)):
             return low
         trial, bisect = surface.at(x), not bisect
-        if abs(_slope(trial, direction)) <= flat and _rise(low, trial) <= 0:
+        if abs(_slope(trial, direction)) <= flat and rise(low, trial) <= 0:
             return trial
         low, high = (trial, high) if _still_falling(low, trial, direction) else (low, trial)

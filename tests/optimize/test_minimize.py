@@ -6,10 +6,11 @@ import pytest
 from scipy import optimize as scipy_optimize
 
 from pynet import ops, optimize, optimizers
-from pynet.optimize import Backtracking, ExactLineSearch, Newton, minimize
+from pynet.optimize import LBFGS, Backtracking, ExactLineSearch, Newton, minimize
 
 SEARCHES = [Newton(), Backtracking(), ExactLineSearch()]
-METHODS = [optimizers.SGD(0.1), optimizers.SGD(0.1, 0.5), optimizers.Adam(0.1), *SEARCHES]
+ON_BATCHES = [optimizers.SGD(0.1), optimizers.SGD(0.1, 0.5), optimizers.Adam(0.1), *SEARCHES]
+METHODS = [*ON_BATCHES, LBFGS()]
 CENTRES = {"scalar": 1.5, "vector": [1.0, -2.0], "matrix": [[1.0, 2.0, 3.0], [0.0, -1.0, 0.5]]}
 
 
@@ -163,7 +164,7 @@ def test_batches_take_each_row_once_in_a_pass():
     np.testing.assert_array_equal(result.values, result.path.sum(axis=1))
 
 
-@each(METHODS)
+@each(ON_BATCHES)
 @pytest.mark.parametrize("size", [1, 7])
 def test_a_seed_fixes_the_batches_and_values_cover_all_the_data(method, size, table):
     first, again, other = (

@@ -20,7 +20,7 @@ NO_ARRAYS = {
     "activations": "get",
     "backend": "clear_session epsilon floatx image_data_format set_floatx set_image_data_format",
     "callbacks": """CSVLogger Callback EarlyStopping History LambdaCallback LearningRateScheduler
-        ModelCheckpoint ReduceLROnPlateau TerminateOnNaN""",
+        ModelCheckpoint ReduceLROnPlateau SwapEMAWeights TerminateOnNaN""",
     "constraints": "Constraint get",
     "datasets": "make_slashes",
     "graph": "Updates grad hessian jacobian placeholder",
@@ -32,7 +32,7 @@ NO_ARRAYS = {
     "metrics": "get",
     "models": "clone_model load_model save_model",
     "ops": "arange eye ones zeros",
-    "optimize": "Result",
+    "optimize": "LBFGS Result",
     "optimizers": "get schedules.LearningRateSchedule",
     "parallel": "Hogwild MPI",
     "plot": "activations descent diagram digraph",
@@ -47,7 +47,8 @@ METHODS_WITHOUT_ARRAYS = """
     count_params densify exclude_from_weight_decay export from_config get_config get_layer
     get_weights load_weights max mean min minimize next_stream numpy pop refresh_rate reset_metrics
     reset_state reshape result save save_weights set_model set_params slot sparsify
-    state_of_settings sum summary update updates value walk with_state zeros
+    finalize_variable_values state_of_settings sum summary update updates value walk with_state
+    zeros
 """
 METHODS_THAT_PYNET_CALLS = """
     compute_loss test_step train_step
