@@ -27,7 +27,9 @@ from pynet import (
     saving,
     utils,
 )
+from pynet.compiled import function
 from pynet.graph import Variable
+from pynet.graph.tape import GradientTape
 from pynet.layers.base import Layer
 from pynet.layers.core import Input
 from pynet.losses.base import Loss
@@ -39,10 +41,10 @@ from pynet.runtime import get_num_threads, set_num_threads, show_config
 
 __version__ = runtime.VERSION
 __all__ = [
-    "Input", "Layer", "Loss", "Metric", "Model", "NeuralNetwork", "Optimizer", "Sequential",
-    "Variable", "activations", "backend", "callbacks", "constraints", "get_num_threads", "graph",
-    "initializers", "layers", "losses", "metrics", "models", "ops", "optimizers", "random",
-    "regularizers", "saving", "set_num_threads", "show_config", "utils",
+    "GradientTape", "Input", "Layer", "Loss", "Metric", "Model", "NeuralNetwork", "Optimizer",
+    "Sequential", "Variable", "activations", "backend", "callbacks", "constraints", "function",
+    "get_num_threads", "graph", "initializers", "layers", "losses", "metrics", "models", "ops",
+    "optimizers", "random", "regularizers", "saving", "set_num_threads", "show_config", "utils",
 ]  # fmt: skip
 
 _formats.MODULES.update(

@@ -1,9 +1,11 @@
 """Hides pynet's frames in the traceback of an error that has passed through users' code."""
 
 import functools
+import os
 import sys
+import traceback
 from collections.abc import Callable
-from types import TracebackType
+from types import FrameType, TracebackType
 from typing import Any, TypeVar, cast
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -32,6 +34,18 @@ def enable_traceback_filtering() -> None:
 def is_traceback_filtering_enabled() -> bool:
     """Say whether errors that pass through your code leave out pynet's own frames."""
     return _is_enabled
+
+
+def users_line() -> str:
+    """Return the file and the line of the innermost code that is running and is the user's."""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        if (package := _package_of(frame)) != "pynet" and package not in _LIBRARIES:
+            return f"{os.path.basename(frame.f_code.co_filename)}, line {number}"
+    return "an unknown line"
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def hides_frames(function: _F) -> _F:
@@ -73,7 +87,7 @@ def _filtered(first: TracebackType | None) -> TracebackType | None:
     """Return the entries of users' code and of the libraries that it called, if pynet called it."""
     kept, entry, in_pynet, calls_back = [], first, False, False
     while entry is not None:
-        package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        package = _package_of(entry.tb_frame)
         if package not in _LIBRARIES:  # a library's frame goes with its caller's
             calls_back |= in_pynet and package != "pynet"
             in_pynet = package == "pynet"

@@ -109,7 +109,7 @@ def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed | _Fed, nth: 
 def _result(tensor: Tensor, *arguments: Any) -> Tensor:
     """Stay symbolic within a model or among tensors; otherwise return the numbers."""
     is_traced = tracing.current() is not None or is_symbolic(arguments)
-    return tensor if is_traced else cast(Tensor, tensor.numpy())
+    return tensor if is_traced or not isinstance(tensor, Tensor) else cast(Tensor, tensor.numpy())
 
 
 def _compiled_once(distribution: _F) -> _F:

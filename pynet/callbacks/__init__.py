@@ -7,10 +7,12 @@ from pynet.callbacks.averages import SwapEMAWeights
 from pynet.callbacks.base import Callback, History, LambdaCallback, TerminateOnNaN
 from pynet.callbacks.checkpoint import ModelCheckpoint
 from pynet.callbacks.csv_logger import CSVLogger
+from pynet.callbacks.gradients import GradientNorms
 from pynet.callbacks.monitors import EarlyStopping, ReduceLROnPlateau
 from pynet.callbacks.scheduler import LearningRateScheduler
 
 __all__ = [
-    "CSVLogger", "Callback", "EarlyStopping", "History", "LambdaCallback", "LearningRateScheduler",
-    "ModelCheckpoint", "ReduceLROnPlateau", "SwapEMAWeights", "TerminateOnNaN",
+    "CSVLogger", "Callback", "EarlyStopping", "GradientNorms", "History", "LambdaCallback",
+    "LearningRateScheduler", "ModelCheckpoint", "ReduceLROnPlateau", "SwapEMAWeights",
+    "TerminateOnNaN",
 ]  # fmt: skip

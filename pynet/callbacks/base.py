@@ -167,7 +167,7 @@ class History(Callback):
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self.epoch.append(epoch)
-        if "val_loss" in logs:
+        if any(str(name).startswith("val_") for name in logs):
             self.validation_epoch.append(epoch)
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)

@@ -58,6 +58,25 @@ def unpack(batch: Any, one_input: bool = True) -> tuple[Any, ...]:
     return parts
 
 
+def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
+    """Return the three parts of what a step is given, with None for those that it lacks.
+
+    >>> pynet.utils.unpack_x_y_sample_weight(("x", "y"))
+    ('x', 'y', None)
+    """
+    x, y, sample_weight, *_ = *unpack(tuple(data) if isinstance(data, list) else data), None, None
+    return x, y, sample_weight
+
+
+def pack_x_y_sample_weight(x: Any, y: Any = None, sample_weight: Any = None) -> Any:
+    """Return what a step is given for these parts: x, (x,), (x, y) or (x, y, sample_weight)."""
+    if sample_weight is not None:
+        return x, y, sample_weight
+    if y is not None:
+        return x, y
+    return (x,) if isinstance(x, list | tuple) else x
+
+
 def note_batch(error: Exception, number: int) -> None:
     """Add to an error the number of the batch whose rows it speaks of."""
     error.add_note(f"This concerns batch {number}, counted from 0.")

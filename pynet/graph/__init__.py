@@ -1,5 +1,6 @@
 """Symbolic graphs: build tensors with `pynet.ops`, differentiate them and compile them."""
 
+from pynet.graph import values
 from pynet.graph.autodiff import grad
 from pynet.graph.evaluation import evaluate
 from pynet.graph.function import Function, Updates, function
@@ -13,3 +14,6 @@ __all__ = [
 ]  # fmt: skip
 
 vars(library).update(evaluate=evaluate, function=function)
+vars(library).update(
+    {name: vars(values)[name] for name in ("is_eager", "peek", "read", "settled", "truth", "value")}
+)

@@ -62,6 +62,11 @@ class Traced(Generic[_Value]):
             self._revision = revision
         return True
 
+    def stop_replaying(self) -> None:
+        """Take users' code to do the same from now on, unless it has read a variable's value."""
+        if not self._copied:
+            self._user_calls = []
+
     def difference(self) -> UserCall | None:
         """Return a call into users' code that does something else when it is repeated at once."""
         for _ in range(_MOST_REPEATS if self._user_calls else 0):
@@ -102,7 +107,7 @@ def _describe(call: UserCall) -> str:
     name, part = call.scope
     if part == "update":
         return "the optimizer or a constraint"
-    return f'layer "{name}"' if name and name[0] != "(" else "a loss or a metric"
+    return f'layer "{name}"' if name and name[0] != "(" else "a loss, a metric or a step"
 
 
 def _bytes_of(variants: list[Traced[Any]]) -> int:

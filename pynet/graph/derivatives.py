@@ -8,7 +8,7 @@ import numpy as np
 
 from pynet import ops
 from pynet.graph.autodiff import backpropagate
-from pynet.ir.leaves import constant
+from pynet.ir.leaves import as_tensor, constant
 from pynet.ir.tensor import Tensor
 from pynet.ops.slicing import add_up
 
@@ -31,7 +31,7 @@ def gradient(
 
 
 def _like(upstream: Tensor, y: Tensor) -> Tensor:
-    return ops.broadcast_to(ops.cast(upstream, y.dtype), ops.shape(y))
+    return ops.broadcast_to(ops.cast(as_tensor(upstream), y.dtype), ops.shape(y))
 
 
 def jacobian(

@@ -20,8 +20,8 @@ from pynet.ops.sampling import Random
 _computations: Recent[Computation] = Recent(8, lambda computation: computation.bytes)
 
 
-def evaluate(x: Tensor, feeds: Mapping[Tensor, TensorLike]) -> Array:
-    """See `Tensor.eval`."""
+def evaluate(x: Tensor, feeds: Mapping[Tensor, TensorLike], draws: bool = True) -> Array:
+    """See `Tensor.eval`. Unless it `draws`, it leaves the random generators where they are."""
     inputs = list(feeds)
     if not all(isinstance(fed, Tensor) for fed in inputs):
         raise TypeError(
@@ -30,10 +30,10 @@ def evaluate(x: Tensor, feeds: Mapping[Tensor, TensorLike]) -> Array:
     key, arguments, nodes = structure_of(inputs, [x])
     if (trace := tracing.current()) is not None:
         trace.copied.update(node for node in arguments if isinstance(node, Variable))
+    if any(isinstance(x.op, JacRev) or (draws and isinstance(x.op, Random)) for x in nodes):
+        result: Array = Function(inputs, x, {})(*feeds.values())  # these need more than feeds
+        return result
     if (computation := _computations.get(key)) is None:
-        if any(isinstance(node.op, Random | JacRev) for node in nodes):  # they need more than feeds
-            result: Array = Function(inputs, x, {})(*feeds.values())
-            return result
         fed = {leaf: placeholder(leaf.shape, leaf.dtype) for leaf in (*inputs, *arguments)}
         computation = _computations.keep(key, Computation([*fed.values()], substitute([x], fed)))
     given = map(checked_feed, inputs, feeds.values())

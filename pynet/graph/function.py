@@ -7,18 +7,21 @@ from typing import Any
 import numpy as np
 
 from pynet import _tree
+from pynet._recent import Recent
 from pynet._typing import Array, Nested, TensorLike
 from pynet.compiler import Computation, check_device
 from pynet.graph.batched_jacobians import compile_at_once
 from pynet.graph.jacobians import JacRev
-from pynet.ir import dtypes
+from pynet.ir import dtypes, recording
 from pynet.ir.calls import updates_behind
+from pynet.ir.dispatch import joined
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import Variable, as_tensor
-from pynet.ir.readings import refuse_readings
-from pynet.ir.rewriting import between
+from pynet.ir.readings import recorded_call, refuse_readings
+from pynet.ir.recording import Recipe
+from pynet.ir.rewriting import between, like, substitute
 from pynet.ir.shapes import merge_shapes
-from pynet.ir.tensor import Tensor
+from pynet.ir.tensor import Alias, Tensor, library
 from pynet.ops.sampling import Random
 
 Updates = dict[Variable, Tensor]
@@ -35,18 +38,49 @@ class Function:
     ) -> None:
         self.inputs = list(inputs)
         self._structure = outputs
-        tensors = [as_tensor(output) for output in _tree.flatten(outputs)]
-        self.computation, self._run = _compile(self.inputs, tensors, updates, device)
+        self._outputs = [as_tensor(output) for output in _tree.flatten(outputs)]
+        self.computation, self._run = _compile(self.inputs, self._outputs, updates, device)
         """The part of it that follows any Jacobians."""
 
     def __call__(self, *values: TensorLike) -> Any:
         """Return the outputs as arrays, arranged as they were given, and apply the updates."""
         if len(values) != len(self.inputs):
             raise TypeError(f"this function takes {len(self.inputs)} arrays, not {len(values)}")
+        if recording.unfinished:
+            if recording.current() and self._outputs:
+                given = list(map(joined, library.settled(values)))
+                return self.call_as(given, list(map(feedable, given)))
+            recording.before_change(self.computation.variables)
         results = self._run(tuple(map(checked_feed, self.inputs, values)))
         if isinstance(self._structure, Tensor):
             return results[0]
         return _tree.unflatten(self._structure, results)
+
+    def call_as(
+        self, given: Sequence[Any], values: Sequence[Array], build: Callable[..., Any] | None = None
+    ) -> Any:
+        """Call it on the values of some objects, which are what any current tapes will follow.
+
+        They get the graph from `build`, if there is one.
+        """
+        if not (recording.current() and self._outputs):
+            return self(*values)
+        recipe = Recipe(self, build or self._on, self._variables)
+        return recorded_call(recipe, given, lambda: self(*values), values)
+
+    @functools.cached_property
+    def derivatives(self) -> Recent[Any]:
+        """What tapes have compiled from it."""
+        return Recent(8)
+
+    @functools.cached_property
+    def _variables(self) -> list[Variable]:
+        return [x for x in between(set(self.inputs), self._outputs) if isinstance(x, Variable)]
+
+    def _on(self, *tensors: Tensor) -> list[Tensor]:
+        """Return the outputs for other tensors, which may know more of their shapes."""
+        pairs = zip(self.inputs, tensors, strict=True)
+        return substitute(self._outputs, {x: like(x, Alias(), y.astype(x.dtype)) for x, y in pairs})
 
 
 def _compile(

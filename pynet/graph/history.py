@@ -10,17 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet import _tree
+from pynet._recent import Recent
 from pynet._typing import Array
 from pynet.graph.derivatives import Derivative
 from pynet.graph.function import Function
-from pynet.ir import dtypes, recording
+from pynet.graph.jit import spec_of, with_origin
+from pynet.ir import dtypes
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import Assigned, Variable, placeholder
-from pynet.ir.readings import call_recorded, with_advice
-from pynet.ir.recording import History
+from pynet.ir.readings import Reading, advice_on, as_readings
+from pynet.ir.recording import History, Recipe
 from pynet.ir.rewriting import substitute
-from pynet.ir.shapes import with_declared_rows
 from pynet.ir.tensor import Alias, Gradients, Tensor
+
+_Link = int | tuple[int, int]
+"""Where a value comes from: a feed's number, or a call's number with a place in its results."""
 
 
 class _ThroughNumPy(Alias):
@@ -29,27 +33,34 @@ class _ThroughNumPy(Alias):
     name: str
 
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
-        raise TypeError(with_advice("the tape cannot follow an array through NumPy", self.name))
-
-
-class _Changed(NamedTuple):
-    """A variable that no longer holds what a call read, and the feed that does."""
-
-    variable: Variable
-    feed: int
-
-
-_Link = int | tuple[int, int] | Variable | _Changed
-"""Where a value comes from: a feed's number, a call's number with a place, or a variable."""
+        raise TypeError(
+            "a gradient would have to pass through an array that NumPy has made or changed. Use "
+            f"{advice_on(self.name)}, or ops.stop_gradient if it is meant as a constant."
+        )
 
 
 class _Call(NamedTuple):
     """A record, with links in place of its arrays."""
 
-    function: Any
-    arguments: tuple[Any, ...]
-    changed: tuple[_Changed, ...]
-    shapes: tuple[tuple[int, ...], ...]
+    recipe: Recipe
+    arguments: list[_Link]
+    former: dict[Variable, int]
+    """The feeds of the variables that have changed since."""
+    results: list[Any]
+    """The shape and type of each or, if the recipe cannot build them, their feeds."""
+
+
+class _Derived(NamedTuple):
+    """A compiled derivative."""
+
+    function: Function
+    exists: list[bool]
+    """For each source, whether the function has an output."""
+    variables: Any
+    """Those whose ids are in its key."""
+
+
+_derived: Recent[_Derived] = Recent(8, lambda x: x.function.computation.bytes)
 
 
 class _Outline:
@@ -59,47 +70,114 @@ class _Outline:
         self.given: list[Any] = []
         self.values: list[Array] = []
         self.calls: list[_Call] = []
+        self.key: list[Any] = []
         self._makers, self._numbers = history.makers, dict[int, int]()
-        self._sources = {id(x): -1 for x in sources}
+        self._sources, self._first = dict.fromkeys(map(id, sources), -1), dict[int, Array]()
         for number in _behind(history, targets):
-            function, given, values, results = history.records[number]
-            former = history.former_values(number)
-            links = [self.link(x, value, former) for x, value in zip(given, values, strict=True)]
-            if isinstance(function, str):
-                links.insert(0, self._feed(None, np.asarray(results[0])))
-            read = function.variables if former and not isinstance(function, str) else ()
-            changed = [_Changed(x, self._feed(None, former[x])) for x in read if x in former]
+            recipe, given, values, results = history.records[number]
+            links = list(map(self.link, given, values))
+            former = {
+                x: self.feed(as_readings(y), y) for x, y in history.former_values(number).items()
+            }
+            made = [spec_of(x) if recipe.build else self.feed(x, x) for x in results]
             self._numbers[number] = len(self.calls)
-            shapes = tuple([x.shape for x in results])
-            self.calls.append(_Call(function, tuple(map(_keyed, links)), tuple(changed), shapes))
+            self.calls.append(_Call(recipe, links, former, made))
+            self.key.append((recipe.key, *links, *map(id, former), *made))
 
-    def link(self, x: Any, value: Array, former: dict[Any, Array] | None = None) -> Any:
+    def link(self, x: Any, value: Array) -> _Link:
         """Return where a value comes from, and make it a feed if that is outside the calls."""
-        if isinstance(x, Variable):
-            return _Changed(x, self._feed(None, former[x])) if former and x in former else x
         if (made := self._makers.get(id(x))) is not None and made[0] in self._numbers:
-            return self._numbers[made[0]], made[1]
+            call = self.calls[number := self._numbers[made[0]]]
+            if call.recipe.build is None:  # only its first reader has kept what it held
+                self.values[call.results[made[1]]] = self._first.setdefault(id(x), value)
+            return number, made[1]
         if id(x) not in self._sources:  # each use is fed, since a buffer may have been refilled
-            return self._feed(x, value)
+            return self.feed(x, value)
         if self._sources[id(x)] < 0:
-            self._sources[id(x)] = self._feed(x, value)
+            self._sources[id(x)] = self.feed(x, value)
         return self._sources[id(x)]
 
-    def _feed(self, given: Any, value: Array) -> int:
-        self.given.append(value if given is None else given)
-        self.values.append(value)
+    def feed(self, given: Any, value: Array) -> int:
+        """Return the number of a new feed."""
+        self.given.append(given)
+        self.values.append(dtypes.feedable(value))
         return len(self.values) - 1
 
+    def joined(self) -> tuple[list[Tensor], dict[_Link, Tensor]]:
+        """Return a placeholder for each feed, and the tensor that each link stands for."""
+        feeds = [placeholder(*spec_of(value)) for value in self.values]
+        tensors: dict[_Link, Tensor] = dict(enumerate(feeds))
+        for number, (recipe, links, former, made) in enumerate(self.calls):
+            arguments = [tensors[link] for link in links]
+            if recipe.build is None:
+                results = [_ThroughNumPy(str(recipe.key))(feeds[i], *arguments) for i in made]
+            else:
+                results = _tree.flatten(recipe.build(*arguments))
+                as_then: dict[Tensor, Tensor] = {
+                    x: Assigned()(feeds[i], x) for x, i in former.items()
+                }
+                results = substitute(results, as_then | {x: x for x in arguments})
+                # Each may be a source, and so is a node of its own.
+                pairs = zip(results, made, strict=True)
+                results = [Tensor(Alias(), (x.astype(spec[1]),), *spec) for x, spec in pairs]
+            tensors.update(((number, place), x) for place, x in enumerate(results))
+        return feeds, tensors
 
-class _Identity(tuple[int]):
-    """A variable as part of a key, in which `==` must not build a tensor."""
 
-    variable: Variable
+def _behind(history: History, arrays: Sequence[Any]) -> list[int]:
+    """Return the numbers of the records that these arrays were computed by, in order."""
+    makers, found, pending = history.makers, set(), list(arrays)
+    while pending:
+        if (made := makers.get(id(pending.pop()))) is not None and made[0] not in found:
+            found.add(made[0])
+            pending += history.records[made[0]].given
+    return sorted(found)
 
 
-def _keyed(link: Any) -> Any:
-    if not isinstance(link, Variable):
-        return link
-    identity = _Identity((id(link),))
-    identity.variable = link
-    return identity
+def derive(
+    history: History,
+    derivative: Derivative,
+    targets: Sequence[Any],
+    upstreams: Sequence[Any],
+    sources: Sequence[Any],
+) -> list[Any]:
+    """Return the derivative of some arrays by each variable or array, or None if it has none."""
+    outline = _Outline(history, targets, sources)
+    _check_plain_sources(outline.given, sources, history.watched)
+    ys = [outline.link(y, y) for y in targets]
+    gs = [g if g is None else outline.feed(g, g) for g in upstreams]
+    xs = [x if isinstance(x, Variable) else outline.link(x, x) for x in sources]
+    named = [("variable", id(x)) if isinstance(x, Variable) else x for x in xs]
+    key = derivative, *outline.key, *ys, *gs, *named, *map(spec_of, outline.values)
+    # The cache keeps variables alive, so it lives with the largest model's call if it can.
+    largest = max((x.recipe for x in outline.calls), key=lambda x: len(x.variables), default=None)
+    cache = largest.key.derivatives if largest and isinstance(largest.key, Function) else _derived
+    if (derived := cache.get(key)) is None:
+        with unrecorded():
+            feeds, tensors = outline.joined()
+            found = derivative(
+                [tensors[y] for y in ys],
+                [g if g is None else feeds[g] for g in gs],
+                [x if isinstance(x, Variable) else tensors[x] for x in xs],
+                frozenset(),
+            )
+        function = Function(feeds, [x for x in found if x is not None], {})
+        kept = [x for x in xs if isinstance(x, Variable)], [x.former for x in outline.calls]
+        derived = cache.keep(key, _Derived(function, [x is not None for x in found], kept))
+    results = derived.function.call_as(outline.given, outline.values)
+    remaining = iter(as_readings(with_origin(results, derived.function.computation, ())))
+    return [next(remaining) if exists else None for exists in derived.exists]
+
+
+def _check_plain_sources(feeds: list[Any], sources: Sequence[Any], watched: list[Array]) -> None:
+    """Refuse a plain array as a source if NumPy could have made another feed from it, unseen."""
+    if np.ndarray not in map(type, sources):
+        return
+    declared = set(map(id, [*sources, *watched]))
+    others = (x for x in feeds if type(x) is not Reading and id(x) not in declared)
+    if any(np.ndim(x) and np.asarray(x).dtype.kind == "f" for x in others):
+        raise TypeError(
+            "the tape cannot see what NumPy does with a plain array, and the target depends on "
+            "others that may have been computed from this source. Convert it before the tape: "
+            "x = ops.convert_to_tensor(x)."
+        )

@@ -7,9 +7,10 @@ from typing import Any
 
 from pynet._typing import Array, Nested, Shape, TensorLike
 from pynet.compiler import Computation
-from pynet.graph.cache import TraceCache
+from pynet.graph.cache import TraceCache, Traced
 from pynet.graph.function import Function, Updates
-from pynet.ir import dtypes
+from pynet.ir import dtypes, recording
+from pynet.ir.dispatch import joined
 from pynet.ir.leaves import placeholder
 from pynet.ir.readings import Origin, marked, origin_of
 from pynet.ir.tensor import Tensor
@@ -28,26 +29,48 @@ def with_origin(results: Nested, computation: Computation, given: Sequence[Tenso
     return marked(results, earlier._replace(variables=earlier.variables | computation.weights))
 
 
+def spec_of(array: Array) -> tuple[Shape, str]:
+    """Return the shape and the type of a placeholder for exactly such an array."""
+    return array.shape, dtypes.of_data(array.dtype)
+
+
 def run_traced(
     cache: TraceCache,
     key: Hashable,
     build: Callable[[Trace, list[Tensor]], tuple[Nested, Updates]],
     given: Sequence[TensorLike],
-    spec: Callable[[Array], tuple[Shape, str]] = lambda x: (x.shape, dtypes.of_data(x.dtype)),
+    spec: Callable[[Array], tuple[Shape, str]] = spec_of,
+    is_eager: bool = False,
+    is_rebuilt: bool = False,
 ) -> Nested:
-    """Return the outputs that `build` makes of the arrays' placeholders, and make its updates."""
+    """Return the outputs that `build` makes of the arrays' placeholders, and make its updates.
+
+    An eager trace has values, and serves only this call. If the graph `is_rebuilt`, a tape builds
+    it again on the tensors behind the arrays, so that a loss finds the logits of a softmax.
+    """
+    if recording.current():
+        given = list(map(joined, given))
     arrays = list(map(dtypes.feedable, given))
     specs = list(map(spec, arrays))
 
     def make(trace: Trace) -> Function:
         inputs = [placeholder(*one) for one in specs]
+        if is_eager:
+            trace.values = {x: y.astype(x.dtype) for x, y in zip(inputs, arrays, strict=True)}
         return Function(inputs, *build(trace, inputs))
 
-    function = cache.get((key, *specs), make).value
-    return with_origin(function(*arrays), function.computation, given)
+    def rebuild(*tensors: Tensor) -> Nested:
+        with Trace() as trace:
+            return build(trace, list(tensors))[0]
+
+    function = Traced(make).value if is_eager else cache.get((key, *specs), make).value
+    results = function.call_as(given, arrays, rebuild if is_rebuilt else None)
+    return with_origin(results, function.computation, given)
 
 
-def run_on_arrays(owner: Any, method: Callable[..., Any], *data: TensorLike) -> Nested:
+def run_on_arrays(
+    owner: Any, method: Callable[..., Any], *data: TensorLike, is_rebuilt: bool = False
+) -> Nested:
     """Return `method(owner, *data)` for arrays, some of which may be None."""
 
     def build(trace: Trace, inputs: list[Tensor]) -> tuple[Nested, Updates]:
@@ -58,4 +81,5 @@ def run_on_arrays(owner: Any, method: Callable[..., Any], *data: TensorLike) -> 
 
     cache = vars(owner).get("_traces") or vars(owner).setdefault("_traces", TraceCache())
     key = id(owner), method, *[x is None for x in data]  # a shallow copy has the same cache
-    return run_traced(cache, key, build, [x for x in data if x is not None])
+    given = [x for x in data if x is not None]
+    return run_traced(cache, key, build, given, is_rebuilt=is_rebuilt)

@@ -14,10 +14,11 @@ from pynet import _restoring, _tree
 from pynet._numbers import converted_arguments
 from pynet._recent import Recent
 from pynet._typing import Array
-from pynet.ir import dtypes, tracing
+from pynet.ir import dtypes, recording, tracing
 from pynet.ir.calls import Call
 from pynet.ir.leaves import Variable, is_symbolic, placeholder
-from pynet.ir.readings import Reading, marked, origin_of
+from pynet.ir.readings import Reading, as_readings, marked, origin_of, recorded_call
+from pynet.ir.recording import Recipe
 from pynet.ir.tensor import Tensor, library
 from pynet.ir.tracing import fingerprint
 
@@ -61,7 +62,7 @@ def unrecorded() -> Iterator[None]:
     """Within this `with` block, operations only build nodes, as graph passes need them to."""
     token = _is_inner.set(True)
     try:
-        with tracing.Untraced():
+        with tracing.Untraced(), recording.Paused():
             yield
     finally:
         _is_inner.reset(token)
@@ -99,6 +100,10 @@ def eager(*args: Any, **facts: Any) -> Callable[[_F], _F]:
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_symbolic(args) or (kwargs and is_symbolic(kwargs.values())):
+                if recording.current():  # under a tape, a variable is an array like any other
+                    args, kwargs = library.settled((args, kwargs))
+                    if not is_symbolic([*args, *kwargs.values()]):
+                        return run(operation, args, kwargs)
                 return _build(wrapper, build, args, kwargs)
             return run(operation, args, kwargs)
 
@@ -119,7 +124,8 @@ def _build(
         return build(*args, **kwargs)
     token = _is_inner.set(True)
     try:
-        results = build(*args, **kwargs)
+        with recording.Paused():
+            results = build(*args, **kwargs)
     finally:
         _is_inner.reset(token)
     if kwargs or not _IMMUTABLE.issuperset(map(type, args)):
@@ -144,15 +150,29 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         operation.check(*args, **kwargs)
     places = _fed_places(args[: operation.operands])
     data = args[0] if operation.sequence and places else [args[place] for place in places]
+    if is_recorded := bool(recording.current()):
+        data = list(map(joined, data))
     arrays = list(map(dtypes.feedable, data))
     key = operation.build, dtypes.floatx, *places, *map(_SIGNATURE, arrays)
     if kwargs or len(places) < len(args):
         key += (fingerprint([kwargs, *(x for i, x in enumerate(args) if i not in places)]),)
     if (function := _functions.get(key)) is None:
         function = _functions.keep(key, _compile(operation, args, kwargs, places, arrays))
+    if is_recorded and not operation.passes_gradient:
+        with recording.Paused():
+            return as_readings(function(*arrays))
+    if is_recorded:
+        build = functools.partial(_applied, operation, args, kwargs, places)
+        return recorded_call(Recipe(key, build), data, lambda: function(*arrays))
     if Reading in map(type, data) and operation.passes_gradient:
         return marked(function(*arrays), origin_of(data))
     return function(*arrays)
+
+
+def joined(value: Any) -> Any:
+    """Under a tape, return a list that holds readings as one array, which the tape can follow."""
+    holds_readings = type(value) in (list, tuple) and Reading in map(type, _tree.flatten(value))
+    return library.stack(value) if holds_readings else value
 
 
 def _fed_places(data: tuple[Any, ...]) -> list[int]:
@@ -169,16 +189,27 @@ def _compile(
     arrays: list[Array],
 ) -> Callable[..., Any]:
     """Return the operation as a function of the arrays, which stand at `places` among its args."""
-    args, kwargs = converted_arguments(operation.build, args, kwargs)
     shapes: list[Any] = [array.shape for array in arrays]
     if operation.by_rows and arrays and _is_worth_slicing(arrays[0]):
         shapes[0] = None, *shapes[0][1:]
     inputs = list(map(placeholder, shapes, [dtypes.of_data(array.dtype) for array in arrays]))
-    tensors = dict(zip(places, [inputs] if operation.sequence else inputs, strict=False))
-    with unrecorded():
-        outputs = operation.build(*(tensors.get(*item) for item in enumerate(args)), **kwargs)
+    outputs = _applied(operation, args, kwargs, places, *inputs)
     function: Callable[..., Any] = library.function(inputs, outputs)
     return function
+
+
+def _applied(
+    operation: Operation,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    places: list[int],
+    *inputs: Tensor,
+) -> Any:
+    """Return the operation's nodes, with the tensors standing at `places` among its arguments."""
+    args, kwargs = converted_arguments(operation.build, args, kwargs)
+    tensors = dict(zip(places, [list(inputs)] if operation.sequence else inputs, strict=False))
+    with unrecorded():
+        return operation.build(*(tensors.get(*item) for item in enumerate(args)), **kwargs)
 
 
 def _is_worth_slicing(array: Array) -> bool:

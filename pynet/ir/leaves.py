@@ -9,8 +9,8 @@ import numpy as np
 from pynet import _atomic, _garbage
 from pynet._core import Storage
 from pynet._typing import Array, Shape, TensorLike
-from pynet.ir import dtypes, tracing
-from pynet.ir.readings import origin_of
+from pynet.ir import dtypes, recording, tracing
+from pynet.ir.readings import Reading, origin_of
 from pynet.ir.shapes import as_shape, broadcast_shapes, merge_shapes
 from pynet.ir.tables import is_table, is_tabular
 from pynet.ir.tensor import Alias, Constant, Placeholder, Stored, Tensor, in_order, library
@@ -57,7 +57,10 @@ def constant(value: TensorLike, dtype: Any = None, name: str = "") -> Tensor:
     if array.dtype == np.uint64 and dtype is None:
         array = dtypes.converted(array, chosen, "constant")
     op = Constant(array.astype(chosen), dtype is None, origin)
-    return Tensor(op, (), array.shape, chosen, name)
+    tensor = Tensor(op, (), array.shape, chosen, name)
+    for history in recording.current() if type(value) is Reading else ():
+        history.arrays[tensor] = value if dtype is None else value.astype(chosen)
+    return tensor
 
 
 def scalar_value(x: Tensor) -> Any:
@@ -174,13 +177,18 @@ class Variable(Tensor):
         """Return a copy of the current value."""
         if (trace := tracing.current()) is not None:
             trace.copied.add(self)
+            if self in trace.updates:
+                return as_tensor(self).numpy()
         return self.array.astype(self.dtype)
 
     def assign(self, value: TensorLike) -> None:
         """Set the value. In a layer's `call`, this becomes a part of the compiled step."""
         if tracing.current() is not None:
             return tracing.effect(_note_update, self, value)
-        self.array[...] = self.converted(value)
+        array = self.converted(value)
+        if recording.unfinished:
+            recording.before_change([self])
+        self.array[...] = array
         return self.storage.touch()
 
     def converted(self, value: TensorLike) -> Array:
@@ -213,9 +221,6 @@ class Variable(Tensor):
     def _check_shape(self, shape: Shape) -> None:
         if shape != self.shape and merge_shapes(shape, self.shape) is None:
             raise ValueError(f"cannot assign a value of shape {shape} to {self!r}")
-
-    def __bool__(self) -> bool:  # type: ignore[override]
-        return bool(self.__array__())
 
     def __getstate__(self) -> dict[str, Any]:
         kept = "_trainable", "array", "constraint", "dtype", "name", "never_trains", "regularizer"

@@ -1,4 +1,4 @@
-"""What NumPy's functions do with tensors.
+"""What NumPy's functions do with tensors, and with the arrays that were computed from them.
 
 A tensor that has a value can be read, as in `np.linalg.norm(layer.kernel)`. The result remembers
 its variables, as a layer's result for arrays does, so that no gradient is silently cut there.
@@ -6,15 +6,17 @@ its variables, as a layer's result for arrays does, so that no gradient is silen
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pynet import _tree
 from pynet._typing import Array
-from pynet.ir import tracing
-from pynet.ir.tensor import Constant, Placeholder, Stored, Tensor, in_order, library
+from pynet.ir import recipes, recording
+from pynet.ir.recording import Recipe
+from pynet.ir.tensor import Constant, Tensor, library
 
 _OPERATORS = {
     "add", "bitwise_and", "bitwise_or", "bitwise_xor", "divide", "equal", "floor_divide", "greater",
@@ -22,10 +24,6 @@ _OPERATORS = {
     "subtract",
 }  # fmt: skip
 """The functions through which NumPy evaluates `array + tensor` and the like."""
-_NAMES_IN_OPS = {
-    "bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor",
-    "remainder": "mod",
-}  # fmt: skip
 
 
 class Origin(NamedTuple):
@@ -35,29 +33,95 @@ class Origin(NamedTuple):
     advice: str
 
 
+def _followed(name: str, describe: Callable[..., recipes.Call]) -> Any:
+    """Return one of an array's methods in a form that a gradient tape can follow."""
+    plain = getattr(np.ndarray, name)
+
+    def method(self: Reading, *args: Any, **kwargs: Any) -> Any:
+        if not (recording.current() and self.dtype.kind == "f"):
+            return plain(self, *args, **kwargs)
+        call = operator.methodcaller(name, *args, **kwargs)
+        result = call(np.asarray(self))
+        return _noted(describe(self, call, result, args, kwargs), result)
+
+    return method
+
+
+def _reduction(name: str) -> Any:
+    def describe(x: Array, call: Any, result: Any, args: Any, kwargs: Any) -> recipes.Call:
+        return recipes.of_reduction(name, x, dict(zip(("axis", ""), args, strict=False)) | kwargs)
+
+    return _followed(name, describe)
+
+
+def _selection(name: str) -> Any:
+    return _followed(name, lambda x, call, *_: recipes.of_selection(x, call))
+
+
+def _reshaping(name: str) -> Any:
+    def describe(x: Array, call: Any, result: Any, args: Any, kwargs: Any) -> recipes.Call:
+        is_in_order = name == "astype" or "F" not in (*args, *kwargs.values())
+        return recipes.of_reshaping(x, result) if is_in_order else recipes.of_selection(x, call)
+
+    return _followed(name, describe)
+
+
+def _in_place(name: str) -> Any:
+    """Return an operator such as `+=`, which replaces a number, or an array that a tape needs."""
+    changes, replaces = getattr(np.ndarray, f"__i{name}__"), getattr(operator, name)
+
+    def method(self: Reading, other: Any) -> Any:
+        may_change = self.ndim and self.flags.writeable and not recording.current()
+        return (changes if may_change else replaces)(self, other)
+
+    return method
+
+
 class Reading(np.ndarray[Any, np.dtype[Any]]):
-    """An array that was computed from the values that some variables had."""
+    """An array that was computed from the values that some variables had, or under a tape."""
 
     origin: Origin | None
     __array_priority__ = 1  # makes the result of `array.dot(reading)` one too
 
+    __iadd__, __isub__, __imul__, __itruediv__, __ipow__, __ifloordiv__, __imod__ = map(
+        _in_place, ("add", "sub", "mul", "truediv", "pow", "floordiv", "mod")
+    )
+    sum, mean, max, min, var, std = map(_reduction, ("sum", "mean", "max", "min", "var", "std"))
+    reshape, flatten, ravel, squeeze, copy, astype = map(
+        _reshaping, ("reshape", "flatten", "ravel", "squeeze", "copy", "astype")
+    )
+    transpose, swapaxes, repeat, take = map(_selection, ("transpose", "swapaxes", "repeat", "take"))
+    T = property(transpose)
+
     def __array_finalize__(self, source: Any) -> None:
         self.origin = getattr(source, "origin", None)
+        if type(source) is Reading and recording.current():  # any method that is not listed above
+            recording.record(recipes.opaque(""), [source], lambda: [self])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        if not self.ndim and kwargs.get("out", [None])[0] is self:
-            del kwargs["out"]  # it stands for a number, which `+=` replaces
         return apply_ufunc(ufunc, method, args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return apply_function(function, function.__name__, args, kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        return marked(np.asarray(self)[key], self.origin)
+        result = np.asarray(self)[key]
+        if recording.current() and self.dtype.kind == "f":
+            return _noted(recipes.of_selection(self, operator.itemgetter(key)), result)
+        return marked(result, self.origin)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        np.asarray(self)[key] = value
+        if type(value) is Reading and recording.current():
+            recording.record(recipes.opaque(""), [value], lambda: [self])
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        """Return `np.dot(self, other)`, as a reading even if it is a single number."""
+        return np.dot(self, other, out)
 
     def numpy(self) -> Array:
-        """Return the same values as a plain array, which remembers nothing."""
-        return np.asarray(self)
+        """Return the same values as a plain array, which remembers nothing and can be changed."""
+        return np.asarray(self) if self.flags.writeable else np.array(self)
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(np.asarray(self)[()])  # a single number can be a key, as NumPy's can
@@ -75,21 +139,10 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
         return np.asarray(self).__reduce_ex__(protocol)
 
 
-def _advice(function: str) -> str:
+def advice_on(function: str) -> str:
+    """Return what to use in place of NumPy's function of that name."""
     known = function in library.public_names
     return f"pynet.ops.{function}, not np.{function}" if known else "pynet.ops, not NumPy or math"
-
-
-def read(x: Tensor, function: str = "", dtype: Any = None) -> Array:
-    """Return a tensor's value for NumPy's function of that name."""
-    nodes = in_order([x])
-    # In a trace, the value would be frozen into the program.
-    if tracing.current() is not None or any(isinstance(node.op, Placeholder) for node in nodes):
-        raise TypeError(f"{x!r} is symbolic: use {_advice(function)}")
-    variables = frozenset(node for node in nodes if isinstance(node.op, Stored))
-    advice = f"Use {_advice(function)}, or .numpy() if you mean its present value"
-    value: Array = marked(np.asarray(x.numpy(), dtype), Origin(variables, advice))
-    return value
 
 
 def origin_of(values: Iterable[Any]) -> Origin | None:
@@ -105,15 +158,17 @@ def marked(result: Any, origin: Origin | None) -> Any:
     if origin is None or not origin.variables:
         return result
     if type(result) in (list, tuple, dict):
-        return _tree.map_leaves(lambda item: marked(item, origin), result)
-    is_float = (type(result) is np.ndarray or isinstance(result, np.generic)) and (
-        result.dtype.kind == "f"
-    )
-    if not is_float:
-        return result
-    reading = np.asarray(result).view(Reading)
-    reading.origin = origin
-    return reading
+        return _tree.map_leaves(lambda item: _as_reading(item, origin), result)
+    return _as_reading(result, origin)
+
+
+def _as_reading(x: Any, origin: Origin | None) -> Any:
+    if type(x) is Reading and not x.flags.writeable:  # a tape knows it by its identity
+        x.origin = origin
+    elif (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind == "f":
+        x = np.asarray(x).view(Reading)
+        x.origin = origin
+    return x
 
 
 def as_readings(results: Any) -> Any:
@@ -123,11 +178,32 @@ def as_readings(results: Any) -> Any:
     return _tree.map_leaves(lambda x: x.view(Reading) if type(x) is np.ndarray else x, results)
 
 
+def recorded_call(
+    recipe: Recipe, given: Sequence[Any], call: Callable[[], Any], values: Sequence[Any] = ()
+) -> Any:
+    """Return the arrays that a call makes, as readings that the current tapes can follow."""
+    structure = None
+
+    def flat_call() -> list[Any]:
+        nonlocal structure
+        structure = call()
+        return [np.asarray(x).view(Reading) for x in _tree.flatten(structure)]
+
+    results, origin = recording.record(recipe, given, flat_call, values), origin_of(given)
+    for result in results:
+        result.origin = origin
+    return _tree.unflatten(structure, results)
+
+
+def _noted(call: recipes.Call, result: Any) -> Any:
+    return recorded_call(*call, lambda: result)
+
+
 def apply_ufunc(
     ufunc: np.ufunc, method: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> Any:
     """Carry out `__array_ufunc__`. An operator between an array and a tensor builds a tensor."""
-    name = _NAMES_IN_OPS.get(ufunc.__name__, ufunc.__name__)
+    name = recipes.name_in_ops(ufunc)
     if method == "__call__" and any(isinstance(x, Tensor) for x in args):
         if "out" in kwargs:
             raise TypeError(
@@ -136,6 +212,12 @@ def apply_ufunc(
             )
         if ufunc.__name__ in _OPERATORS and not kwargs:
             return getattr(library, name)(*args)
+    if recording.current() and method == "__call__" and not kwargs and name in library.public_names:
+        args = library.settled(args)
+        result = ufunc(*[np.asarray(x) if type(x) is Reading else x for x in args])
+        if result.dtype.kind != "f":
+            return as_readings(result)
+        return _noted(recipes.of_ufunc(name, args, result), result)
     return apply_function(getattr(ufunc, method), name, args, kwargs)
 
 
@@ -150,12 +232,21 @@ def apply_function(
     def plain(value: Any) -> Any:
         if type(value) in (list, tuple):
             return type(value)(map(plain, value))
-        value = read(value, name) if isinstance(value, Tensor) else value
+        if isinstance(value, Tensor):
+            value = library.settled(value) if recording.current() else library.read(value, name)
         given.append(value)
         return np.asarray(value) if isinstance(value, Reading) else value
 
     result = function(*plain(args), **{key: plain(value) for key, value in kwargs.items()})
-    return marked(result, origin_of(given))
+    if not recording.current():
+        return marked(result, origin_of(given))
+    result = _tree.map_leaves(lambda x: _as_reading(x, origin_of(given)), result)
+    outputs = _tree.flatten([result, kwargs.get("out")])
+    readings = [x for x in given if type(x) is Reading]
+    recording.record(
+        recipes.opaque(name), readings, lambda: [x for x in outputs if isinstance(x, np.ndarray)]
+    )
+    return result
 
 
 def refuse_readings(nodes: Iterable[Tensor], variables: Iterable[Tensor], outcome: str) -> None:
@@ -168,4 +259,4 @@ def refuse_readings(nodes: Iterable[Tensor], variables: Iterable[Tensor], outcom
             )
 
 
-vars(library).update(read=read, apply_ufunc=apply_ufunc, apply_function=apply_function)
+vars(library).update(apply_ufunc=apply_ufunc, apply_function=apply_function)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any, Literal, NoReturn, dataclass_transform
+from typing import Any, Literal, dataclass_transform
 
 import numpy as np
 
@@ -19,6 +20,9 @@ Scope = tuple[str, str]
 NO_SCOPE: Scope = "", "forward"
 _scope = ContextVar("scope", default=NO_SCOPE)
 current_scope = _scope.get
+
+next_serial = itertools.count().__next__
+"""Returns a number above those of all tensors so far, and below those of all later ones."""
 
 Along = Literal["maps", "sum", "max", "mixes"]
 Gradients = Sequence["Tensor | None"]
@@ -113,6 +117,13 @@ class Placeholder(Leaf):
     """A value that is fed at run time."""
 
 
+class Deferred(Placeholder):
+    """A value that Python computes once the step has run, such as a metric's result."""
+
+    source: Any
+    """The object whose `value()` it is."""
+
+
 class Stored(Leaf):
     """The value of a variable."""
 
@@ -184,7 +195,7 @@ class Tensor:
     dimension that is known only at run time.
     """
 
-    __slots__ = ("call", "dtype", "inputs", "name", "op", "scope", "shape", "value_range")
+    __slots__ = ("call", "dtype", "inputs", "name", "op", "scope", "serial", "shape", "value_range")
     __pandas_priority__ = 5000  # makes `series - tensor` defer to the tensor
 
     def __init__(
@@ -197,7 +208,7 @@ class Tensor:
         self.shape = shape
         self.dtype = dtype
         self.name = name
-        self.scope = _scope.get()
+        self.scope, self.serial = _scope.get(), next_serial()
         self.call: tuple[Any, int] | None = None
         """The `Call` of a layer or operation that returned it, and its place among the results."""
         self.value_range: str | None = None
@@ -248,8 +259,13 @@ class Tensor:
         return result
 
     def numpy(self) -> Array:
-        """Return the value of a tensor that depends on no placeholder."""
-        return self.eval()
+        """Return the value of a tensor that depends on no placeholder, or is in an eager step."""
+        value: Array = library.value(self)
+        return value
+
+    def item(self) -> Any:
+        """Return the only element of the value, as a Python number."""
+        return library.read(self, is_plain=True).item()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         value: Array = library.read(self, dtype=dtype)
@@ -262,24 +278,22 @@ class Tensor:
         return library.apply_function(function, function.__name__, args, kwargs)
 
     def __float__(self) -> float:
-        return float(self.__array__().item())
+        return float(self.item())
 
     def __int__(self) -> int:
-        return int(self.__array__().item())
+        return int(self.item())
 
     def __format__(self, spec: str) -> str:
-        return format(self.__array__().item(), spec) if spec else repr(self)
+        return format(self.item(), spec) if spec else repr(self)
 
-    def __bool__(self) -> NoReturn:
-        raise TypeError(
-            f"{self!r} is symbolic, so Python's `if`, `and`, `or` and `not` cannot test it. "
-            "Use ops.where or the operators &, | and ~, or get its value with float() or .eval()."
-        )
+    def __bool__(self) -> bool:
+        return bool(library.truth(self))
 
     def __len__(self) -> int:
-        if not self.shape or self.shape[0] is None:
+        shape = self.numpy().shape if library.is_eager() and None in self.shape else self.shape
+        if not shape or shape[0] is None:
             raise TypeError(f"the length of {self!r} is unknown: use ops.shape(x)[0]")
-        return self.shape[0]
+        return shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
@@ -289,7 +303,9 @@ class Tensor:
 
     def __repr__(self) -> str:
         name = f" {self.name!r}" if self.name else ""
-        return f"<{type(self).__name__}{name} shape={self.shape} dtype={self.dtype}>"
+        value = library.peek(self)
+        shape, shown = (self.shape, "") if value is None else (value.shape, f" value={value}")
+        return f"<{type(self).__name__}{name} shape={shape} dtype={self.dtype}{shown}>"
 
     def __neg__(self) -> Tensor:
         return _apply("negative", self)

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import numpy as np
 
 from pynet import _tree
-from pynet.ir.tensor import Constant, Scope, Tensor, current_scope
+from pynet._typing import Array
+from pynet.ir import recording
+from pynet.ir.tensor import Alias, Constant, Scope, Stored, Tensor, current_scope
 
 _Result = TypeVar("_Result")
 
@@ -105,11 +107,22 @@ class UserCall(NamedTuple):
     fingerprint: Hashable
 
 
+class AddedLoss(NamedTuple):
+    """A term that a layer has added to the loss, and that layer with those that were calling it."""
+
+    value: Any
+    layers: frozenset[Any]
+
+
 class Trace:
     """Within `with Trace(...)`, assignments and extra losses are recorded, not carried out."""
 
     tape: Any = None
     """The events of the users' code that is running, or None while pynet's own is."""
+    values: dict[Tensor, Array] | None = None
+    """In an eager trace, those of the inputs. Any other is computed from them when asked for."""
+    data: Mapping[Tensor, Array] = {}
+    """The arrays that a step's feeds will be read from, where these are at hand."""
 
     def __init__(self, training: Any = False, generator: Any = None) -> None:
         self.training = training
@@ -121,14 +134,23 @@ class Trace:
         """What is added to each running total."""
         self.copied: set[Any] = set()
         """The variables whose values the code took as arrays."""
+        self.seen: dict[Tensor, Array] = {}
+        """The values that an eager trace has been asked for."""
         self.losses: list[Tensor] = []
-        self.penalties: list[Tensor] = []
-        """Those of the layers' activity."""
+        """All that `add_loss` was given."""
+        self.latest_losses: list[AddedLoss] = []
+        """Those of each layer's latest call, with the penalties on its activity."""
+        self.callers: list[Any] = []
+        """The layers whose calls are under way."""
+        self.derivatives: list[Any] = []
+        """What gradient tapes have computed."""
+        self.descents: list[tuple[Any, list[tuple[Tensor, Any]]]] = []
+        """Each optimizer that has made an update, with its gradients and weights."""
         self.gradient_of: dict[Tensor, Tensor] = {}
         """For each term of a gradient, the node whose rule made it."""
         self.comparisons: list[Any] = []
         """What the built-in losses have noted of their arguments."""
-        self.notes: dict[str, Any] = {}
+        self.notes: list[Any] = []
         """What a model's `compute_loss` has found out about each output."""
         self.layer_calls: list[tuple[Any, Any, Any]] = []
         """Each layer that was called, with its first argument and its outputs."""
@@ -155,7 +177,7 @@ class Trace:
         tape, outer_calls, inner_calls = self.tape, self.user_calls, []  # type: ignore[var-annotated]
         self.tape, self.user_calls = None, inner_calls
         try:
-            result = function(*args, **kwargs)
+            result = _tree.map_leaves(_as_it_is_now, function(*args, **kwargs))
         finally:
             self.tape, self.user_calls = tape, outer_calls
         tape.append(_Event(function, ids, described, inner_calls, result, _tree.flatten(given)))
@@ -180,11 +202,17 @@ class Trace:
         return result
 
     def __enter__(self) -> Self:
-        self._token = _active.set(self)
+        self._tokens = _active.set(self), recording.histories.set(())
         return self
 
     def __exit__(self, *error: object) -> None:
-        _active.reset(self._token)
+        _active.reset(self._tokens[0])
+        recording.histories.reset(self._tokens[1])
+
+
+def _as_it_is_now(result: Any) -> Any:
+    """Keep a variable that an operation has passed through from following later assignments."""
+    return Alias()(result) if isinstance(result, Tensor) and type(result.op) is Stored else result
 
 
 def _is_fixed(value: Any) -> bool:
@@ -266,6 +294,17 @@ def call(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Res
     if is_built_in(owner) and is_built_in(getattr(function, "__func__", owner)):
         return function(*args, **kwargs)
     return trace.call_users(function, args, kwargs)
+
+
+def call_method(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Like `call`, for a method of pynet's that reaches a subclass's code only through `call`."""
+    method = getattr(owner, name)
+    return call(method, *args, **kwargs) if overrides(owner, name) else method(*args, **kwargs)
+
+
+def overrides(owner: Any, name: str) -> bool:
+    """Say whether an object's method of that name is the user's."""
+    return not is_built_in(getattr(method := getattr(owner, name), "__func__", method))
 
 
 def call_again(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:

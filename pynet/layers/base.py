@@ -24,17 +24,19 @@ from pynet.activations import name_of
 from pynet.config.objects import parameter_names
 from pynet.data.fields import Columns, match_columns
 from pynet.data.ports import Ports
+from pynet.graph import values
 from pynet.graph.cache import TraceCache
-from pynet.ir import dtypes, tracing
+from pynet.ir import dtypes, recording, tracing
 from pynet.ir.calls import ancestry
 from pynet.ir.leaves import Variable, as_tensor, assign_all, placeholder
 from pynet.ir.readings import as_readings
 from pynet.ir.shapes import as_shape, known_size
 from pynet.ir.tables import is_table
 from pynet.ir.tensor import Tensor, scoped
-from pynet.ir.tracing import is_built_in
-from pynet.layers.calls import LayerCall, describe_shapes, shapes_of
+from pynet.ir.tracing import AddedLoss, is_built_in
+from pynet.layers.calls import LayerCall, describe_shapes, shapes_of, symbolic_call
 from pynet.layers.eager import NO_MODE, call_on_arrays
+from pynet.layers.losses import forget_losses, losses_of
 from pynet.layers.naming import default_name, reserve_name
 
 __all__ = ["Layer"]
@@ -80,7 +82,7 @@ class Layer(config.Configurable):
         {"built", "name", "trainable", "traced_shape"}
     )
     _unsupported: ClassVar[Mapping[str, Any]] = {"autocast": True}
-    _caches: ClassVar[tuple[str, ...]] = ("_first_call",)
+    _caches: ClassVar[tuple[str, ...]] = ("_first_call", "_added_losses")
     _owns_state = True
     _casts_inputs: ClassVar[bool] = False
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
@@ -92,6 +94,8 @@ class Layer(config.Configurable):
     """The settings that decide which weights there are, and their shapes."""
     _declared_inputs: Ports | None = None
     """The inputs that data must fit. Only a model may have some."""
+    _added_losses: list[AddedLoss] | None = None
+    """Those of the latest call on arrays that it had a part in. Its callers share the list."""
     _takes_training = False
     _default_mode: ClassVar[Any] = False
 
@@ -205,7 +209,13 @@ class Layer(config.Configurable):
         """From within `call`, add the sum of a tensor to the loss of the batch."""
         if tracing.current() is None:
             raise RuntimeError("add_loss works only inside the call method of a layer or model")
-        tracing.effect(_note_loss, loss)
+        tracing.effect(_note_loss, self, loss)
+
+    @property
+    def losses(self) -> list[Any]:
+        """What its latest call has added to the loss, and its trainable weights' penalties."""
+        losses: list[Any] = tracing.effect(losses_of, self)
+        return losses
 
     # Calling.
 
@@ -221,12 +231,11 @@ class Layer(config.Configurable):
                     return self._traced_call(trace, inputs, args, kwargs)
                 given = self, inputs, kwargs.get("training"), trace.training, self._trainable
                 return trace.apply(_call_for_user, given, {})
+            if recording.current():
+                inputs, args, kwargs = values.settled((inputs, args, kwargs))
             if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
                 return as_readings(self._eager_call(inputs, args, kwargs))
-            with tracing.Trace() as trace:
-                outputs = self._traced_call(trace, inputs, args, kwargs)
-                call = LayerCall(self, (inputs, *args), kwargs, outputs)
-                call.updates = trace.changes()
+            call = symbolic_call(self, inputs, args, kwargs)
             self._first_call = self._first_call or call
             return call.outputs
         except Exception as error:
@@ -248,6 +257,9 @@ class Layer(config.Configurable):
             kwargs["training"] = self._default_mode if trace.training is NO_MODE else trace.training
         trace.depend_on([self])
         inputs = _tree.map_leaves(self._as_input, inputs)
+        if not trace.callers:
+            forget_losses(self, trace.latest_losses)
+        trace.callers.append(self)
         try:
             with scoped((self.name, "forward")):
                 outputs = self._build_and_call(inputs, args, kwargs)
@@ -258,11 +270,13 @@ class Layer(config.Configurable):
             raise
         finally:
             trace.training = outer
+            trace.callers.pop()
         self.traced_shape = str(shapes_of(outputs))
         trace.layer_calls.append((self, inputs, outputs))
         for output in _tree.flatten(outputs) if self.activity_regularizer is not None else ():
             rows = ops.shape(output)[0] if output.shape else 1
-            tracing.effect(_note_penalty, tracing.call(self.activity_regularizer, output) / rows)
+            penalty = tracing.call(self.activity_regularizer, output) / rows
+            tracing.effect(_note_loss, self, penalty, True)
         return outputs
 
     def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -424,11 +438,8 @@ def _call_for_user(layer: Layer, inputs: Nested, training: Any, *circumstances: 
     )
 
 
-def _note_loss(loss: TensorLike) -> None:
-    if trace := tracing.current():
-        trace.losses += [ops.sum(as_tensor(term)) for term in _tree.flatten(loss)]
-
-
-def _note_penalty(penalty: TensorLike) -> None:
-    if trace := tracing.current():
-        trace.penalties.append(ops.sum(as_tensor(penalty)))
+def _note_loss(layer: Layer, loss: TensorLike, is_penalty: bool = False) -> None:
+    trace = cast(tracing.Trace, tracing.current())
+    terms = [ops.sum(as_tensor(term)) for term in _tree.flatten(loss)]
+    trace.losses += [] if is_penalty else terms
+    trace.latest_losses += [AddedLoss(x, frozenset([*trace.callers, layer])) for x in terms]

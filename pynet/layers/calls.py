@@ -1,11 +1,17 @@
 """The record that a layer's call on tensors leaves, and the shapes of such tensors."""
 
-from typing import Any
+from typing import Any, NoReturn
+
+import numpy as np
 
 from pynet import _tree, graph
 from pynet._typing import Nested
+from pynet.graph.values import NoValueError
 from pynet.ir.calls import Call, call_behind
-from pynet.ir.tensor import Alias, Tensor
+from pynet.ir.tensor import Alias, Primitive, Tensor
+from pynet.ir.tracing import Trace
+
+_SAMPLE_SIZE = 8
 
 
 class LayerCall(Call):
@@ -28,6 +34,39 @@ class LayerCall(Call):
         vars(self).update(attributes)
         if was_first:
             self.function._first_call = self
+
+
+class _NeedsValues(Primitive):
+    """The output of a layer that has looked at values, and so can only be called again eagerly."""
+
+    refusal: str
+
+    def body(self, *inputs: Tensor) -> NoReturn:
+        raise NoValueError(self.refusal)
+
+
+def symbolic_call(
+    layer: Any, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> LayerCall:
+    """Call a layer outside a trace, as a model's author does to connect it.
+
+    One that asks for values gets ones, to tell its outputs' shapes: the model may yet run eagerly.
+    """
+    try:
+        with Trace() as trace:
+            outputs = layer._traced_call(trace, inputs, args, kwargs)
+            updates = trace.changes()
+    except NoValueError as refusal:
+        given = [x for x in _tree.flatten((inputs, args, kwargs)) if isinstance(x, Tensor)]
+        with Trace() as trace:
+            trace.values = {
+                x: np.ones([n or _SAMPLE_SIZE for n in x.shape], x.dtype) for x in given
+            }
+            outputs = layer._traced_call(trace, inputs, args, kwargs)
+        outputs, updates = _tree.map_leaves(_NeedsValues(str(refusal)), outputs), {}
+    call = LayerCall(layer, (inputs, *args), kwargs, outputs)
+    call.updates = updates
+    return call
 
 
 def layer_call_behind(x: Tensor) -> LayerCall | None:

@@ -11,8 +11,11 @@ from pynet.graph.jit import run_traced
 from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.numeric import to_numbers
+from pynet.ir.readings import as_readings
 from pynet.ir.tables import is_tabular, shape_of
 from pynet.ir.tensor import Tensor
+from pynet.ir.tracing import AddedLoss
+from pynet.layers.losses import keep_losses
 
 NO_MODE: Any = None
 """The training mode of a direct call that names none. Each `call` then gets its own default."""
@@ -44,7 +47,12 @@ def arrange_arrays(inputs: Nested) -> Nested:
 
 
 def call_on_arrays(
-    layer: Any, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any], generator: Any = None
+    layer: Any,
+    inputs: Nested,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    generator: Any = None,
+    is_eager: bool = False,
 ) -> Any:
     """Return a layer's outputs as arrays, and apply its updates."""
     if args or kwargs:
@@ -60,14 +68,19 @@ def call_on_arrays(
         trace.training, trace.generator, remaining = NO_MODE, generator, iter(tensors)
         args, kwargs = _tree.map_leaves(lambda x: next(remaining) if _is_array(x) else x, arguments)
         outputs = layer(*args, **kwargs)
-        changes = trace.changes()
+        # Keys are no outputs, so they can say whose each term is.
+        changes, losses = trace.changes(), [{x.layers: x.value} for x in trace.latest_losses]
         with unrecorded():  # in which variables have their old values
             spoils, updates = _keeping_weights_finite(layer.weights, changes)
-        return (outputs, spoils), updates
+        return (outputs, spoils, losses), updates
 
     # A shallow copy of a layer has the same cache.
     outline = id(layer), tracing.fingerprint(_tree.map_leaves(_identity, arguments))
-    outputs, spoilt = run_traced(layer._traces, outline, build, [*filter(_is_array, leaves)], spec)
+    arrays = [*filter(_is_array, leaves)]
+    outputs, spoilt, losses = run_traced(layer._traces, outline, build, arrays, spec, is_eager)
+    if losses or layer._added_losses:
+        terms = as_readings(losses)
+        keep_losses(layer, [AddedLoss(x, layers) for one in terms for layers, x in one.items()])
     if spoilt:
         raise ValueError(
             f'this input would put NaN or infinity into the weights of "{layer.name}", which '

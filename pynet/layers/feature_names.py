@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from pynet.data.fields import Slot
 from pynet.data.ports import Ports
 from pynet.ir.tensor import Alias, Tensor
-from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
 from pynet.layers.calls import layer_call_behind
 from pynet.layers.core import InputLayer
@@ -75,14 +74,16 @@ def learned_names(model: Layer) -> list[FeatureNames]:
     return [FeatureNames(x, slot) for x in dict.fromkeys(layers + inputs) for slot in x._columns]
 
 
-def feature_names_in(trace: Trace, inputs: Sequence[Tensor]) -> list[list[FeatureNames]]:
+def feature_names_in(
+    layer_calls: Sequence[Any], inputs: Sequence[Tensor]
+) -> list[list[FeatureNames]]:
     """Return each input's stores, outermost first. A layer that reads several has none."""
     numbers = {x: number for number, x in enumerate(inputs)}
     sources: dict[FeatureNames, set[int | None]] = {}
-    for layer, given, _ in reversed(trace.layer_calls):
+    for layer, given, _ in reversed(layer_calls):
         for index, x in enumerate(_in_port_order(layer, given)):
             for store in own_feature_names(layer, index):
-                sources.setdefault(store, set()).add(numbers.get(_before_casts(x)))
+                sources.setdefault(store, set()).add(numbers.get(before_casts(x)))
     return [[k for k, found in sources.items() if found == {n}] for n in range(len(inputs))]
 
 
@@ -93,7 +94,8 @@ def _in_port_order(layer: Layer, given: Any) -> list[Tensor]:
     return Ports(given, "input").tensors
 
 
-def _before_casts(x: Tensor) -> Tensor:
+def before_casts(x: Tensor) -> Tensor:
+    """Return the tensor that x is, but for its type."""
     while isinstance(x.op, Cast | Alias):
         x = x.inputs[0]
     return x

@@ -12,7 +12,8 @@ from pynet import config, ops
 from pynet._tracebacks import hides_frames
 from pynet._typing import Shape, TensorLike
 from pynet.graph.jit import run_on_arrays
-from pynet.ir import dtypes, tracing
+from pynet.graph.values import settled
+from pynet.ir import dtypes, recording, tracing
 from pynet.ir.dispatch import eager
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import as_tensor, is_symbolic, placeholder
@@ -240,11 +241,15 @@ class Loss(config.Configurable):
         self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike = None
     ) -> Any:
         """Return the reduced loss: a tensor for tensors, an array for arrays."""
+        if recording.current():
+            y_true, y_pred, sample_weight = settled((y_true, y_pred, sample_weight))
         check_arrays(y_true, y_pred, self.meaning, sample_weight)
         if is_symbolic([y_true, y_pred, sample_weight]):
             return self._reduced(y_true, y_pred, sample_weight)
         with tracing.Untraced():
-            return run_on_arrays(self, Loss._reduced, y_true, y_pred, sample_weight)
+            is_pure = isinstance(self, BuiltInLoss) and self._is_built_in
+            batch = y_true, y_pred, sample_weight
+            return run_on_arrays(self, Loss._reduced, *batch, is_rebuilt=is_pure)
 
     def _reduced(self, y_true: TensorLike, y_pred: TensorLike, weights: TensorLike) -> Tensor:
         return self._judge(*as_floats(y_true, y_pred), weights).total

@@ -75,11 +75,16 @@ def call_aligned(
     pairs = [(true, predicted), (y_true, y_pred)]
     preferred, other = pairs[::-1] if y_true.ndim == y_pred.ndim else pairs
     trace = tracing.current() or tracing.Trace()
-    effects = dict(trace.updates), dict(trace.increments), list(trace.losses)
+    effects = (
+        dict(trace.updates),
+        dict(trace.increments),
+        list(trace.losses),
+        list(trace.latest_losses),
+    )
     try:
         return function(*preferred)
     except (ValueError, TypeError, IndexError) as first:
-        trace.updates, trace.increments, trace.losses = effects
+        trace.updates, trace.increments, trace.losses, trace.latest_losses = effects
         try:
             return function(*other)
         except (ValueError, TypeError, IndexError):

@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pynet import _tree, config, initializers, ops
-from pynet._tracebacks import hides_frames
+from pynet._tracebacks import hides_frames, users_line
 from pynet._typing import Array, Shape, TensorLike
 from pynet.graph.jit import run_on_arrays
-from pynet.ir import tracing
+from pynet.ir import recording, tracing
 from pynet.ir.dtypes import feedable
-from pynet.ir.leaves import Total, as_tensor, is_symbolic
-from pynet.ir.tensor import Tensor
+from pynet.ir.leaves import Total, Variable, as_tensor, assign_all, is_symbolic
+from pynet.ir.tensor import Deferred, Tensor
 from pynet.losses.base import (
     FunctionLoss,
     Loss,
@@ -51,6 +51,23 @@ def _keeps_rows_apart(update_state: Callable[..., None]) -> Callable[..., None]:
     return checked
 
 
+def _deferred_in_a_trace(result: Callable[..., Any]) -> Callable[..., Any]:
+    """Let a step return a metric's result, which Python computes from the totals after it."""
+
+    @functools.wraps(result)
+    def wrapper(self: Metric) -> Any:
+        return result(self) if tracing.current() is None else tracing.effect(deferred_result, self)
+
+    return wrapper
+
+
+def deferred_result(metric: Metric) -> Tensor:
+    """Return a tensor that stands for a metric's result after the step."""
+    with tracing.Untraced():
+        shape = np.shape(metric.result()) if metric._is_built_in else ()
+    return Tensor(Deferred(metric), (), shape, "float64", users_line())
+
+
 class Metric(config.Configurable):
     """A figure that is gathered over batches.
 
@@ -65,6 +82,8 @@ class Metric(config.Configurable):
         super().__init_subclass__()
         if "update_state" in vars(cls) and not config.is_built_in(cls):
             cls.update_state = _keeps_rows_apart(cls.update_state)  # type: ignore[method-assign]
+        if "result" in vars(cls):
+            cls.result = _deferred_in_a_trace(cls.result)  # type: ignore[method-assign]
 
     def __init__(self, dtype: Any = None, name: str | None = None, **unsupported: Any) -> None:
         self._refuse(unsupported)
@@ -131,6 +150,11 @@ class Metric(config.Configurable):
 
     def reset_state(self) -> None:
         """Forget all batches."""
+        if tracing.current() is not None:
+            raise RuntimeError(
+                f"{self.name}.reset_state() cannot be part of a step. A model's metrics are reset "
+                "for each epoch; reset any other in a callback, or between calls."
+            )
         for total, initial in self._totals:
             total.array[...] = initial
             total.storage.touch()
@@ -139,9 +163,25 @@ class Metric(config.Configurable):
 
     def value(self) -> Any:
         """Return `result()` as Python numbers."""
+        if (trace := tracing.current()) is not None:
+            return self._value_so_far(trace)
         if type(result := self.result()) is float:
             return result
         return _tree.map_leaves(lambda leaf: np.asarray(leaf).tolist(), result)
+
+    def _value_so_far(self, trace: tracing.Trace) -> Any:
+        """In an eager trace, return the value with the updates that the step has yet to make."""
+        changes = trace.changes()
+        then: dict[Variable, Array] = {
+            x: changes[x].numpy() for x in self.variables if x in changes
+        }
+        with tracing.Untraced():
+            now = {x: x.numpy() for x in then}
+            try:
+                assign_all(then)
+                return self.value()
+            finally:
+                assign_all(now)
 
     @hides_frames
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -187,6 +227,22 @@ def compares_batches(update_state: _F) -> _F:
     return cast(_F, wrapper)
 
 
+def _takes_values(update: _F) -> _F:
+    """Declare an update from values. For arrays it is compiled only once."""
+
+    @functools.wraps(update)
+    def wrapper(self: Metric, values: TensorLike, sample_weight: TensorLike = None) -> None:
+        if isinstance(self, Mean):
+            _check_weights(self, sample_weight)
+        if tracing.current() is not None or is_symbolic([values, sample_weight]):
+            with recording.Paused():
+                tracing.effect(update, self, values, sample_weight)
+        else:
+            run_on_arrays(self, update, values, sample_weight)
+
+    return cast(_F, wrapper)
+
+
 class Sum(Metric):
     """The weighted sum of the values given to `update_state`."""
 
@@ -194,6 +250,7 @@ class Sum(Metric):
         super().__init__(dtype, name, **kwargs)
         self.total = self.add_variable(name="total")
 
+    @_takes_values
     def update_state(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
         x = as_tensor(values)
         weighted = x if sample_weight is None else x * fit_weights(sample_weight, x)
@@ -215,6 +272,7 @@ class Mean(Metric):
         """Take `(values, sample_weight=None)` into account."""
         self._add(*args, **kwargs)
 
+    @_takes_values
     def _add(self, values: TensorLike, sample_weight: TensorLike = None) -> None:
         x = as_tensor(values)
         x = ops.cast(x, "float32") if x.dtype == "bool" else x
@@ -222,7 +280,6 @@ class Mean(Metric):
             self.total.assign_add(ops.sum(x))
             self.count.assign_add(ops.size(x))
         else:
-            _check_weights(self, sample_weight)
             weights = fit_weights(sample_weight, x)
             self.total.assign_add(ops.sum(x * weights))
             self.count.assign_add(ops.sum(ops.broadcast_to(weights, ops.shape(x))))

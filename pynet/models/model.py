@@ -6,7 +6,7 @@ from typing import Any, Self, cast
 
 from numpy import ndarray
 
-from pynet import _tree, config, ops, optimizers, random
+from pynet import _tree, config, optimizers, random
 from pynet._formats import Path
 from pynet._tracebacks import hide_frames, hides_frames
 from pynet._typing import Array, Nested
@@ -14,16 +14,16 @@ from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
 from pynet.data.ports import Ports
 from pynet.data.sources import ALL_ROWS, Batching, optional_count
-from pynet.data.streams import is_stream
+from pynet.data.streams import is_stream, unpack_x_y_sample_weight
 from pynet.graph import Tensor
-from pynet.graph.autodiff import backpropagate
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tracing import is_built_in
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for, shapes_of
 from pynet.metrics.base import Metric
-from pynet.models import description, execution, files, profiling
+from pynet.models import description, files, profiling
+from pynet.models import steps as stepping
 from pynet.models.jacobian import jacobian
 from pynet.models.network import Network, ports_of, unwrapped
 from pynet.models.summary import summarize
@@ -32,10 +32,25 @@ from pynet.training import loop
 from pynet.training.accumulator import Logs
 from pynet.training.adapters import Data
 from pynet.training.forward import Tracer
-from pynet.training.objective import Objective, all_metrics
+from pynet.training.objective import Objective, all_metrics, own_metrics
 from pynet.training.predict import Predictor
+from pynet.training.step import has_own_steps
 from pynet.training.strategy import Strategy
 from pynet.training.trainer import Trainer
+
+
+def _remembers_arguments(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep what a subclass's `compile` was given, so that a loaded model can be given it again."""
+
+    @hides_frames
+    @functools.wraps(compile)
+    def wrapper(self: "Model", *args: Any, **kwargs: Any) -> Any:
+        result = compile(self, *args, **kwargs)
+        if self._trainer is not None:
+            self._trainer.own_arguments = args, kwargs
+        return result
+
+    return wrapper
 
 
 class Model(Layer):
@@ -57,11 +72,15 @@ class Model(Layer):
     output_shape: Any
     output_names: list[str]
 
-    _not_settings = Layer._not_settings | {"history", "stop_training"}
+    _not_settings = Layer._not_settings | {"history", "run_eagerly", "stop_training"}
     _argument_aliases = (*Layer._argument_aliases, "inputs", "outputs")
 
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "compile" in vars(cls):
+            cls.compile = _remembers_arguments(cls.compile)  # type: ignore[method-assign]
+
     def __init__(self, inputs: Nested = None, outputs: Nested = None, **kwargs: Any) -> None:
-        execution.refuse_overrides(type(self))
         super().__init__(**kwargs)
         self.history: History | None = None
         self.stop_training = False
@@ -197,24 +216,40 @@ class Model(Layer):
 
         With several outputs, give lists in their order or dicts by their names. Only
         `weighted_metrics` follow sample and class weights. A `device` becomes the model's.
-        The step is always compiled: `run_eagerly=True` is an error, and Keras's three hints after
-        it change nothing.
+        With `run_eagerly`, your code runs for each batch, on tensors that have values. Keras's
+        three hints after it change nothing.
         """
-        execution.check_hints(run_eagerly, steps_per_execution, jit_compile, auto_scale_loss)
+        config.check_count("compile: steps_per_execution", steps_per_execution)
+        config.check_choice("compile: jit_compile", jit_compile, "auto", True, False, None)
+        config.check_choice("compile: auto_scale_loss", auto_scale_loss, True, False)  # for float16
         device = self.device if device is None else check_device("compile", device)
+        objective = Objective(loss, loss_weights, metrics, weighted_metrics)
+        if self._ports is not None and not has_own_steps(self):
+            objective.check(self._ports[1])
+        if optimizer is None and tracing.overrides(self, "train_step"):
+            optimizer = "rmsprop"  # the step has others
+        self._train_with(optimizers.get(optimizer), objective)
+        self.device, self.run_eagerly = device, run_eagerly
+
+    def _train_with(self, optimizer: optimizers.Optimizer, objective: Objective) -> None:
         earlier = self._trainer
         if earlier is not None and earlier.is_training:
             raise RuntimeError(
                 "compile cannot be called during training. Changes to `trainable` and to the "
                 "learning rate take effect without it."
             )
-        objective = Objective(loss, loss_weights, metrics, weighted_metrics)
-        if self._ports is not None:
-            objective.check(self._ports[1])
-        chosen = optimizers.get(optimizer)
-        state = earlier.state if earlier and earlier.optimizer is chosen else chosen.claim()
-        self._trainer = Trainer(self, self._tracer, self._shuffles, chosen, state, objective)
-        self.device = device
+        state = earlier.state if earlier and earlier.optimizer is optimizer else optimizer.claim()
+        self._trainer = Trainer(self, self._tracer, self._shuffles, optimizer, state, objective)
+        self._changed()
+
+    @property
+    def run_eagerly(self) -> bool:
+        """Whether the model's code runs for each batch, with values to look at. It can be set."""
+        return self._tracer.is_eager
+
+    @run_eagerly.setter
+    def run_eagerly(self, value: bool) -> None:
+        self._tracer.is_eager = bool(value)
 
     @property
     def device(self) -> str:
@@ -229,9 +264,13 @@ class Model(Layer):
 
     def _compiled(self) -> Trainer:
         if self._trainer is None:
-            raise RuntimeError(
-                f'model "{self.name}" must be compiled first: call model.compile(optimizer, loss)'
+            is_own = tracing.overrides(self, "compile")
+            cure = (
+                "its compile must call super().compile()"
+                if is_own
+                else "call model.compile(optimizer, loss)"
             )
+            raise RuntimeError(f'model "{self.name}" must be compiled first: {cure}')
         return self._trainer
 
     @property
@@ -240,6 +279,13 @@ class Model(Layer):
         if self._trainer is None:
             raise AttributeError(f'model "{self.name}" has no optimizer until it is compiled')
         return self._trainer.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        earlier = self._trainer
+        objective = earlier.objective if earlier else Objective(None, None, None, None)
+        self._train_with(optimizers.get(optimizer), objective)
+        self._compiled().own_arguments = earlier.own_arguments if earlier else None
 
     @property
     def loss(self) -> Any:
@@ -267,45 +313,79 @@ class Model(Layer):
         return all_metrics(self, self._trainer.objective) if self._trainer else {}
 
     @property
-    def metrics(self) -> list[Metric]:
-        """The objects behind `metrics_names`."""
-        return list(self.named_metrics.values())
+    def metrics(self) -> list[Any]:
+        """The objects behind `metrics_names`. In a step, those of `compile` are one entry."""
+        if tracing.current() is None or self._trainer is None:
+            return list(self.named_metrics.values())
+        objective, own = self._trainer.objective, own_metrics(self)
+        total = [] if any(metric.name == "loss" for metric in own) else [objective.total]
+        return [*total, *[self.compiled_metrics] * objective.needs_targets, *own]
+
+    @property
+    def compiled_metrics(self) -> stepping.CompiledMetrics:
+        """The metrics that `compile` was given, with one `update_state` and `result` for all."""
+        return stepping.CompiledMetrics(self)
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
         return list(self.named_metrics)
 
-    # The step. These methods are traced, like a layer's `call`.
+    # The step. A subclass may replace any of these methods. They are traced, like `call`.
 
-    def train_step(self, data: tuple[Nested, Nested, Nested]) -> dict[str, Tensor]:
-        """Make one update from the tensors `(x, y, sample_weight)`, and return the "loss"."""
-        logs, weights = self.test_step(data), self.trainable_weights
-        gradients = backpropagate(logs["loss"], ops.ones_like(logs["loss"]), weights)
-        self.optimizer._apply(gradients, weights)
-        return logs
+    @hides_frames
+    def train_step(self, data: Nested) -> Logs:
+        """Make one update from a batch, and return the logs.
 
-    def test_step(self, data: tuple[Nested, Nested, Nested]) -> dict[str, Tensor]:
-        """Update the metrics from the tensors `(x, y, sample_weight)`, and return the "loss"."""
-        x, y, sample_weight = data
-        y_pred = self(x)  # in the mode of the step
-        loss = self.compute_loss(x, y, y_pred, sample_weight)
-        self._compiled().objective.update_metrics(y, y_pred, sample_weight)
-        return {"loss": loss}
+        The batch is x, `(x, y)` or `(x, y, sample_weight)`, as it was given to `fit`. In the logs,
+        a metric's `result()` is a running figure, and any other value is averaged over the rows.
+        """
+        return cast(Logs, stepping.run(stepping.train_step, self, data))
 
-    def compute_loss(self, x: Nested, y: Nested, y_pred: Nested, sample_weight: Nested) -> Tensor:
-        """Return the sum of the compiled losses, those of `add_loss` and the weights' penalties."""
-        if (trace := tracing.current()) is None:
-            raise TypeError("only fit and evaluate call a step's parts: use train_on_batch instead")
-        terms = self._compiled().objective.compute_loss(y, y_pred, sample_weight)
-        terms += trace.losses + trace.penalties
-        penalized = [weight for weight in self.trainable_weights if weight.regularizer]
-        terms += [ops.sum(as_tensor(tracing.call(w.regularizer, w))) for w in penalized]
-        if not terms:
-            raise ValueError(
-                "the model has no loss: pass one to compile, or call add_loss in a layer"
-            )
-        return sum(terms[1:], terms[0])
+    @hides_frames
+    def test_step(self, data: Nested) -> Logs:
+        """Return the logs for a batch of `evaluate` or of validation."""
+        return cast(Logs, stepping.run(stepping.test_step, self, data))
+
+    @hides_frames
+    def predict_step(self, data: Nested) -> Any:
+        """Return what `predict` gives for a batch."""
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    @hides_frames
+    def compute_loss(
+        self,
+        x: Nested = None,
+        y: Nested = None,
+        y_pred: Nested = None,
+        sample_weight: Nested = None,
+        training: bool = True,
+    ) -> Any:
+        """Return the sum of the compiled losses and of `losses`."""
+        return stepping.run(stepping.compute_loss, self, y, y_pred, sample_weight, self.losses)
+
+    def compiled_loss(
+        self,
+        y: Nested,
+        y_pred: Nested,
+        sample_weight: Nested = None,
+        regularization_losses: Any = None,
+    ) -> Any:
+        """Return the sum of the compiled losses and of the given terms."""
+        terms = list(regularization_losses or ())
+        return stepping.run(stepping.compute_loss, self, y, y_pred, sample_weight, terms)
+
+    @hides_frames
+    def compute_metrics(
+        self, x: Nested, y: Nested, y_pred: Nested, sample_weight: Nested = None
+    ) -> Logs:
+        """Add a batch to the compiled metrics, and return `get_metrics_result()`."""
+        self.compiled_metrics.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    def get_metrics_result(self) -> Logs:
+        """Return the result of each metric, the loss among them, by its name."""
+        return tracing.effect(stepping.results, self)
 
     @hides_frames
     def fit(
@@ -414,7 +494,8 @@ class Model(Layer):
     ) -> Any:
         """Return the outputs for each row of x, which may also yield batches."""
         try:
-            if callbacks or steps is not None or (type(x) is not ndarray and is_stream(x, None)):
+            by_batch = callbacks or steps is not None or self._tracer.is_eager
+            if by_batch or (type(x) is not ndarray and is_stream(x, None)):
                 params = {"epochs": 1, "steps": steps, "verbose": verbose}
                 hooks = CallbackList(as_list(callbacks), self, params)
                 batching = _batching("predict", batch_size, steps)
@@ -479,4 +560,5 @@ def _batching(caller: str, batch_size: int | None, steps: int | None) -> Batchin
 def _results(logs: Logs, as_dict: bool) -> Any:
     if as_dict:
         return logs
-    return logs["loss"] if len(logs) == 1 else list(logs.values())
+    values = list(logs.values())
+    return values[0] if len(values) == 1 else values

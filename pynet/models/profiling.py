@@ -86,10 +86,10 @@ def profile(trainer: Trainer, data: Data, batch_size: int | None) -> Profile:
 
 def _measure(trainer: Trainer, examples: Examples, batch_size: int) -> Profile:
     """Time training steps on whole batches of the examples, and put everything back as it was."""
-    trainer.check_on_cpu("profile")
+    trainer.check_native_on_cpu("profile")
     size = min(batch_size, examples.rows)
     batches = RowRange(examples, 0, examples.rows - examples.rows % size, size)
-    step, rollback = trainer.step(examples.signature, training=True), Rollback({})
+    step, rollback = trainer.step(examples, training=True), Rollback({})
     rollback.watch(step.computation.variables)
     program = step.program(examples.feeds, size, size)
     scopes = step.computation.scopes(program)

@@ -6,10 +6,11 @@ from typing import Any, Self
 from pynet import config
 from pynet._tracebacks import hides_frames
 from pynet.graph import Tensor
+from pynet.graph.values import is_eager
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
 from pynet.layers.base import Layer
-from pynet.layers.calls import is_shape
+from pynet.layers.calls import is_shape, shapes_of
 from pynet.layers.core import Input, InputLayer
 from pynet.models.description import describe_input
 from pynet.models.model import Model
@@ -93,6 +94,11 @@ class Sequential(Model):
             first = Input(input_shape[1:], dtype=self.dtype)
             self._tensors, self._inferred = [first, *_outputs_of(self._layers, first)], True
             self._link()
+
+    def _build_and_call(self, inputs: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.built and is_eager():  # connecting its layers would call them without values
+            self.built, self._build_arguments = True, [shapes_of(inputs)]
+        return super()._build_and_call(inputs, args, kwargs)
 
     def call(self, inputs: Any) -> Any:
         if self._declared_inputs is not None:

@@ -8,11 +8,12 @@ import numpy as np
 from pynet import _restoring
 from pynet._numbers import plain, takes_numbers
 from pynet._typing import Array, Shape, TensorLike
-from pynet.ir import dtypes
-from pynet.ir.dispatch import eager, recorded
+from pynet.ir import dtypes, recording, tracing
+from pynet.ir.dispatch import eager, joined, recorded
 from pynet.ir.leaves import as_tensor, constant, is_symbolic
+from pynet.ir.readings import Reading, as_readings
 from pynet.ir.shapes import Rows, broadcast_shapes
-from pynet.ir.tensor import Tensor
+from pynet.ir.tensor import Tensor, library
 from pynet.ops import elementwise, shaping
 from pynet.ops.shaping import Sized, Sizes, split_sizes
 
@@ -143,10 +144,21 @@ def diagonal_numbers(rows: int | Tensor, columns: int | Tensor) -> Any:
 
 
 def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:
-    """Return a tensor as a tensor and anything else as an array, of the given type."""
+    """Return a tensor as a tensor, and anything else as an array that a gradient tape can follow.
+
+    In compiled code, an array of floats becomes a tensor.
+    """
+    if recording.current():
+        x = joined(library.settled(x))
     if is_symbolic([x]):
         return _convert_to_tensor(x) if dtype is None else elementwise.cast(x, dtype)
-    return np.asarray(dtypes.as_array(x), dtype)
+    array = x if type(x) is Reading else dtypes.as_array(x)
+    array = array if dtype is None or array.dtype == dtype else array.astype(dtype)
+    if array.dtype.kind != "f":
+        return array
+    if tracing.current() is None:
+        return as_readings(array)
+    return _convert_to_tensor(array if dtype is None else constant(array, dtype))
 
 
 @recorded(keras="core")

@@ -4,16 +4,17 @@ import itertools
 import operator
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from pynet import _restoring
 from pynet._typing import Shape, TensorLike
+from pynet.ir import recording
 from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor, constant, is_symbolic
 from pynet.ir.shapes import merge_shapes, rows_axes
-from pynet.ir.tensor import Along, Gradients, Rearrangement, Tensor
+from pynet.ir.tensor import Along, Gradients, Rearrangement, Tensor, library
 from pynet.ops import creation, elementwise, lookup, shaping
 from pynet.ops.elementwise import unify
 from pynet.ops.shaping import Axes, Sized, as_axes, as_axis, known_length, split_sizes
@@ -104,6 +105,8 @@ def _with_one_array(x: Tensor, items: list[Any]) -> tuple[Tensor, list[Any]]:
 
 def subscript(x: Tensor, *key: Any) -> Tensor:
     """Return x[key]. A slice whose bounds are tensors is a call of its own, which shows them."""
+    if recording.current() and not is_symbolic(both := library.settled([x, key])):
+        return cast(Tensor, both[0][both[1]])
     if not any(type(item) is slice and is_symbolic([item.start, item.stop]) for item in key):
         return get_item(x, *key)
     items = _spell_out(key, x)

@@ -7,20 +7,21 @@ import functools
 import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from pynet import config, ops
-from pynet._tracebacks import hides_frames
+from pynet._tracebacks import hides_frames, users_line
 from pynet._typing import Array, Nested, TensorLike
 from pynet.graph import Tensor, Updates, Variable
 from pynet.graph.autodiff import backpropagate, check_differentiable
 from pynet.graph.cache import TraceCache
 from pynet.graph.jit import run_traced
-from pynet.ir import tracing
+from pynet.ir import dtypes, tracing
 from pynet.ir.calls import updates_behind
 from pynet.ir.leaves import as_tensor, assign_all, variables_of
+from pynet.ir.shapes import merge_shapes
 from pynet.ir.tensor import in_order, scoped
 from pynet.optimizers.schedules import LearningRateSchedule
 
@@ -70,12 +71,6 @@ class Optimizer(config.Configurable):
     _unsupported: ClassVar[Mapping[str, Any]] = {"loss_scale_factor": None}
 
     _follows_a_function = False
-    # An optimizer that an earlier release pickled lacks these settings.
-    use_ema: bool = False
-    ema_momentum: float = 0.99
-    ema_overwrite_frequency: int | None = None
-    gradient_accumulation_steps: int | None = None
-
     step: Tensor
     """Within `update`: the number of this update, from 1, in the weight's type."""
 
@@ -185,6 +180,8 @@ class Optimizer(config.Configurable):
     def _ask_for_rate(self) -> Tensor:
         if isinstance(rate := self._rate(), Tensor):
             return rate
+        if trace := tracing.current():
+            trace.copied.add(self._state.rate)  # so that a compiled function asks each time too
         with tracing.Untraced():
             self._state.rate.assign(config.check_range("learning_rate", rate, 0))
         return self._state.rate
@@ -256,7 +253,7 @@ class Optimizer(config.Configurable):
         check_differentiable("minimize", [loss, *variables])
         if any(size != 1 for size in loss.shape):
             raise ValueError(f"minimize: the loss must be a scalar, but has shape {loss.shape}")
-        pairs = _with_gradients(backpropagate(loss, ops.ones_like(loss), variables), variables)
+        pairs = with_gradients(backpropagate(loss, ops.ones_like(loss), variables), variables)
         return updates_behind(in_order([loss])) | self.updates(pairs)
 
     @hides_frames
@@ -265,10 +262,9 @@ class Optimizer(config.Configurable):
         pairs = list(gradients_and_weights)
         steps, made = self._state.iterations, self.iterations
         gradients, count = [gradient for gradient, _ in pairs], made + 1
-        result: Updates = {steps: count}
+        result: Updates = {steps: steps + 1}
         is_due = None
         if period := self.gradient_accumulation_steps:
-            result[steps] = steps + 1
             is_due = ops.equal(result[steps] % period, 0)
             for index, (gradient, weight) in enumerate(pairs):
                 earlier = self.slot(weight, ACCUMULATED)
@@ -330,37 +326,71 @@ class Optimizer(config.Configurable):
         factors = [limit / ops.maximum(ops.sqrt(square), limit) for square in squares]
         return [g * ops.cast(factor, g.dtype) for g, factor in zip(gradients, factors, strict=True)]
 
+    def build(self, variables: Iterable[Variable]) -> None:
+        """Make the slots of these weights now, which their first update would otherwise do."""
+        with tracing.Untraced(), tracing.Trace():
+            self.updates([(x, x) for x in variables])
+
+    @hides_frames
+    def apply(self, grads: Iterable[TensorLike], trainable_variables: Iterable[Variable]) -> None:
+        """Make one update of the weights along their gradients. A gradient of None is skipped."""
+        gradients, weights = list(grads), list(trainable_variables)
+        if len(gradients) != len(weights):
+            raise ValueError(
+                f"apply: there are {len(gradients)} gradients for {len(weights)} weights"
+            )
+        self.apply_gradients(zip(gradients, weights, strict=True))
+
     @hides_frames
     def apply_gradients(self, grads_and_vars: Iterable[tuple[TensorLike, Variable]]) -> None:
-        """Make one step at once, along gradients that are given as arrays. None is skipped."""
+        """Do as `apply` does, for pairs of a gradient and its weight."""
         pairs = [pair for pair in grads_and_vars if pair[0] is not None]
         if not pairs:
-            raise ValueError("apply_gradients: there is no gradient for any weight")
+            raise ValueError(f"there is no gradient for any weight in {users_line()}")
         gradients, weights = zip(*pairs, strict=True)
-        if any(isinstance(gradient, Tensor) for gradient in gradients):
-            raise TypeError("apply_gradients takes arrays. For tensors, compile `updates`.")
+        if tracing.current() is not None:
+            return tracing.effect(Optimizer._descend, self, gradients, weights)
 
         def build(trace: tracing.Trace, inputs: list[Tensor]) -> tuple[Nested, Updates]:
-            trace.depend_on(weights)
-            self._apply(inputs, weights)
+            self._descend(inputs, weights)
             return (), trace.updates
 
-        specs = iter([(x.shape, x.dtype) for x in weights])
+        if not all(isinstance(x, Variable) for x in weights):
+            _check_pairs(gradients, weights)
+        types = iter([x.dtype for x in weights])
         key = id(self), id(self._state), *map(id, weights)
-        run_traced(self._traces, key, build, gradients, lambda _: next(specs))
+        run_traced(self._traces, key, build, gradients, lambda x: (x.shape, next(types)))
+        return None
 
-    def _apply(self, gradients: Sequence[Tensor | None], weights: Sequence[Variable]) -> None:
-        """Within a trace, make one step along these gradients."""
-        if trace := tracing.current():
-            trace.depend_on([self])
+    def _descend(self, gradients: Sequence[TensorLike], weights: Sequence[Variable]) -> None:
+        """Within a trace, make one update along these gradients."""
+        _check_pairs(gradients, weights)
+        trace = cast(tracing.Trace, tracing.current())
+        trace.depend_on([self, *weights])
         with scoped(("(optimizer)", "update")):
-            for variable, value in self.updates(_with_gradients(gradients, weights)).items():
-                variable.assign(value)
+            pairs = [
+                (as_tensor(g).astype(x.dtype), x) for g, x in zip(gradients, weights, strict=True)
+            ]
+            trace.descents.append((self, pairs))
+            trace.updates.update(self.updates(pairs))
 
 
-def _with_gradients(
+def _check_pairs(gradients: Sequence[TensorLike], weights: Sequence[Any]) -> None:
+    for gradient, weight in zip(gradients, weights, strict=True):
+        if not isinstance(weight, Variable) or weight.dtype not in dtypes.FLOATS:
+            raise TypeError(f"apply: each gradient needs a variable of floats, not {weight!r}")
+        if merge_shapes(np.shape(gradient), weight.shape) is None:
+            raise ValueError(
+                f"apply: a gradient of shape {np.shape(gradient)} cannot update {weight!r}"
+            )
+    if len(set(weights)) < len(weights):
+        raise ValueError("apply: a weight is listed twice. Add up its gradients, or list it once.")
+
+
+def with_gradients(
     gradients: Sequence[Tensor | None], weights: Sequence[Variable]
 ) -> list[tuple[Tensor, Variable]]:
+    """Return the weights that have a gradient, each after it. Raise if none has."""
     pairs = [(g, x) for g, x in zip(gradients, weights, strict=True) if g is not None]
     if weights and not pairs:
         raise ValueError("the loss has no gradient for any trainable weight")

@@ -39,15 +39,10 @@ class Hogwild(Strategy):
 
     @contextlib.contextmanager
     def start(self, trainer: Trainer) -> Iterator[Runner]:
-        trainer.check_on_cpu("Hogwild")
+        trainer.check_native_on_cpu("Hogwild")
         workers = self.workers or runtime.get_num_threads()
-        if workers > 1 and trainer.optimizer.gradient_accumulation_steps:
-            raise ValueError(
-                "Hogwild cannot honour gradient_accumulation_steps: its workers take batches out "
-                "of order, so an update would not follow a whole group. Use a larger batch_size."
-            )
         with ThreadPoolExecutor(max(workers - 1, 1), "pynet-hogwild", _affinity.unbind) as pool:
-            yield _Crew(pool, workers, self.lock, trainer)
+            yield _Crew(pool, workers, self.lock)
 
 
 def _private_slots(state: State, program: Executable) -> list[Variable]:
@@ -94,8 +89,8 @@ class _Round:
 class _Crew(Runner):
     """The workers of one `fit`. The calling thread is the first of them."""
 
-    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool, trainer: Trainer) -> None:
-        self._pool, self._count, self._trainer = pool, count, trainer
+    def __init__(self, pool: ThreadPoolExecutor, count: int, lock: bool) -> None:
+        self._pool, self._count = pool, count
         self._races = count > 1 and not lock
         self._turn = threading.Lock() if lock else contextlib.nullcontext()
         self._step: Step | None = None
@@ -107,7 +102,14 @@ class _Crew(Runner):
         size = rows.batch_size
         program = step.program(rows.data.feeds, size, size)
         if step is not self._step:
-            private = _private_slots(self._trainer.state, program) if self._races else []
+            if self._count > 1 and any(x.gradient_accumulation_steps for x in step.optimizers):
+                raise ValueError(
+                    "Hogwild cannot honour gradient_accumulation_steps: its workers take batches "
+                    "out of order, so an update would not follow a whole group. Use a larger "
+                    "batch_size."
+                )
+            states = {optimizer._state for optimizer in step.optimizers if self._races}
+            private = [slot for state in states for slot in _private_slots(state, program)]
             others = [step.for_worker(private) for _ in range(self._count - 1)]
             self._step, self._workers = step, [step.for_worker(), *others]
         batches = -(-(stop - start) // size)

@@ -47,7 +47,7 @@ class MPI(Strategy):
 
     @contextlib.contextmanager
     def start(self, trainer: Trainer) -> Iterator[Runner]:
-        trainer.check_on_cpu("MPI")
+        trainer.check_native_on_cpu("MPI")
         world = join()
         rank = (_ShardRank if self.sharded else _Rank)(world, trainer)
         try:
@@ -123,10 +123,14 @@ class _Rank(Runner):
         variables += state.iterations, state.rate
         for number, name, shape in self._world.tell(own):
             variables.append(optimizer.slot(weights[number], name, shape=shape))  # type: ignore[arg-type]
+        self._aligned = set()
+        self._copy_from_first(variables)
+
+    def _copy_from_first(self, variables: list[Variable]) -> None:
         for variable in variables:
             self._world.copy_from_first(variable.array)
             variable.storage.touch()
-        self._aligned = set(variables)
+        self._aligned.update(variables)
 
     # Data.
 
@@ -177,8 +181,9 @@ class _Rank(Runner):
     ) -> tuple[int, list[int]]:
         """Settle what callbacks may have made different. Return where to stop, and ranks' rows."""
         rate = self._trainer.state.rate
-        # A stream's first batch builds the model.
-        is_new = not self._aligned.issuperset(step.changed_weights)
+        # A stream's first batch builds the model, and a user's step may read other variables too.
+        read = [x for x in step.computation.structure.arguments if isinstance(x, Variable)]
+        is_new = not self._aligned.issuperset(read)
         signatures, stops, sizes, rates, news = self._world.table(
             exchange.signature, stop, len(batches.data.feeds[0]), rate.array.item(), is_new
         ).T.tolist()
@@ -192,6 +197,7 @@ class _Rank(Runner):
             raise self.shared(ValueError(message))
         if any(news):
             self.align()
+            self._copy_from_first(read)
         if rate.array != rates[0]:
             rate.assign(rates[0])
         return int(min(stops)), list(map(int, sizes))

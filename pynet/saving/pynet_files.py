@@ -208,7 +208,8 @@ def _computes_alike(model: Model, twin: Model, decoder: Decoder) -> bool | None:
                 decoder.fill()
             if ours != _graph_of(twin, training, twin._trainer is not None)[0]:
                 return False
-    except (ValueError, TypeError, AttributeError):  # it needs data first, or further arguments
+    # It needs data first or further arguments, or it has a step and no `call`.
+    except (ValueError, TypeError, AttributeError, NotImplementedError):
         return None
     return True
 
@@ -222,7 +223,7 @@ def _graph_of(model: Model, training: bool, with_losses: bool) -> tuple[object, 
         for loss, y in itertools.product(filter(None, losses), list(roots)):
             with contextlib.suppress(ValueError, TypeError, IndexError):  # it takes other shapes
                 roots += [] if loss._is_built_in else [loss.values(ops.ones_like(y), y)]
-        roots += [*trace.losses, *trace.penalties, *trace.changes().values()]
+        roots += [*(x.value for x in trace.latest_losses), *trace.changes().values()]
     structure = structure_of(inputs.tensors, roots)
     return (structure.key, structure.constants()), bool(trace.copied)
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,20 +28,27 @@ class MetricAccumulator:
     def __init__(self) -> None:
         self._step: Step | None = None
         self._sums: Array
-        self._metrics: dict[str, metrics.Metric] = {}
+        self._metrics: set[metrics.Metric] = set()
+        self._logs: dict[str, Callable[[], Any]] = {}
 
     def sums_for(self, step: Step) -> Array:
         """Return the array that a step adds to. It carries on from the previous step's."""
         if step is not self._step:
             with _lock:
-                self._store()
-                for name, metric in step.metrics.items():
-                    if name not in self._metrics:
-                        self._metrics[name] = metric
-                        metric.reset_state()
+                self.show(step.metrics)
+                self._logs |= step.logs
                 arrays = [total.array for total in step.totals]
                 self._step, self._sums = step, np.concatenate(arrays, axis=None, dtype=float)
         return self._sums
+
+    def show(self, used: Iterable[metrics.Metric]) -> None:
+        """Put the totals so far into the metrics, and reset those that are new to this pass."""
+        with _lock:
+            self._store()
+            for metric in used:
+                if metric not in self._metrics:
+                    self._metrics.add(metric)
+                    metric.reset_state()
 
     def _store(self) -> None:
         if self._step is not None:
@@ -56,8 +63,8 @@ class MetricAccumulator:
         logs: Logs = {}
         with _lock:
             self._store()
-            for name, metric in self._metrics.items():
-                value = metric.value()
+            for name, read in self._logs.items():
+                value = read()
                 if type(value) is not float and isinstance(value, Mapping):
                     logs.update(value)
                 else:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from pynet import _tree
 from pynet._typing import Array, Nested
 from pynet.compiler.boundary import Feed
 from pynet.compiler.executable import BadValueError
@@ -15,6 +16,7 @@ from pynet.data.arrays import first_failure, holds_arrays, is_sparse, to_sparse_
 from pynet.data.fields import Columns, Field, common_rows, read_field
 from pynet.data.ports import Ports, adjust_last_axis, fits
 from pynet.data.sources import RowRange
+from pynet.data.streams import pack_x_y_sample_weight
 from pynet.ir import dtypes
 from pynet.ir.tables import is_table
 from pynet.ir.tensor import Tensor
@@ -32,6 +34,10 @@ class Data(NamedTuple):
     sample_weight: Any = None
 
 
+class WholeBatch(Data):
+    """A batch of more than three parts, which a user's step gets as it is. It is all in x."""
+
+
 class Inputs(NamedTuple):
     """One field for each input of a model, and the structure in which the model takes them."""
 
@@ -45,6 +51,11 @@ class Inputs(NamedTuple):
         return repr(self.outline), *[
             (isinstance(f.array, SparseRows), f.array.shape[1:]) for f in self.fields
         ]
+
+    @property
+    def have_columns(self) -> bool:
+        """Whether any is a table."""
+        return any(field.columns is not None for field in self.fields)
 
     def part(self, start: int, stop: int) -> Inputs:
         """Return a view of some rows."""
@@ -143,6 +154,15 @@ class LabelRule(NamedTuple):
         return self.weight_feed is not None or bool(self.meaning.masks)
 
 
+class Layout(NamedTuple):
+    """The structures in which a step takes the targets and the weights."""
+
+    y: Nested
+    weights: Nested
+    is_whole: bool = False
+    """Whether it takes x alone, as the whole batch."""
+
+
 class Signature:
     """All about some examples but their rows. Its fields hold empty arrays, so it can be kept."""
 
@@ -151,9 +171,9 @@ class Signature:
         inputs: Inputs,
         y: list[Field | None],
         weights: list[Field | None],
-        output_outline: Nested,
+        layout: Layout,
     ) -> None:
-        self.outline, self.output_outline = inputs.outline, output_outline
+        self.outline, self.layout = inputs.outline, layout
         self.rules: list[LabelRule] = []
         """What the step for such examples demands of their targets."""
         self.x = [_emptied(field) for field in inputs.fields]
@@ -161,8 +181,18 @@ class Signature:
         self.weights = [field and _emptied(field) for field in weights]
         self.fields = _present([*self.x, *self.y, *self.weights])
         shapes = [field and field.array.shape[1:] for field in [*y, *weights]]
-        self.key: Hashable = inputs.key, *shapes
+        types = [field.dtype for field in self.fields]
+        self.key: Hashable = inputs.key, repr(layout), *shapes, *types
         """What examples must share to run through the same compiled step."""
+
+    def arranged(self, feeds: Iterable[Tensor]) -> Nested:
+        """Return a tensor for each field as the one argument of a step."""
+        remaining, (y, weights, is_whole) = iter(feeds), self.layout
+        x, *rest = (
+            _tree.unflatten(outline, [field and next(remaining) for field in fields])
+            for outline, fields in ((self.outline, self.x), (y, self.y), (weights, self.weights))
+        )
+        return tuple(x) if is_whole else pack_x_y_sample_weight(x, *rest)
 
 
 def _emptied(field: Field) -> Field:
@@ -189,12 +219,12 @@ class Examples(NamedTuple):
         inputs: Inputs,
         y: list[Field | None],
         weights: list[Field | None],
-        output_outline: Nested,
+        layout: Layout,
     ) -> Examples:
         """Return the examples that these fields hold."""
         fields = _present([*inputs.fields, *y, *weights])
         feeds = tuple(field.array for field in fields)
-        return cls(Signature(inputs, y, weights, output_outline), feeds, common_rows(fields))
+        return cls(Signature(inputs, y, weights, layout), feeds, common_rows(fields))
 
     @property
     def fields(self) -> list[Field]:
@@ -262,7 +292,34 @@ def read_examples(
             what = outputs.label(f"{caller}: y", index)
             raise ValueError(f"{what} is missing, but output {head.name!r} has a loss or metric")
     weights = _read_weights(sample_weight, outputs, heads, f"{caller}: sample_weight")
-    return Examples.of(inputs, targets, weights, outputs.outline)
+    return Examples.of(inputs, targets, weights, Layout(outputs.outline, outputs.outline))
+
+
+def as_given(field: Field) -> Field:
+    """Return a field that is read as whole numbers or booleans, if it is an array of such."""
+    array = field.array
+    is_kept = field.columns is None and isinstance(array, np.ndarray) and array.dtype.kind != "f"
+    return field._replace(dtype=dtypes.of_data(array.dtype)) if is_kept else field
+
+
+def read_any_examples(
+    inputs: Inputs, data: Data, dtype: str, columns: Columns, caller: str
+) -> Examples:
+    """Take targets and weights in whatever structure they have, for a step to make sense of."""
+
+    def read(value: Any, role: str) -> tuple[Nested, list[Field | None]]:
+        if value is None:
+            return None, [None]
+        outline, fields, _ = read_inputs(
+            value, f"{caller}: {role}", None, dtype, lambda i: columns.get((role, i))
+        )
+        return outline, [as_given(x) if role == "y" else x for x in fields]
+
+    (y_outline, y), (outline, weights) = (
+        read(data.y, "y"),
+        read(data.sample_weight, "sample_weight"),
+    )
+    return Examples.of(inputs, y, weights, Layout(y_outline, outline, type(data) is WholeBatch))
 
 
 def _read_per_output(

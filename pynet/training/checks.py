@@ -14,6 +14,7 @@ from pynet.data.fields import Field
 from pynet.ir import dtypes
 from pynet.ir.rewriting import between
 from pynet.ir.tensor import Alias, Tensor
+from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets
 from pynet.metrics.choice import is_one_hot
 from pynet.ops.elementwise import Cast
@@ -67,7 +68,11 @@ def weigh_classes(
     if not isinstance(class_weight, Mapping):
         raise TypeError(f"{what} must be a dict from class to weight, not {class_weight!r}")
     judged = [index for index, target in enumerate(y) if target is not None]
-    rules = dict(zip(judged, examples.signature.rules, strict=True))
+    by_feed = {rule.feed: rule for rule in examples.signature.rules}
+    rules = {
+        index: by_feed.get(feed) or LabelRule(feed, None, [], Meaning(), None, "")
+        for feed, index in enumerate(judged, len(inputs.fields))
+    }
     numbers = {outputs[index]: index for index in judged}
     if not any(isinstance(table, Mapping) for table in class_weight.values()):
         if len(y) != 1 or not judged:
@@ -86,7 +91,7 @@ def weigh_classes(
             weights[index] = _weighted(
                 cast(Field, y[index]), weights[index], table, rules[index], what
             )
-    return Examples.of(inputs, y, weights, examples.signature.output_outline)
+    return Examples.of(inputs, y, weights, examples.signature.layout)
 
 
 def _weighted(
@@ -94,7 +99,7 @@ def _weighted(
 ) -> Field:
     if (classes := _class_numbers(target.array, rule)) is None:
         raise ValueError(f"{what} needs each sample to have one class; use sample_weight")
-    product = np.ones(classes.shape, target.dtype)
+    product = np.ones(classes.shape, dtypes.float_for(target.dtype))
     for label, weight in table.items():
         factor = config.check_range(f"{what}[{label!r}]", weight, 0, below=True)
         if label is None or label != rule.meaning.ignored:
@@ -104,7 +109,7 @@ def _weighted(
         given.check_finite()
         own = given.array.reshape(len(product), *given.array.shape[1 : product.ndim])
         product = (product.T * own.T).T
-    return Field(product, what, target.dtype)
+    return Field(product, what, dtypes.float_for(target.dtype))
 
 
 def _check_is_class(label: Any, classes: Array, rule: LabelRule, what: str) -> None:

@@ -103,13 +103,15 @@ def _describe(path: list[Tensor], step: Step) -> str:
         return f"the gradient of {forward.op.label} in {owner}"
     if is_layer:
         return f"the output of {owner}, at {node.op.label}"
+    if not step.layer_calls:
+        return f"the loss, at {node.op.label}"
     last = step.layer_calls[-2:][0][0]  # the model's own call is the last
     return f'the loss, at {node.op.label}, on the output of layer "{last.name}"'
 
 
 def _find_origin(step: Step, batches: Batches) -> _Origin | None:
     """Train a copy of the variables on the batches for a moment, looking at every node."""
-    roots = [step.loss, *step.updates.values()]
+    roots = [*step.losses.values(), *step.updates.values()]
     nodes = [*step.feeds, *between(set(step.feeds), roots)]
     nodes = [x for x in nodes if x.dtype in dtypes.FLOATS and type(x.op) is not Constant]
     nodes = [x for x in nodes if 0 not in x.shape]

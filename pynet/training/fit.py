@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 from pynet import config
 from pynet._numbers import plain
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
+from pynet.callbacks.gradients import GradientNorms
 from pynet.data import sources, streams
 from pynet.training import loop
 from pynet.training.accumulator import Logs
-from pynet.training.adapters import Data, Examples
+from pynet.training.adapters import Data, Examples, WholeBatch
 from pynet.training.checks import validation_cut
 from pynet.training.progress import Progress
 from pynet.training.recovery import without_snapshot
+from pynet.training.step import Step, has_own_steps
 from pynet.training.strategy import ALONE, Runner, Strategy
 from pynet.training.trainer import ClassWeight, Trainer
 
@@ -42,7 +44,8 @@ def fit(
     model, checkpoints = trainer.model, _epochs_to_validate(holdout.frequency, epochs)
     strategy = _checked(strategy, data)
     with trainer.training(), strategy.start(trainer) as runner:
-        trainer.rollback = None
+        trainer.rollback, given = None, as_list(callbacks)
+        trainer.logs_gradients = any(isinstance(x, GradientNorms) for x in given)
         runner.check_agreed(
             x="batches" if streams.is_stream(data.x, data.y) else "arrays",
             initial_epoch=epochs.start,
@@ -63,7 +66,7 @@ def fit(
             validation = loop.Validation(held, checkpoints)
         history = model.history = History()
         params = {"epochs": epochs.stop, "steps": source.steps, "verbose": verbose}
-        listed = [*as_list(callbacks), history]
+        listed = [*given, history]
         hooks = CallbackList(listed, model, params, held is not None, runner.leads)
         loop.fit(trainer, source, validation, epochs, hooks, verbose, runner)
     return history
@@ -152,7 +155,12 @@ def _stream(
     one_input, limit = trainer.tracer.has_one_input, batching.size if training else None
 
     def prepare(batch: Any) -> Examples:
-        parts = Data(*streams.unpack(batch, one_input))
+        is_whole = (
+            isinstance(batch, tuple | list)
+            and len(batch) > len(Data._fields)
+            and has_own_steps(trainer.model)
+        )
+        parts = WholeBatch(batch) if is_whole else Data(*streams.unpack(batch, one_input))
         examples = trainer.examples(caller, parts, training, class_weight)
         if limit is not None and examples.rows > limit:
             raise ValueError(
@@ -181,12 +189,15 @@ def _check_repeatable(source: sources.Source[Examples], passes: int, argument: s
 
 def _check_finite(trainer: Trainer, held: sources.Source[Examples]) -> None:
     """Refuse NaN in validation arrays now, rather than after an epoch or more."""
-    if isinstance(held, sources.ArraySource):
-        step = trainer.step(held.data.signature, training=False)
-        finite = set(step.finite)
-        for field, feed in zip(held.data.fields, step.feeds, strict=True):
-            if feed in finite:
-                field.check_finite()
+    if isinstance(held, sources.ArraySource) and not trainer.tracer.is_eager:
+        _check_finite_feeds(trainer.step(held.data, training=False), held.data)
+
+
+def _check_finite_feeds(step: Step, examples: Examples) -> None:
+    finite = set(step.finite)
+    for field, feed in zip(examples.fields, step.feeds, strict=True):
+        if feed in finite:
+            field.check_finite()
 
 
 def _checked(strategy: Strategy | None, data: Data) -> Strategy:
@@ -203,10 +214,14 @@ def _checked(strategy: Strategy | None, data: Data) -> Strategy:
 
 def _check_beforehand(trainer: Trainer, source: sources.Source[Examples]) -> None:
     """Read the data once before training, if a bad row could not be undone afterwards."""
-    if isinstance(source, sources.ArraySource):
+    if isinstance(source, sources.ArraySource) and not trainer.tracer.is_eager:
         data = source.data
         whole = sources.RowRange(data, 0, data.rows, source.size)
-        if without_snapshot(trainer.step(data.signature, training=True), whole):
-            step, position = trainer.step(data.signature, training=False), 0
+        if not without_snapshot(step := trainer.step(data, training=True), whole):
+            return
+        if has_own_steps(trainer.model):  # it may have no `test_step`
+            _check_finite_feeds(step, data)
+        else:
+            step, position = trainer.step(data, training=False), 0
             while position < data.rows:
                 position = step.run(whole, position, data.rows, step.new_sums())

@@ -44,13 +44,18 @@ def run_epoch(
         while position < row_range.stop:
             for hook in begin:
                 hook(batch, {})
-            step = row_range.data.step if is_stream and not begin else None
-            step = step or trainer.step(row_range.data.signature, training)
+            if is_eager := trainer.tracer.is_eager:
+                accumulator.show(model.metrics)
+                step = trainer.eager_step(row_range, position, training)
+            else:
+                checked = row_range.data.step if is_stream and not begin else None
+                step = checked or trainer.step(row_range.data, training)
             if began_frozen and batch == 0:
                 _check_learns(step, trainer, "fit")
             if rollback is not None:
                 rollback.prepare(step, row_range)
-            one_batch = begin or end or step.reads_own_results or (training and model.stop_training)
+            one_batch = begin or end or is_eager or step.reads_own_results
+            one_batch = one_batch or (training and model.stop_training)
             stop = min(position + size, row_range.stop) if one_batch else row_range.stop
             try:
                 sums = accumulator.sums_for(step)
@@ -100,7 +105,7 @@ def _train(
 
 
 def _check_learns(step: Step, trainer: Trainer, caller: str) -> None:
-    if step.is_frozen:
+    if step.is_frozen and not trainer.model.trainable_weights:
         raise ValueError(
             f'{caller}: every weight of "{trainer.model.name}" is frozen, so nothing would be '
             "learned. `trainable` takes effect at once, not at `compile`: set it to True before "
@@ -194,8 +199,11 @@ def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
         rollback = trainer.rollback = Rollback({})  # a `fit` around it may use the spare ones
         rollback.commit()
     step, accumulator, rows = examples.step, MetricAccumulator(), examples.rows
-    _check_learns(step, trainer, "train_on_batch")
     row_range = RowRange(examples, 0, rows, rows)
+    if trainer.tracer.is_eager:
+        accumulator.show(trainer.model.metrics)
+        step = trainer.eager_step(row_range, 0, training=True)
+    _check_learns(step, trainer, "train_on_batch")
     rollback.prepare(step, row_range)
     try:
         _train(ALONE, step, row_range, 0, rows, accumulator.sums_for(step), rollback)

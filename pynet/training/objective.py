@@ -5,14 +5,18 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+
 from pynet import _tree, config, losses, metrics, ops
 from pynet._numbers import plain
 from pynet._typing import Array, Nested, Shape
 from pynet.data.ports import Ports
-from pynet.ir import tracing
+from pynet.ir import dtypes, tracing
+from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
+from pynet.layers.feature_names import before_casts
 from pynet.losses.base import fit_weights
 from pynet.losses.labels import are_valid
 from pynet.losses.meaning import Meaning
@@ -119,6 +123,9 @@ def _converted(
 class Judged(NamedTuple):
     """What `compute_loss` has found out about an output."""
 
+    head: Head
+    y_true: Tensor
+    weight: Tensor | None
     values: Tensor | None
     """The loss of each sample, if the output has one."""
     meaning: Meaning
@@ -129,11 +136,11 @@ class Judged(NamedTuple):
     """Those that the loss has called."""
 
 
-def _notes() -> dict[str, Judged]:
+def _notes() -> list[Judged]:
     return cast(Trace, tracing.current()).notes
 
 
-def _track(tracker: metrics.Mean, mean: Tensor, batch: Tensor, share: Tensor | None) -> None:
+def track(tracker: metrics.Mean, mean: Tensor, batch: Tensor, share: Tensor | None) -> None:
     """Within a trace, add the mean over a batch, or over a share of it, to that over all rows."""
     rows = ops.shape(batch)[0] if share is None else ops.shape(batch)[0] * share
     tracker.total.assign_add(mean * rows)
@@ -144,13 +151,13 @@ def _track(tracker: metrics.Mean, mean: Tensor, batch: Tensor, share: Tensor | N
 def _judging() -> Iterator[list[Layer]]:
     """Within this `with` block, layers only judge: they infer, and add nothing to the loss."""
     trace, called = cast(Trace, tracing.current()), list[Layer]()
-    before = trace.training, list(trace.losses), list(trace.penalties), trace.layer_calls
+    before = trace.training, list(trace.losses), list(trace.latest_losses), trace.layer_calls
     trace.training, trace.layer_calls = False, []
     try:
         yield called
     finally:
         called += [layer for layer, *_ in trace.layer_calls]
-        trace.training, trace.losses, trace.penalties, trace.layer_calls = before
+        trace.training, trace.losses, trace.latest_losses, trace.layer_calls = before
 
 
 class Objective:
@@ -228,13 +235,10 @@ class Objective:
             heads.append(Head(name, loss, weights[index], reports, tracker))
         return heads
 
-    def compute_loss(self, y: Nested, y_pred: Nested, weights: Nested) -> list[Tensor]:
+    def compute_loss(self, outputs: Ports, y: Nested, weights: Nested) -> list[Tensor]:
         """Within a trace, return what each output adds to the loss, and note what that means."""
         terms = []
-        for head, true, predicted, weight in self._by_output(y, y_pred, weights):
-            if head.loss is None:
-                _notes()[head.name] = Judged(None, for_output(Meaning(), predicted), predicted)
-                continue
+        for head, true, predicted, weight in self._by_output(outputs, y, weights, "loss"):
             with naming(f"loss {head.loss.name!r} of output {head.name!r}"), _judging() as layers:
                 if config.is_built_in(type(head.loss).__call__):
                     values, mean, meaning, share = head.loss._judge(true, predicted, weight)
@@ -247,25 +251,50 @@ class Objective:
                 mean * (ops.stop_gradient(factor) if isinstance(factor, Tensor) else factor)
             )
             if head.tracker is not None:
-                _track(head.tracker, mean, true, share)
+                track(head.tracker, mean, true, share)
             meaning = for_output(meaning, predicted)
-            _notes()[head.name] = Judged(values, meaning, predicted, share, layers)
+            _notes().append(Judged(head, true, weight, values, meaning, predicted, share, layers))
         return terms
 
     def track_total(self, loss: Tensor, batch: Tensor) -> None:
         """Within a trace, and after `compute_loss`, add a batch's loss to the epoch's."""
-        shares = [x.share for x in _notes().values() if x.values is not None]
-        _track(self.total, loss, batch, shares[0] if len(shares) == 1 else None)
+        shares = [x.share for x in _notes() if x.values is not None]
+        track(self.total, loss, batch, shares[0] if len(shares) == 1 else None)
 
-    def update_metrics(self, y: Nested, y_pred: Nested, weights: Nested) -> None:
-        """Within a trace, and after `compute_loss`, add the batch to each output's metrics."""
-        for head, *arguments in self._by_output(y, y_pred, weights):
+    def update_metrics(self, outputs: Ports, y: Nested, weights: Nested) -> None:
+        """Within a trace, add the batch to each output's metrics."""
+        for head, true, predicted, weight in self._by_output(outputs, y, weights, "reports"):
+            known = [x.meaning for x in _notes() if x.head is head and x.y_pred is predicted]
+            meaning = known[-1] if known else meaning_of_output(head.loss, true.shape, predicted)
+            if not known:
+                _notes().append(Judged(head, true, weight, None, meaning, predicted))
             with _judging():
-                head.update_metrics(_notes()[head.name].meaning, *arguments)
+                head.update_metrics(meaning, true, predicted, weight)
 
-    def _by_output(self, *structures: Nested) -> Iterator[Any]:
-        columns = (Ports(structure, "output").tensors for structure in structures)
-        return (row for row in zip(self.heads, *columns, strict=True) if row[1] is not None)
+    def _by_output(self, outputs: Ports, y: Nested, weights: Nested, part: str) -> Iterator[Any]:
+        """Yield each head that has such a part, with its targets, predictions and weights."""
+        if not self.needs_targets or (part == "loss" and self.loss is None):
+            return
+        targets = _for_each(outputs, y, "y")
+        weights = (
+            [weights] * len(targets)
+            if isinstance(weights, Tensor)
+            else _for_each(outputs, weights, "sample_weight")
+        )
+        heads = self.bind(outputs, [x if x is None else _labels_behind(x) for x in targets])
+        for head, true, predicted, weight in zip(
+            heads, targets, outputs.tensors, weights, strict=True
+        ):
+            if getattr(head, part):
+                if true is None:
+                    raise ValueError(f"y is missing, but output {head.name!r} has a loss or metric")
+                dtype = dtypes.float_for(predicted.dtype)
+                yield (
+                    head,
+                    true.astype(dtype),
+                    predicted,
+                    weight if weight is None else weight.astype(dtype),
+                )
 
     def named_metrics(self) -> dict[str, metrics.Metric]:
         """Return everything that is reported, in the order in which Keras's `evaluate` does."""
@@ -278,10 +307,32 @@ class Objective:
         return named | {report.name: report.metric for report in reports}
 
 
+def own_metrics(model: Layer) -> list[metrics.Metric]:
+    """Return the metrics that a model and its layers keep as attributes."""
+    return list(dict.fromkeys(x for layer in model.walk() for x in layer._members(metrics.Metric)))
+
+
 def all_metrics(model: Layer, objective: Objective) -> dict[str, metrics.Metric]:
     """Return the compiled loss and metrics, and those that layers keep, by their names in logs."""
-    own = {x.name: x for layer in model.walk() for x in layer._members(metrics.Metric)}
-    return objective.named_metrics() | own
+    return objective.named_metrics() | {metric.name: metric for metric in own_metrics(model)}
+
+
+def _for_each(outputs: Ports, given: Nested, what: str) -> list[Tensor | None]:
+    """Return a step's targets or weights for each output."""
+    leaves: list[Any] = Ports(given, "output").tensors
+    if given is None:
+        leaves *= len(outputs.tensors)
+    elif len(leaves) != len(outputs.tensors) or (
+        isinstance(given, dict) and len(given) == len(leaves)
+    ):
+        leaves = outputs.spread(given, what, required=False)
+    return [x if x is None else as_tensor(x) for x in leaves]
+
+
+def _labels_behind(y: Tensor) -> Array:
+    """Return the array behind some targets or, if a step has computed them, a row of zeros."""
+    data = cast(Trace, tracing.current()).data.get(before_casts(y))
+    return np.zeros([1, *(size or 1 for size in y.shape[1:])]) if data is None else data
 
 
 def _resolve_loss(identifier: Any) -> losses.Loss | None:

@@ -25,8 +25,9 @@ from pynet.data.sources import (
 from pynet.data.streams import is_stream, unpack
 from pynet.graph.cache import Traced
 from pynet.graph.jit import with_origin
-from pynet.ir import dtypes
+from pynet.ir import dtypes, recording
 from pynet.ir.readings import Reading, marked, origin_of
+from pynet.ir.tracing import overrides
 from pynet.layers.eager import call_on_arrays
 from pynet.losses.base import Loss
 from pynet.metrics.choice import classes_of, meaning_of_output
@@ -99,23 +100,30 @@ class Predictor:
     def call(self, x: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Nested:
         """Return `model(x, *args, **kwargs)` for arrays."""
         tracer, is_plain = self._tracer, not args and kwargs.keys() <= {"training"}
+        is_array = type(x) in (np.ndarray, Reading)
+        if recording.current() and all(isinstance(y, np.ndarray) for y in _tree.flatten(x)):
+            # A tape must see the caller's own arrays.
+            return call_on_arrays(tracer.model, x, args, kwargs, tracer.generator, tracer.is_eager)
         # A call runs on the CPU, whatever the model's device.
         may_predict = is_plain and not kwargs.get("training") and tracer.device == "cpu"
-        is_array = type(x) in (np.ndarray, Reading)
+        may_predict &= not (tracer.is_eager or tracer.model._added_losses)
         if may_predict and is_array and (predicted := self._call_as_prediction(np.asarray(x))):
             return with_origin(*predicted, [x])
         what = "the input"
-        outline, fields, _ = tracer.inputs(x, what)[0] if is_plain else tracer.read(x, what)
+        is_checked = is_plain and not overrides(tracer.model, "predict_step")
+        outline, fields, _ = tracer.checked(x, what) if is_checked else tracer.read(x, what)
         if any(isinstance(field.array, SparseRows) for field in fields):
             raise TypeError("a model takes a sparse matrix through predict, evaluate or fit")
         arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
         arrays = marked(arrays, origin_of(_tree.flatten(x)))
-        return call_on_arrays(tracer.model, arrays, args, kwargs, tracer.generator)
+        return call_on_arrays(tracer.model, arrays, args, kwargs, tracer.generator, tracer.is_eager)
 
     def _call_as_prediction(self, x: Array) -> tuple[Nested, Computation] | None:
         found = self._shortcuts.get((x.shape, x.dtype, ALL_ROWS))
         if found and found.traced.value.equals_a_call and (output := found.run(x)) is not None:
             return output, found.traced.value.computation
+        if overrides(self._tracer.model, "predict_step"):
+            return None
         inputs, traced = self._tracer.inputs(x, "the input")
         if traced.value.equals_a_call:
             with contextlib.suppress(ValueError):  # unlike `predict`, a call takes NaN
@@ -140,11 +148,11 @@ class Predictor:
         tracer, what = self._tracer, "predict: x"
 
         def read(batch: Any) -> Inputs:
-            return tracer.inputs(unpack(batch, tracer.has_one_input)[0], what)[0]
+            return tracer.checked(unpack(batch, tracer.has_one_input)[0], what)
 
         if is_stream(x, None):
             return (row_range.data for row_range in StreamSource(x, read, batching).epoch())
-        (whole, _), size = tracer.inputs(x, what), batching.size or DEFAULT_BATCH_SIZE
+        whole, size = tracer.checked(x, what), batching.size or DEFAULT_BATCH_SIZE
         starts = range(0, max(whole.rows, 1), size)[: batching.steps]
         return (whole.part(start, start + size) for start in starts)
 
@@ -153,7 +161,7 @@ class Predictor:
         if is_stream(x, None):
             batches = self._batches(x, Batching())
             return np.concatenate([self._classes(part, ALL_ROWS, 0, loss) for part in batches])
-        inputs, _ = self._tracer.inputs(x, "predict_classes: x")
+        inputs = self._tracer.checked(x, "predict_classes: x")
         return self._classes(inputs, batch_size, verbose, loss)
 
     def _classes(

@@ -30,7 +30,6 @@ def test_a_hint_changes_nothing(name, value):
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("run_eagerly", True, "traced into one native program"),
         ("steps_per_execution", 0, "at least 1, not 0"),
         ("jit_compile", "xla", "not 'xla'"),
         ("auto_scale_loss", 128, "not 128"),

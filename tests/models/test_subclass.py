@@ -94,15 +94,6 @@ def test_bytes_are_read_as_floats_however_the_model_is_run():
     assert Centred()(x).tolist() == Centred().predict(x).tolist() == [[-128, 127]]
 
 
-def test_a_step_of_ones_own_is_refused_rather_than_ignored():
-    class Custom(pynet.Model):
-        def train_step(self, data):
-            return {}
-
-    with pytest.raises(TypeError, match="defines train_step"):
-        Custom()
-
-
 class WithoutConstructor(pynet.Model):
     def build(self, input_shape):
         self.dense = layers.Dense(2)

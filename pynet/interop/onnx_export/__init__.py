@@ -50,11 +50,11 @@ def _trace(model: Model) -> tuple[Ports, Ports]:
     with naming("export"):
         inputs = model._tracer.placeholders()
     with tracing.Trace(False, model._tracer.generator) as trace:
-        outputs = model(inputs.structure)
+        outputs = model._tracer.predicted(inputs.structure)
     if trace.updates:
         names = [variable.name for variable in trace.updates]
         raise ValueError(f"export: an ONNX model keeps no state, but predicting changes {names}")
-    return inputs, Ports(outputs, "output", model._tracer.output_names)
+    return inputs, outputs
 
 
 def _distinct(outputs: Sequence[str], inputs: Sequence[str]) -> list[str]:
