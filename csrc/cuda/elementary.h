@@ -10,6 +10,7 @@ namespace pynet::cuda {
   PYNET_INLINE float name(float x) { return ::name##f(x); } \
   PYNET_INLINE double name(double x) { return ::name(x); }
 PYNET_C_FUNCTIONS(PYNET_FROM_C_LIBRARY)
+PYNET_FROM_C_LIBRARY(atan)
 #undef PYNET_FROM_C_LIBRARY
 
 PYNET_INLINE float square_root(float x) { return ::sqrtf(x); }

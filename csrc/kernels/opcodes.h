@@ -41,7 +41,8 @@
   X(tanh, tanh(a))                                                           \
   X(sigmoid, 1 / (1 + exp(-a)))                                              \
   X(softplus, relu(a) + log1p(exp(-absolute(a))))                            \
-  X(erf, erf(a))
+  X(erf, erf(a))                                                             \
+  X(arctan, atan(a))
 
 // The C library's functions that those formulas call. CUDA uses C's for both types and the CPU for
 // float64, so each needs only a float32 vector version in simd/math.h.

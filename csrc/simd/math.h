@@ -93,6 +93,31 @@ PYNET_INLINE Floats erf(Floats x) {
   return square < 0.4f ? series : x < 0 ? -magnitude : magnitude;
 }
 
+// Unlike the others, this serves float64 too: only the length of its series differs.
+template <class V>
+PYNET_INLINE V atan(V x) {
+  using T = std::remove_cvref_t<decltype(x[0])>;
+  constexpr int terms = sizeof(T) == 4 ? 8 : 20;
+  constexpr T eighth = 0.78539816339744831;
+  // Turning back by an eighth or a quarter of a circle leaves a tangent t within ±tan(π/8).
+  const V size = absolute(x), one = splat(T{1});
+  const auto is_steep = size > T(2.41421356), is_slanted = size > T(0.41421356);
+  const V t = (is_steep     ? -one
+               : is_slanted ? size - 1
+                            : size) /
+              (is_steep     ? size
+               : is_slanted ? size + 1
+                            : one);
+  const V turn = is_steep ? splat(2 * eighth) : is_slanted ? splat(eighth) : V{};
+  V series{};
+  PYNET_UNROLL for (int n = terms; n > 0; --n) {
+    series = multiply_add(series, t * t, splat(T(n % 2 ? -1 : 1) / (2 * n + 1)));
+  }
+  const V angle = turn + multiply_add(series * t, t * t, t);
+  const Words sign = reinterpret_cast<Words>(x) & reinterpret_cast<Words>(-V{});
+  return reinterpret_cast<V>(reinterpret_cast<Words>(angle) | sign);
+}
+
 PYNET_INLINE Floats floor(Floats x) {
   const Floats small = absolute(x) < 0x1p23f ? x : Floats{};  // larger floats are whole already
   const Floats whole = __builtin_convertvector(__builtin_convertvector(small, Words), Floats);

@@ -13,6 +13,7 @@ from pynet.ops.convolution import *
 from pynet.ops.creation import *
 from pynet.ops.elementwise import *
 from pynet.ops.functions import *
+from pynet.ops.inverses import *
 from pynet.ops.linear import *
 from pynet.ops.lookup import *
 from pynet.ops.matrices import *

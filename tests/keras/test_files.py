@@ -247,7 +247,7 @@ def test_a_registered_class_is_found_under_either_name(path):
         (lambda: keras.layers.Dense(2, kernel_regularizer="orthogonal_regularizer"), "Orthogonal"),
         (lambda: keras.layers.LayerNormalization(rms_scaling=True), "rms_scaling"),
         (lambda: keras.layers.Lambda(lambda x: x), "lambda"),
-        (lambda: keras.ops.arctan, "Arctan"),
+        (lambda: keras.ops.erfinv, "Erfinv"),
         (lambda: lambda x: keras.ops.round(x, 2), "decimals"),
         (lambda: type("Dense", (keras.layers.Identity,), {"__module__": "mine"})(), "custom_obj"),
     ],

@@ -29,6 +29,7 @@ UNARY = {
     "sigmoid": (special.expit, 4),
     "softplus": (lambda a: np.logaddexp(0, a), 4),
     "erf": (special.erf, 4),
+    "arctan": (np.arctan, 2),
     "sin": (np.sin, 1),
     "cos": (np.cos, 1),
 }

@@ -17,6 +17,7 @@ from pynet.ops.elementwise import apply, of_float, unify
 
 _ERF_IS_ONE = 6  # from here on, in float64
 _ERF_POINTS = 48
+_ARCTAN_IS_FLAT = 1e18  # from here on, in float64
 
 
 def _rest(a: Tensor, b: Tensor) -> Tensor:
@@ -89,7 +90,18 @@ def _erf(x: Tensor) -> Tensor | None:
     return ops.where(ops.abs(x) < _ERF_IS_ONE, ops.clip(area, -1, 1), ops.sign(x))
 
 
+def _arctan(x: Tensor) -> Tensor | None:
+    """Correct float32's angle by the tangent of what it misses, which is as good as that angle."""
+    if x.dtype == "float32":
+        return None
+    x = ops.clip(x, -_ARCTAN_IS_FLAT, _ARCTAN_IS_FLAT)
+    angle = ops.cast(ops.arctan(ops.cast(x, "float32")), "float64")
+    sin, cos = ops.sin(angle), ops.cos(angle)
+    return angle + (x * cos - sin) / (cos + x * sin)
+
+
 FORMULAS: dict[str, Callable[..., Tensor | None]] = {
+    "arctan": _arctan,
     "erf": _erf,
     "floor_divide": _floor_divide,
     "mod": _mod,
