@@ -20,7 +20,7 @@ NEAREST = {
     "layers.Dens": "is pynet.layers.Dense",
     "optimizers.sgd": "is pynet.optimizers.SGD",
     "plots": "is pynet.plot",
-    "ops.argsort": "pynet.ops.argmax",
+    "ops.nanargmax": "pynet.ops.argmax",
     "Dense": "is pynet.layers.Dense",
     "config.floatx": "is pynet.backend.floatx",
     "ops.nn.binary_crossentropy": "is pynet.losses.binary_crossentropy",

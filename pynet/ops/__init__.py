@@ -24,6 +24,7 @@ from pynet.ops.reduction import *
 from pynet.ops.sequences import *
 from pynet.ops.shaping import *
 from pynet.ops.slicing import *
+from pynet.ops.sorting import *
 from pynet.ops.stable import *
 
 absolute = abs

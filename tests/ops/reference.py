@@ -94,3 +94,47 @@ def softmax_cross_entropy(labels, logits):
 
 def unstack(x, axis=0):
     return list(np.moveaxis(x, axis, 0))
+
+
+def argsort(x, axis=-1):
+    return np.argsort(x, axis, kind="stable")
+
+
+def top_k(x, k, axis=-1):
+    """The last k of a stable sort from the other end are the largest, with the first tie last."""
+    order = x.shape[axis] - 1 - np.flip(argsort(np.flip(x, axis), axis), axis)
+    order = np.take(order, np.arange(k), axis)
+    return np.take_along_axis(x, order, axis), order
+
+
+def _block(x, starts, sizes):
+    starts = [start + n * (start < 0) for start, n in zip(starts, x.shape, strict=True)]
+    return tuple(np.s_[a : None if n == -1 else a + n] for a, n in zip(starts, sizes, strict=True))
+
+
+def slice(x, starts, sizes):
+    return x[_block(x, starts, sizes)]
+
+
+def slice_update(x, starts, updates):
+    result = x.copy()
+    result[_block(x, starts, updates.shape)] = updates
+    return result
+
+
+def scatter(indices, values, shape):
+    return scatter_update(np.zeros(shape, values.dtype), indices, values, "add")
+
+
+def scatter_update(x, indices, updates, reduction=None):
+    combine = {"add": np.add, "max": np.maximum, "min": np.minimum, "mul": np.multiply}
+    result, indices = x.copy(), np.asarray(indices)
+    updates = np.broadcast_to(updates, indices.shape[:-1] + x.shape[indices.shape[-1] :])
+    for i in np.ndindex(indices.shape[:-1]):
+        at = tuple(indices[i])
+        result[at] = combine[reduction](result[at], updates[i]) if reduction else updates[i]
+    return result
+
+
+def segment_sum(data, ids, count):
+    return np.stack([data[np.equal(ids, i)].sum(0, data.dtype) for i in range(count)])

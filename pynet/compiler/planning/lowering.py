@@ -4,7 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 # Importing these modules registers their rules.
-from pynet.compiler.planning import lower_arrays, lower_pooling, lower_products  # noqa: F401
+from pynet.compiler.planning import (  # noqa: F401
+    lower_arrays,
+    lower_pooling,
+    lower_products,
+    lower_sorting,
+)
 from pynet.compiler.planning.bytecode import elementwise_task
 from pynet.compiler.planning.fusion import ELEMENTWISE, group_nodes
 from pynet.compiler.planning.lower_lookups import sparse_gradient_of, sparse_update_task

@@ -78,9 +78,14 @@ class Builder:
 
     def emit(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """Add a node, and return the name of its output."""
-        name = self._fresh_name(op_type.lower())
-        self._nodes.append(self._onnx.helper.make_node(op_type, inputs, [name], name, **attributes))
-        return name
+        return self.emit_several(op_type, 1, *inputs, **attributes)[0]
+
+    def emit_several(self, op_type: str, count: int, *inputs: str, **attributes: Any) -> list[str]:
+        """Add a node with that many outputs, and return their names."""
+        names = [self._fresh_name(op_type.lower()) for _ in range(count)]
+        node = self._onnx.helper.make_node(op_type, inputs, names, names[0], **attributes)
+        self._nodes.append(node)
+        return names
 
     def array(self, value: Any, dtype: str = "int64", name: str = "") -> str:
         """Add a constant, and return its name."""
@@ -199,7 +204,7 @@ class Builder:
         """Fill an empty graph, without the nodes and constants that no output needs."""
         needed, nodes = {output.name for output in self._outputs}, []
         for node in reversed(self._nodes):
-            if node.output[0] in needed:
+            if not needed.isdisjoint(node.output):
                 needed.update(node.input)
                 nodes.append(node)
         arrays = {key: array for key, array in self._arrays.items() if key in needed}

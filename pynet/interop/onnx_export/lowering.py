@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pynet.interop.onnx_export import arithmetic, layouts, noise, patches, windows
+from pynet.interop.onnx_export import arithmetic, layouts, noise, patches, sorting, windows
 from pynet.interop.onnx_export.builder import Builder, Operator, Value
 from pynet.ir.tensor import Primitive, Result, Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
@@ -18,10 +18,12 @@ from pynet.ops.sampling import Random
 from pynet.ops.sequences import CumulativeSum
 from pynet.ops.shaping import Broadcast, Reshape, Size, SumTo, Transpose
 from pynet.ops.slicing import Concatenate, Part, Slice, Unslice
+from pynet.ops.sorting import Argsort, Reorder, RestoreOrder
 
 _Entry = TypeVar("_Entry")
 
 _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value | None]] = {
+    Argsort: sorting.argsort,
     AveragePool: windows.average_pool,
     Broadcast: layouts.broadcast,
     Cast: arithmetic.cast,
@@ -36,7 +38,9 @@ _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value | None]] = 
     Random: noise.draw,
     Range: layouts.count,
     Reduce: arithmetic.reduce,
+    Reorder: sorting.reorder,
     Reshape: layouts.reshape,
+    RestoreOrder: sorting.restore_order,
     ScatterAdd: layouts.scatter_add,
     Size: layouts.size,
     Slice: layouts.cut,
