@@ -8,6 +8,7 @@ from pynet import _names
 from pynet.ir.tensor import library
 from pynet.ops import nn as nn
 from pynet.ops import reduction, slicing
+from pynet.ops.blocks import *
 from pynet.ops.contraction import *
 from pynet.ops.convolution import *
 from pynet.ops.creation import *
@@ -21,6 +22,7 @@ from pynet.ops.pooling import *
 from pynet.ops.probability import *
 from pynet.ops.rectifiers import *
 from pynet.ops.reduction import *
+from pynet.ops.scattering import *
 from pynet.ops.sequences import *
 from pynet.ops.shaping import *
 from pynet.ops.slicing import *

@@ -42,6 +42,8 @@ class ScatterAdd(Sized):
 
     owner: str
     within_rows: bool = False
+    is_gradient: bool = True
+    """Whether a `Take` has met the same indices, and so has checked them."""
 
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         return [Take(self.owner, self.within_rows)(upstream, node.inputs[1])]
@@ -64,7 +66,7 @@ def look_up(table: Tensor, indices: Tensor, owner: str) -> Tensor:
     return Take(owner)(table, elementwise.cast(indices, "float64"))
 
 
-def _from_the_end(caller: str, indices: TensorLike, length: int | Tensor) -> Tensor:
+def from_the_end(caller: str, indices: TensorLike, length: int | Tensor) -> Tensor:
     """Turn valid negative indices into positive ones."""
     tensor = as_tensor(indices)
     if tensor.dtype == "bool":
@@ -78,13 +80,18 @@ def take(x: TensorLike, indices: TensorLike, axis: int | None = None) -> Tensor:
     """Pick elements along an axis, or from the flattened tensor. A bad index is an error."""
     tensor = shaping.ravel(as_tensor(x)) if axis is None else as_tensor(x)
     index = as_axis("take", axis or 0, tensor.ndim)
-    chosen = _from_the_end("take", indices, shaping.shape(tensor)[index])
+    chosen = from_the_end("take", indices, shaping.shape(tensor)[index])
     picked = look_up(shaping.moveaxis(tensor, index, 0), chosen, "take")
     return shaping.moveaxis(picked, range(chosen.ndim), range(index, index + chosen.ndim))
 
 
 def _positions(count: int | Tensor, dtype: str = "float64") -> Tensor:
     return elementwise.cast(as_tensor(creation.arange(count)), dtype)
+
+
+def checked(caller: str, indices: Tensor, length: int | Tensor) -> Tensor:
+    """Return indices in float64, after a run-time check that they are in 0..length - 1."""
+    return look_up(_positions(length), indices, caller)
 
 
 def _marks(caller: str, indices: Tensor, length: int | Tensor) -> Tensor:
@@ -107,7 +114,7 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int = -1) -> Tenso
             f"take_along_axis: the indices have {shaping.ndim(indices)} axes, "
             f"but x has {tensor.ndim}"
         )
-    chosen = _from_the_end("take_along_axis", indices, length)
+    chosen = from_the_end("take_along_axis", indices, length)
     if (chosen.shape[index] or 0) > _FEW_PICKS:
         picked = _gather(shaping.moveaxis(tensor, index, -1), shaping.moveaxis(chosen, index, -1))
         return shaping.moveaxis(picked, -1, index)
@@ -120,8 +127,8 @@ def _gather(x: Tensor, indices: Tensor) -> Tensor:
     """Pick along the last axis, by position in the flattened tensor."""
     *outer, length = shaping.shape(x)
     starts = shaping.reshape(_positions(shaping.size(x, range(len(outer)))) * length, (*outer, 1))
-    checked = look_up(_positions(length), indices, "take_along_axis")
-    return look_up(shaping.ravel(x), starts + checked, "take_along_axis")
+    places = starts + checked("take_along_axis", indices, length)
+    return look_up(shaping.ravel(x), places, "take_along_axis")
 
 
 def names_no_class(numbers: Any, classes: int | Tensor) -> Any:

@@ -129,7 +129,8 @@ def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     return _reduce("max", as_tensor(x), axis, keepdims)
 
 
-def _reversed_order(x: Tensor) -> Tensor:
+def reversed_order(x: Tensor) -> Tensor:
+    """Return numbers that compare the other way round. Doing it twice gives x's values."""
     return -x if x.dtype in dtypes.FLOATS else -1 - elementwise.cast(x, "int64")
 
 
@@ -138,7 +139,7 @@ def min(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the smallest element, or NaN if there is one. Ties share the gradient evenly."""
     tensor = as_tensor(x)
     return elementwise.cast(
-        _reversed_order(max(_reversed_order(tensor), axis, keepdims)), tensor.dtype
+        reversed_order(max(reversed_order(tensor), axis, keepdims)), tensor.dtype
     )
 
 
@@ -155,7 +156,7 @@ def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Te
 @eager(by_rows=True)
 def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """Return the index of the first smallest element, along an axis or in the flattened tensor."""
-    return argmax(_reversed_order(as_tensor(x)), axis, keepdims)
+    return argmax(reversed_order(as_tensor(x)), axis, keepdims)
 
 
 @eager(by_rows=True)

@@ -24,6 +24,7 @@ ARGUMENTS = {
     **dict.fromkeys(["prod", "std", "sum", "var"], ((1, 3),)),
 }  # fmt: skip
 FORMULAS = {
+    "arccosh": lambda x: ops.arccosh(x + 1),
     "broadcast_to": lambda x: x + ops.broadcast_to(ops.mean(x, (0, 1, 2)), (4, 2)),
     "concatenate": lambda x: ops.concatenate([x, 2 * x], 2),
     "convert_to_tensor": ops.convert_to_tensor,
@@ -35,6 +36,13 @@ FORMULAS = {
     "one_hot": lambda x: ops.one_hot(ops.argmax(x, 1), 4),
     "outer": lambda x: x + ops.outer(ops.mean(x, (0, 2, 3)), ops.mean(x, (0, 1, 2))),
     "ravel": lambda x: ops.reshape(ops.ravel(x), (-1, 32)),
+    "scatter": lambda x: x + ops.scatter([[1], [3], [1]], ops.mean(x, (0, 1))[1:], (4, 2)),
+    "scatter_update": lambda x: ops.scatter_update(x, [[1, 2], [0, -1]], x[2, :2], "max"),
+    "segment_sum": lambda x: x + ops.segment_sum(ops.mean(x, (0, 1)), np.array([1, -1, 3, 1]), 4),
+    "slice": lambda x: ops.slice(x, (0, 1, 2, 0), (-1, 2, -1, 1)),
+    "slice_update": lambda x: ops.slice_update(x, (0, 1, 2, 0), 2 * x[:, :2, :2]),
+    "slice by data": lambda x: x + ops.slice(x, ops.argmax(x[0, 0, :, :], 1), (1, 1, 1, 1)),
+    "top_k": lambda x: ops.add(*ops.top_k(ops.swapaxes(x, 2, 3), 3)),
     "split": lambda x: ops.subtract(*ops.split(x, 2, 1)),
     "squeeze": lambda x: ops.squeeze(x[:, :1], 1),
     "stack": lambda x: ops.stack([x, 2 * x], 2),
@@ -72,3 +80,20 @@ def test_both_libraries_load_it_and_agree(name, tmp_path):
     for library in pynet, keras:
         found = library.models.load_model(path).predict(X, verbose=0)
         assert_allclose(found, expected, rtol=1e-4, atol=1e-5, err_msg=library.__name__)
+
+
+def test_a_file_from_keras_with_sorting_and_blocks(tmp_path):
+    k, images = keras.ops, keras.Input((4, 4, 2))
+    values, indices = k.top_k(k.sort(images, 1), 1)
+    block = k.slice(k.arctan2(values, k.argsort(images, 2)), (0, 1, 2, 0), (-1, 2, 2, 2))
+    y = k.scatter_update(k.slice_update(images, (0, 2, 0, 0), block), [[1, 2]], indices[0, 0])
+    model = keras.Model(images, y)
+    model.save(path := tmp_path / "model.keras")
+    expected = model.predict(X, verbose=0)
+    assert_allclose(pynet.models.load_model(path).predict(X), expected, rtol=1e-5)
+
+
+def test_top_k_along_another_axis_is_refused(tmp_path):
+    images = pynet.Input((4, 4, 2))
+    with pytest.raises(ValueError, match="cannot hold the operation top_k"):
+        pynet.Model(images, ops.top_k(images, 2, axis=1)[0]).save(tmp_path / "model.keras")

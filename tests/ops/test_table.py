@@ -47,6 +47,12 @@ KERNEL = np.random.default_rng(1).standard_normal((2, 3, 2, 2))
 CASES = {
     **named("negative abs absolute square reciprocal sign relu exp expm1 erf", MATRIX),
     **named("sin cos tan sinh cosh tanh sigmoid log_sigmoid softplus floor ceil round", MATRIX),
+    **named("arctan arcsinh", MATRIX),
+    **named("arctan2", MATRIX, VECTOR),
+    "arcsin": case(lambda xp, x: xp.arcsin(x / 1.5), MATRIX),
+    "arccos": case(lambda xp, x: xp.arccos(x / 1.5), MATRIX),
+    "arctanh": case(lambda xp, x: xp.arctanh(x / 1.5), MATRIX),
+    "arccosh": case(lambda xp, x: xp.arccosh(x + 2.5), MATRIX),
     **named("isnan isinf isfinite zeros_like ones_like array convert_to_tensor", MATRIX),
     **named("sqrt rsqrt log log2 log10 log1p", MATRIX, positive=True),
     **named(ARITHMETIC, MATRIX, MATRIX),
@@ -157,6 +163,33 @@ CASES = {
     "take_along_axis": case(
         lambda xp, x: xp.take_along_axis(x, xp.argmin(x, 1, keepdims=True), 1), MATRIX, **ROWS
     ),
+    **named("sort argsort", CUBE),
+    **named("sort argsort", CUBE, arguments=(0,)),
+    **named("sort argsort", CUBE, arguments=(1,)),
+    **named("sort argsort", MATRIX, arguments=(None,)),
+    "top_k": case(lambda xp, x: xp.top_k(x, 2)[0], CUBE),
+    "top_k's indices": case(lambda xp, x: xp.top_k(x, 3)[1], CUBE),
+    "top_k of rows": case(lambda xp, x: xp.top_k(x, 2, axis=0)[0], MATRIX),
+    **named("slice", CUBE, arguments=((0, -2, 1), (-1, 1, -1))),
+    "slice by data": case(lambda xp, x: xp.slice(x, [1, xp.argmax(x[0, :3])], (2, 2)), MATRIX),
+    "slice of sizes": case(lambda xp, x: xp.slice(x, (0, 1), (xp.shape(x)[0], 2)), MATRIX),
+    "slice_update": case(lambda xp, x, y: xp.slice_update(x, (1, -3), y), MATRIX, (2, 2)),
+    "slice_update by data": case(
+        lambda xp, x, y: xp.slice_update(x, [xp.argmax(x[:2, 0]), 0], y), MATRIX, (2, 4)
+    ),
+    "scatter": case(lambda xp, x: xp.scatter([[1, 0], [0, -1], [1, 0]], x, CUBE), MATRIX),
+    **{
+        f"scatter_update {kind}": case(
+            lambda xp, x, y, kind=kind: xp.scatter_update(x, [[2], [0], [-1], [2]], y, kind),
+            MATRIX,
+            (4, 4),
+        )
+        for kind in (None, "add", "max", "min", "mul")
+    },
+    "scatter_update by data": case(
+        lambda xp, x, y: xp.scatter_update(y, xp.argmax(x, 1)[:, None], x[:, 0]), MATRIX, VECTOR
+    ),
+    "segment_sum": case(lambda xp, x: xp.segment_sum(x, xp.argmax(x, 1) - 1, 3), MATRIX),
     "one_hot": case(lambda xp, x: xp.one_hot(xp.argmax(x, 1), 4, 0) * x.T, MATRIX),
     "cross-entropy": case(lambda xp, x: xp.softmax_cross_entropy(xp.argmin(x, 1), x), MATRIX),
     **named("conv conv_transpose depthwise_conv", IMAGES, KERNEL.shape, hidden=()),

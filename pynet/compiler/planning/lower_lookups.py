@@ -77,7 +77,8 @@ def _look_up(op: Take | SparseProduct, node: Tensor, context: Context) -> list[T
 
 @lowers(ScatterAdd)
 def _scatter_add(op: ScatterAdd, node: Tensor, context: Context) -> list[Task]:
-    return [by_rows("scatter_add", node, *_lookup(node, node.inputs[1], node.shape, context))]
+    task = by_rows("scatter_add", node, *_lookup(node, node.inputs[1], node.shape, context))
+    return [task if op.is_gradient else _reading(task, node.inputs[1])]
 
 
 def _is_zero(opcode: str | None, zero: list[bool]) -> bool:
@@ -112,7 +113,7 @@ def sparse_gradient_of(nodes: Sequence[Tensor], uses: Uses, context: Context) ->
     """
     inside = set(nodes)
     sources = [x for node in nodes for x in node.inputs if x not in inside]
-    gradients = [x for x in sources if isinstance(x.op, ScatterAdd)]
+    gradients = [x for x in sources if isinstance(x.op, ScatterAdd) and x.op.is_gradient]
     if not gradients or len(gradients) != uses[gradient := gradients[0]] or len(set(gradients)) > 1:
         return None
     indices = gradient.inputs[1]

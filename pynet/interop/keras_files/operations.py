@@ -39,7 +39,8 @@ def keras_operation(call: Call, result: Tensor) -> KerasOperation:
         indices = as_tensor(settings["key"][arrays[0]])  # Keras's own indexing takes no array
         return KerasOperation("keras.src.ops.numpy", "Take", {"axis": arrays[0]}, [*args, indices])
     _adapt(facts.name, settings, args, result)
-    if facts.keras is None or arrays or is_symbolic(settings.values()):
+    is_foreign = facts.keras is None or (facts.name == "top_k" and "axis" in settings)
+    if is_foreign or arrays or is_symbolic(settings.values()):
         raise ValueError(
             f"a .keras file cannot hold the operation {facts.name} between layers, which gives "
             f"{result!r}. Put it in a layer of your own."
@@ -60,6 +61,12 @@ def _adapt(name: str, settings: dict[str, Any], args: list[Any], result: Tensor)
         args[:] = args[0]
     elif name == "pad":
         args.append(settings.pop("constant_values") or None)
+    elif name == "top_k":
+        del settings["is_stable"]  # older versions lack it, and pynet's always is
+        if settings["axis"] in (-1, result.ndim - 1):  # the only one that Keras has
+            del settings["axis"]
+    elif name == "slice" and isinstance(args[1], np.ndarray):  # JAX would trace an array
+        args[1] = args[1].tolist()
     elif "pool_size" in settings:
         settings["strides"] = settings["strides"] or settings["pool_size"]
     if "data_format" in settings:
