@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +26,19 @@ from pynet.ir.leaves import Variable, as_tensor, constant, is_symbolic
 from pynet.ir.shapes import broadcast_shapes
 from pynet.ir.tensor import Tensor
 from pynet.ops.sampling import draw
-from pynet.ops.shaping import Sizes
+from pynet.ops.shaping import Sizes, as_axis
+from pynet.ops.sorting import sort_by
 
-__all__ = ["SeedGenerator", "bernoulli", "dropout", "normal", "randint", "uniform"]
+__all__ = [
+    "SeedGenerator", "bernoulli", "categorical", "dropout", "normal", "randint", "shuffle",
+    "truncated_normal", "uniform",
+]  # fmt: skip
+
+# √2 erfinv(v) / v as a polynomial in -log(1 - v²), fitted to within 2e-7 for |v| ≤ erf(√2).
+_QUANTILE_SERIES = (
+    1.25331412, 0.328117791, 0.0163258279, -3.2801456e-3, -2.12762971e-4, 8.95179633e-5,
+    -6.1839914e-6,
+)  # fmt: skip
 
 _seeds: list[Any] = []  # the generator of seeds, once set_random_seed has made one
 _local_seeds: ContextVar[np.random.Generator | None] = ContextVar("seeds", default=None)
@@ -106,6 +117,11 @@ def _draw(shape: int | Sizes, normal: bool, dtype: Any, seed: Seed | _Fed, nth: 
     return ops.cast(draw(state, shape, normal, nth), dtype)
 
 
+def _fine_uniform(shape: int | Sizes, dtype: str, seed: Seed) -> Tensor:
+    """Return numbers in [0, 1) in 2⁴⁸ steps, as far as the type holds them."""
+    return _draw(shape, False, dtype, seed) + _draw(shape, False, dtype, seed, nth=1) * 2.0**-24
+
+
 def _result(tensor: Tensor, *arguments: Any) -> Tensor:
     """Stay symbolic within a model or among tensors; otherwise return the numbers."""
     is_traced = tracing.current() is not None or is_symbolic(arguments)
@@ -113,26 +129,32 @@ def _result(tensor: Tensor, *arguments: Any) -> Tensor:
 
 
 def _compiled_once(distribution: _F) -> _F:
-    """Let calls with the same plain numbers share one program, whatever their seeds."""
+    """Let calls with the same plain numbers share one program, whatever their seeds.
+
+    An array as the first argument, unless that is the shape, is fed to the program too.
+    """
     names = distribution.__code__.co_varnames[: distribution.__code__.co_argcount]
 
-    def from_state(state: Any, args: Any, settings: Any) -> Any:
+    def from_state(state: Any, data: Any, args: Any, settings: Any) -> Any:
         with tracing.Trace():
-            return distribution(*args, **settings, seed=_Fed(state))
+            given = args if data is None else (data, *args)
+            return distribution(*given, **settings, seed=_Fed(state))
 
-    operation = Operation(distribution.__name__, from_state)
+    operation = Operation(distribution.__name__, from_state, operands=2)
 
     @functools.wraps(distribution)
     def wrapper(*args: Any, seed: Seed = None, **kwargs: Any) -> Any:
         if len(args) == len(names) and seed is None:
             args, seed = args[:-1], args[-1]
-        leaves = _tree.flatten([args, kwargs])
+        has_data = names[0] != "shape" and bool(args) and isinstance(args[0], np.ndarray)
+        data, others = (args[0], args[1:]) if has_data else (None, args)
+        leaves = _tree.flatten([others, kwargs])
         if tracing.current() is not None or not all(isinstance(x, _PLAIN) for x in leaves):
             return distribution(*args, seed=seed, **kwargs)
         if not isinstance(seed, SeedGenerator):
             state = np.array(_fixed_state(new_seed() if seed is None else seed))
-            return run(operation, (state, args, kwargs), {})
-        numbers = run(operation, (seed.state.numpy(), args, kwargs), {})
+            return run(operation, (state, data, others, kwargs), {})
+        numbers = run(operation, (seed.state.numpy(), data, others, kwargs), {})
         seed.state.assign_add([0, 1])
         return numbers
 
@@ -152,6 +174,23 @@ def normal(
     With an integer seed they are the same in every step; with None or a SeedGenerator they are new.
     """
     return _result(_draw(shape, True, dtype, seed) * stddev + mean, shape, mean, stddev)
+
+
+@_compiled_once
+def truncated_normal(
+    shape: int | Sizes,
+    mean: TensorLike = 0.0,
+    stddev: TensorLike = 1.0,
+    dtype: Any = None,
+    seed: Seed = None,
+) -> Tensor:
+    """Return normally distributed numbers that lie within two `stddev` of the mean."""
+    level = (2 * _draw(shape, False, dtype, seed) - 1) * math.erf(math.sqrt(2))
+    depth = -ops.log(1 - level * level)
+    series: TensorLike = _QUANTILE_SERIES[-1]
+    for coefficient in _QUANTILE_SERIES[-2::-1]:
+        series = series * depth + coefficient
+    return _result(ops.clip(level * series, -2, 2) * stddev + mean, shape, mean, stddev)
 
 
 @_compiled_once
@@ -184,9 +223,7 @@ def randint(
     """Return integers spread evenly over [minval, maxval)."""
     if not minval < maxval:
         raise ValueError(f"randint: minval must be below maxval, but got {minval} and {maxval}")
-    coarse = _draw(shape, False, "float64", seed)
-    fine = _draw(shape, False, "float64", seed, nth=1)
-    values = ops.floor((coarse + fine * 2.0**-24) * (maxval - minval)) + minval
+    values = ops.floor(_fine_uniform(shape, "float64", seed) * (maxval - minval)) + minval
     return _result(ops.cast(values, dtype), shape)
 
 
@@ -196,6 +233,39 @@ def bernoulli(
 ) -> Tensor:
     """Return ones with probability p, and zeros otherwise."""
     return _result(ops.cast(_draw(shape, False, "float32", seed) < p, dtype), shape, p)
+
+
+@_compiled_once
+def categorical(
+    logits: TensorLike, num_samples: int | Tensor, dtype: Any = "int32", seed: Seed = None
+) -> Tensor:
+    """Return `num_samples` classes for each row of logits, drawn by the row's softmax.
+
+    A class whose logit is -inf is never drawn, unless all are.
+    """
+    scores = as_tensor(logits)
+    if scores.ndim != 2 or scores.shape[1] == 0:
+        raise ValueError(f"categorical: logits must have shape (rows, classes), not {scores.shape}")
+    scores = ops.cast(scores, dtypes.float_for(scores.dtype))
+    rows, classes = ops.shape(scores)
+    peak = ops.max(scores, 1, keepdims=True)  # large logits would swallow the noise
+    scores = ops.cast(ops.where(scores == peak, 0, scores - peak), "float32")
+    # Each class waits an exponential time at its own rate, and the first to arrive is drawn.
+    levels = _fine_uniform((rows, num_samples, classes), "float32", seed)
+    waits = -ops.log1p(-ops.clip(levels, 2.0**-49, 1 - 2.0**-24))
+    drawn = ops.argmax(ops.exp(scores)[:, None] / waits, 2)
+    return _result(ops.cast(drawn, dtype), logits, num_samples)
+
+
+@_compiled_once
+def shuffle(x: TensorLike, axis: int = 0, seed: Seed = None) -> Tensor:
+    """Put an axis in random order.
+
+    The axes after it move as a whole, and each position on those before it gets its own order.
+    """
+    tensor = as_tensor(x)
+    sizes = ops.shape(tensor)[: as_axis("shuffle", axis, tensor.ndim) + 1]
+    return _result(sort_by(tensor, _fine_uniform(sizes, "float64", seed)), x)
 
 
 @recorded(is_composite=True)

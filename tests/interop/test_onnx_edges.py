@@ -16,6 +16,7 @@ from pynet.ir.tensor import Primitive
 from pynet.ops.elementwise import OPCODES
 from pynet.ops.pooling import Pool, Unpool
 from pynet.ops.shaping import Sized
+from pynet.ops.sorting import AlongLastAxis
 from tests.interop.common import LAYER_CASES, randomize
 from tests.interop.test_onnx import open_session
 from tests.layers.cases import unwrap
@@ -95,9 +96,9 @@ def model_of(function, shapes, dtype):
 
 UNARY = """negative abs square reciprocal sign relu exp expm1 erf sin cos tan sinh cosh tanh sigmoid
 log_sigmoid softplus floor ceil round isnan isinf isfinite sqrt rsqrt log log2 log10 log1p
-logical_not"""
+logical_not arcsin arccos arctan arcsinh arccosh arctanh"""
 BINARY = """add subtract multiply divide divide_no_nan floor_divide mod power maximum minimum
-logaddexp equal not_equal less less_equal logical_and logical_or logical_xor"""
+logaddexp equal not_equal less less_equal logical_and logical_or logical_xor arctan2"""
 ARITHMETIC = ops.add, ops.subtract, ops.multiply, ops.floor_divide, ops.mod
 ELEMENTWISE = {
     **{name: (getattr(ops, name), 1) for name in UNARY.split()},
@@ -159,6 +160,11 @@ CASES = {
     **named("sum max argmax", LONG[::-1], arguments=(0,)),
     **named("sum mean prod any all cumsum flip", EMPTY, arguments=(1,), hidden=(0, 2)),
     **named("sum max argmax softmax log_softmax", EMPTY, arguments=(2,)),
+    **named("sort argsort", LONG),
+    **named("sort argsort", EMPTY, arguments=(1,)),
+    **named("sort argsort", EMPTY),
+    "top_k of many": case(lambda xp, x: xp.top_k(x, 5)[1], LONG),
+    "top_k of one": case(lambda xp, x: xp.top_k(x, 1)[1], LONG),
     **named("sum ravel transpose exp", EMPTY),
     **named("matmul", (2, 0), (0, 3)),
     **named("matmul", EMPTY, (3, 2)),
@@ -235,11 +241,25 @@ def test_a_gradient_passes_by_the_same_ties_and_nans(function, dtype, path):
     compare(model, path, samples([(3, 5, 4, 3)], dtype))
 
 
-@pytest.mark.parametrize("draw", [pynet.random.uniform, pynet.random.normal])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        pynet.random.uniform,
+        pynet.random.normal,
+        pynet.random.truncated_normal,
+        lambda shape, seed: pynet.random.shuffle(ops.arange(shape[1], dtype="float32"), seed=seed),
+        lambda shape, seed: pynet.random.categorical(ops.zeros(shape), shape[1], seed=seed),
+    ],
+)
 def test_noise_with_a_fixed_seed_is_the_same_for_any_size(draw, path):
     layer = layers.Lambda(lambda x: x + draw(ops.shape(x), seed=12345))
     batches = [[np.zeros(shape, "float32")] for shape in [(1, 3), (50, 40)]]
     compare(model_of(layer, [(None,)], "float32"), path, batches)
+
+
+def test_sorting_takes_no_rows_and_empty_ones(path):
+    batches = [[np.zeros(shape, "float32")] for shape in [(0, 3), (2, 0)]]
+    compare(model_of(ops.sort, [(None,)], "float32"), path, batches)
 
 
 def kinds_of(base):
@@ -248,7 +268,8 @@ def kinds_of(base):
 
 def test_every_primitive_and_opcode_has_a_form():
     kinds = [x for x in kinds_of(Primitive) if x.__module__.startswith("pynet.ops.")]
-    known = {*lowering._RULES, *lowering._COMPOSITIONS, Sized, Pool, Unpool}  # three are abstract
+    abstract = AlongLastAxis, Pool, Sized, Unpool
+    known = {*lowering._RULES, *lowering._COMPOSITIONS, *abstract}
     assert [x for x in kinds if x not in known and x.body is Primitive.body] == []
     lacking = {name for name, facts in OPCODES.items() if not (facts.onnx or facts.body)}
     assert lacking - FORMULAS.keys() == {"not_equal"}  # which is Equal and Not

@@ -97,6 +97,11 @@ FUNCTIONS = {
     "ops.repeat": with_settings(ops.repeat, 2),
     "ops.reshape": with_settings(ops.reshape, (-1, 3)),
     "ops.roll": with_settings(ops.roll, 1),
+    "ops.scatter": function(partial(ops.scatter, shape=SQUARE), (5, 1), MATRIX),
+    "ops.scatter_update": function(ops.scatter_update, SQUARE, (5, 1), MATRIX),
+    "ops.segment_sum": function(ops.segment_sum, MATRIX, ROWS),
+    "ops.slice": function(partial(ops.slice, shape=(2, -1)), MATRIX, (2,)),
+    "ops.slice_update": function(ops.slice_update, MATRIX, (2,), (2, 2)),
     "ops.softmax_cross_entropy": function(ops.softmax_cross_entropy, ROWS, MATRIX),
     "ops.split": with_settings(ops.split, 3),
     "ops.stack": function(lambda *xs: ops.stack(xs), SQUARE, SQUARE),
@@ -104,12 +109,16 @@ FUNCTIONS = {
     "ops.take": function(partial(ops.take, axis=0), SQUARE, ROWS),
     "ops.take_along_axis": function(partial(ops.take_along_axis, axis=0), SQUARE, MATRIX),
     "ops.tile": with_settings(ops.tile, 2),
+    "ops.top_k": with_settings(ops.top_k, 2),
     "image.convolve": function(image.convolve, (2, 5, 5), SQUARE),
     "image.max_pool": function(image.max_pool, (2, 5, 5)),
     "image.relu": function(image.relu, (2, 5, 5)),
     "random.bernoulli": function(partial(random.bernoulli, MATRIX), (3,)),
+    "random.categorical": with_settings(random.categorical, 2),
     "random.dropout": with_settings(random.dropout, 0.5),
     "random.normal": function(partial(random.normal, MATRIX), (3,), (3,)),
+    "random.shuffle": function(random.shuffle, MATRIX),
+    "random.truncated_normal": function(partial(random.truncated_normal, MATRIX), (3,), (3,)),
     "random.uniform": function(partial(random.uniform, MATRIX), (3,), (3,)),
     "utils.to_categorical": with_settings(utils.to_categorical, 3, shape=ROWS),
     "utils.timeseries_dataset_from_array": function(
@@ -121,7 +130,7 @@ FUNCTIONS = {
 }
 # As in NumPy, narrow integers wrap around, a division by 0 gives 0, and booleans are no indices.
 AS_IN_NUMPY = """add subtract multiply negative square power floor_divide mod dot einsum matmul
-    outer tensordot take take_along_axis"""
+    outer tensordot take take_along_axis scatter scatter_update segment_sum slice slice_update"""
 for name in AS_IN_NUMPY.split():
     FUNCTIONS[f"ops.{name}"] = FUNCTIONS[f"ops.{name}"]._replace(keeps_type=True)
 for name in "ops.array", "ops.convert_to_numpy", "activations.linear":

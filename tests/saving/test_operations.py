@@ -50,6 +50,19 @@ FORMULAS = {
     "convolutions": lambda x: ops.conv_transpose(ops.conv(x, KERNEL, 2, "same"), KERNEL, (1, 2)),
     "sequences": lambda x: ops.depthwise_conv(x[:, 0], KERNEL[0], 1, "same", dilation_rate=2),
     "pooling": lambda x: ops.max_pool(x, 2) + ops.average_pool(x, (3, 1), 2, "same"),
+    "inverses": lambda x: ops.arctan2(ops.arcsin(x), ops.arccosh(x + 1)) + ops.arctanh(x),
+    "sorting": lambda x: ops.sort(x, 1) * ops.argsort(x, 2) + ops.top_k(x, 1, axis=2)[0],
+    "blocks": lambda x: ops.slice_update(
+        x, [0, 1, ops.argmax(x[0, 0, 0]), 0], ops.slice(x, (0, 2, 1, 0), (-1, 2, 2, 2))
+    ),
+    "scatters": lambda x: (
+        ops.scatter_update(x, [[0, 1], [0, 1]], ops.scatter([[1]], x[0, 0, :1], (4, 2)), "mul")
+        + ops.segment_sum(x, ops.argmax(x[:, 0, 0], 1), 2)[0]
+    ),
+    "samples": lambda x: (
+        pynet.random.shuffle(x, 2, seed=1) * pynet.random.truncated_normal(ops.shape(x), seed=2)
+        + pynet.random.categorical(x[:, 0, 0], 2, seed=3)[:, None, None]
+    ),
     "cross_entropy": lambda x: ops.softmax_cross_entropy(ops.argmin(x, -1), x),
     "noise": lambda x: pynet.random.dropout(x, 0.5) + pynet.random.normal(ops.shape(x), seed=3),
     "positions": lambda x: x + ops.arange(ops.shape(x)[0])[:, None, None, None],
