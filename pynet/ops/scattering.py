@@ -149,7 +149,9 @@ def segment_sum(
     if num_segments is None and not is_symbolic([segment_ids]):
         ids = dtypes.feedable(segment_ids)
         kept = ids[np.isfinite(ids) & (ids >= 0)]
-        num_segments = int(kept.max()) + 1 if kept.size else 0
+        if not kept.size:  # rows that are left out still need a segment to add their zeros to
+            return _segment_sum(data, segment_ids, 1)[:0]
+        num_segments = int(kept.max()) + 1
     return _segment_sum(data, segment_ids, num_segments)
 
 

@@ -44,6 +44,10 @@ def test_what_is_replaced_or_left_out_may_be_nan():
     assert ops.segment_sum(holed, [-1, 1, -5]).tolist() == [0, 1]
 
 
+def test_there_is_no_segment_if_every_row_is_left_out():
+    assert_array_equal(ops.segment_sum(X, [-1, -1, -2]), X[:0], strict=True)
+
+
 def test_new_starts_need_no_new_program(plans_made):
     rows = [ops.slice(X[:, :3], (start, 0), (1, 3))[0] for start in range(3)]
     assert_array_equal(rows, X[:, :3])
