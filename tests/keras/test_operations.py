@@ -93,6 +93,30 @@ def test_a_file_from_keras_with_sorting_and_blocks(tmp_path):
     assert_allclose(pynet.models.load_model(path).predict(X), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda k, x: k.sort(x, 0) * k.top_k(x, 1)[0],
+        lambda k, x: k.slice_update(x, (0, 1), k.slice(x * x, (0, 3), (-1, 2))),
+        lambda k, x: x * k.scatter(np.array([[1], [4], [1]]), k.mean(x[:, :3], 0), (6,)),
+        lambda k, x: k.scatter_update(x, np.array([[1, 2], [0, 0]]), k.mean(x[:, :2], 0), "add"),
+        lambda k, x: x * k.max(k.segment_sum(x, k.argmax(x, 1), 6), 0),
+        lambda k, x: k.arctan2(k.arcsinh(x), k.arccos(k.tanh(x))),
+    ],
+)
+def test_training_through_sorts_scatters_and_inverses_agrees(formula, rng):
+    data, start = rng.standard_normal((2, 6, 6), "float32") / 2
+    changes = []
+    for library in keras, pynet:
+        x = library.Input((6,))
+        model = library.Model(x, formula(library.ops, library.layers.Dense(6, use_bias=False)(x)))
+        model.set_weights([start])
+        model.compile(library.optimizers.SGD(0.1), "mse")
+        model.fit(data, data, epochs=3, shuffle=False, verbose=0)
+        changes.append(model.get_weights()[0] - start)
+    assert_allclose(*changes, rtol=1e-4, atol=1e-6)
+
+
 def test_top_k_along_another_axis_is_refused(tmp_path):
     images = pynet.Input((4, 4, 2))
     with pytest.raises(ValueError, match="cannot hold the operation top_k"):
