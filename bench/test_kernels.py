@@ -58,6 +58,9 @@ CASES = {
     "sum_columns": (partial(ops.sum, axis=0), partial(torch.sum, dim=0), "matrix"),
     "max": (ops.max, torch.max, "matrix"),
     "argmax": (partial(ops.argmax, axis=1), partial(torch.argmax, dim=1), "matrix"),
+    "sort": (ops.sort, lambda x: x.sort().values, "matrix"),
+    "argsort": (ops.argsort, partial(torch.argsort, stable=True), "matrix"),
+    "top_k": (lambda x: ops.top_k(x, 5)[0], lambda x: x.topk(5).values, "matrix"),
     "transpose": (ops.transpose, lambda x: x.T.contiguous(), "matrix"),
 }
 

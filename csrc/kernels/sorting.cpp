@@ -1,4 +1,7 @@
 // Sorting along the last axis, and moving elements by the resulting indices.
+#include <limits>
+
+#include "kernels/bitonic.h"
 #include "kernels/common.h"
 #include "kernels/sort_key.h"
 
@@ -22,9 +25,6 @@ PYNET_INLINE Key extreme(const Key* keys, Index count, auto pick) {
   best = lane_numbers<Key>() < static_cast<Key>(count - i) ? pick(best, load(keys + i)) : best;
   return fold_lanes(best, pick)[0];
 }
-
-constexpr auto kLesser = [](auto a, auto b) { return b < a ? b : a; };
-constexpr auto kGreater = [](auto a, auto b) { return a < b ? b : a; };
 
 // An item's rank is the number of those that belong before it. That takes count² / lanes steps,
 // but no branch depends on the data.
@@ -88,8 +88,9 @@ template <class Key>
 Index shortlist(Items<Key> items, Index count, Index wanted) {
   const Index block = count / wanted;
   Key bound = extreme(items.keys, block, kLesser);
-  for (Index i = 1; i < wanted; ++i)
+  for (Index i = 1; i < wanted; ++i) {
     bound = kGreater(bound, extreme(items.keys + i * block, block, kLesser));
+  }
   Index kept = 0;
   for (Index first = 0; first < count; first += kLanes<Key>) {
     const auto is_within = load(items.keys + first) <= bound;
@@ -144,6 +145,57 @@ struct Argsort : Along {
   }
 };
 
+// y[row, :] = x[row, :], sorted. It has the same bits as if Argsort had ordered it.
+template <class T>
+struct SortValues : Along {
+  using Along::Along;
+  using Key = SortKey<T>;
+  static constexpr Key kLast = std::numeric_limits<Key>::max();
+
+  void run(const Call& call) const override {
+    const Range rows = own_rows(call);
+    const Index room = divide_up(length, kLanes<Key>) * kLanes<Key>;
+    Key* const keys = reinterpret_cast<Key*>(reserve(call, room * sizeof(Key)));
+    if (!keys) return;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const T* const x = operand<T>(call, 0) + row * length;
+      T* const y = operand<T>(call, 1) + row * length;
+      Vector<Key> changed{};
+      for (Index i = 0; i < length; i += kLanes<Key>) {
+        const auto is_inside = lane_numbers<Key>() < static_cast<Key>(length - i);
+        const auto bits = is_inside ? reinterpret_cast<Vector<Key>>(load(x + i)) : splat(kLast);
+        const Vector<Key> key = sort_key<T>(bits, false);
+        changed |= bits_of(key) ^ bits;
+        store(keys + i, key);
+      }
+      bitonic_sort(keys, room);
+      for (Index i = 0; i < length; i += kLanes<Key>) {
+        store(y + i, reinterpret_cast<Vector<T>>(bits_of(load(keys + i))), length - i);
+      }
+      if (differences(reinterpret_cast<Floats>(changed != 0), Floats{})) restore_ties(x, y);
+    }
+  }
+
+  static PYNET_INLINE Vector<Key> bits_of(Vector<Key> keys) {
+    return keys < 0 ? -keys | ~kLast : keys;
+  }
+
+  // Keys drop the signs of zeros and the payloads of NaNs, so copy those again, in their order.
+  void restore_ties(const T* x, T* y) const {
+    Index zero = 0, nan = 0;
+    for (Index i = 0; i < length; ++i) {
+      zero += key_of(x[i]) < 0;
+      nan += key_of(x[i]) < kLast;
+    }
+    for (Index i = 0; i < length; ++i) {
+      if (key_of(x[i]) == 0) y[zero++] = x[i];
+      if (key_of(x[i]) == kLast) y[nan++] = x[i];
+    }
+  }
+
+  static PYNET_INLINE Key key_of(T x) { return sort_key<T>(__builtin_bit_cast(Key, x), false); }
+};
+
 // y[row, j] = x[row, order[row, j]]. An index is out of range only if the sort ran out of memory.
 template <class T>
 struct Reorder : Along {
@@ -184,6 +236,7 @@ struct RestoreOrder : Along {
 }  // namespace
 
 PYNET_KERNEL(argsort, make_for_all_types<Argsort>)
+PYNET_KERNEL(sort_values, make_for_floats<SortValues>)
 PYNET_KERNEL(reorder, make_for_all_types<Reorder>)
 PYNET_KERNEL(restore_order, make_for_floats<RestoreOrder>)
 

@@ -93,9 +93,8 @@ def top_k(
         raise ValueError(f"top_k: k must be a Python integer and not negative, but is {k!r}")
     vectors, index = _axis_last("top_k", x, axis)
     order = Argsort(descending=True, count=k)(vectors)
-    return shaping.moveaxis(Reorder()(vectors, order), -1, index), shaping.moveaxis(
-        order, -1, index
-    )
+    values = Reorder()(vectors, order)
+    return shaping.moveaxis(values, -1, index), shaping.moveaxis(order, -1, index)
 
 
 @recorded(2)

@@ -49,6 +49,12 @@ def test_every_type(kind, rng):
     assert_sorts(rows_of(300, kind, rng), [3, 300])
 
 
+def test_values_and_indices_of_one_sort_agree(dtype, rng):
+    x, data = graph.placeholder((None, 13), dtype), rows_of(13, dtype, rng)
+    values, order = graph.function([x], [ops.sort(x), ops.argsort(x)])(data)
+    assert values.tobytes() == np.take_along_axis(data, order, -1).tobytes()
+
+
 def test_a_tie_takes_the_gradient_of_the_place_that_it_got():
     x = graph.placeholder((None, 4))
     scores = ops.sum(ops.sort(x) * [1, 2, 3, 4]), ops.sum(ops.top_k(x, 2)[0] * [1, 2])

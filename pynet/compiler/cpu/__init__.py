@@ -7,6 +7,7 @@ from pynet.compiler.backend import Backend
 from pynet.compiler.cpu.convolutions import choose_algorithm, decisive_operations, is_convolution
 from pynet.compiler.cpu.cropping import skip_unpooled
 from pynet.compiler.cpu.lower_convolutions import RULES
+from pynet.compiler.cpu.sorting import skip_indices
 from pynet.compiler.planning.canonical import canonicalize
 from pynet.compiler.planning.epilogues import fuse_epilogue
 from pynet.compiler.planning.tasks import Target, dimensions
@@ -26,11 +27,12 @@ class Cpu(Backend):
 
     def optimize(self, roots: Sequence[Tensor], target: Target) -> list[Tensor]:
         widen = functools.partial(_widen_weight_gradient, target)
+        sort = functools.partial(skip_indices, target)
         if not any(map(is_convolution, in_order(roots))):
-            return canonicalize(roots, widen)
+            return canonicalize(roots, widen, sort)
         roots = rewrite(rewrite(canonicalize(roots), skip_unpooled))  # the last pass merges copies
         choose = functools.partial(choose_algorithm, target, decisive_operations(in_order(roots)))
-        return rewrite(rewrite(rewrite(roots, choose), fuse_epilogue), widen)
+        return rewrite(rewrite(rewrite(roots, choose), fuse_epilogue), widen, sort)
 
 
 def _widen_weight_gradient(target: Target, node: Tensor, uses: Uses) -> Tensor | None:
