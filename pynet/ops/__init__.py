@@ -8,11 +8,13 @@ from pynet import _names
 from pynet.ir.tensor import library
 from pynet.ops import nn as nn
 from pynet.ops import reduction, slicing
+from pynet.ops.blocks import *
 from pynet.ops.contraction import *
 from pynet.ops.convolution import *
 from pynet.ops.creation import *
 from pynet.ops.elementwise import *
 from pynet.ops.functions import *
+from pynet.ops.inverses import *
 from pynet.ops.linear import *
 from pynet.ops.lookup import *
 from pynet.ops.matrices import *
@@ -20,9 +22,11 @@ from pynet.ops.pooling import *
 from pynet.ops.probability import *
 from pynet.ops.rectifiers import *
 from pynet.ops.reduction import *
+from pynet.ops.scattering import *
 from pynet.ops.sequences import *
 from pynet.ops.shaping import *
 from pynet.ops.slicing import *
+from pynet.ops.sorting import *
 from pynet.ops.stable import *
 
 absolute = abs
