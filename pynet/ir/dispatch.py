@@ -118,7 +118,9 @@ def _build(
 ) -> Any:
     args, kwargs = converted_arguments(build, args, kwargs)
     if (trace := tracing.current()) is not None:
-        return build(*args, **kwargs) if trace.tape is None else trace.apply(build, args, kwargs)
+        return (
+            build(*args, **kwargs) if trace.transcript is None else trace.apply(build, args, kwargs)
+        )
     if _is_inner.get() or public.operation.is_composite:
         _restoring.claim(_NODE_NUMBERS, "the next operation")
         return build(*args, **kwargs)

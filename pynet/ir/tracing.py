@@ -1,8 +1,8 @@
 """Runs code on symbolic tensors, and records enough to tell later whether it would do the same.
 
 pynet's own code depends only on settings, which announce their changes. Users' code may read
-anything, so a trace keeps each call into it, with a tape of the operations that it applied. A
-`Replay` runs that code again and checks it against the tape, without building a graph.
+anything, so a trace keeps each call into it, with a transcript of the operations that it applied. A
+`Replay` runs that code again and checks it against the transcript, without building a graph.
 """
 
 from __future__ import annotations
@@ -102,7 +102,7 @@ class UserCall(NamedTuple):
     has_containers: bool
     training: Any
     scope: Scope
-    tape: list[_Event]
+    transcript: list[_Event]
     result: Any
     fingerprint: Hashable
 
@@ -117,7 +117,7 @@ class AddedLoss(NamedTuple):
 class Trace:
     """Within `with Trace(...)`, assignments and extra losses are recorded, not carried out."""
 
-    tape: Any = None
+    transcript: Any = None
     """The events of the users' code that is running, or None while pynet's own is."""
     values: dict[Tensor, Array] | None = None
     """In an eager trace, those of the inputs. Any other is computed from them when asked for."""
@@ -170,17 +170,19 @@ class Trace:
     def apply(
         self, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> _Result:
-        """Return the result of one of pynet's functions for users' code, and put it on the tape."""
+        """Return the result of one of pynet's functions for users' code, and put it in the transcript."""
         given = (*args, *kwargs.values(), *kwargs, len(args)) if kwargs else args
         is_fixed = all(type(x) in _PLAIN or type(x) is float or _is_fixed(x) for x in given)
         ids, described = tuple(map(id, given)) if is_fixed else None, fingerprint(given)
-        tape, outer_calls, inner_calls = self.tape, self.user_calls, []  # type: ignore[var-annotated]
-        self.tape, self.user_calls = None, inner_calls
+        transcript, outer_calls, inner_calls = self.transcript, self.user_calls, []  # type: ignore[var-annotated]
+        self.transcript, self.user_calls = None, inner_calls
         try:
             result = _tree.map_leaves(_as_it_is_now, function(*args, **kwargs))
         finally:
-            self.tape, self.user_calls = tape, outer_calls
-        tape.append(_Event(function, ids, described, inner_calls, result, _tree.flatten(given)))
+            self.transcript, self.user_calls = transcript, outer_calls
+        transcript.append(
+            _Event(function, ids, described, inner_calls, result, _tree.flatten(given))
+        )
         return cast(_Result, _tree.copy(result))
 
     def call_users(
@@ -191,13 +193,13 @@ class Trace:
         is_method = type(function) is MethodType and getattr(owner, name, None) == function
         nests = any(isinstance(x, _CONTAINERS) for x in (*args, *kwargs.values()))
         given, training = (_tree.copy(args), _tree.copy(kwargs)), self.training
-        tape = self.tape = []
+        transcript = self.transcript = []
         try:
             result = function(*args, **kwargs)
         finally:
-            self.tape = None
+            self.transcript = None
         target = (owner, name) if is_method else (function, None)
-        kept = *given, nests, training, current_scope(), tape, _tree.copy(result)
+        kept = *given, nests, training, current_scope(), transcript, _tree.copy(result)
         self.user_calls.append(UserCall._make((*target, *kept, fingerprint(result))))
         return result
 
@@ -220,7 +222,7 @@ def _is_fixed(value: Any) -> bool:
 
 
 class _Divergence(BaseException):
-    """Users' code has left its tape. Their `except Exception` must not catch this."""
+    """Users' code has left its transcript. Their `except Exception` must not catch this."""
 
     def __init__(self, replay: Replay) -> None:
         replay.has_diverged = True  # in case a bare `except:` does
@@ -244,14 +246,25 @@ class Replay(Trace):
         return None
 
     def _repeat(self, call: UserCall) -> None:
-        owner, method, args, kwargs, has_containers, self.training, _, tape, result, described = (
-            call
-        )
-        self._running, self.tape = call, iter(tape)
+        (
+            owner,
+            method,
+            args,
+            kwargs,
+            has_containers,
+            self.training,
+            _,
+            transcript,
+            result,
+            described,
+        ) = call
+        self._running, self.transcript = call, iter(transcript)
         if has_containers:
             args, kwargs = _tree.copy((args, kwargs))
         found = (owner if method is None else getattr(owner, method))(*args, **kwargs)
-        differs = next(self.tape, None) or (found is not result and fingerprint(found) != described)
+        differs = next(self.transcript, None) or (
+            found is not result and fingerprint(found) != described
+        )
         if differs or self.has_diverged:
             raise _Divergence(self)
 
@@ -259,7 +272,7 @@ class Replay(Trace):
         self, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> _Result:
         given = (*args, *kwargs.values(), *kwargs, len(args)) if kwargs else args
-        if (event := next(self.tape, None)) is None:
+        if (event := next(self.transcript, None)) is None:
             raise _Divergence(self)
         recorded, ids, described, user_calls, result, _ = event
         if recorded is not function or (
@@ -267,10 +280,10 @@ class Replay(Trace):
         ):
             raise _Divergence(self)
         if user_calls:
-            outer = self._running, self.tape, self.training
+            outer = self._running, self.transcript, self.training
             for call in user_calls:
                 self._repeat(call)
-            self._running, self.tape, self.training = outer
+            self._running, self.transcript, self.training = outer
         return result if type(result) is Tensor else _tree.copy(result)  # type: ignore[return-value]
 
 
@@ -287,7 +300,9 @@ class Untraced:
 def call(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
     """Call a function or method that may be a user's. pynet's traced code calls none directly."""
     trace = current()
-    if trace is None or trace.tape is not None:  # in the latter case, the caller runs again anyway
+    if (
+        trace is None or trace.transcript is not None
+    ):  # in the latter case, the caller runs again anyway
         return function(*args, **kwargs)
     owner = getattr(function, "__self__", function)
     trace.depend_on([owner])
@@ -310,14 +325,14 @@ def overrides(owner: Any, name: str) -> bool:
 def call_again(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
     """Like `call`, for code of pynet's that reads a user's containers and so must run again."""
     trace = current()
-    if trace is None or trace.tape is not None:
+    if trace is None or trace.transcript is not None:
         return function(*args, **kwargs)
     return trace.call_users(function, args, kwargs)
 
 
 def effect(function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
-    """Call a function of pynet's. For users' code in a trace, the call goes on the tape."""
+    """Call a function of pynet's. For users' code in a trace, the call goes in the transcript."""
     trace = current()
-    if trace is None or trace.tape is None:
+    if trace is None or trace.transcript is None:
         return function(*args, **kwargs)
     return trace.apply(function, args, kwargs)

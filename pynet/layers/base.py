@@ -227,7 +227,7 @@ class Layer(config.Configurable):
             if (trace := tracing.current()) is not None:
                 # A replay skips the call, unless it couldn't tell the layer or its arguments again.
                 is_plain = not args and len(kwargs) == ("training" in kwargs)
-                if trace.tape is None or self._made_in_trace or not is_plain:
+                if trace.transcript is None or self._made_in_trace or not is_plain:
                     return self._traced_call(trace, inputs, args, kwargs)
                 given = self, inputs, kwargs.get("training"), trace.training, self._trainable
                 return trace.apply(_call_for_user, given, {})

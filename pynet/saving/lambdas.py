@@ -81,17 +81,17 @@ class _Recorder(tracing.Trace):
 
     def __init__(self, generator: Any) -> None:
         super().__init__(generator=generator)
-        self.tape = ()
+        self.transcript = ()
         self._operations = {public.operation.build: public for public in OPERATIONS.values()}
 
     def apply(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if function not in self._operations:
             raise ValueError(f"a lambda that calls a layer or assigns cannot be stored. {_ADVICE}")
-        self.tape = None
+        self.transcript = None
         try:
             results = function(*args, **kwargs)
         finally:
-            self.tape = ()
+            self.transcript = ()
         given = _tree.map_leaves(snapshot, (args, kwargs))
         return Call(self._operations[function], *given).mark(results)
 

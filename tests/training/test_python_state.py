@@ -198,7 +198,7 @@ def test_code_that_a_replay_cannot_follow_is_traced_again_but_not_planned(plans_
 
     def function(x):
         with contextlib.suppress(ValueError):
-            x = ops.squeeze(x, 1)  # fails, and so leaves nothing on the tape
+            x = ops.squeeze(x, 1)  # fails, and so leaves nothing in the transcript
         return x * factor[0]
 
     model = stack(layers.Lambda(function))
