@@ -30,10 +30,10 @@ reference: $(VENV)/has-test
 	$(BIN)/python -m docs.make_reference
 
 test: $(VENV)/has-test
-	$(PYTEST) --ignore=tests/keras --ignore-glob='tests/interop/test_onnx*.py' $(ARGS)
+	$(PYTEST) --ignore=tests/keras --ignore=tests/pytorch --ignore-glob='tests/interop/test_onnx*.py' $(ARGS)
 
 test-keras: $(VENV)/has-test $(VENV)/has-oracles
-	KERAS_BACKEND=jax $(PYTEST) tests/keras tests/interop/test_onnx*.py $(ARGS)
+	KERAS_BACKEND=jax $(PYTEST) tests/keras tests/pytorch tests/interop/test_onnx*.py $(ARGS)
 
 # Fetches nvcc if there is none. CUDAARCHS=90 builds for that GPU, rather than for the oldest.
 test-cuda: $(VENV)/has-test
