@@ -39,6 +39,8 @@ RESULTS = {
     ],
     "diagrams.py": [(r'label="matmul\\nfloat32 \(3, None\)"',)],
     "digits.py": [(rf"Test accuracy: {N}%", (97, 100))],
+    "dqn.py": [(rf"up after {N} s\n.* at most {N} degrees", (3, 6), (0, 5))],
+    "gan.py": [(rf"reads {N}% .*\nThey vary {N}%", (96, 100), (70, 110))],
     "graphs.py": [
         ("Constants: 5\nPlaceholders: 5\n",),
         (r"\[-0.080007  0.613301  0.095002\] at a cost of 19.71248",),
@@ -57,6 +59,7 @@ RESULTS = {
         (rf"SVM, 5 folds: {N}%\nModern network, 5 folds: {N}%", (94, 95.3), (96, 100)),
     ],
     "perceptron.py": [(rf"accuracy 100%\nHinge loss: from {N} to {N}", (0.8, 2), (0, 0.4))],
+    "physics_informed.py": [(rf"Adam: .* {N}\nL-BFGS: .* {N}", (0.005, 0.1), (0, 0.005))],
     "quantiles.py": [("Stopped early",), (rf"ranges hold {N}%", (65, 90))],
     "slashes.py": [
         (rf"fixed kernels: {N}%", (85, 100)),
