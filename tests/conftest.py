@@ -9,6 +9,7 @@ import pytest
 from pynet import _core, runtime
 from pynet.compiler import check_device, plans
 from pynet.compiler.backend import Backend
+from pynet.graph import evaluation
 from pynet.graph.cache import Traced
 
 # A shell script's background job starts with Ctrl-C ignored, and tests of it would never end.
@@ -38,6 +39,8 @@ def plans_made(monkeypatch):
         return result
 
     monkeypatch.setattr(Backend, "plan", plan)
+    for cache in plans._plans, evaluation._computations:  # an earlier test may have the same graph
+        cache.clear()
     return made
 
 

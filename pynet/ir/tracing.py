@@ -170,7 +170,7 @@ class Trace:
     def apply(
         self, function: Callable[..., _Result], args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> _Result:
-        """Return the result of one of pynet's functions for users' code, and put it in the transcript."""
+        """Return the result of one of pynet's functions for users' code, and transcribe it."""
         given = (*args, *kwargs.values(), *kwargs, len(args)) if kwargs else args
         is_fixed = all(type(x) in _PLAIN or type(x) is float or _is_fixed(x) for x in given)
         ids, described = tuple(map(id, given)) if is_fixed else None, fingerprint(given)

@@ -19,6 +19,7 @@ from tests.training.common import (
     refused,
     stack,
 )
+from tests.training.own_steps import adversaries, labelled
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -80,6 +81,14 @@ def test_streamed_data_and_a_second_fit_give_the_same_bits(name, request):
     resident = train(name, "cuda")
     request.getfixturevalue("streaming")
     assert_same_bits(train(name, "cuda", calls=2), resident)
+
+
+def test_a_step_of_ones_own_gives_the_cpus_model():
+    models = [adversaries(device=device) for device in ("cuda", "cpu")]
+    with counting("run") as programs:
+        histories = [model.fit(labelled(50)[0], epochs=2, verbose=0).history for model in models]
+    assert programs[0].isa == "cuda"
+    assert_alike(*([*x.values(), *y.get_weights()] for x, y in zip(histories, models, strict=True)))
 
 
 def test_data_is_sent_once_for_each_fit(monkeypatch):

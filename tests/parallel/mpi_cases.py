@@ -20,6 +20,7 @@ from pynet import callbacks, layers, losses, metrics, ops, optimizers, regulariz
 from pynet.parallel import MPI
 from tests.layers.cases import DETERMINISTIC, STOCHASTIC, around, unwrap
 from tests.training.common import classification, classifier, normal, regression, regressor, stack
+from tests.training.own_steps import adversaries, labelled
 
 LIKE_ONE_PROCESS, OTHERS = {}, {}
 ROWS, BATCH = 41, 8  # the last batch has one row, so all ranks but one have none
@@ -60,6 +61,16 @@ def other(case):
 def dense(*middle, last=1, **options):
     pynet.utils.set_random_seed(0)
     return stack(layers.Dense(4, "tanh"), *middle, layers.Dense(last), **options)
+
+
+@like_one_process
+def own_step_with_two_optimizers(place):
+    model = adversaries()
+    model.optimizer = model.for_generator  # whose steps are compared
+    if place.rank:  # ranks take all of their state from the first
+        model.for_critic.learning_rate = 1.0
+        model.noise.state.assign([5, 5])
+    return place.fit(model, labelled(ROWS)[0])
 
 
 def on_epoch_end(function):

@@ -165,6 +165,16 @@ def applied(optimizer):
     return Entry(run, [SQUARE, SQUARE])
 
 
+def taped(method):
+    def run(x, *upstream):
+        w = graph.Variable(np.ones(3))
+        with pynet.GradientTape() as tape:
+            y = ops.multiply(x, w)
+        return getattr(tape, method)(y, w, *upstream)
+
+    return run
+
+
 def squared_error(w, x, y):
     return ops.sum((x @ w - y) ** 2)
 
@@ -192,6 +202,9 @@ GRAPHS = {
     "graph.Variable.assign_sub": assigned("assign_sub"),
     "graph.function": fed(lambda x, y, updates, a: graph.function([x], y, updates)(a)),
     "graph.Function": fed(lambda x, y, updates, a: graph.Function([x], [y], updates)(a)),
+    "function": function(pynet.function(lambda a, b: ops.multiply(a, b)), MATRIX, (3,)),
+    "GradientTape.gradient": function(taped("gradient"), MATRIX, MATRIX),
+    "GradientTape.jacobian": function(taped("jacobian"), MATRIX),
     "graph.Tensor": function(
         lambda a, b: (a * graph.Variable(np.ones(3)) - b).eval(), MATRIX, (3,)
     ),

@@ -19,8 +19,8 @@ NO_ARRAYS = {
     "": "Input Layer Loss Metric Optimizer get_num_threads set_num_threads show_config",
     "activations": "get",
     "backend": "clear_session epsilon floatx image_data_format set_floatx set_image_data_format",
-    "callbacks": """CSVLogger Callback EarlyStopping History LambdaCallback LearningRateScheduler
-        ModelCheckpoint ReduceLROnPlateau SwapEMAWeights TerminateOnNaN""",
+    "callbacks": """CSVLogger Callback EarlyStopping GradientNorms History LambdaCallback
+        LearningRateScheduler ModelCheckpoint ReduceLROnPlateau SwapEMAWeights TerminateOnNaN""",
     "constraints": "Constraint get",
     "datasets": "make_slashes",
     "graph": "Updates grad hessian jacobian placeholder",
@@ -38,7 +38,8 @@ NO_ARRAYS = {
     "plot": "activations descent diagram digraph",
     "random": "SeedGenerator randint",
     "regularizers": "Regularizer get",
-    "utils": "custom_object_scope register_keras_serializable set_random_seed",
+    "utils": """custom_object_scope pack_x_y_sample_weight register_keras_serializable
+        set_random_seed unpack_x_y_sample_weight""",
 }
 """By module, the names that take only settings or tensors, or are there to be subclassed."""
 
@@ -48,13 +49,14 @@ METHODS_WITHOUT_ARRAYS = """
     get_weights load_weights max mean min minimize next_stream numpy pop refresh_rate reset_metrics
     reset_state reshape result save save_weights set_model set_params slot sparsify
     finalize_variable_values state_of_settings sum summary update updates value walk with_state
-    zeros
+    zeros get_metrics_result item reset stop_recording watch
 """
 METHODS_THAT_PYNET_CALLS = """
-    compute_loss test_step train_step
-add_loss advance call checked_update converted escape meaning_for reduce start values
+    add_loss advance apply batch_jacobian call call_as checked_update compiled_loss compute_loss
+    compute_metrics converted escape meaning_for predict_step reduce start test_step train_step
+    values
 """
-"""These get tensors, or arrays that have come through an entry point."""
+"""These get tensors, or their arrays have come through an entry point or go straight to one."""
 
 
 def find(name):
