@@ -4,6 +4,9 @@ import ctypes
 import os
 import platform
 
+# Idle workers spin for some milliseconds before they sleep, on cores that the next library needs.
+SETTLING_SECONDS = 0.05
+
 # These pin the BLAS of NumPy and SciPy to one kernel, which may be older than the processor.
 for _name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
     os.environ.pop(_name, None)

@@ -11,11 +11,9 @@ import pytest
 import torch
 
 import pynet
-from bench import keep_freed_memory
+from bench import SETTLING_SECONDS, keep_freed_memory
 from bench.report import SUBJECT, Report
 
-# Idle workers spin for some milliseconds before they sleep, on cores that the next library needs.
-SETTLING_SECONDS = 0.05
 REPORT = pytest.StashKey[Report]()
 
 
