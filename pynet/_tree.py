@@ -28,11 +28,12 @@ def like(sequence: list[Any] | tuple[Any, ...], items: Iterable[Any]) -> Nested:
 
 def map_leaves(function: Callable[[Any], Any], nested: Nested) -> Nested:
     """Return the same structure with `function` applied to each leaf."""
+    if not isinstance(nested, _BRANCHES):
+        return function(nested)
     if isinstance(nested, dict):
         return {key: map_leaves(function, item) for key, item in nested.items()}
-    if isinstance(nested, list | tuple):
-        return like(nested, [map_leaves(function, item) for item in nested])
-    return function(nested)
+    items = [map_leaves(function, x) if isinstance(x, _BRANCHES) else function(x) for x in nested]
+    return items if type(nested) is list else like(nested, items)
 
 
 def unflatten(structure: Nested, leaves: Iterable[Any]) -> Nested:

@@ -17,10 +17,10 @@ from pynet._typing import Array, Nested
 from pynet.compiler import Computation
 from pynet.graph import Function, Tensor, Variable, placeholder, values
 from pynet.graph.cache import TraceCache
-from pynet.graph.jit import spec_of, with_origin
+from pynet.graph.jit import spec_of
 from pynet.graph.tape import check_used
 from pynet.ir import dtypes, recording, tracing
-from pynet.ir.readings import Reading, as_readings
+from pynet.ir.readings import Reading
 from pynet.ir.tracing import Trace
 from pynet.random import SeedGenerator
 
@@ -57,6 +57,9 @@ class _Program:
         check_used(trace, [*outputs, *changes.values()])
         self._function = Function(inputs, outputs, changes)
         trace.depend_on(self.computation.structure.arguments)
+        # On the tensors behind its arrays, a loss finds the logits of a softmax.
+        is_rebuilt = source.replays and not self.computation.generators
+        self._recipe = self._function.recipe._replace(build=self._rebuild) if is_rebuilt else None
 
     def _call(self, trace: Trace, inputs: Sequence[Tensor]) -> Nested:
         trace.training, trace.generator, remaining = None, self._source.generator, iter(inputs)
@@ -74,14 +77,11 @@ class _Program:
         """Its graph."""
         return self._function.computation
 
-    def __call__(self, given: list[Any], arrays: list[Array]) -> Nested:
-        rebuild = (
-            self._rebuild if self._source.replays and not self.computation.generators else None
-        )
-        outputs = self._function.call_as(given, arrays, rebuild)
-        remaining = map(as_readings, with_origin(outputs, self.computation, given))
+    def __call__(self, given: Sequence[Any], arrays: Sequence[Array]) -> Nested:
+        outputs = self._function.call_as(given, arrays, self._recipe)
         if type(self._results) is Tensor and outputs:
-            return next(remaining)
+            return outputs[0]
+        remaining = iter(outputs)
         leaves = [
             next(remaining) if is_output else _after_call(x)
             for x, is_output in zip(_tree.flatten(self._results), self._are_outputs, strict=True)
@@ -116,7 +116,7 @@ class Compiled:
             if tracing.current() is not None:
                 return self.python_function(*args, **kwargs)
             if not kwargs and _ARRAYS.issuperset(map(type, args)):
-                return self._run((args, kwargs), None, list(args))
+                return self._run((args, kwargs), None, args)
             leaves = _tree.flatten(arguments := (args, kwargs))
             if any(type(x) is Tensor and values.has_placeholders(x) for x in leaves):
                 return self.python_function(*args, **kwargs)
@@ -126,7 +126,7 @@ class Compiled:
             hide_frames(error)
             raise
 
-    def _run(self, arguments: Nested, outline: Hashable, given: list[Any]) -> Nested:
+    def _run(self, arguments: Nested, outline: Hashable, given: Sequence[Any]) -> Nested:
         given = values.settled(given) if recording.current() else given
         arrays = list(map(dtypes.feedable, given))
         key = outline, *map(_SIGNATURE, arrays)

@@ -17,7 +17,7 @@ from pynet.ir.calls import updates_behind
 from pynet.ir.dispatch import joined
 from pynet.ir.dtypes import feedable
 from pynet.ir.leaves import Variable, as_tensor
-from pynet.ir.readings import recorded_call, refuse_readings
+from pynet.ir.readings import Origin, origin_of, reading, refuse_readings
 from pynet.ir.recording import Recipe
 from pynet.ir.rewriting import between, like, substitute
 from pynet.ir.shapes import merge_shapes
@@ -28,6 +28,15 @@ Updates = dict[Variable, Tensor]
 """The next value of each variable."""
 _Runner = Callable[[tuple[Array, ...]], Sequence[Array]]
 _CACHED_SHAPES = 16
+_ADVICE = (
+    "Call the layer or model on a tensor, such as graph.constant(x), or use predict or "
+    "ops.stop_gradient if you mean its present value"
+)
+
+
+def origin_in(computation: Computation) -> Origin | None:
+    """Return what a computation's results remember, so that none cuts a gradient silently."""
+    return Origin(weights, _ADVICE) if (weights := computation.weights) else None
 
 
 class Function:
@@ -38,6 +47,7 @@ class Function:
     ) -> None:
         self.inputs = list(inputs)
         self._structure = outputs
+        self._is_flat = type(outputs) is list and all(isinstance(x, Tensor) for x in outputs)
         self._outputs = [as_tensor(output) for output in _tree.flatten(outputs)]
         self.computation, self._run = _compile(self.inputs, self._outputs, updates, device)
         """The part of it that follows any Jacobians."""
@@ -46,27 +56,42 @@ class Function:
         """Return the outputs as arrays, arranged as they were given, and apply the updates."""
         if len(values) != len(self.inputs):
             raise TypeError(f"this function takes {len(self.inputs)} arrays, not {len(values)}")
+        if recording.current():
+            given = list(map(joined, library.settled(values)))
+            return self.call_as(given, list(map(checked_feed, self.inputs, given)))
+        return self.run(map(checked_feed, self.inputs, values))
+
+    def run(self, arrays: Iterable[Array]) -> Any:
+        """Do as a call does, for arrays that are known to fit, unseen by any tape."""
         if recording.unfinished:
-            if recording.current() and self._outputs:
-                given = list(map(joined, library.settled(values)))
-                return self.call_as(given, list(map(feedable, given)))
             recording.before_change(self.computation.variables)
-        results = self._run(tuple(map(checked_feed, self.inputs, values)))
-        if isinstance(self._structure, Tensor):
-            return results[0]
-        return _tree.unflatten(self._structure, results)
+        return self._arranged(self._run(tuple(arrays)))
 
     def call_as(
-        self, given: Sequence[Any], values: Sequence[Array], build: Callable[..., Any] | None = None
+        self, given: Sequence[Any], arrays: Sequence[Array], recipe: Recipe | None = None
     ) -> Any:
-        """Call it on the values of some objects, which are what any current tapes will follow.
+        """Run it on the arrays of some objects, and return readings that any tapes can follow."""
+        if is_recorded := self._outputs and recording.current():
+            recipe = recipe or self.recipe
+            recording.before_call(recipe.variables, self.computation.variables)
+        elif recording.unfinished:
+            recording.before_change(self.computation.variables)
+        origin = origin_of(given, self._origin)
+        results = [
+            reading(x, origin if x.dtype.kind == "f" else None) for x in self._run(tuple(arrays))
+        ]
+        if is_recorded and recipe:
+            recording.record(recipe, given, results, arrays)
+        return self._arranged(results)
 
-        They get the graph from `build`, if there is one.
-        """
-        if not (recording.current() and self._outputs):
-            return self(*values)
-        recipe = Recipe(self, build or self._on, self._variables)
-        return recorded_call(recipe, given, lambda: self(*values), values)
+    def _arranged(self, results: Sequence[Array]) -> Any:
+        if isinstance(self._structure, Tensor):
+            return results[0]
+        return list(results) if self._is_flat else _tree.unflatten(self._structure, results)
+
+    @functools.cached_property
+    def _origin(self) -> Origin | None:
+        return origin_in(self.computation)
 
     @functools.cached_property
     def derivatives(self) -> Recent[Any]:
@@ -74,8 +99,10 @@ class Function:
         return Recent(8)
 
     @functools.cached_property
-    def _variables(self) -> list[Variable]:
-        return [x for x in between(set(self.inputs), self._outputs) if isinstance(x, Variable)]
+    def recipe(self) -> Recipe:
+        """How a tape finds its graph."""
+        nodes = between(set(self.inputs), self._outputs)
+        return Recipe(self, self._on, frozenset(x for x in nodes if isinstance(x, Variable)))
 
     def _on(self, *tensors: Tensor) -> list[Tensor]:
         """Return the outputs for other tensors, which may know more of their shapes."""

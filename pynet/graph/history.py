@@ -4,6 +4,7 @@ The calls' graphs are joined into one, which is differentiated and compiled. A l
 calls each time, and so runs the same program.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from pynet._recent import Recent
 from pynet._typing import Array
 from pynet.graph.derivatives import Derivative
 from pynet.graph.function import Function
-from pynet.graph.jit import spec_of, with_origin
+from pynet.graph.jit import spec_of
 from pynet.ir import dtypes
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import Assigned, Variable, placeholder
@@ -22,6 +23,8 @@ from pynet.ir.readings import Reading, advice_on, as_readings
 from pynet.ir.recording import History, Recipe
 from pynet.ir.rewriting import substitute
 from pynet.ir.tensor import Alias, Gradients, Tensor
+
+_SIGNATURE = operator.attrgetter("shape", "dtype")
 
 _Link = int | tuple[int, int]
 """Where a value comes from: a feed's number, or a call's number with a place in its results."""
@@ -39,15 +42,9 @@ class _ThroughNumPy(Alias):
         )
 
 
-class _Call(NamedTuple):
-    """A record, with links in place of its arrays."""
-
-    recipe: Recipe
-    arguments: list[_Link]
-    former: dict[Variable, int]
-    """The feeds of the variables that have changed since."""
-    results: list[Any]
-    """The shape and type of each or, if the recipe cannot build them, their feeds."""
+_Call = tuple[Recipe, list[_Link], dict[Variable, int], Sequence[Any]]
+"""A record's recipe, the links to its arguments, the feeds of any variables that have changed since,
+and its results. Where the recipe cannot build those, they are feeds too."""
 
 
 class _Derived(NamedTuple):
@@ -71,31 +68,30 @@ class _Outline:
         self.values: list[Array] = []
         self.calls: list[_Call] = []
         self.key: list[Any] = []
-        self._makers, self._numbers = history.makers, dict[int, int]()
-        self._sources, self._first = dict.fromkeys(map(id, sources), -1), dict[int, Array]()
+        self._links: dict[int, _Link] = {}
+        self._sources, self._unread = set(map(id, sources)), dict[int, int]()
         for number in _behind(history, targets):
             recipe, given, values, results = history.records[number]
-            links = list(map(self.link, given, values))
-            former = {
-                x: self.feed(as_readings(y), y) for x, y in history.former_values(number).items()
-            }
-            made = [spec_of(x) if recipe.build else self.feed(x, x) for x in results]
-            self._numbers[number] = len(self.calls)
-            self.calls.append(_Call(recipe, links, former, made))
-            self.key.append((recipe.key, *links, *map(id, former), *made))
+            links, former = list(map(self.link, given, values)), history.former_values(number)
+            former = {x: self.feed(as_readings(y), y) for x, y in former.items()} if former else {}
+            for place, x in enumerate(results):
+                if history.makers.get(id(x)) == (number, place):
+                    self._links[id(x)] = len(self.calls), place
+            if recipe.build is None:
+                self._unread |= {id(x): self.feed(x, x) for x in results}
+                results = [self._unread[id(x)] for x in results]
+            self.calls.append((recipe, links, former, results))
+            self.key.append((recipe.key, *links, *map(id, former)))
 
     def link(self, x: Any, value: Array) -> _Link:
         """Return where a value comes from, and make it a feed if that is outside the calls."""
-        if (made := self._makers.get(id(x))) is not None and made[0] in self._numbers:
-            call = self.calls[number := self._numbers[made[0]]]
-            if call.recipe.build is None:  # only its first reader has kept what it held
-                self.values[call.results[made[1]]] = self._first.setdefault(id(x), value)
-            return number, made[1]
-        if id(x) not in self._sources:  # each use is fed, since a buffer may have been refilled
-            return self.feed(x, value)
-        if self._sources[id(x)] < 0:
-            self._sources[id(x)] = self.feed(x, value)
-        return self._sources[id(x)]
+        if (link := self._links.get(id(x))) is None:
+            link = self.feed(x, value)  # for each use, since a buffer may have been refilled
+            if id(x) in self._sources:
+                self._links[id(x)] = link
+        elif id(x) in self._unread:  # it was not locked, but its first reader has kept a copy
+            self.values[self._unread.pop(id(x))] = dtypes.feedable(value)
+        return link
 
     def feed(self, given: Any, value: Array) -> int:
         """Return the number of a new feed."""
@@ -112,13 +108,11 @@ class _Outline:
             if recipe.build is None:
                 results = [_ThroughNumPy(str(recipe.key))(feeds[i], *arguments) for i in made]
             else:
-                results = _tree.flatten(recipe.build(*arguments))
-                as_then: dict[Tensor, Tensor] = {
-                    x: Assigned()(feeds[i], x) for x, i in former.items()
-                }
-                results = substitute(results, as_then | {x: x for x in arguments})
+                kept = {x: x for x in arguments}
+                kept |= {x: Assigned()(feeds[i], x) for x, i in former.items()}
+                results = substitute(_tree.flatten(recipe.build(*arguments)), kept)
                 # Each may be a source, and so is a node of its own.
-                pairs = zip(results, made, strict=True)
+                pairs = zip(results, map(spec_of, made), strict=True)
                 results = [Tensor(Alias(), (x.astype(spec[1]),), *spec) for x, spec in pairs]
             tensors.update(((number, place), x) for place, x in enumerate(results))
         return feeds, tensors
@@ -130,7 +124,7 @@ def _behind(history: History, arrays: Sequence[Any]) -> list[int]:
     while pending:
         if (made := makers.get(id(pending.pop()))) is not None and made[0] not in found:
             found.add(made[0])
-            pending += history.records[made[0]].given
+            pending += history.records[made[0]][1]
     return sorted(found)
 
 
@@ -147,10 +141,10 @@ def derive(
     ys = [outline.link(y, y) for y in targets]
     gs = [g if g is None else outline.feed(g, g) for g in upstreams]
     xs = [x if isinstance(x, Variable) else outline.link(x, x) for x in sources]
-    named = [("variable", id(x)) if isinstance(x, Variable) else x for x in xs]
-    key = derivative, *outline.key, *ys, *gs, *named, *map(spec_of, outline.values)
+    named = [(id(x),) if isinstance(x, Variable) else x for x in xs]
+    key = derivative, *outline.key, *ys, *gs, *named, *map(_SIGNATURE, outline.values)
     # The cache keeps variables alive, so it lives with the largest model's call if it can.
-    largest = max((x.recipe for x in outline.calls), key=lambda x: len(x.variables), default=None)
+    largest = max([call[0] for call in outline.calls], key=lambda x: len(x.variables), default=None)
     cache = largest.key.derivatives if largest and isinstance(largest.key, Function) else _derived
     if (derived := cache.get(key)) is None:
         with unrecorded():
@@ -162,10 +156,9 @@ def derive(
                 frozenset(),
             )
         function = Function(feeds, [x for x in found if x is not None], {})
-        kept = [x for x in xs if isinstance(x, Variable)], [x.former for x in outline.calls]
+        kept = [x for x in xs if isinstance(x, Variable)], [call[2] for call in outline.calls]
         derived = cache.keep(key, _Derived(function, [x is not None for x in found], kept))
-    results = derived.function.call_as(outline.given, outline.values)
-    remaining = iter(as_readings(with_origin(results, derived.function.computation, ())))
+    remaining = iter(derived.function.call_as(outline.given, outline.values))
     return [next(remaining) if exists else None for exists in derived.exists]
 
 

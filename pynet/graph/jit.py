@@ -6,27 +6,14 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from pynet._typing import Array, Nested, Shape, TensorLike
-from pynet.compiler import Computation
 from pynet.graph.cache import TraceCache, Traced
 from pynet.graph.function import Function, Updates
 from pynet.ir import dtypes, recording
 from pynet.ir.dispatch import joined
 from pynet.ir.leaves import placeholder
-from pynet.ir.readings import Origin, marked, origin_of
+from pynet.ir.recording import Recipe
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
-
-_ADVICE = (
-    "Call the layer or model on a tensor, such as graph.constant(x), or use predict or "
-    "ops.stop_gradient if you mean its present value"
-)
-
-
-def with_origin(results: Nested, computation: Computation, given: Sequence[TensorLike]) -> Nested:
-    """Mark arrays with the weights that they stem from, so that none cuts a gradient silently."""
-    if (earlier := origin_of(given)) is None:
-        return marked(results, Origin(computation.weights, _ADVICE))
-    return marked(results, earlier._replace(variables=earlier.variables | computation.weights))
 
 
 def spec_of(array: Array) -> tuple[Shape, str]:
@@ -64,8 +51,7 @@ def run_traced(
             return build(trace, list(tensors))[0]
 
     function = Traced(make).value if is_eager else cache.get((key, *specs), make).value
-    results = function.call_as(given, arrays, rebuild if is_rebuilt else None)
-    return with_origin(results, function.computation, given)
+    return function.call_as(given, arrays, Recipe(function, rebuild) if is_rebuilt else None)
 
 
 def run_on_arrays(

@@ -197,16 +197,19 @@ class GradientTape:
     ) -> list[Any]:
         if (history := self._history) is None:
             raise RuntimeError("the tape has recorded nothing: compute within `with tape:`")
-        token = recording.histories.set((*{*recording.current(), history},))
-        try:
-            ys, gs = (list(map(joined, values.settled(part))) for part in (ys, gs))
-            xs = [x if isinstance(x, Variable) else values.settled(x) for x in xs]
-        finally:
-            recording.histories.reset(token)
-        if any(isinstance(x, Tensor) for x in ys):
-            raise TypeError(
-                "outside a step, a tape follows arrays. For placeholders, use graph.grad"
-            )
+        if not all(x is None or isinstance(x, np.ndarray) for x in (*ys, *gs)) or Tensor in map(
+            type, xs
+        ):
+            token = recording.histories.set((*{*recording.current(), history},))
+            try:
+                ys, gs = (list(map(joined, values.settled(part))) for part in (ys, gs))
+                xs = [x if isinstance(x, Variable) else values.settled(x) for x in xs]
+            finally:
+                recording.histories.reset(token)
+            if Tensor in map(type, ys):
+                raise TypeError(
+                    "outside a step, a tape follows arrays. For placeholders, use graph.grad"
+                )
         return derive(history, derivative, ys, gs, xs)
 
     def _finish(self) -> None:

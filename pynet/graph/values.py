@@ -14,10 +14,12 @@ from pynet._typing import Array, Nested
 from pynet.graph.evaluation import evaluate
 from pynet.ir import recipes, recording, tracing
 from pynet.ir.leaves import Assigned, Variable, as_tensor
-from pynet.ir.readings import Origin, advice_on, marked, recorded_call
+from pynet.ir.readings import Origin, advice_on, marked, noted, reading
 from pynet.ir.recording import Recipe
 from pynet.ir.rewriting import between
 from pynet.ir.tensor import Deferred, Placeholder, Tensor, in_order
+
+_ADVICE = "Use the variable itself, or .numpy() if you mean its present value"
 
 
 class NoValueError(TypeError):
@@ -118,23 +120,25 @@ def refuse_deferred(roots: list[Tensor]) -> None:
 
 def settled(values: Nested) -> Nested:
     """Under a tape, return arrays that it can follow in place of all tensors that have values."""
-    return _tree.map_leaves(lambda x: _settled(x) if isinstance(x, Tensor) else x, values)
+    return _tree.map_leaves(_settled, values)
 
 
-def _settled(x: Tensor) -> Any:
+def _settled(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
     if isinstance(x, Variable):
-        recipe = Recipe(("variable", id(x)), lambda now: Assigned()(now, x))
-        with recording.Paused():
-            now = read(x).view()
-        now.flags.writeable = False
-        return recorded_call(recipe, [now], lambda: now)
+        now = reading(x.numpy(), Origin(frozenset([x]), _ADVICE))
+        now.setflags(write=False)
+        return noted((Recipe(("variable", id(x)), lambda fed: Assigned()(fed, x)), [now]), now)
     known = {y: array for history in recording.current() for y, array in history.arrays.items()}
     if x in known:
         return known[x]
     if has_placeholders(x):
         return x
     sources = [known[node] for node in in_order([x]) if node in known]
-    array = recorded_call(recipes.opaque(""), sources, x.numpy)
+    with recording.Paused():
+        array = x.numpy()
+    array = noted((recipes.opaque(""), sources), array)
     for history in recording.current():
         history.arrays[x] = array
     return array

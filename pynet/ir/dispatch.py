@@ -17,7 +17,7 @@ from pynet._typing import Array
 from pynet.ir import dtypes, recording, tracing
 from pynet.ir.calls import Call
 from pynet.ir.leaves import Variable, is_symbolic, placeholder
-from pynet.ir.readings import Reading, as_readings, marked, origin_of, recorded_call
+from pynet.ir.readings import Reading, as_readings, marked, origin_of
 from pynet.ir.recording import Recipe
 from pynet.ir.tensor import Tensor, library
 from pynet.ir.tracing import fingerprint
@@ -30,7 +30,7 @@ _IMMUTABLE = _CONSTANTS | {Tensor, Variable, str}
 # Smaller arrays stay in cache whole, and fewer rows are too coarse to divide among threads.
 _WORTH_SLICING, _LEAST_ROWS = 1 << 16, 16
 _NODE_NUMBERS = 64  # what a node counts for, so that a file cannot ask for millions
-_functions: Recent[Callable[..., Any]] = Recent(64)
+_functions: Recent[Any] = Recent(64)
 _is_inner: ContextVar[bool] = ContextVar("is_inner", default=False)
 
 OPERATIONS: dict[str, Any] = {}
@@ -124,10 +124,12 @@ def _build(
     if _is_inner.get() or public.operation.is_composite:
         _restoring.claim(_NODE_NUMBERS, "the next operation")
         return build(*args, **kwargs)
+    if recording.current():
+        with recording.Paused():
+            return _build(public, build, args, kwargs)
     token = _is_inner.set(True)
     try:
-        with recording.Paused():
-            results = build(*args, **kwargs)
+        results = build(*args, **kwargs)
     finally:
         _is_inner.reset(token)
     if kwargs or not _IMMUTABLE.issuperset(map(type, args)):
@@ -161,14 +163,13 @@ def run(operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if (function := _functions.get(key)) is None:
         function = _functions.keep(key, _compile(operation, args, kwargs, places, arrays))
     if is_recorded and not operation.passes_gradient:
-        with recording.Paused():
-            return as_readings(function(*arrays))
+        return as_readings(function.run(arrays))
     if is_recorded:
         build = functools.partial(_applied, operation, args, kwargs, places)
-        return recorded_call(Recipe(key, build), data, lambda: function(*arrays))
+        return function.call_as(data, arrays, Recipe(key, build))
     if Reading in map(type, data) and operation.passes_gradient:
-        return marked(function(*arrays), origin_of(data))
-    return function(*arrays)
+        return marked(function.run(arrays), origin_of(data))
+    return function.run(arrays)
 
 
 def joined(value: Any) -> Any:
@@ -189,15 +190,14 @@ def _compile(
     kwargs: dict[str, Any],
     places: list[int],
     arrays: list[Array],
-) -> Callable[..., Any]:
+) -> Any:
     """Return the operation as a function of the arrays, which stand at `places` among its args."""
     shapes: list[Any] = [array.shape for array in arrays]
     if operation.by_rows and arrays and _is_worth_slicing(arrays[0]):
         shapes[0] = None, *shapes[0][1:]
     inputs = list(map(placeholder, shapes, [dtypes.of_data(array.dtype) for array in arrays]))
     outputs = _applied(operation, args, kwargs, places, *inputs)
-    function: Callable[..., Any] = library.function(inputs, outputs)
-    return function
+    return library.function(inputs, outputs)
 
 
 def _applied(

@@ -7,7 +7,7 @@ its variables, as a layer's result for arrays does, so that no gradient is silen
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ import numpy as np
 from pynet import _tree
 from pynet._typing import Array
 from pynet.ir import recipes, recording
-from pynet.ir.recording import Recipe
 from pynet.ir.tensor import Constant, Tensor, library
 
 _OPERATORS = {
@@ -42,7 +41,7 @@ def _followed(name: str, describe: Callable[..., recipes.Call]) -> Any:
             return plain(self, *args, **kwargs)
         call = operator.methodcaller(name, *args, **kwargs)
         result = call(np.asarray(self))
-        return _noted(describe(self, call, result, args, kwargs), result)
+        return noted(describe(self, call, result, args, kwargs), result)
 
     return method
 
@@ -96,7 +95,7 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
     def __array_finalize__(self, source: Any) -> None:
         self.origin = getattr(source, "origin", None)
         if type(source) is Reading and recording.current():  # any method that is not listed above
-            recording.record(recipes.opaque(""), [source], lambda: [self])
+            recording.record(recipes.opaque(""), [source], [self])
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return apply_ufunc(ufunc, method, args, kwargs)
@@ -107,13 +106,13 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
     def __getitem__(self, key: Any) -> Any:
         result = np.asarray(self)[key]
         if recording.current() and self.dtype.kind == "f":
-            return _noted(recipes.of_selection(self, operator.itemgetter(key)), result)
+            return noted(recipes.of_indexing(self, key), result)
         return marked(result, self.origin)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         np.asarray(self)[key] = value
         if type(value) is Reading and recording.current():
-            recording.record(recipes.opaque(""), [value], lambda: [self])
+            recording.record(recipes.opaque(""), [value], [self])
 
     def dot(self, other: Any, out: Any = None) -> Any:
         """Return `np.dot(self, other)`, as a reading even if it is a single number."""
@@ -145,12 +144,15 @@ def advice_on(function: str) -> str:
     return f"pynet.ops.{function}, not np.{function}" if known else "pynet.ops, not NumPy or math"
 
 
-def origin_of(values: Iterable[Any]) -> Origin | None:
-    """Return the joint origin of the readings among these values, if there are any."""
-    origins = [x.origin for x in values if type(x) is Reading and x.origin]
-    if len(origins) < 2:
-        return origins[0] if origins else None
-    return origins[0]._replace(variables=frozenset().union(*(x.variables for x in origins)))
+def origin_of(values: Iterable[Any], joint: Origin | None = None) -> Origin | None:
+    """Return the joint origin of the readings among these values, and of a given one."""
+    for x in values:
+        if type(x) is Reading and (origin := x.origin) and origin is not joint:
+            if joint is None or joint.variables <= origin.variables:
+                joint = origin
+            elif not origin.variables <= joint.variables:
+                joint = Origin(joint.variables | origin.variables, origin.advice)
+    return joint
 
 
 def marked(result: Any, origin: Origin | None) -> Any:
@@ -163,12 +165,8 @@ def marked(result: Any, origin: Origin | None) -> Any:
 
 
 def _as_reading(x: Any, origin: Origin | None) -> Any:
-    if type(x) is Reading and not x.flags.writeable:  # a tape knows it by its identity
-        x.origin = origin
-    elif (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind == "f":
-        x = np.asarray(x).view(Reading)
-        x.origin = origin
-    return x
+    is_float = (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype.kind == "f"
+    return reading(x, origin) if is_float else x
 
 
 def as_readings(results: Any) -> Any:
@@ -178,25 +176,18 @@ def as_readings(results: Any) -> Any:
     return _tree.map_leaves(lambda x: x.view(Reading) if type(x) is np.ndarray else x, results)
 
 
-def recorded_call(
-    recipe: Recipe, given: Sequence[Any], call: Callable[[], Any], values: Sequence[Any] = ()
-) -> Any:
-    """Return the arrays that a call makes, as readings that the current tapes can follow."""
-    structure = None
-
-    def flat_call() -> list[Any]:
-        nonlocal structure
-        structure = call()
-        return [np.asarray(x).view(Reading) for x in _tree.flatten(structure)]
-
-    results, origin = recording.record(recipe, given, flat_call, values), origin_of(given)
-    for result in results:
-        result.origin = origin
-    return _tree.unflatten(structure, results)
+def reading(array: Any, origin: Origin | None) -> Reading:
+    """Return a new view of an array or a number."""
+    result = np.asarray(array).view(Reading)
+    result.origin = origin
+    return result
 
 
-def _noted(call: recipes.Call, result: Any) -> Any:
-    return recorded_call(*call, lambda: result)
+def noted(call: recipes.Call, result: Any) -> Reading:
+    """Return the result of a call as a reading that the current tapes can follow."""
+    recipe, given = call
+    recording.record(recipe, given, results := [reading(result, origin_of(given))])
+    return results[0]
 
 
 def apply_ufunc(
@@ -204,7 +195,10 @@ def apply_ufunc(
 ) -> Any:
     """Carry out `__array_ufunc__`. An operator between an array and a tensor builds a tensor."""
     name = recipes.name_in_ops(ufunc)
-    if method == "__call__" and any(isinstance(x, Tensor) for x in args):
+    is_plain_call, has_tensors = method == "__call__", False
+    for x in args:
+        has_tensors |= isinstance(x, Tensor)
+    if is_plain_call and has_tensors:
         if "out" in kwargs:
             raise TypeError(
                 "an array cannot take a tensor in place: write `a = a + x` for a tensor, or use "
@@ -212,12 +206,12 @@ def apply_ufunc(
             )
         if ufunc.__name__ in _OPERATORS and not kwargs:
             return getattr(library, name)(*args)
-    if recording.current() and method == "__call__" and not kwargs and name in library.public_names:
-        args = library.settled(args)
+    if is_plain_call and not kwargs and recording.current() and name in vars(library):
+        args = library.settled(args) if has_tensors else args
         result = ufunc(*[np.asarray(x) if type(x) is Reading else x for x in args])
         if result.dtype.kind != "f":
             return as_readings(result)
-        return _noted(recipes.of_ufunc(name, args, result), result)
+        return noted(recipes.of_ufunc(name, args, result), result)
     return apply_function(getattr(ufunc, method), name, args, kwargs)
 
 
@@ -244,7 +238,7 @@ def apply_function(
     outputs = _tree.flatten([result, kwargs.get("out")])
     readings = [x for x in given if type(x) is Reading]
     recording.record(
-        recipes.opaque(name), readings, lambda: [x for x in outputs if isinstance(x, np.ndarray)]
+        recipes.opaque(name), readings, [x for x in outputs if isinstance(x, np.ndarray)]
     )
     return result
 
@@ -259,4 +253,4 @@ def refuse_readings(nodes: Iterable[Tensor], variables: Iterable[Tensor], outcom
             )
 
 
-vars(library).update(apply_ufunc=apply_ufunc, apply_function=apply_function)
+vars(library).update(Reading=Reading, apply_ufunc=apply_ufunc, apply_function=apply_function)

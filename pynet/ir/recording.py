@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pynet._typing import Array, Nested
-from pynet.ir.tensor import Tensor
+from pynet.ir.tensor import Tensor, library
 
 histories: ContextVar[tuple[History, ...]] = ContextVar("histories", default=())
 current = histories.get
@@ -35,15 +35,9 @@ class Recipe(NamedTuple):
     """Those that the graph reads."""
 
 
-class Record(NamedTuple):
-    """One call."""
-
-    recipe: Recipe
-    given: Sequence[Any]
-    """The caller's own objects, whose identities link one call to the next."""
-    values: Sequence[Array]
-    """What they held."""
-    results: list[Any]
+Record = tuple[Recipe, Sequence[Any], Sequence[Array], Sequence[Any]]
+"""A call's recipe, the caller's own objects, what they held, and its results. The identities of
+objects and results link one call to the next."""
 
 
 class History:
@@ -56,15 +50,16 @@ class History:
         self.arrays: dict[Tensor, Array] = {}
         """The array that stands for each tensor that was used."""
         self.watched: list[Array] = []
-        self._read: set[Any] = set()
+        self.read: set[Any] = set()
+        """The variables whose present values some call has read."""
         self._former: dict[Any, dict[int, Array]] = {}
         unfinished.add(weakref.ref(self, unfinished.discard))
 
-    def keep_values(self, variables: Iterable[Any]) -> None:
-        """Copy any of these that a call has read, since they are about to change."""
-        for variable in self._read.intersection(variables):
-            self._former.setdefault(variable, {})[len(self.records)] = variable.array.copy()
-            self._read.remove(variable)
+    def keep_values(self, variables: Iterable[Any], calls: int) -> None:
+        """Copy any of these that the first so many calls have read, since they are to change."""
+        for variable in self.read.intersection(variables):
+            self._former.setdefault(variable, {})[calls] = variable.array.copy()
+            self.read.remove(variable)
 
     def former_values(self, number: int) -> dict[Any, Array]:
         """Return what the variables of a call held for it, if they have changed since."""
@@ -72,45 +67,45 @@ class History:
             return {}
         return {
             variable: self._former[variable][min(later)]
-            for variable in self.records[number].recipe.variables
+            for variable in self.records[number][0].variables
             if (later := [count for count in self._former.get(variable, ()) if count > number])
         }
 
 
 def record(
-    recipe: Recipe, given: Sequence[Any], call: Callable[[], list[Any]], values: Sequence[Any] = ()
-) -> list[Any]:
-    """Make a call that returns new arrays, and note it in each current history.
-
-    `values` are those of the `given` objects, where it doesn't take them as they are.
-    """
+    recipe: Recipe, given: Sequence[Any], results: Sequence[Array], values: Sequence[Any] = ()
+) -> None:
+    """Note a call in each current history. `values` are those of any `given` that are no arrays."""
     # A caller may refill an array. Those that are made here are locked instead, which is free.
-    pairs = zip(given, values or given, strict=True)
-    values = [np.array(value) if _may_change(x) else value for x, value in pairs]
-    results: list[Any] = []
-    numbers = {history: len(history.records) for history in current()}
-    for history in numbers:
-        history.records.append(Record(recipe, given, values, results))
-        history._read.update(recipe.variables)
-    with Paused():
-        results += call()
-    for place, result in enumerate(results):
-        if result.dtype.kind == "f":
-            result.flags.writeable &= recipe.build is None
-            for history, number in numbers.items():
+    values = [
+        value if type(x) is library.Reading and not x.flags.writeable else np.array(value)
+        for x, value in zip(given, values or given, strict=True)
+    ]
+    entry = recipe, given, values, results
+    for history in current():
+        number = len(history.records)
+        history.records.append(entry)
+        for place, result in enumerate(results):
+            if result.dtype.kind == "f":
                 history.makers[id(result)] = number, place
-    return results
+    for result in results if recipe.build else ():
+        result.setflags(write=result.dtype.kind != "f")
 
 
-def _may_change(x: Any) -> bool:
-    return not isinstance(x, np.ndarray) or x.flags.writeable or type(x) is np.ndarray
+def before_call(read: Collection[Any], changed: Collection[Any]) -> None:
+    """Let every history keep what it needs, before a call that will be recorded."""
+    for history in (recording := current()):
+        history.read.update(read)
+    for reference in list(unfinished) if changed else ():
+        if (other := reference()) is not None:
+            other.keep_values(changed, len(other.records) + (other in recording))
 
 
 def before_change(variables: Collection[Any]) -> None:
     """Let every history keep what it needs of these variables."""
     for reference in list(unfinished):
         if (history := reference()) is not None:
-            history.keep_values(variables)
+            history.keep_values(variables, len(history.records))
 
 
 class Paused:

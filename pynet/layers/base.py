@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, cast
+
+import numpy as np
 
 from pynet import (
     _restoring,
@@ -69,6 +72,12 @@ def _runs_again(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+@dataclasses.dataclass
+class _Listing:
+    revision: int
+    weights: tuple[Variable, ...] | None
+
+
 class Layer(config.Configurable):
     """A function of tensors that may own weights.
 
@@ -82,7 +91,7 @@ class Layer(config.Configurable):
         {"built", "name", "trainable", "traced_shape"}
     )
     _unsupported: ClassVar[Mapping[str, Any]] = {"autocast": True}
-    _caches: ClassVar[tuple[str, ...]] = ("_first_call", "_added_losses")
+    _caches: ClassVar[tuple[str, ...]] = ("_first_call", "_added_losses", "_listing")
     _owns_state = True
     _casts_inputs: ClassVar[bool] = False
     """Whether integer inputs become floats too. Other floats always take the layer's type."""
@@ -96,6 +105,7 @@ class Layer(config.Configurable):
     """The inputs that data must fit. Only a model may have some."""
     _added_losses: list[AddedLoss] | None = None
     """Those of the latest call on arrays that it had a part in. Its callers share the list."""
+    _listing: _Listing | None = None
     _takes_training = False
     _default_mode: ClassVar[Any] = False
 
@@ -197,7 +207,7 @@ class Layer(config.Configurable):
         weight.regularizer = regularizers.get(regularizer)
         weight.constraint = constraints.get(constraint)
         self._weights.append(weight)
-        weight.trainable &= self._trainable
+        weight.trainable &= self._trainable  # which also announces it
         return weight
 
     def add_state(self, value: TensorLike, name: str) -> Variable:
@@ -231,6 +241,8 @@ class Layer(config.Configurable):
                     return self._traced_call(trace, inputs, args, kwargs)
                 given = self, inputs, kwargs.get("training"), trace.training, self._trainable
                 return trace.apply(_call_for_user, given, {})
+            if isinstance(inputs, np.ndarray) and not args and kwargs.keys() <= {"training"}:
+                return as_readings(self._eager_call(inputs, args, kwargs))
             if recording.current():
                 inputs, args, kwargs = values.settled((inputs, args, kwargs))
             if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
@@ -356,12 +368,28 @@ class Layer(config.Configurable):
     @property
     def weights(self) -> list[Variable]:
         """The weights of this layer and of those inside it, in Keras's order."""
-        return list(dict.fromkeys(x for layer in self.walk() for x in layer._own_weights()))
+        if (listed := self._listed_weights()) is not None:
+            return list(listed)
+        weights: list[Variable] = []
+        for layer in self.walk(lambda x: x._members(Layer) if x._listed_weights() is None else []):
+            weights += layer._listed_weights() or layer._own_weights()
+        return list(dict.fromkeys(weights))
+
+    def _listed_weights(self) -> Sequence[Variable] | None:
+        """Return the weights of a layer that is all pynet's own, whose changes announce themselves."""
+        if self._is_built_in and (
+            self._listing is None or self._listing.revision != tracing.revision
+        ):
+            revision, layers = tracing.revision, list(self.walk())
+            weights = dict.fromkeys(x for layer in layers for x in layer._own_weights())
+            is_own = all(layer._is_built_in for layer in layers)
+            self._listing = _Listing(revision, tuple(weights) if is_own else None)
+        return self._listing.weights if self._listing else None
 
     @property
     def trainable_weights(self) -> list[Variable]:
         """The weights that training changes."""
-        return [weight for weight in self.weights if weight.trainable]
+        return [weight for weight in self.weights if weight._trainable]
 
     @property
     def non_trainable_weights(self) -> list[Variable]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from pynet import _tree, graph, ops
 from pynet._numbers import plain
@@ -11,7 +13,7 @@ from pynet.graph.jit import run_traced
 from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.numeric import to_numbers
-from pynet.ir.readings import as_readings
+from pynet.ir.readings import Reading
 from pynet.ir.tables import is_tabular, shape_of
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import AddedLoss
@@ -19,6 +21,15 @@ from pynet.layers.losses import keep_losses
 
 NO_MODE: Any = None
 """The training mode of a direct call that names none. Each `call` then gets its own default."""
+_ARRAYS = frozenset({np.ndarray, Reading})
+
+
+class _WithEffects(NamedTuple):
+    """A layer's outputs, whether its updates would spoil a weight, and what it adds to the loss."""
+
+    outputs: Nested
+    spoils: Nested
+    losses: list[dict[frozenset[Any], Any]]
 
 
 def _is_array(value: Any) -> bool:
@@ -55,10 +66,18 @@ def call_on_arrays(
     is_eager: bool = False,
 ) -> Any:
     """Return a layer's outputs as arrays, and apply its updates."""
-    if args or kwargs:
+    if (
+        not args
+        and type(inputs) in _ARRAYS
+        and kwargs.keys() <= {"training"}
+        and type(kwargs.get("training", False)) is bool
+    ):  # the usual call
+        arguments, arrays, outline = ((inputs,), kwargs), [inputs], kwargs.get("training")
+    else:
         args, kwargs = _tree.map_leaves(_as_setting, (args, kwargs))
-    arguments = (arrange_arrays(inputs), *args), kwargs
-    leaves = _tree.flatten(arguments)
+        arguments = (arrange_arrays(inputs), *args), kwargs
+        arrays = list(filter(_is_array, _tree.flatten(arguments)))
+        outline = tracing.fingerprint(_tree.map_leaves(_identity, arguments))
 
     def spec(array: Array) -> tuple[Shape, str]:
         shape = (None, *array.shape[1:]) if array.ndim > 1 else array.shape
@@ -72,15 +91,15 @@ def call_on_arrays(
         changes, losses = trace.changes(), [{x.layers: x.value} for x in trace.latest_losses]
         with unrecorded():  # in which variables have their old values
             spoils, updates = _keeping_weights_finite(layer.weights, changes)
-        return (outputs, spoils, losses), updates
+        return _WithEffects(outputs, spoils, losses) if losses or type(
+            spoils
+        ) is Tensor else outputs, updates
 
     # A shallow copy of a layer has the same cache.
-    outline = id(layer), tracing.fingerprint(_tree.map_leaves(_identity, arguments))
-    arrays = [*filter(_is_array, leaves)]
-    outputs, spoilt, losses = run_traced(layer._traces, outline, build, arrays, spec, is_eager)
+    results = run_traced(layer._traces, (id(layer), outline), build, arrays, spec, is_eager)
+    outputs, spoilt, losses = results if type(results) is _WithEffects else (results, False, [])
     if losses or layer._added_losses:
-        terms = as_readings(losses)
-        keep_losses(layer, [AddedLoss(x, layers) for one in terms for layers, x in one.items()])
+        keep_losses(layer, [AddedLoss(x, layers) for one in losses for layers, x in one.items()])
     if spoilt:
         raise ValueError(
             f'this input would put NaN or infinity into the weights of "{layer.name}", which '

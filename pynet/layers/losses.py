@@ -6,7 +6,6 @@ from pynet import ops
 from pynet.graph.jit import run_on_arrays
 from pynet.ir import tracing
 from pynet.ir.leaves import as_tensor
-from pynet.ir.readings import as_readings
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import AddedLoss
 
@@ -34,7 +33,7 @@ def losses_of(layer: Any) -> list[Any]:
     added = {id(x): x.value for part in parts for x in part._added_losses or () if part in x.layers}
     if not any(weight.regularizer for weight in layer.trainable_weights):
         return list(added.values())
-    return [*added.values(), *as_readings(run_on_arrays(layer, _penalties))]
+    return [*added.values(), *run_on_arrays(layer, _penalties)]
 
 
 def _penalties(layer: Any) -> list[Tensor]:

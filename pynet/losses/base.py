@@ -8,6 +8,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from pynet import config, ops
 from pynet._tracebacks import hides_frames
 from pynet._typing import Shape, TensorLike
@@ -54,7 +56,9 @@ def check_arrays(
     """Check labels that are at hand as an array. Those of `fit` are checked before it starts."""
     if meaning.kinds and not is_symbolic([y_true, weights]):
         given = None if weights is None else feedable(weights)
-        classes = (ops.shape(y_pred) or (None,))[-1]
+        classes = (
+            (y_pred.shape if isinstance(y_pred, np.ndarray) else ops.shape(y_pred)) or (None,)
+        )[-1]
         known = None if isinstance(classes, Tensor) else classes
         check_targets(feedable(y_true), meaning.kinds, known, meaning, given)
 

@@ -20,8 +20,8 @@ _BOOKKEEPING = frozenset(
         "traced_shape", "input_shape", "output_shape", "output_names", "_added_losses",
         "_arguments",
         "_build_arguments", "_columns", "_declared_inputs", "_declared_shape", "_first_call",
-        "_follows_a_function", "_inferred", "_layers", "_made_in_trace", "_network", "_owner_state",
-        "_ports", "_rate", "_revision", "_state", "_tensors", "_totals", "_trainable", "_trainer",
+        "_follows_a_function", "_inferred", "_layers", "_listing", "_made_in_trace", "_network",
+        "_owner_state", "_ports", "_rate", "_revision", "_state", "_tensors", "_totals", "_trainable", "_trainer",
         "_undecayed", "_was_called", "_weights",
     }
 )  # fmt: skip

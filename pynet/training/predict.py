@@ -24,7 +24,7 @@ from pynet.data.sources import (
 )
 from pynet.data.streams import is_stream, unpack
 from pynet.graph.cache import Traced
-from pynet.graph.jit import with_origin
+from pynet.graph.function import origin_in
 from pynet.ir import dtypes, recording
 from pynet.ir.readings import Reading, marked, origin_of
 from pynet.ir.tracing import overrides
@@ -101,14 +101,16 @@ class Predictor:
         """Return `model(x, *args, **kwargs)` for arrays."""
         tracer, is_plain = self._tracer, not args and kwargs.keys() <= {"training"}
         is_array = type(x) in (np.ndarray, Reading)
-        if recording.current() and all(isinstance(y, np.ndarray) for y in _tree.flatten(x)):
+        if recording.current() and (
+            is_array or all(isinstance(y, np.ndarray) for y in _tree.flatten(x))
+        ):
             # A tape must see the caller's own arrays.
             return call_on_arrays(tracer.model, x, args, kwargs, tracer.generator, tracer.is_eager)
         # A call runs on the CPU, whatever the model's device.
         may_predict = is_plain and not kwargs.get("training") and tracer.device == "cpu"
         may_predict &= not (tracer.is_eager or tracer.model._added_losses)
         if may_predict and is_array and (predicted := self._call_as_prediction(np.asarray(x))):
-            return with_origin(*predicted, [x])
+            return marked(predicted[0], origin_of([x], origin_in(predicted[1])))
         what = "the input"
         is_checked = is_plain and not overrides(tracer.model, "predict_step")
         outline, fields, _ = tracer.checked(x, what) if is_checked else tracer.read(x, what)
