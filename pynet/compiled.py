@@ -143,13 +143,18 @@ class Compiled:
         )
 
 
-def function(func: Callable[..., Any] | None = None, *, jit_compile: Any = None) -> Any:
+def function(
+    func: Callable[..., Any] | None = None,
+    *,
+    jit_compile: Any = None,
+    reduce_retracing: bool = False,
+) -> Any:
     """Compile a function of arrays, with its tapes, updates and random draws, into one program.
 
     As with `tf.function`, its Python runs only when it is traced: once for each set of shapes and
     types of the arrays among its arguments, and for each value of the others. Whatever else it
     reads is fixed then, except for variables and the settings of layers and optimizers.
-    `jit_compile` changes nothing.
+    TensorFlow's two hints change nothing.
 
     >>> w, optimizer = pynet.Variable(0.0), pynet.optimizers.SGD(0.25)
     >>> @pynet.function

@@ -13,6 +13,8 @@ class SwapEMAWeights(Callback):
     next, so that later callbacks in the list, such as `ModelCheckpoint`, see them.
     """
 
+    _acts_on_optimizer = True
+
     def __init__(self, swap_on_epoch: bool = False) -> None:
         self.swap_on_epoch = swap_on_epoch
         self._set_aside: dict[Variable, Array] = {}

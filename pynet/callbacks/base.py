@@ -17,6 +17,7 @@ class Callback:
     leads = True
     """False on all MPI ranks but the first, which alone should print and write files."""
     _fit_validates = False
+    _acts_on_optimizer = False
     _users_may_log = False
     """Whether a callback of the user's runs before this one, and so may add to the logs."""
 
@@ -129,6 +130,8 @@ class CallbackList:
         """Only `fit` says whether it `validates`, and whether this process `leads`."""
         self.params = params
         self.ends_on_nan = any(isinstance(x, TerminateOnNaN) for x in callbacks)
+        self.on_optimizer = [type(x).__name__ for x in callbacks if x._acts_on_optimizer]
+        """The names of those that work on `model.optimizer`."""
         hooks: dict[str, Hooks] = {}
         users_may_log = False
         for callback in callbacks:

@@ -167,6 +167,8 @@ class EarlyStopping(Monitor):
 class ReduceLROnPlateau(Monitor):
     """Multiplies the learning rate by `factor` once a figure has stalled for `patience` epochs."""
 
+    _acts_on_optimizer = True
+
     @takes_numbers
     def __init__(
         self,

@@ -9,6 +9,8 @@ from pynet.callbacks.base import Callback, Logs
 class LearningRateScheduler(Callback):
     """Before each epoch, sets the learning rate to `schedule(epoch, rate)` or `schedule(epoch)`."""
 
+    _acts_on_optimizer = True
+
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
         self.schedule, self.verbose = schedule, verbose
         try:

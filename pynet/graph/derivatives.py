@@ -52,6 +52,13 @@ def batch_jacobian(
     return _by_element(ys[0], 1, xs, leaves)
 
 
+def shape_of(derivative: Derivative, y: Any, x: Any) -> tuple[Any, ...]:
+    """Return the shape of a target's derivative by a source."""
+    if derivative is gradient:
+        return ops.shape(x)
+    return ops.shape(y) + (ops.shape(x) if derivative is jacobian else ops.shape(x)[1:])
+
+
 def _by_element(y: Tensor, axis: int, xs: Sequence[Tensor], leaves: Container[Tensor]) -> Found:
     """Make one reverse pass for each element of y from an axis on."""
     sizes = cast(tuple[int, ...], y.shape[axis:])

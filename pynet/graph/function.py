@@ -76,7 +76,7 @@ class Function:
             recording.before_call(recipe.variables, self.computation.variables)
         elif recording.unfinished:
             recording.before_change(self.computation.variables)
-        origin = origin_of(given, self._origin)
+        origin = origin_of(given, self.origin)
         results = [
             reading(x, origin if x.dtype.kind == "f" else None) for x in self._run(tuple(arrays))
         ]
@@ -90,13 +90,14 @@ class Function:
         return list(results) if self._is_flat else _tree.unflatten(self._structure, results)
 
     @functools.cached_property
-    def _origin(self) -> Origin | None:
+    def origin(self) -> Origin | None:
+        """What its results remember."""
         return origin_in(self.computation)
 
     @functools.cached_property
     def derivatives(self) -> Recent[Any]:
         """What tapes have compiled from it."""
-        return Recent(8)
+        return Recent(8, lambda program: program.function.computation.bytes)
 
     @functools.cached_property
     def recipe(self) -> Recipe:

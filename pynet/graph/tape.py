@@ -18,7 +18,7 @@ from pynet._tracebacks import users_line
 from pynet._typing import Nested
 from pynet.graph import derivatives, values
 from pynet.graph.derivatives import Derivative
-from pynet.graph.history import derive
+from pynet.graph.joining import derive
 from pynet.ir import dtypes, recording, tracing
 from pynet.ir.dispatch import joined
 from pynet.ir.leaves import Variable, as_tensor, constant
@@ -27,7 +27,7 @@ from pynet.ir.recording import History
 from pynet.ir.tensor import Alias, Constant, Tensor, in_order, next_serial
 
 
-class Derived(NamedTuple):
+class Differentiation(NamedTuple):
     """What a tape has computed in a trace, and where the user asked for it."""
 
     targets: Sequence[Tensor]
@@ -59,10 +59,10 @@ class GradientTape:
         if was_open := self._is_open:
             self.__exit__()
         self._watched: set[Variable] = set()
-        self._edges: list[int] = []
+        self._serials: list[int] = []
         """The serial numbers at which it was opened and closed, in turn."""
         self._history: History | None = None
-        self._is_spent = False
+        self._is_spent, self._revision = False, tracing.revision
         if was_open:
             self.__enter__()
 
@@ -71,7 +71,7 @@ class GradientTape:
             raise RuntimeError("this tape is already recording: to nest tapes, make another")
         self._is_open = True
         if tracing.current() is not None:
-            self._edges.append(tracing.effect(next_serial))
+            self._serials.append(tracing.effect(next_serial))
         elif not self._is_spent:
             self._history = self._history or History()
             recording.histories.set((*recording.current(), self._history))
@@ -82,7 +82,7 @@ class GradientTape:
         if tracing.current() is None:
             recording.histories.set(tuple(x for x in recording.current() if x is not self._history))
         elif not any(error):  # a replay that has failed takes no more calls
-            self._edges.append(tracing.effect(next_serial))
+            self._serials.append(tracing.effect(next_serial))
 
     @contextlib.contextmanager
     def stop_recording(self) -> Iterator[None]:
@@ -152,7 +152,7 @@ class GradientTape:
         are_watched = [not isinstance(x, Variable) or self._watches(x) for x in xs]
         watched = [x for x, is_watched in zip(xs, are_watched, strict=True) if is_watched]
         if tracing.current() is not None:
-            found = tracing.effect(_in_trace, derivative, ys, gs, watched, self._edges)
+            found = tracing.effect(_in_trace, derivative, ys, gs, watched, self._serials)
         else:
             found = self._on_arrays(derivative, ys, gs, watched)
         if unconnected is None and all(x is None for x in found):
@@ -163,18 +163,19 @@ class GradientTape:
         results = [next(remaining) if is_watched else None for is_watched in are_watched]
         if unconnected == "zero":
             results = [
-                _zeros(ys[0], x, derivative) if g is None else g
+                _zeros(derivatives.shape_of(derivative, ys[0], x), x) if g is None else g
                 for x, g in zip(xs, results, strict=True)
             ]
         return _tree.unflatten(sources, results)
 
     def _watches(self, x: Variable) -> bool:
-        return (x.trainable and self._watches_all) or x in self._watched
+        was_trainable = x.trainable or x.frozen_at > self._revision
+        return (was_trainable and self._watches_all) or x in self._watched
 
     def _check(self, ys: list[Any], gs: list[Any], xs: list[Any], unconnected: str | None) -> None:
         if self._is_spent:
             raise RuntimeError(
-                f"the tape is asked for a second derivative in {users_line()}: make it with "
+                f"the tape is used for a second time in {users_line()}: make it with "
                 "GradientTape(persistent=True)"
             )
         if unconnected not in (None, "none", "zero"):
@@ -243,25 +244,22 @@ def _no_gradient(some_are_unwatched: bool) -> str:
     )
 
 
-def _zeros(y: Any, x: Any, derivative: Derivative) -> Any:
-    shape = ops.shape(x)
-    if derivative is not derivatives.gradient:
-        shape = *ops.shape(y), *shape[derivative is derivatives.batch_jacobian :]
+def _zeros(shape: Sequence[Any], x: Any) -> Any:
     return as_readings(ops.zeros(shape, dtypes.standardize(x.dtype)))
 
 
 class _Outside:
     """The tensors that were made while a tape was closed."""
 
-    def __init__(self, edges: Sequence[int]) -> None:
-        self._edges = edges
+    def __init__(self, serials: Sequence[int]) -> None:
+        self._serials = serials
 
     def __contains__(self, x: Any) -> bool:
-        return bisect.bisect(self._edges, x.serial) % 2 == 0
+        return bisect.bisect(self._serials, x.serial) % 2 == 0
 
 
 def _in_trace(
-    derivative: Derivative, ys: list[Any], gs: list[Any], xs: list[Tensor], edges: Sequence[int]
+    derivative: Derivative, ys: list[Any], gs: list[Any], xs: list[Tensor], serials: Sequence[int]
 ) -> list[Tensor | None]:
     if any(type(x.op) is Constant for x in xs):
         raise ValueError(f"a source in {users_line()} is a constant: give it to tape.watch first")
@@ -269,11 +267,11 @@ def _in_trace(
     floats = [(y, g) for y, g in zip(targets, gs, strict=True) if y.dtype in dtypes.FLOATS]
     if not floats or not xs:
         return [None] * len(xs)
-    found = derivative([y for y, _ in floats], [g for _, g in floats], xs, _Outside(edges))
+    found = derivative([y for y, _ in floats], [g for _, g in floats], xs, _Outside(serials))
     # A gradient can be an older tensor, whose other uses would hide that this one has none.
     found = [g if g is None else Alias()(g) for g in found]
     if (trace := tracing.current()) and (results := [g for g in found if g is not None]):
-        trace.derivatives.append(Derived(targets, results, users_line()))
+        trace.derivatives.append(Differentiation(targets, results, users_line()))
     return found
 
 

@@ -13,6 +13,7 @@ from pynet._tracebacks import users_line
 from pynet._typing import Array, Nested
 from pynet.graph.evaluation import evaluate
 from pynet.ir import recipes, recording, tracing
+from pynet.ir.calls import call_behind
 from pynet.ir.leaves import Assigned, Variable, as_tensor
 from pynet.ir.readings import Origin, advice_on, marked, noted, reading
 from pynet.ir.recording import Recipe
@@ -27,10 +28,13 @@ class NoValueError(TypeError):
 
 
 def _refusal(x: Tensor, problem: str) -> str:
-    return (
-        f"{x!r} is symbolic{problem}. That is in {users_line()}. To give tensors values, at a cost "
-        "in speed, compile with run_eagerly=True, or leave out pynet.function."
+    cure = (
+        "To give tensors values, at a cost in speed, compile with run_eagerly=True, or leave out "
+        "pynet.function"
+        if tracing.current() is not None
+        else "A tensor of an eager step has its value only within that step: keep its numpy()"
     )
+    return f"{x!r} is symbolic{problem}. That is in {users_line()}. {cure}."
 
 
 def is_eager() -> bool:
@@ -71,11 +75,11 @@ def truth(x: Tensor) -> Array:
     """Return the value by which Python tests a tensor."""
     if (found := peek(x)) is not None:
         return found
-    if isinstance(x, Variable) and tracing.current() is None:
-        return x.array
+    if tracing.current() is None and not has_placeholders(x):
+        return x.numpy()
     problem = (
         ", so Python's `if`, `and`, `or` and `not` cannot test it. Use ops.where or the operators "
-        "&, | and ~, or get its value with float() or .eval()"
+        "&, | and ~"
     )
     raise NoValueError(_refusal(x, problem))
 
@@ -129,16 +133,32 @@ def _settled(x: Any) -> Any:
     if isinstance(x, Variable):
         now = reading(x.numpy(), Origin(frozenset([x]), _ADVICE))
         now.setflags(write=False)
-        return noted((Recipe(("variable", id(x)), lambda fed: Assigned()(fed, x)), [now]), now)
+        return noted(
+            (Recipe(("variable", id(x)), lambda fed: Assigned()(fed, x), (x,)), [now]), now
+        )
     known = {y: array for history in recording.current() for y, array in history.arrays.items()}
     if x in known:
         return known[x]
     if has_placeholders(x):
         return x
-    sources = [known[node] for node in in_order([x]) if node in known]
+    _refuse_outdated(nodes := in_order([x]))
+    sources = [known[node] for node in nodes if node in known]
     with recording.Paused():
         array = x.numpy()
     array = noted((recipes.opaque(""), sources), array)
     for history in recording.current():
         history.arrays[x] = array
     return array
+
+
+def _refuse_outdated(nodes: list[Tensor]) -> None:
+    """Raise if a formula of variables could mean their present values or their earlier ones."""
+    for call in filter(None, map(call_behind, nodes)):
+        for variable, version in call.versions:
+            if variable.version != version:
+                raise ValueError(
+                    f"a tensor in {users_line()} was made from {variable!r}, which has changed "
+                    "since. Outside a tape, an operation on variables gives a formula, not a "
+                    "value. To keep the value, call .numpy() on it at once. For the present one, "
+                    "write the formula here."
+                )

@@ -20,6 +20,8 @@ class Call:
 
     updates: Mapping[Any, Tensor] = {}
     """The new values that it gave to variables."""
+    versions: Sequence[tuple[Any, int]] = ()
+    """The variables among an operation's arguments, each with the version that it had."""
     results = 1
     """How many values it returned."""
 

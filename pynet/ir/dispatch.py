@@ -100,7 +100,7 @@ def eager(*args: Any, **facts: Any) -> Callable[[_F], _F]:
         @functools.wraps(build)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if is_symbolic(args) or (kwargs and is_symbolic(kwargs.values())):
-                if recording.current():  # under a tape, a variable is an array like any other
+                if recording.current() or (Reading in map(type, args) and _follows_a_tape(args)):
                     args, kwargs = library.settled((args, kwargs))
                     if not is_symbolic([*args, *kwargs.values()]):
                         return run(operation, args, kwargs)
@@ -111,6 +111,14 @@ def eager(*args: Any, **facts: Any) -> Callable[[_F], _F]:
         return cast(_F, wrapper)
 
     return decorate
+
+
+def _follows_a_tape(args: tuple[Any, ...]) -> bool:
+    """Say whether a gradient is an operand. There, as under a tape, a variable is just an array."""
+    origin = origin_of(args)
+    return (
+        bool(origin and origin.is_from_tape) and tracing.current() is None and not _is_inner.get()
+    )
 
 
 def _build(
@@ -134,7 +142,9 @@ def _build(
         _is_inner.reset(token)
     if kwargs or not _IMMUTABLE.issuperset(map(type, args)):
         args, kwargs = _tree.map_leaves(snapshot, (args, kwargs))
-    return Call(public, args, kwargs).mark(results)
+    call = Call(public, args, kwargs)
+    call.versions = [(x, x.version) for x in args if isinstance(x, Variable)]
+    return call.mark(results)
 
 
 def snapshot(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from pynet import _atomic, _garbage
-from pynet._core import Storage
+from pynet._core import Storage, StorageGroup
 from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, recording, tracing
 from pynet.ir.readings import Reading, origin_of
@@ -112,7 +112,8 @@ class Variable(Tensor):
     """
 
     __slots__ = (
-        "_constraint", "_regularizer", "_revision", "_trainable", "array", "never_trains", "storage"
+        "_constraint", "_regularizer", "_revision", "_trainable", "array", "frozen_at",
+        "never_trains", "storage",
     )  # fmt: skip
 
     def __init__(
@@ -128,6 +129,8 @@ class Variable(Tensor):
         self._trainable = trainable and self.dtype in dtypes.FLOATS
         self.never_trains = not self.trainable
         """Whether it stays untrained even when its layer is unfrozen."""
+        self.frozen_at = 0
+        """The revision at which it was last frozen."""
         self._regularizer: Any = None
         self._constraint: Any = None
         self._revision = 0
@@ -165,8 +168,17 @@ class Variable(Tensor):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
-        self._trainable = bool(value) and self.dtype in dtypes.FLOATS
-        tracing.note_change()
+        self._set_trainable(bool(value) and self.dtype in dtypes.FLOATS, tracing.note_change())
+
+    def _set_trainable(self, value: bool, revision: int) -> None:
+        """Freeze or thaw it, as part of the change of that number."""
+        self.frozen_at = revision if self._trainable and not value else self.frozen_at
+        self._trainable = value
+
+    @property
+    def version(self) -> int:
+        """A number that grows whenever the value changes."""
+        return StorageGroup([(self.storage, 0)]).versions()[0]
 
     @property
     def value(self) -> Self:

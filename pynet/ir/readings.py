@@ -30,6 +30,11 @@ class Origin(NamedTuple):
 
     variables: frozenset[Tensor]
     advice: str
+    is_from_tape: bool = False
+    """Whether it stems from a gradient. An operation on that and on variables runs at once."""
+
+
+FROM_TAPE = Origin(frozenset(), "Use graph.grad, or .numpy() if you mean a fixed gradient", True)
 
 
 def _followed(name: str, describe: Callable[..., recipes.Call]) -> Any:
@@ -59,8 +64,9 @@ def _selection(name: str) -> Any:
 
 def _reshaping(name: str) -> Any:
     def describe(x: Array, call: Any, result: Any, args: Any, kwargs: Any) -> recipes.Call:
-        is_in_order = name == "astype" or "F" not in (*args, *kwargs.values())
-        return recipes.of_reshaping(x, result) if is_in_order else recipes.of_selection(x, call)
+        orders = [x for x in (*args, *kwargs.values()) if isinstance(x, str) and x != "C"]
+        is_in_order = name in ("astype", "copy") or not orders
+        return recipes.of_reshaping(x, result) if is_in_order else (recipes.opaque(name), [x])
 
     return _followed(name, describe)
 
@@ -148,16 +154,21 @@ def origin_of(values: Iterable[Any], joint: Origin | None = None) -> Origin | No
     """Return the joint origin of the readings among these values, and of a given one."""
     for x in values:
         if type(x) is Reading and (origin := x.origin) and origin is not joint:
-            if joint is None or joint.variables <= origin.variables:
-                joint = origin
-            elif not origin.variables <= joint.variables:
-                joint = Origin(joint.variables | origin.variables, origin.advice)
+            joint = origin if joint is None else _joined(joint, origin)
     return joint
+
+
+def _joined(first: Origin, second: Origin) -> Origin:
+    for one, other in (first, second), (second, first):
+        if other.variables <= one.variables and other.is_from_tape <= one.is_from_tape:
+            return one
+    is_from_tape = first.is_from_tape or second.is_from_tape
+    return Origin(first.variables | second.variables, second.advice, is_from_tape)
 
 
 def marked(result: Any, origin: Origin | None) -> Any:
     """Make readings of the floats in a result. No gradient would pass through anything else."""
-    if origin is None or not origin.variables:
+    if origin is None or not (origin.variables or origin.is_from_tape):
         return result
     if type(result) in (list, tuple, dict):
         return _tree.map_leaves(lambda item: _as_reading(item, origin), result)

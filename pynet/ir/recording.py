@@ -55,6 +55,15 @@ class History:
         self._former: dict[Any, dict[int, Array]] = {}
         unfinished.add(weakref.ref(self, unfinished.discard))
 
+    def behind(self, arrays: Iterable[Any]) -> list[int]:
+        """Return the numbers of the records that these arrays were computed by, in order."""
+        makers, found, pending = self.makers, set(), list(arrays)
+        while pending:
+            if (made := makers.get(id(pending.pop()))) is not None and made[0] not in found:
+                found.add(made[0])
+                pending += self.records[made[0]][1]
+        return sorted(found)
+
     def keep_values(self, variables: Iterable[Any], calls: int) -> None:
         """Copy any of these that the first so many calls have read, since they are to change."""
         for variable in self.read.intersection(variables):

@@ -242,11 +242,11 @@ class Layer(config.Configurable):
                 given = self, inputs, kwargs.get("training"), trace.training, self._trainable
                 return trace.apply(_call_for_user, given, {})
             if isinstance(inputs, np.ndarray) and not args and kwargs.keys() <= {"training"}:
-                return as_readings(self._eager_call(inputs, args, kwargs))
+                return self._on_arrays(inputs, args, kwargs)
             if recording.current():
                 inputs, args, kwargs = values.settled((inputs, args, kwargs))
             if not any(isinstance(leaf, Tensor) for leaf in _tree.flatten(inputs)):
-                return as_readings(self._eager_call(inputs, args, kwargs))
+                return self._on_arrays(inputs, args, kwargs)
             call = symbolic_call(self, inputs, args, kwargs)
             self._first_call = self._first_call or call
             return call.outputs
@@ -254,10 +254,19 @@ class Layer(config.Configurable):
             hide_frames(error)
             raise
 
-    def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _on_arrays(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return as_readings(self._run_on_arrays(inputs, args, kwargs, is_eager=False))
+        except values.NoValueError:  # its code looks at values, which this call has
+            pass
+        return as_readings(self._run_on_arrays(inputs, args, kwargs, is_eager=True))
+
+    def _run_on_arrays(
+        self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any], is_eager: bool
+    ) -> Any:
         if is_table(inputs):
             inputs = match_columns(inputs, self._columns.get(("x", 0)), "the input")
-        return call_on_arrays(self, inputs, args, kwargs)
+        return call_on_arrays(self, inputs, args, kwargs, None, is_eager)
 
     def _traced_call(
         self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -376,7 +385,7 @@ class Layer(config.Configurable):
         return list(dict.fromkeys(weights))
 
     def _listed_weights(self) -> Sequence[Variable] | None:
-        """Return the weights of a layer that is all pynet's own, whose changes announce themselves."""
+        """Return the weights if all its layers are pynet's, whose changes announce themselves."""
         if self._is_built_in and (
             self._listing is None or self._listing.revision != tracing.revision
         ):
@@ -406,10 +415,14 @@ class Layer(config.Configurable):
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
+        revision = tracing.note_change()
+        # The parts keep their own revisions: a step that was traced in this state is good again.
         for part in self._parts():
-            is_fixed = isinstance(part, Variable) and part.never_trains
-            object.__setattr__(part, "_trainable", bool(value) and not is_fixed)
-        tracing.note_change()  # no new revision: a step that was traced in this state is good again
+            if isinstance(part, Variable):
+                part._set_trainable(bool(value) and not part.never_trains, revision)
+            else:
+                part._trainable = bool(value)
+        tracing.note_change()  # for a thread that has traced in the meantime
 
     def get_weights(self) -> list[Array]:
         """Return a copy of each weight."""

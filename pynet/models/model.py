@@ -140,8 +140,10 @@ class Model(Layer):
             )
         return unwrapped(self._network.run(*args, **kwargs))
 
-    def _eager_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return self._predictor.call(inputs, args, kwargs)
+    def _run_on_arrays(
+        self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any], is_eager: bool
+    ) -> Any:
+        return self._predictor.call(inputs, args, kwargs, is_eager or self._tracer.is_eager)
 
     def _as_input(self, value: Any) -> Tensor:
         return super()._as_input(value) if self._ports is None else as_tensor(value)
@@ -329,7 +331,8 @@ class Model(Layer):
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
-        return list(self.named_metrics)
+        is_own = self._trainer is not None and has_own_steps(self)
+        return list(self._compiled().log_names if is_own else self.named_metrics)
 
     # The step. A subclass may replace any of these methods. They are traced, like `call`.
 
@@ -371,9 +374,9 @@ class Model(Layer):
         sample_weight: Nested = None,
         regularization_losses: Any = None,
     ) -> Any:
-        """Return the sum of the compiled losses and of the given terms."""
+        """Return the sum of the compiled losses and of the given terms, and log it as "loss"."""
         terms = list(regularization_losses or ())
-        return stepping.run(stepping.compute_loss, self, y, y_pred, sample_weight, terms)
+        return stepping.run(stepping.tracked_loss, self, y, y_pred, sample_weight, terms)
 
     @hides_frames
     def compute_metrics(

@@ -82,6 +82,15 @@ def compute_loss(
     return sum(terms[1:], terms[0])
 
 
+def tracked_loss(
+    model: Any, y: Nested, y_pred: Nested, weights: Nested, added: list[Any]
+) -> Tensor:
+    """See `Model.compiled_loss`."""
+    loss = compute_loss(model, y, y_pred, weights, added)
+    tracing.effect(_track, model, loss, _tree.flatten(y_pred)[0])
+    return loss
+
+
 def _compiled_losses(model: Any, y: Nested, y_pred: Nested, weights: Nested) -> list[Tensor]:
     objective = model._compiled().objective
     if y_pred is None and not objective.needs_targets:

@@ -10,10 +10,10 @@ from pynet._numbers import plain, takes_numbers
 from pynet._typing import Array, Shape, TensorLike
 from pynet.ir import dtypes, recording, tracing
 from pynet.ir.dispatch import eager, joined, recorded
-from pynet.ir.leaves import as_tensor, constant, is_symbolic
+from pynet.ir.leaves import Variable, as_tensor, constant, is_symbolic
 from pynet.ir.readings import Reading, as_readings
 from pynet.ir.shapes import Rows, broadcast_shapes
-from pynet.ir.tensor import Tensor, library
+from pynet.ir.tensor import Alias, Tensor, library
 from pynet.ops import elementwise, shaping
 from pynet.ops.shaping import Sized, Sizes, split_sizes
 
@@ -163,7 +163,7 @@ def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Any:
 
 @recorded(keras="core")
 def _convert_to_tensor(x: TensorLike) -> Tensor:
-    return as_tensor(x)
+    return Alias()(as_tensor(x)) if isinstance(x, Variable) else as_tensor(x)
 
 
 def convert_to_numpy(x: TensorLike) -> Array:

@@ -158,6 +158,9 @@ class Optimizer(config.Configurable):
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
+        if isinstance(rate, Tensor) and tracing.current() and not callable(self._rate):
+            self._state.rate.assign(rate)
+            return
         config.check_kind("learning_rate", rate, LearningRateSchedule)
         if callable(rate) or callable(self._rate):
             self._changed()

@@ -21,8 +21,8 @@ _BOOKKEEPING = frozenset(
         "_arguments",
         "_build_arguments", "_columns", "_declared_inputs", "_declared_shape", "_first_call",
         "_follows_a_function", "_inferred", "_layers", "_listing", "_made_in_trace", "_network",
-        "_owner_state", "_ports", "_rate", "_revision", "_state", "_tensors", "_totals", "_trainable", "_trainer",
-        "_undecayed", "_was_called", "_weights",
+        "_owner_state", "_ports", "_rate", "_revision", "_state", "_tensors", "_totals",
+        "_trainable", "_trainer", "_undecayed", "_was_called", "_weights",
     }
 )  # fmt: skip
 """pynet's own attributes of a user's objects, which are saved in other ways or found again."""

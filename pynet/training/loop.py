@@ -50,8 +50,11 @@ def run_epoch(
             else:
                 checked = row_range.data.step if is_stream and not begin else None
                 step = checked or trainer.step(row_range.data, training)
-            if began_frozen and batch == 0:
-                _check_learns(step, trainer, "fit")
+            if batch == 0:
+                trainer.log_names = list(step.logs)
+                _check_optimizer_is_used(step, trainer, callbacks)
+                if began_frozen:
+                    _check_learns(step, trainer, "fit")
             if rollback is not None:
                 rollback.prepare(step, row_range)
             one_batch = begin or end or is_eager or step.reads_own_results
@@ -102,6 +105,19 @@ def _train(
             rollback.restore()
         raise
     return reached
+
+
+def _check_optimizer_is_used(step: Step, trainer: Trainer, callbacks: CallbackList) -> None:
+    if (
+        step.trains
+        and callbacks.on_optimizer
+        and all(x._state is not trainer.state for x in step.optimizers)
+    ):
+        raise ValueError(
+            f"fit: {callbacks.on_optimizer[0]} acts on model.optimizer, which the train_step "
+            "doesn't use. Pass the step's optimizer to super().compile(), give it a schedule, or "
+            "set its learning_rate in a callback of your own."
+        )
 
 
 def _check_learns(step: Step, trainer: Trainer, caller: str) -> None:
@@ -179,7 +195,8 @@ def fit(
                 model.stop_training = True
                 break
     trainer.is_training = False
-    trainer.optimizer.finalize_variable_values(model.trainable_weights)
+    for optimizer in dict.fromkeys(rollback.step.optimizers if rollback.step else ()):
+        optimizer.finalize_variable_values(model.trainable_weights)
     callbacks.call("on_train_end", logs)
     runner.align()
 
@@ -204,6 +221,7 @@ def train_on_batch(trainer: Trainer, examples: Examples) -> Logs:
         accumulator.show(trainer.model.metrics)
         step = trainer.eager_step(row_range, 0, training=True)
     _check_learns(step, trainer, "train_on_batch")
+    trainer.log_names = list(step.logs)
     rollback.prepare(step, row_range)
     try:
         _train(ALONE, step, row_range, 0, rows, accumulator.sums_for(step), rollback)

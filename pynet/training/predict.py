@@ -97,7 +97,9 @@ class Predictor:
                 self._shortcuts.keep((x.shape, x.dtype, batch_size), shortcut)
         return output
 
-    def call(self, x: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Nested:
+    def call(
+        self, x: Nested, args: tuple[Any, ...], kwargs: dict[str, Any], is_eager: bool
+    ) -> Nested:
         """Return `model(x, *args, **kwargs)` for arrays."""
         tracer, is_plain = self._tracer, not args and kwargs.keys() <= {"training"}
         is_array = type(x) in (np.ndarray, Reading)
@@ -105,20 +107,21 @@ class Predictor:
             is_array or all(isinstance(y, np.ndarray) for y in _tree.flatten(x))
         ):
             # A tape must see the caller's own arrays.
-            return call_on_arrays(tracer.model, x, args, kwargs, tracer.generator, tracer.is_eager)
+            return call_on_arrays(tracer.model, x, args, kwargs, tracer.generator, is_eager)
         # A call runs on the CPU, whatever the model's device.
         may_predict = is_plain and not kwargs.get("training") and tracer.device == "cpu"
-        may_predict &= not (tracer.is_eager or tracer.model._added_losses)
+        may_predict &= not (is_eager or tracer.model._added_losses)
         if may_predict and is_array and (predicted := self._call_as_prediction(np.asarray(x))):
             return marked(predicted[0], origin_of([x], origin_in(predicted[1])))
         what = "the input"
         is_checked = is_plain and not overrides(tracer.model, "predict_step")
+        is_checked &= is_eager == tracer.is_eager  # else the checks' trace would lack values
         outline, fields, _ = tracer.checked(x, what) if is_checked else tracer.read(x, what)
         if any(isinstance(field.array, SparseRows) for field in fields):
             raise TypeError("a model takes a sparse matrix through predict, evaluate or fit")
         arrays = _tree.unflatten(outline, [f.array.astype(f.dtype, copy=False) for f in fields])
         arrays = marked(arrays, origin_of(_tree.flatten(x)))
-        return call_on_arrays(tracer.model, arrays, args, kwargs, tracer.generator, tracer.is_eager)
+        return call_on_arrays(tracer.model, arrays, args, kwargs, tracer.generator, is_eager)
 
     def _call_as_prediction(self, x: Array) -> tuple[Nested, Computation] | None:
         found = self._shortcuts.get((x.shape, x.dtype, ALL_ROWS))

@@ -47,7 +47,8 @@ class Rollback:
         """The last two arguments are those of a `Runner`."""
         self._spare, self._anyone, self._updates_sparsely = spare, anyone, updates_sparsely
         self._threads = runtime.get_num_threads()
-        self._step: Step | None = None
+        self.step: Step | None = None
+        """The latest to run."""
         self._group = _group({})
         self._versions: list[int] = []
         """Those of the variables when training last left them."""
@@ -62,8 +63,8 @@ class Rollback:
             # What was set from outside, as by `set_weights`, is no part of what may be undone.
             triples = zip(self._recent, versions, self._versions, strict=True)
             self._refresh([variable for variable, now, then in triples if now != then])
-        if step is not self._step:
-            self._step = step
+        if step is not self.step:
+            self.step = step
             spared = without_snapshot(step, batches) if self._updates_sparsely else set()
             self.watch(x for x in step.computation.variables if x not in spared)
         if self._anyone((started := time.perf_counter()) >= self._due):

@@ -71,6 +71,8 @@ class Trainer:
         """Those of a subclass's own `compile`."""
         self.parts_on_arrays: dict[Any, Any] = {}
         """The default step's parts, compiled for calls outside a trace."""
+        self.log_names: list[str] = []
+        """Those of the latest step to run."""
         self._means: Means = {}
         self._optimizer = optimizer
         self._steps = TraceCache()

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import pynet
 from pynet import GradientTape, Variable, layers, ops
+from pynet.graph import joining
 
 RNG = np.random.default_rng(0)
 
@@ -355,3 +356,87 @@ def test_a_loop_compiles_nothing_after_its_first_turn_and_keeps_no_model_alive(m
     del model, optimizer
     gc.collect()
     assert kernel() is None
+
+
+def test_one_output_of_a_model_is_a_source_of_another(mode):
+    inputs = pynet.Input((1,))
+    hidden = layers.Dense(1, kernel_initializer="ones")(inputs)
+    model = pynet.Model(inputs, [layers.Rescaling(3.0)(hidden), hidden])
+
+    @mode
+    def slope(x):
+        with GradientTape() as tape:
+            last, first = model(x)
+            y = last + first
+        return tape.gradient(y, first)
+
+    assert slope(np.ones((1, 1), "float32")) == 4
+
+
+def test_freezing_after_the_forward_pass_takes_no_gradient_away(mode):
+    layer = layers.Dense(1, use_bias=False)
+    layer.build((None, 1))
+
+    @mode
+    def slope(x):
+        layer.trainable = True
+        with GradientTape() as tape:
+            y = layer(x)
+        layer.trainable = False
+        return tape.gradient(y, layer.kernel)
+
+    assert slope(np.full((1, 1), 7, "float32")) == 7
+
+
+def test_a_hand_written_optimizer_computes_at_once_and_an_outdated_formula_is_refused():
+    w, expected, speed, plain_speed = Variable(3.0), 3.0, 0, 0
+    anchor = ops.stop_gradient(w)
+    for _ in range(6):
+        with GradientTape() as tape:
+            loss = w * w
+        speed = 0.9 * speed + tape.gradient(loss, w) + 0.5 * w
+        w.assign_sub(0.1 * speed)
+        plain_speed = 0.9 * plain_speed + 2.5 * expected
+        expected -= 0.1 * plain_speed
+    assert_allclose(float(w), expected, rtol=1e-5)
+    with GradientTape(), pytest.raises(ValueError, match="has changed since"):
+        w - anchor
+
+
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_long_history_gives_the_same_call_by_call(name, monkeypatch):
+    model = network(layers.Dropout(0.5, seed=1, dtype="float64"))
+    start, dropout = RNG.normal(size=(4, 3)), model.layers[1]
+
+    def derivatives():
+        for state in dropout._state:
+            state.assign([1, 0])
+        x = ops.convert_to_tensor(start)
+        with GradientTape() as outer:
+            with GradientTape() as inner:
+                y = FORMULAS[name](x) * ops.sum(
+                    model(x, training=True) * model.weights[-1] + model(x)
+                )
+            slope = inner.gradient(y, x)
+            size = ops.sum(slope**2)
+        return [slope, *outer.gradient(size, [x, *model.weights], unconnected_gradients="zero")]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(joining, "_SHORT_HISTORY", 0)
+        patch.setattr(joining._Chain, "tensors", None)
+        by_call = derivatives()
+    for found, expected in zip(by_call, derivatives(), strict=True):
+        assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_layer_on_arrays_may_branch():
+    class Branching(layers.Layer):
+        def call(self, x):
+            return x * 2 if ops.sum(x) > 0 else x * 3
+
+    for layer in Branching(), pynet.Sequential([Branching()]):
+        for value, expected in (1.0, 2), (-1.0, 3):
+            x = ops.convert_to_tensor([[value]])
+            with GradientTape() as tape:
+                y = layer(x)
+            assert (y, layer(x), tape.gradient(y, x)) == (value * expected, y, expected)

@@ -252,3 +252,20 @@ def test_gradient_norms_are_those_of_the_updates(kind):
         norm = np.linalg.norm(np.concatenate(steps, axis=None))
         assert_allclose(logs[f"{layer.name}_gradient_norm"], norm, rtol=1e-4)
     assert list(model.fit(x, y, verbose=0).history) == ["loss", "accuracy"]
+
+
+def test_what_would_miss_the_steps_optimizers_is_refused(tmp_path):
+    model, x = adversaries(), labelled()[0]
+    with pytest.raises(ValueError, match="LearningRateScheduler acts on"):
+        model.fit(x, callbacks=pynet.callbacks.LearningRateScheduler(lambda _: 0.1), verbose=0)
+    with pytest.raises(ValueError, match="has others"):
+        model.save(tmp_path / "model.keras")
+
+
+def test_fit_ends_on_the_averages_of_any_optimizer():
+    model = adversaries()
+    model.for_generator = pynet.optimizers.SGD(0.1, use_ema=True)
+    model.fit(labelled()[0], verbose=0)
+    kernel = model.generator.weights[0]
+    assert_equal(kernel.numpy(), model.for_generator.slot(kernel, "ema_average").numpy())
+    assert model.metrics_names == ["critic_loss", "generator_loss"]

@@ -13,7 +13,9 @@ from pynet.interop.keras_files import archive, hdf5, optimizer_state, unconfigur
 from pynet.interop.keras_files.reading import Reader
 from pynet.interop.keras_files.writing import Writer
 from pynet.models import Model
+from pynet.optimizers import Optimizer
 from pynet.saving import pynet_files
+from pynet.training.step import has_own_steps
 
 Path = str | os.PathLike[str]
 
@@ -43,6 +45,15 @@ def save(model: Model, path: Path, include_optimizer: bool = True) -> None:
 
 def _contents(model: Model, include_optimizer: bool) -> tuple[dict[str, Any], bytes]:
     """Return the description and the weights of a file, having made sure that it would load."""
+    if (
+        include_optimizer
+        and has_own_steps(model)
+        and any(x._members(Optimizer) for x in model.walk())
+    ):
+        raise ValueError(
+            f'a .keras file holds only the optimizer of compile, but "{model.name}" has others. '
+            "Save it as .pynet, from which training resumes, or use save_weights."
+        )
     layout = weights.Layout(model)
     description, groups = _describe(model, layout, include_optimizer), layout.groups()
     if "compile_config" in description:
