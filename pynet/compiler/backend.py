@@ -39,9 +39,8 @@ class Backend:
         return schedule(tasks)
 
     def plan(
-        self, roots: Sequence[Tensor], feeds: list[Port], outputs: list[Port], typical_rows: int
+        self, roots: Sequence[Tensor], feeds: list[Port], outputs: list[Port], target: Target
     ) -> tuple[Plan, list[Tensor]]:
         """Return the plan, and the node behind each tag that a kernel may report a fault with."""
-        target = Target(typical_rows, self.vector_bytes, self.slices)
         tasks, checks = lower(self.optimize(roots, target), target, self.rules)
         return plan_memory(*self.schedule(tasks), feeds, outputs, self.slices), checks

@@ -30,6 +30,10 @@ class RowCount(Primitive):
     """The number of rows in the batch."""
 
 
+class Regroup(Primitive):
+    """A copy of its input, with symbolic rows in place of a fixed first axis, or the reverse."""
+
+
 class Effect(Primitive):
     """Something that a step does with its input. These are the roots of a compiled graph."""
 

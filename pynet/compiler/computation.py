@@ -19,8 +19,9 @@ from pynet.compiler.cuda import Cuda
 from pynet.compiler.cuda.executable import check_gpu
 from pynet.compiler.executable import Executable
 from pynet.compiler.plan import Port
-from pynet.compiler.planning.tasks import item_bytes
+from pynet.compiler.planning.tasks import Target, item_bytes
 from pynet.compiler.plans import NODE_BYTES, Planned, bind, planned_once
+from pynet.compiler.regrouping import regroup, rows_in
 from pynet.compiler.simplify import simplify
 from pynet.compiler.sparse import Densify, SparseFeed, SparseRows
 from pynet.compiler.specialize import RowsMixedError, specialize
@@ -60,6 +61,7 @@ class Computation:
 
     Each step also adds `totals` to a float64 array that follows the outputs. It ends with a
     BadValueError, before any update, if one of the `finite` tensors holds NaN or infinity.
+    If it `follows_updates`, others change its weights between steps, so packing them cannot pay.
     """
 
     def __init__(
@@ -70,8 +72,9 @@ class Computation:
         totals: Sequence[Tensor] = (),
         finite: Collection[Tensor] = (),
         device: str = "cpu",
+        follows_updates: bool = False,
     ) -> None:
-        self._gpu = None if device == "cpu" else device
+        self._gpu, self._follows_updates = None if device == "cpu" else device, follows_updates
         self._inputs, self._outputs, self._totals = inputs, outputs, totals
         self._batched = [x.has_rows for x in inputs]
         fed = set(inputs)
@@ -98,7 +101,8 @@ class Computation:
         """The graph without its values."""
         groups = self._outputs, self._checked, self._totals, self._updates.values(), self._updates
         found = structure_of(self._inputs, [x for group in groups for x in group])
-        return found._replace(key=(found.key, *map(len, groups), self._finite_feeds))
+        options = self._finite_feeds, self._follows_updates
+        return found._replace(key=(found.key, *map(len, groups), *options))
 
     @functools.cached_property
     def only_checks(self) -> Computation:
@@ -245,8 +249,16 @@ class Computation:
 
         roots = simplify(roots)
         mixes_rows = rows is not None or any(map(_mixes_rows, in_order(roots[:count])))
-        plan, checks = backend.plan(roots, feed_ports, output_ports, typical_rows)
-        return Planned(plan, results, checks, mixes_rows)
+        is_batched = any(port.per_row for port in feed_ports)
+        batch = (rows or typical_rows) if is_batched else None
+        found = rows_in(roots, batch, typical_rows) if backend.slices else None
+        if found and is_batched and rows is None:
+            return None  # most of the work has fixed sizes, so the batch should too
+        roots = simplify(regroup(roots, found)) if found else roots
+        packs = backend.slices and not self._follows_updates
+        target = Target(found or typical_rows, backend.vector_bytes, backend.slices, packs)
+        plan, checks = backend.plan(roots, feed_ports, output_ports, target)
+        return Planned(plan, results, checks, mixes_rows, None if is_batched else found)
 
     def _feeds(
         self, shapes: tuple[Shape, ...], sparse: tuple[bool, ...], rows: int

@@ -39,7 +39,7 @@ class Executable:
     """A program for feeds of certain shapes. Threads may run it at the same time."""
 
     def __init__(self, planned: Planned, fixed_rows: int | None, isa: str) -> None:
-        plan, results, self._checks, self.mixes_rows, *_ = self.planned = planned
+        plan, results, self._checks, self.mixes_rows, self._own_rows, *_ = self.planned = planned
         self.plan, self.isa = plan, isa
         self.fixed_rows = fixed_rows
         """The only batch size that the program takes, if it cannot take any."""
@@ -120,7 +120,9 @@ class Executable:
         threads: int | None = None,
     ) -> int:
         """Step through the rows until they or the seconds run out, and return the next row."""
-        if self.fixed_rows:  # a shorter last batch is left for another program
+        if self._own_rows:
+            start, stop, batch_size, end = 0, self._own_rows, self._own_rows, stop
+        elif self.fixed_rows:  # a shorter last batch is left for another program
             batch_size, stop = self.fixed_rows, stop - (stop - start) % self.fixed_rows
         outcome: Outcome = self._program.run(
             feeds,
@@ -138,4 +140,4 @@ class Executable:
         if fault is not None:
             tag, position, value = fault
             raise BadValueError(self._checks[tag], position, value)
-        return position
+        return end if self._own_rows else position

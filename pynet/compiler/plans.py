@@ -31,6 +31,8 @@ class Planned(NamedTuple):
     """The node behind each tag that a kernel may report a fault with."""
     mixes_rows: bool
     """Whether a row's results depend on the batch that it is in."""
+    own_rows: int | None = None
+    """The rows of each step, if the program has found some in feeds that have none."""
     scopes: Sequence[Scope] = ()
     """Those of the nodes that it was made for, by which its instructions go."""
     bytes: int = 0
@@ -94,6 +96,7 @@ def _unbound(planned: Planned, structure: Structure) -> Planned:
         list(map(_outline, planned.results)),
         [Tensor(x.op, tuple(map(_outline, x.inputs)), x.shape, x.dtype) for x in planned.checks],
         planned.mixes_rows,
+        planned.own_rows,
         [x.scope for x in structure.nodes],
         size,
     )

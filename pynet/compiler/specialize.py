@@ -54,14 +54,15 @@ def follow_rows(roots: Sequence[Tensor], feeds: Mapping[Tensor, Tensor]) -> Foll
                 raise RowsMixedError(old) from error
             raise
         if has_rows and not isinstance(old.op, Size | Alias):
-            if (along := _along_rows(old.op, node, inputs)) == "mixes":
+            if (along := along_rows(old.op, node, inputs)) == "mixes":
                 raise RowsMixedError(old)
             if along != "maps":
                 reductions[old] = along
     return Followed(done, reductions)
 
 
-def _along_rows(op: Primitive, node: Tensor, inputs: list[Tensor]) -> Along:
+def along_rows(op: Primitive, node: Tensor, inputs: list[Tensor]) -> Along:
+    """Say what a primitive does with the rows of its inputs, to give that node."""
     growing = len(rows_axes(node.shape))
     if isinstance(op, Range) and growing and not op.addresses_rows:
         return "mixes"

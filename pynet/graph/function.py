@@ -43,13 +43,14 @@ class Function:
     """A compiled graph. Call it with one array for each input."""
 
     def __init__(
-        self, inputs: Sequence[Tensor], outputs: Nested, updates: Updates, device: str = "cpu"
+        self, inputs: Sequence[Tensor], outputs: Nested, updates: Updates, **options: Any
     ) -> None:
+        """The options are those of `Computation`."""
         self.inputs = list(inputs)
         self._structure = outputs
         self._is_flat = type(outputs) is list and all(isinstance(x, Tensor) for x in outputs)
         self._outputs = [as_tensor(output) for output in _tree.flatten(outputs)]
-        self.computation, self._run = _compile(self.inputs, self._outputs, updates, device)
+        self.computation, self._run = _compile(self.inputs, self._outputs, updates, **options)
         """The part of it that follows any Jacobians."""
 
     def __call__(self, *values: TensorLike) -> Any:
@@ -112,14 +113,18 @@ class Function:
 
 
 def _compile(
-    inputs: list[Tensor], outputs: list[Tensor], updates: Updates, device: str
+    inputs: list[Tensor],
+    outputs: list[Tensor],
+    updates: Updates,
+    device: str = "cpu",
+    **options: Any,
 ) -> tuple[Computation, _Runner]:
     """Return a graph's computation, and what runs it after any Jacobians that it is fed."""
     nodes = between(set(inputs), [*outputs, *updates.values()])
     refuse_readings(nodes, updates, "its updates would not change")
     jacobians = [node for node in nodes if isinstance(node.op, JacRev)]
     if not jacobians:
-        computation = Computation(inputs, outputs, updates, device=device)
+        computation = Computation(inputs, outputs, updates, device=device, **options)
         return computation, computation
     stages = [
         _compile_jacobian(inputs + jacobians[:i], node, device) for i, node in enumerate(jacobians)
@@ -211,4 +216,4 @@ def function(
     outputs = () if outputs is None else outputs
     roots = [x for x in _tree.flatten(outputs) if isinstance(x, Tensor)]
     of_layers = updates_behind(between(set(inputs), [*roots, *checked.values()]))
-    return Function(inputs, outputs, of_layers | checked, check_device("function", device))
+    return Function(inputs, outputs, of_layers | checked, device=check_device("function", device))

@@ -35,7 +35,7 @@ def run_traced(
     An eager trace has values, and serves only this call. If the graph `is_rebuilt`, a tape builds
     it again on the tensors behind the arrays, so that a loss finds the logits of a softmax.
     """
-    if recording.current():
+    if is_taped := bool(recording.current()):
         given = list(map(joined, given))
     arrays = list(map(dtypes.feedable, given))
     specs = list(map(spec, arrays))
@@ -44,13 +44,13 @@ def run_traced(
         inputs = [placeholder(*one) for one in specs]
         if is_eager:
             trace.values = {x: y.astype(x.dtype) for x, y in zip(inputs, arrays, strict=True)}
-        return Function(inputs, *build(trace, inputs))
+        return Function(inputs, *build(trace, inputs), follows_updates=is_taped)
 
     def rebuild(*tensors: Tensor) -> Nested:
         with Trace() as trace:
             return build(trace, list(tensors))[0]
 
-    function = Traced(make).value if is_eager else cache.get((key, *specs), make).value
+    function = Traced(make).value if is_eager else cache.get((key, is_taped, *specs), make).value
     return function.call_as(given, arrays, Recipe(function, rebuild) if is_rebuilt else None)
 
 

@@ -65,7 +65,7 @@ def _cache_for(recipes: Iterable[Recipe]) -> Recent[_Program]:
 def _compile(feeds: list[Tensor], derive: Callable[[], Found], variables: Any) -> _Program:
     with unrecorded():
         found = derive()
-    function = Function(feeds, [x for x in found if x is not None], {})
+    function = Function(feeds, [x for x in found if x is not None], {}, follows_updates=True)
     function.origin = FROM_TAPE._replace(variables=function.computation.weights)
     return _Program(function, [x is not None for x in found], variables)
 

@@ -41,8 +41,8 @@ def of_data(dtype: np.dtype[Any]) -> str:
 
 def as_array(value: Any) -> Array:
     """Return `np.asarray(value)`, but read a table or a column as `fit` does."""
-    if type(value) is np.ndarray and value.dtype.kind != "V":
-        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind != "V":
+        return np.asarray(value)
     if is_tabular(value[0] if type(value) in (list, tuple) and value else value):
         return to_numbers(value, "the data", None)
     refuse_stream(value, "the data")

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pynet import graph, ops
+from pynet.compiler import regrouping
 from tests.ops import reference
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -66,9 +67,9 @@ examples = settings(
 class RandomGraph:
     """Two inputs with rows, four variables, and the steps of a recipe that suit their shapes."""
 
-    def __init__(self, recipe, width, dtype):
+    def __init__(self, recipe, width, dtype, rows=None):
         self.rng = np.random.default_rng(width)
-        self.inputs = [graph.placeholder((None, width), dtype) for _ in range(2)]
+        self.inputs = [graph.placeholder((rows, width), dtype) for _ in range(2)]
         shapes = (width,), (width, width), (width, width), ()
         self.variables = [graph.Variable(self.rng.normal(size=s), dtype) for s in shapes]
         self.steps = []
@@ -155,14 +156,17 @@ def test_gradients(recipe, width):
     function = graph.function(made.inputs, gradients)
     for rows in ROW_COUNTS[:2]:
         feeds = made.feeds(rows)
-        point = made.state(feeds)
-        direction = [made.rng.normal(size=x.shape) for x in point]
-        above, below = (
-            make_loss(np, made.run(reference, map(lambda x, v, h=h: x + h * v, point, direction)))
-            for h in (1e-8, -1e-8)
-        )
-        slope = sum(np.sum(g * v) for g, v in zip(function(*feeds), direction, strict=True))
-        assert slope == pytest.approx((above - below) / 2e-8, rel=1e-5, abs=1e-6)
+        assert_slopes(made, made.state(feeds), function(*feeds))
+
+
+def assert_slopes(made, point, gradients):
+    direction = [made.rng.normal(size=x.shape) for x in point]
+    above, below = (
+        make_loss(np, made.run(reference, map(lambda x, v, h=h: x + h * v, point, direction)))
+        for h in (1e-8, -1e-8)
+    )
+    slope = sum(np.sum(g * v) for g, v in zip(gradients, direction, strict=True))
+    assert slope == pytest.approx((above - below) / 2e-8, rel=1e-5, abs=1e-6)
 
 
 @settings(examples, max_examples=40)
@@ -178,3 +182,21 @@ def test_same_bits_on_any_number_of_threads(set_threads, recipe):
         results.append(function(*feeds))
     assert_close(results[0][0], made.run(reference, made.state(feeds))[-1], 2e-5)
     assert len({b"".join(array.tobytes() for array in arrays) for arrays in results}) == 1
+
+
+@settings(examples, max_examples=80)
+@given(recipes, st.sampled_from([None, 48]), st.sampled_from([6, 16]))
+def test_rows_that_are_found_in_fixed_sizes(monkeypatch, set_threads, recipe, declared, width):
+    monkeypatch.setattr(regrouping, "_LEAST_ELEMENTS", 1)
+    layer, mixing = ("product", 0, 3), ("roll", 0, 0)
+    made = RandomGraph([mixing, layer, *recipe], width, "float64", declared)
+    tensors, feeds = made.tensors(), made.feeds(48)
+    gradients = graph.grad(make_loss(ops, tensors), made.variables + made.inputs)
+    function = graph.function(made.inputs, [tensors[-1], *gradients])
+    set_threads(1)
+    last, *slopes = results = function(*feeds)
+    point = made.state(feeds)
+    assert_close(last, made.run(reference, point)[-1], 1e-12)
+    assert_slopes(made, point, slopes)
+    set_threads(3)
+    assert [x.tobytes() for x in function(*feeds)] == [x.tobytes() for x in results]

@@ -53,7 +53,7 @@ METHODS_WITHOUT_ARRAYS = """
 """
 METHODS_THAT_PYNET_CALLS = """
     add_loss advance apply batch_jacobian call call_as checked_update compiled_loss compute_loss
-    compute_metrics converted escape meaning_for predict_step reduce start test_step train_step
+    compute_metrics converted escape meaning_for predict_step reduce run start test_step train_step
     values
 """
 """These get tensors, or their arrays have come through an entry point or go straight to one."""

@@ -2,7 +2,7 @@
 
 import itertools
 
-from pynet.compiler.boundary import Accumulate, CheckFinite, Feed, Output, RowCount
+from pynet.compiler.boundary import Accumulate, CheckFinite, Feed, Output, Regroup, RowCount
 from pynet.compiler.plan import Unit
 from pynet.compiler.planning.rules import (
     Context,
@@ -12,9 +12,17 @@ from pynet.compiler.planning.rules import (
     lowers,
     rows_or_whole,
 )
-from pynet.compiler.planning.tasks import Task, count, dimensions, elements_of, extent_of
+from pynet.compiler.planning.tasks import (
+    Access,
+    Task,
+    count,
+    dimensions,
+    elements_of,
+    extent_of,
+    owner,
+)
 from pynet.compiler.planning.views import SwapBlocks, View, contiguous
-from pynet.ir.shapes import known_size
+from pynet.ir.shapes import Rows, known_size
 from pynet.ir.tensor import Tensor
 from pynet.ops.probability import Softmax, SoftmaxCrossEntropy
 from pynet.ops.reduction import Reduce
@@ -140,6 +148,22 @@ def _place(node: Tensor, views: list[View], gaps: bool) -> list[Task]:
         ],
     }
     return [by_rows("place", node, parameters)]
+
+
+@lowers(Regroup)
+def _regroup(op: Regroup, node: Tensor, context: Context) -> list[Task]:
+    (x,) = node.inputs
+    size = known_size(x.shape if x.has_rows else node.shape)
+    parameters = {
+        "matrix_rows": (1, Unit.SLICE),
+        "matrix_row_size": size,
+        "gaps": False,
+        "input_sizes": [size],
+        "views": View(0, (1,)).table((Rows(size),)),
+    }
+    return [
+        Task("place", x.dtype, None, [Access(owner(x), size)], [Access(node, size)], parameters)
+    ]
 
 
 @lowers(Unslice)

@@ -84,7 +84,7 @@ def _dense(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     x, weights, *others = node.inputs
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
     size, matrix_rows = known_size(weights.shape), known_size(x.shape[:-1])
-    packs = context.target.slices and size >= _WORTH_A_TILE and context.is_settled(weights)
+    packs = context.target.packs and size >= _WORTH_A_TILE and context.is_settled(weights)
     large = size * item_bytes(node.dtype) > _HEAVY_BYTES
     at_once = large and not packs
     rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)

@@ -25,6 +25,8 @@ class Target(NamedTuple):
     vector_bytes: int
     slices: bool
     """See `Backend.slices`."""
+    packs: bool
+    """Whether weights that no step changes are worth packing ahead."""
 
     def vectors(self, elements: int, dtype: str) -> int:
         """Return how many vectors that many elements fill."""
