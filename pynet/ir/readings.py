@@ -23,6 +23,8 @@ _OPERATORS = {
     "subtract",
 }  # fmt: skip
 """The functions through which NumPy evaluates `array + tensor` and the like."""
+# For larger factors NumPy wakes threads that then spin, which halves the speed of pynet's own.
+_THREADED_BY_BLAS = 4096
 
 
 class Origin(NamedTuple):
@@ -219,6 +221,8 @@ def apply_ufunc(
             return getattr(library, name)(*args)
     if is_plain_call and not kwargs and recording.current() and name in vars(library):
         args = library.settled(args) if has_tensors else args
+        if ufunc is np.matmul and np.size(args[0]) >= _THREADED_BY_BLAS:
+            return library.matmul(*args)
         result = ufunc(*[np.asarray(x) if type(x) is Reading else x for x in args])
         if result.dtype.kind != "f":
             return as_readings(result)
