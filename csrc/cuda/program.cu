@@ -136,18 +136,20 @@ class DeviceProgram::Workspace {
     site.recording = &recording;
     for (const Phase& phase : phases) {
       const Loop& loop = phase.at(0);
-      const Instruction& instruction = loop.instructions.at(0);
-      std::vector<std::byte*> operands;
-      for (const Operand& operand : instruction.operands) {
-        operands.push_back(buffers_[operand.buffer]);
-      }
-      site.operands = operands.data();
-      site.units[static_cast<int>(Unit::one)] = 1;
-      site.units[static_cast<int>(Unit::slice)] = loop.extent.value_or(rows);
-      site.units[static_cast<int>(Unit::rows)] = rows;
-      site.parameters = instruction.parameters.get();
-      site.updates = loop.updates;
-      instruction.kernel->run(site);
+      loop.for_calls([&](const Instruction& instruction, Index time) {
+        std::vector<std::byte*> operands;
+        for (const Operand& operand : instruction.operands) {
+          operands.push_back(buffers_[operand.buffer] + operand.time_stride * time);
+        }
+        site.operands = operands.data();
+        site.units[static_cast<int>(Unit::one)] = 1;
+        site.units[static_cast<int>(Unit::slice)] =
+            instruction.extent ? instruction.extent : loop.extent.value_or(rows);
+        site.units[static_cast<int>(Unit::rows)] = rows;
+        site.parameters = instruction.parameters.get();
+        site.updates = loop.updates;
+        instruction.kernel->run(site);
+      });
     }
   }
 

@@ -17,10 +17,10 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, cons
   const auto type = static_cast<Type>(field<int>(record, "type"));
   instruction.kernel.reset(make_kernel(name.c_str(), type, *instruction.parameters));
   if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
-  for (const auto& [buffer, stride, part_stride] :
-       field<std::vector<std::tuple<std::size_t, Index, Index>>>(record, "operands")) {
+  for (const auto& [buffer, stride, part_stride, time_stride] :
+       field<std::vector<std::tuple<std::size_t, Index, Index, Index>>>(record, "operands")) {
     require(buffer < plan.buffers.size(), "an operand refers to no buffer");
-    instruction.operands.push_back({static_cast<int>(buffer), stride, part_stride});
+    instruction.operands.push_back({static_cast<int>(buffer), stride, part_stride, time_stride});
   }
   for (const auto& [operand, is_output, port, element_type, stride] :
        field<std::vector<std::tuple<std::size_t, bool, std::size_t, int, Index>>>(record,
@@ -31,6 +31,8 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, cons
     instruction.zero_copy.push_back(
         {static_cast<int>(operand), is_output, port, static_cast<Type>(element_type), stride});
   }
+  instruction.calls = field<Index>(record, "calls");
+  instruction.extent = field<Index>(record, "extent");
   return instruction;
 }
 
@@ -45,11 +47,19 @@ std::vector<Phase> read_phases(py::handle records, KernelFactory* make_kernel, P
                        field<double>(record, "fixed_cost"),
                        field<double>(record, "row_cost"),
                        field<bool>(record, "updates"),
+                       {},
                        {}});
       require(phase.back().chunk > 0, "a loop's chunk must be positive");
       for (const py::handle instruction : record.attr("instructions")) {
         phase.back().instructions.push_back(read_instruction(instruction, make_kernel, plan));
         phase.back().instructions.back().number = plan.instruction_count++;
+      }
+      for (const auto& [begin, end, length, reverse] :
+           field<std::vector<std::tuple<std::size_t, std::size_t, Index, bool>>>(record,
+                                                                                 "repeats")) {
+        require(begin < end && end <= phase.back().instructions.size(),
+                "a repeat refers to no instructions");
+        phase.back().repeats.push_back({begin, end, length, reverse});
       }
     }
   }

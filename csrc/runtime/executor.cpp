@@ -156,35 +156,39 @@ class Worker {
     const Workspace::View& view = cooperative ? workspace_.team_view() : own_;
     call_.thread = cooperative ? thread_ : ThreadIndex{0, 1};
     for (Index slice = 0; slice < slices; ++slice) {
-      const Index first = call_.first = begin + cut(length, slices, slice);
-      unit(Unit::slice) = begin + cut(length, slices, slice + 1) - first;
-      call_.is_last = first + unit(Unit::slice) == extent;
-      const bool tries_zero_copy = !call_.is_last && !batch_.order;
-      for (const Instruction& instruction : loop.instructions) {
+      const Index first = begin + cut(length, slices, slice);
+      const Index units = begin + cut(length, slices, slice + 1) - first;
+      const bool is_last = first + units == extent, tries_zero_copy = !is_last && !batch_.order;
+      loop.for_calls([&](const Instruction& instruction, Index time) {
+        call_.first = instruction.extent ? 0 : first;
+        unit(Unit::slice) = instruction.extent ? instruction.extent : units;
+        call_.is_last = is_last || instruction.calls;  // a repeat computes into its own buffers
         call_.operands = view.starts[instruction.number].data();
         call_.accumulate = false;
-        if (first > 0 || part > 0 || tries_zero_copy) move_operands(instruction, part, slice > 0);
-        if (tries_zero_copy) use_zero_copy_operands(instruction, extent);
-        interruption_ ? run_interruptibly(loop, instruction) : run_call(instruction);
+        if (first > 0 || part > 0 || time > 0 || tries_zero_copy)
+          move_operands(instruction, part, time, slice > 0);
+        if (tries_zero_copy) use_zero_copy_operands(instruction, extent, time);
+        interruption_ ? run_interruptibly(loop, instruction, units) : run_call(instruction);
         if (cooperative) wait();
-      }
+      });
     }
   }
 
-  void move_operands(const Instruction& instruction, Index part, bool continues_part) {
+  void move_operands(const Instruction& instruction, Index part, Index time, bool continues_part) {
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
       const Operand& operand = instruction.operands[i];
-      own_.operands[i] =
-          call_.operands[i] + operand.stride * call_.first + operand.part_stride * part;
+      own_.operands[i] = call_.operands[i] + operand.stride * call_.first +
+                         operand.part_stride * part + operand.time_stride * time;
       call_.accumulate |= continues_part && operand.part_stride != 0;
     }
     call_.operands = own_.operands;
   }
 
-  void use_zero_copy_operands(const Instruction& instruction, Index extent) {
+  void use_zero_copy_operands(const Instruction& instruction, Index extent, Index time) {
     for (const ZeroCopyOperand& zero_copy : instruction.zero_copy) {
       if (std::byte* address = zero_copy_address(plan_, zero_copy, call_, extent))
-        own_.operands[zero_copy.operand] = address;
+        own_.operands[zero_copy.operand] =
+            address + instruction.operands[zero_copy.operand].time_stride * time;
     }
   }
 
@@ -196,9 +200,10 @@ class Worker {
 
   // Splits a long call into short ones, as if for more threads, and checks for Ctrl-C between them.
   // After Ctrl-C the rest are skipped, unless updates have begun that cannot be undone.
-  void run_interruptibly(const Loop& loop, const Instruction& instruction) {
+  void run_interruptibly(const Loop& loop, const Instruction& instruction, Index units) {
     const ThreadIndex whole = call_.thread;
-    const double cost = loop.cost(unit(Unit::rows)) * unit(Unit::slice) /
+    const double cost = loop.cost(unit(Unit::rows)) * units /
+                        std::max<Index>(instruction.calls, 1) /
                         std::max<Index>(loop.extent.value_or(unit(Unit::rows)), 1) / whole.count;
     const int subcalls = static_cast<int>(std::min(cost / kLongWork, 1e5)) + 1;
     for (int i = 0; i < subcalls && !gives_up(); ++i) {

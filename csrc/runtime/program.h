@@ -44,11 +44,13 @@ struct Buffer {
   }
 };
 
-// An operand starts at its buffer + stride × the slice's first unit + part_stride × the part.
+// An operand starts at its buffer + stride × the slice's first unit + part_stride × the part
+// + time_stride × the step of the innermost repeat around it.
 struct Operand {
   int buffer;
   Index stride;
   Index part_stride;
+  Index time_stride;
 };
 
 // An operand that may point straight into a caller's array, instead of at a copy of its slice.
@@ -66,6 +68,15 @@ struct Instruction {
   std::vector<Operand> operands;
   std::vector<ZeroCopyOperand> zero_copy;
   Index number = 0;  // its place among all those of the program
+  Index calls = 0;   // if it belongs to a repeat, how often a slice calls it
+  Index extent = 0;  // if it has no rows there, its own units, all of which each call does
+};
+
+// The instructions [begin, end) of a loop, which each slice runs for `length` time steps.
+struct Repeat {
+  std::size_t begin, end;
+  Index length;
+  bool reverse;
 };
 
 // Instructions fused over a common axis: each slice of it runs through all of them in turn.
@@ -77,6 +88,28 @@ struct Loop {
   double row_cost;
   bool updates;  // it changes a variable
   std::vector<Instruction> instructions;
+  std::vector<Repeat> repeats;  // in the order in which they begin, with outer ones first
+
+  // Calls visit(instruction, time step) for each call that a slice makes.
+  template <class Visit>
+  void for_calls(Visit&& visit) const {
+    for_calls(0, instructions.size(), 0, 0, visit);
+  }
+
+  template <class Visit>
+  void for_calls(std::size_t begin, std::size_t end, std::size_t next, Index time,
+                 Visit& visit) const {
+    while (begin < end) {
+      const std::size_t stop = next < repeats.size() ? std::min(repeats[next].begin, end) : end;
+      for (; begin < stop; ++begin) visit(instructions[begin], time);
+      if (begin == end) return;
+      const Repeat& repeat = repeats[next++];
+      for (Index step = 0; step < repeat.length; ++step) {
+        for_calls(begin, repeat.end, next, repeat.reverse ? repeat.length - 1 - step : step, visit);
+      }
+      for (begin = repeat.end; next < repeats.size() && repeats[next].begin < begin;) ++next;
+    }
+  }
 
   // What threads can take separately.
   Index pieces(Index rows) const { return parts ? parts_of(rows, parts) : extent.value_or(rows); }

@@ -19,7 +19,9 @@ constexpr double kExchangeFraction = 0.1;  // of the work, lost in passing resul
 bool should_cooperate(const Loop& loop, Index rows, int team) {
   const Index pieces = loop.pieces(rows);
   const Index slices = loop.parts ? pieces : (pieces + loop.chunk - 1) / loop.chunk;
-  const auto barriers = static_cast<double>(loop.instructions.size() * std::max<Index>(slices, 1));
+  Index calls = 0;
+  for (const Instruction& one : loop.instructions) calls += std::max<Index>(one.calls, 1);
+  const auto barriers = static_cast<double>(calls * std::max<Index>(slices, 1));
   const double cost = loop.cost(rows), waiting = kWorkPerBarrier * barriers;
   const Index rounds = (pieces + team - 1) / team;
   if (4 * pieces <= 3 * rounds * team) return cost > 2 * waiting;  // a quarter would idle

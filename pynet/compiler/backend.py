@@ -10,6 +10,7 @@ from pynet.compiler.planning.memory import plan_memory
 from pynet.compiler.planning.rules import Rules
 from pynet.compiler.planning.schedule import Phases, schedule
 from pynet.compiler.planning.tasks import Target, Task
+from pynet.ir.loops import Scan
 from pynet.ir.tensor import Alias, Primitive, Tensor
 from pynet.ops.elementwise import Map
 
@@ -27,6 +28,8 @@ class Backend:
 
     def supports(self, op: Primitive) -> bool:
         """Say whether a primitive needs no expansion."""
+        if isinstance(op, Scan):
+            return all(self.supports(x.op) for x in op.nodes)
         is_basic = isinstance(op, Map | Alias) or type(op).body is Primitive.body
         return is_basic or self.rules.find(op) is not None
 
@@ -42,5 +45,6 @@ class Backend:
         self, roots: Sequence[Tensor], feeds: list[Port], outputs: list[Port], target: Target
     ) -> tuple[Plan, list[Tensor]]:
         """Return the plan, and the node behind each tag that a kernel may report a fault with."""
-        tasks, checks = lower(self.optimize(roots, target), target, self.rules)
+        checks: list[Tensor] = []
+        tasks = lower(roots, target, self.rules, self.optimize, checks)
         return plan_memory(*self.schedule(tasks), feeds, outputs, self.slices), checks

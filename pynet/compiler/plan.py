@@ -55,14 +55,27 @@ class ZeroCopyOperand(NamedTuple):
 
 
 class Instruction(NamedTuple):
-    """A kernel call. Each operand is (buffer, bytes per unit, bytes per part)."""
+    """A kernel call. Each operand is (buffer, bytes per unit, per part, per time step)."""
 
     kernel: str
     type: int
     parameters: dict[str, Any]
-    operands: list[tuple[int, int, int]]
+    operands: list[tuple[int, int, int, int]]
     scope: Scope
     zero_copy: tuple[ZeroCopyOperand, ...] = ()
+    calls: int = 0
+    """If it belongs to a repeat, how often a slice calls it."""
+    extent: int = 0
+    """If it has no rows there, its own units, all of which each call does."""
+
+
+class Span(NamedTuple):
+    """Some consecutive instructions of a loop, which each slice repeats."""
+
+    begin: int
+    end: int
+    length: int
+    reverse: bool
 
 
 class Loop(NamedTuple):
@@ -76,6 +89,8 @@ class Loop(NamedTuple):
     row_cost: float
     updates: bool
     instructions: list[Instruction]
+    repeats: list[Span]
+    """In the order in which they begin, with outer ones first."""
 
 
 class Port(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from pynet.compiler.pruning import prune_loops
 from pynet.compiler.sparse import keep_sparse
 from pynet.ir.leaves import scalar_value
 from pynet.ir.rewriting import Uses, like, rewrite
@@ -15,7 +16,7 @@ from pynet.ops.shaping import Broadcast, Reshape, Transpose
 def simplify(roots: Sequence[Tensor]) -> list[Tensor]:
     """Return the roots of the simplified graph."""
     layout = drop_identities, _merge_rearrangements, _sink_transposes
-    return rewrite(roots, *layout, _relu_gradient_first, mask_late, keep_sparse)
+    return rewrite(prune_loops(roots), *layout, _relu_gradient_first, mask_late, keep_sparse)
 
 
 def drop_identities(node: Tensor, uses: Uses | None = None) -> Tensor | None:
@@ -52,12 +53,15 @@ def _merge_rearrangements(node: Tensor, uses: Uses) -> Tensor | None:
             return reshaped(x, node.shape)
         case Broadcast(), _ if x.shape == node.shape:
             return x
-        case Transpose(outer), Transpose(inner):
-            return _transposed(x.inputs[0], tuple(inner[axis] for axis in outer))
+        case Transpose(outer), Transpose():
+            return transposed(x, outer)
     return None
 
 
-def _transposed(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+def transposed(x: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Return x with its axes in another order, by one permutation at most."""
+    if isinstance(x.op, Transpose):
+        x, axes = x.inputs[0], tuple(x.op.axes[axis] for axis in axes)
     return x if axes == tuple(range(x.ndim)) else Transpose(axes)(x)
 
 

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pynet.compiler.boundary import RowCount
-from pynet.compiler.simplify import drop_identities
+from pynet.compiler.simplify import drop_identities, transposed
 from pynet.ir import dtypes
 from pynet.ir.leaves import constant, scalar_value
+from pynet.ir.loops import Scan, close, item_of, length_of, stand_in
 from pynet.ir.rewriting import between
 from pynet.ir.shapes import Rows, rows_axes
-from pynet.ir.tensor import Alias, Along, Leaf, Placeholder, Primitive, Tensor, scoped
+from pynet.ir.tensor import Alias, Along, Leaf, Placeholder, Primitive, Tensor, in_order, scoped
 from pynet.ops.creation import Range
 from pynet.ops.elementwise import Cast, Map, opcode_of
-from pynet.ops.shaping import Size, Sized
+from pynet.ops.shaping import Size, Sized, Transpose
 
 _SIZE_ARITHMETIC = {
     "abs", "add", "floor_divide", "maximum", "minimum", "mod", "multiply", "negative", "subtract",
@@ -77,10 +78,28 @@ def along_rows(op: Primitive, node: Tensor, inputs: list[Tensor]) -> Along:
 def specialize(roots: Sequence[Tensor], feeds: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Like `follow_rows`, for kernels: they want the rows on axis 0, and only sum over them."""
     nodes, reductions = follow_rows(roots, feeds)
-    for old, node in nodes.items():
-        if rows_axes(node.shape[1:]) or isinstance(node.op, Range) or reductions.get(old) == "max":
-            raise RowsMixedError(old)
-    return [nodes[root] for root in roots]
+    results = [nodes[root] for root in roots]
+    unfit = {
+        node: old
+        for old, node in nodes.items()
+        if rows_axes(node.shape[1:]) or isinstance(node.op, Range) or reductions.get(old) == "max"
+    }
+    for node in filter(unfit.__contains__, in_order(results) if unfit else ()):
+        raise RowsMixedError(unfit[node])
+    return results
+
+
+def specialize_loop(op: Scan, inputs: Sequence[Tensor]) -> Tensor:
+    """Return a loop on specialized inputs, whose steps must take the rows one by one."""
+    starts, sequences, invariants = op.split(inputs)
+    carries, items = {stand_in(x): x for x in starts}, {item_of(x): x for x in sequences}
+    feeds = dict(zip(op.parameters, [*carries, *items, *invariants], strict=True))
+    nodes, reductions = follow_rows(op.roots, feeds)
+    length = length_of(sequences) if sequences else op.length
+    if reductions or type(length) is Rows or any(rows_axes(x.shape[1:]) for x in nodes.values()):
+        raise ValueError("a loop relates the rows to one another")
+    updates, outputs = ([nodes[x] for x in group] for group in (op.updates, op.outputs))
+    return close(carries, items, updates, outputs, length, op.reverse)
 
 
 def _rebuild(old: Tensor, inputs: list[Tensor]) -> Tensor:
@@ -91,6 +110,10 @@ def _rebuild(old: Tensor, inputs: list[Tensor]) -> Tensor:
             return old
         case Alias():
             return inputs[0]
+        case Scan():
+            return specialize_loop(op, inputs)
+        case Transpose(axes):  # a loop over the first axis may so get its rows back
+            return transposed(inputs[0], axes)
         case Size(axis):
             length = inputs[0].shape[axis] or 0
             rows, factor = Tensor(RowCount(), (), (), "int64"), constant(int(length), "int64")

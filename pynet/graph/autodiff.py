@@ -3,8 +3,10 @@
 from collections.abc import Container, Sequence
 
 from pynet import ops
+from pynet.graph.loop_gradients import loop_gradients
 from pynet.ir import dtypes, tracing
 from pynet.ir.dispatch import recorded, unrecorded
+from pynet.ir.loops import Scan
 from pynet.ir.readings import refuse_readings
 from pynet.ir.rewriting import between
 from pynet.ir.tensor import Alias, Constant, Gradients, Primitive, Result, Tensor, in_order, scoped
@@ -19,13 +21,25 @@ def backpropagate(
 
     No gradient flows on through the tensors in `leaves`.
     """
-    affected, order = set(xs), between(leaves, [y])
+    return _propagate([(y, upstream)], xs, leaves)
+
+
+def _propagate(
+    seeds: Sequence[tuple[Tensor, Tensor]],
+    xs: Sequence[Tensor],
+    leaves: Container[Tensor] = frozenset(),
+) -> list[Tensor | None]:
+    """Like `backpropagate`, for the sum over several pairs of (y, upstream)."""
+    ys = [y for y, _ in seeds]
+    affected, order = set(xs), between(leaves, ys)
     if any(isinstance(node.op, Constant) and node.op.origin for node in order):
-        refuse_readings(_differentiable(y, leaves), xs, "no gradient passes")
+        refuse_readings(_differentiable(ys, leaves), xs, "no gradient passes")
     for node in order:
         if node.dtype in dtypes.FLOATS and not affected.isdisjoint(node.inputs):
             affected.add(node)
-    terms: dict[tuple[Tensor, int], list[Tensor]] = {_as_result(y): [upstream]}
+    terms: dict[tuple[Tensor, int], list[Tensor]] = {}
+    for y, upstream in seeds:
+        terms.setdefault(_as_result(y), []).append(upstream)
 
     def gradient(node: Tensor, index: int = 0) -> Tensor | None:
         if len(found := terms.get((node, index), [])) > 1:
@@ -63,24 +77,24 @@ def _as_result(x: Tensor) -> tuple[Tensor, int]:
 def _vjp(node: Tensor, upstreams: list[Tensor | None], wanted: list[bool]) -> Gradients:
     """Apply a primitive's own rule or, if it has none, differentiate its body."""
     op = node.op
+    if isinstance(op, Scan):
+        return loop_gradients(node, upstreams[1:], wanted, _propagate)
     if type(op).vjp is Primitive.vjp:
         inputs = [Alias()(x) for x in node.inputs]  # one tensor may be several of them
         if (body := op.body(*inputs)) is not None:
-            pairs = zip(body, upstreams, strict=True)
-            products = [ops.sum(y * g) for y, g in pairs if g is not None]
-            total, fixed = add_up(products), {*inputs, *(g for g in upstreams if g is not None)}
-            return backpropagate(total, ops.ones_like(total), inputs, fixed)
+            seeds = [(y, g) for y, g in zip(body, upstreams, strict=True) if g is not None]
+            return _propagate(seeds, inputs, set(inputs))
     return op.vjp(node, upstreams[0] if len(upstreams) == 1 else tuple(upstreams), wanted)
 
 
-def _differentiable(y: Tensor, leaves: Container[Tensor]) -> list[Tensor]:
-    """Return the nodes that y's gradient could reach."""
+def _differentiable(ys: list[Tensor], leaves: Container[Tensor]) -> list[Tensor]:
+    """Return the nodes that the gradients of these could reach."""
 
     def inputs_of(node: Tensor) -> Sequence[Tensor]:
         stops = node in leaves or node.dtype not in dtypes.FLOATS
         return () if stops or isinstance(node.op, StopGradient) else node.inputs
 
-    return in_order([y], inputs_of)
+    return in_order(ys, inputs_of)
 
 
 def check_differentiable(caller: str, tensors: Sequence[Tensor]) -> None:

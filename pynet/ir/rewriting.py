@@ -83,6 +83,8 @@ def expand(
         node = done[old] = _on(old, done)
         if isinstance(node.op, Result):
             done[old] = bodies[old.inputs[0]][node.op.index] if old.inputs[0] in bodies else node
+        elif (op := node.op.map_graph(lambda inner: expand(inner, is_supported))) is not node.op:
+            done[old] = like(node, op, *node.inputs)
         elif node.inputs and not is_supported(node.op):
             with scoped(node.scope):
                 body = node.op.body(*node.inputs)

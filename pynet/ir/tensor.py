@@ -72,6 +72,10 @@ class Primitive:
         """
         return None
 
+    def map_graph(self, transform: Callable[[Sequence[Tensor]], list[Tensor]]) -> Primitive:
+        """Return it with the roots of the graph that it holds transformed, if it holds one."""
+        return self
+
     def vjp(self, node: Tensor, upstream: Any, wanted: Sequence[bool]) -> Gradients:
         """Return each input's gradient, given the result's, or a tuple of several results'.
 

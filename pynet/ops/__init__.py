@@ -10,6 +10,7 @@ from pynet.ops import nn as nn
 from pynet.ops import reduction, slicing
 from pynet.ops.blocks import *
 from pynet.ops.contraction import *
+from pynet.ops.control import *
 from pynet.ops.convolution import *
 from pynet.ops.creation import *
 from pynet.ops.elementwise import *

@@ -36,7 +36,7 @@ def ask_for_too_much():
     model, rows = classifier(), 2**30
     x, y = np.broadcast_to(X[0], (rows, 128)), np.broadcast_to(Y[0], rows)
     column = graph.placeholder((2**17, 1))
-    outer = graph.function([column], ops.sum(ops.softmax(column @ column.T) @ column))
+    outer = graph.function([column], ops.sum(ops.softmax(column @ column.T)[::-1] @ column))
     normalizing = pynet.Sequential([layers.Dense(64), layers.BatchNormalization(), layers.Dense(1)])
     normalizing.compile("sgd", "mse")
     expected = train(classifier())

@@ -84,9 +84,10 @@ def _dense(op: MatMul, node: Tensor, context: Context) -> list[Task]:
     x, weights, *others = node.inputs
     depth, columns = dimensions(x)[-1], dimensions(node)[-1]
     size, matrix_rows = known_size(weights.shape), known_size(x.shape[:-1])
-    packs = context.target.packs and size >= _WORTH_A_TILE and context.is_settled(weights)
+    is_worth_packing = size >= _WORTH_A_TILE or (op.transpose_b and context.target.repeats)
+    packs = context.target.packs and is_worth_packing and context.is_settled(weights)
     large = size * item_bytes(node.dtype) > _HEAVY_BYTES
-    at_once = large and not packs
+    at_once = large and not (packs or context.target.repeats)
     rows = count(x.shape[:-1], Unit.ROWS if at_once else Unit.SLICE)
     b_strides = (1, depth) if op.transpose_b else (columns, 1)
     parameters = _matmul(rows, depth, columns, (depth, 1), b_strides)

@@ -1,11 +1,13 @@
 """Turns each node of a canonical graph into kernel calls."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 # Importing these modules registers their rules.
 from pynet.compiler.planning import (  # noqa: F401
     lower_arrays,
+    lower_loops,
     lower_pooling,
     lower_products,
     lower_sorting,
@@ -21,19 +23,27 @@ from pynet.ir.tensor import Tensor, in_order
 from pynet.ops.elementwise import opcode_of
 
 
-def lower(roots: Sequence[Tensor], target: Target, rules: Rules) -> tuple[list[Task], list[Tensor]]:
-    """Return the tasks in dependency order, and the node behind each tag of a run-time check."""
-    nodes = in_order(roots := rewrite(roots, to_views))
+def lower(
+    roots: Sequence[Tensor],
+    target: Target,
+    rules: Rules,
+    optimize: Callable[[Sequence[Tensor], Target], list[Tensor]],
+    checks: list[Tensor],
+) -> list[Task]:
+    """Return the tasks in dependency order. `checks` gains the node behind each fault's tag."""
+    nodes = in_order(roots := rewrite(optimize(roots, target), to_views))
     copied = [x.inputs[0] for x in nodes if opcode_of(x) == "copy"]
     if len(set(copied)) < len(copied):
         nodes = in_order(rewrite(roots))  # merges equal copies
     uses = count_uses(nodes)
-    context = Context(target, nodes, rules)
+    inner = functools.partial(lower, rules=rules, optimize=optimize, checks=checks)
+    context = Context(target, nodes, rules, checks, inner)
     groups = group_nodes(nodes)
     sparse = {
         group[0]: gradient
         for group in groups
         if target.slices
+        and not target.repeats
         and isinstance(group[0].op, ELEMENTWISE)
         and (gradient := sparse_gradient_of(group, uses, context)) is not None
     }
@@ -50,4 +60,4 @@ def lower(roots: Sequence[Tensor], target: Target, rules: Rules) -> tuple[list[T
         for task in new:
             task.scope = Counter(member.scope for member in group).most_common(1)[0][0]
         tasks += new
-    return tasks, context.checks
+    return tasks

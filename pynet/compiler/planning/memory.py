@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pynet.compiler.boundary import Argument
@@ -14,10 +14,11 @@ from pynet.compiler.plan import (
     Place,
     Plan,
     Port,
+    Span,
     ZeroCopyOperand,
 )
 from pynet.compiler.planning.schedule import Phases
-from pynet.compiler.planning.tasks import Access, Partial, Task, item_bytes
+from pynet.compiler.planning.tasks import Access, Partial, Repeat, Task, item_bytes
 from pynet.ir import dtypes
 from pynet.ir.leaves import Variable, filled
 from pynet.ir.shapes import known_size
@@ -33,6 +34,7 @@ _MAX_SLICE_BYTES = 32 << 20  # past this, a slice's own work dwarfs reading the 
 class _Use(NamedTuple):
     phase: int
     loop: int
+    extent: int | None
     position: int
     task: Task
     access: Access
@@ -76,6 +78,11 @@ def _share_slots(lives: Iterable[_Life]) -> tuple[dict[Tensor, int], list[int]]:
     return slots, sizes
 
 
+def _is_uncut(x: Tensor, extent: int | None) -> bool:
+    """Say whether each slice of a loop needs all of a tensor, as of a repeat's counter."""
+    return extent is None and not x.has_rows
+
+
 def _place(x: Tensor) -> Place:
     return Place.ROWS if x.has_rows else Place.PARTIAL if isinstance(x.op, Partial) else Place.FIXED
 
@@ -85,10 +92,21 @@ def _uses(phases: Phases) -> dict[Tensor, list[_Use]]:
     uses = defaultdict(list)
     loops = ((number, loop) for number, phase in enumerate(phases) for loop in phase)
     for loop_number, (phase_number, loop) in enumerate(loops):
-        for position, task in enumerate(loop):
-            for access in task.inputs + task.writes:
-                uses[access.tensor].append(_Use(phase_number, loop_number, position, task, access))
+        for position, task in enumerate(_bracketed(loop)):
+            states = task.states if isinstance(task, Repeat) else ()
+            place = phase_number, loop_number, loop[0].extent, position
+            for access in [*task.inputs, *task.writes, *states]:
+                uses[access.tensor].append(_Use(*place, task, access))
     return uses
+
+
+def _bracketed(tasks: Sequence[Task]) -> Iterator[Task]:
+    """Yield the tasks, and each repeat on both sides of its own, so that its operands span them."""
+    for task in tasks:
+        yield task
+        if isinstance(task, Repeat):
+            yield from _bracketed([*task.before, *task.body, *task.after])
+            yield task
 
 
 def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
@@ -121,10 +139,10 @@ class _Planner:
                 self._add_constant(x, x.op)
             elif sliced and first.loop == last.loop:
                 unit = first.access.stride * item_bytes(x.dtype)
-                size = _bytes(x) if first.task.extent == 1 else unit
+                size = _bytes(x) if first.extent == 1 or _is_uncut(x, first.extent) else unit
                 within_loop[first.loop].append(_Life(x, first.position, last.position, size))
                 ports = [use.task.port for use in uses if use.task.port]
-                if ports and first.task.extent != 1:
+                if ports and first.extent != 1:
                     self._ports[x] = ports[0]
             elif first.phase < prologue_length <= last.phase:
                 self._homes[x] = self._add(Buffer(Place.PERSISTENT, _bytes(x)))
@@ -160,7 +178,10 @@ class _Planner:
 
     def _add_local(self, loop: Sequence[Task], lives: list[_Life]) -> int:
         """Place the values that live within one slice of a loop, and return the loop's chunk."""
-        slots, sizes = _share_slots(lives)
+        for x, *_, size in lives:
+            if _is_uncut(x, loop[0].extent):
+                self._homes[x] = self._add(Buffer(Place.LOCAL, size))
+        slots, sizes = _share_slots(life for life in lives if life.tensor not in self._homes)
         chunk = _chunk(loop, sum(sizes))
         while len(self._locals) < len(sizes):
             self._locals.append(self._add(Buffer(Place.LOCAL, 0)))
@@ -176,13 +197,28 @@ class _Planner:
         self._homes.update((x, numbers[slot]) for x, slot in slots.items())
         return chunk
 
-    def _operand(self, access: Access, task: Task) -> tuple[int, int, int]:
+    def _operand(self, access: Access, time_stride: int, task: Task) -> tuple[int, int, int, int]:
         x, number = access.tensor, self._homes[access.tensor]
-        place = self.buffers[number].place
-        stride = 0 if place == Place.LOCAL else access.stride * item_bytes(x.dtype)
-        return number, stride, _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
+        place, size = self.buffers[number].place, item_bytes(x.dtype)
+        stride = 0 if place == Place.LOCAL else access.stride * size
+        part_stride = _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
+        return number, stride, part_stride, time_stride * size
 
-    def _instruction(self, task: Task) -> Instruction:
+    def _append(self, tasks: Sequence[Task], calls: int, loop: Loop) -> None:
+        """Add the instructions of tasks that a repeat calls that often, if they are in one."""
+        for task in tasks:
+            if not isinstance(task, Repeat):
+                loop.instructions.append(self._instruction(task, calls))
+                continue
+            self._append(task.before, calls or 1, loop)
+            place, begin = len(loop.repeats), len(loop.instructions)
+            self._append(task.body, (calls or 1) * task.length, loop)
+            if task.body:
+                span = Span(begin, len(loop.instructions), task.length, task.reverse)
+                loop.repeats.insert(place, span)
+            self._append(task.after, calls or 1, loop)
+
+    def _instruction(self, task: Task, calls: int) -> Instruction:
         accesses = task.reads + task.writes + task.extras
         zero_copy = tuple(
             ZeroCopyOperand(
@@ -191,21 +227,25 @@ class _Planner:
             for number, (x, stride) in enumerate(accesses)
             if x in self._ports
         )
-        operands = [self._operand(access, task) for access in accesses]
-        kind = _type_number(task.dtype)
-        return Instruction(task.kernel, kind, task.parameters, operands, task.scope, zero_copy)
+        pairs = zip(accesses, task.time_strides or [0] * len(accesses), strict=True)
+        operands = [self._operand(*pair, task) for pair in pairs]
+        call = task.kernel, _type_number(task.dtype), task.parameters, operands
+        return Instruction(*call, task.scope, zero_copy, calls, (task.extent or 0) if calls else 0)
 
     def loop(self, tasks: Sequence[Task], chunk: int) -> Loop:
         """Return the record of a loop."""
-        return Loop(
+        loop = Loop(
             tasks[0].extent,
             chunk,
             parts=max(task.parts for task in tasks),
             fixed_cost=sum(task.fixed_cost for task in tasks),
             row_cost=sum(task.row_cost for task in tasks),
             updates=any(isinstance(x, Variable) for task in tasks for x, _ in task.writes),
-            instructions=list(map(self._instruction, tasks)),
+            instructions=[],
+            repeats=[],
         )
+        self._append(tasks, 0, loop)
+        return loop
 
 
 def plan_memory(

@@ -26,10 +26,16 @@ from pynet.ir.tensor import Constant, Primitive, Result, Stored, Tensor
 class Context:
     """What a rule may know beyond its node."""
 
-    def __init__(self, target: Target, nodes: Sequence[Tensor], rules: "Rules") -> None:
-        self.target, self.rules = target, rules
+    def __init__(
+        self,
+        target: Target,
+        nodes: Sequence[Tensor],
+        rules: "Rules",
+        checks: list[Tensor],
+        lower_graph: Callable[[Sequence[Tensor], Target], list[Task]],
+    ) -> None:
+        self.target, self.rules, self.checks, self.lower_graph = target, rules, checks, lower_graph
         self.partition = Partition(target, nodes)
-        self.checks: list[Tensor] = []
         self._results = {(x.inputs[0], x.op.index): x for x in nodes if isinstance(x.op, Result)}
         self._assigned = {x.op.variable for x in nodes if isinstance(x.op, Assign)}
 
@@ -41,6 +47,10 @@ class Context:
         """Return the number under which the node's kernel reports a bad value."""
         self.checks.append(node)
         return len(self.checks) - 1
+
+    def result(self, node: Tensor, index: int) -> Tensor | None:
+        """Return a further result of a node, if anything reads it."""
+        return self._results.get((node, index))
 
     def results(self, node: Tensor) -> list[Tensor]:
         """Return all of a node's results, or only the first if nothing reads another."""

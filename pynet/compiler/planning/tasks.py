@@ -27,6 +27,8 @@ class Target(NamedTuple):
     """See `Backend.slices`."""
     packs: bool
     """Whether weights that no step changes are worth packing ahead."""
+    repeats: bool = False
+    """Whether the graph is the step of a loop."""
 
     def vectors(self, elements: int, dtype: str) -> int:
         """Return how many vectors that many elements fill."""
@@ -120,6 +122,8 @@ class Task:
         """Whether it takes an extra operand like its output, to fetch into the cache."""
         self.parts = 0
         """Into how many parts it divides the rows, if it sums each separately."""
+        self.time_strides: Sequence[int] = ()
+        """In a `Repeat`, the elements by which each operand moves on with each step."""
         self.scope = NO_SCOPE
         self.least_chunk = 1
         """The units that a slice needs to amortize its weights, even if they overflow the cache."""
@@ -146,3 +150,17 @@ class Task:
         if access.tensor.has_rows != (self.extent is None) or isinstance(access.tensor.op, Partial):
             return False
         return access.stride * (self.extent or 1) == known_size(access.tensor.shape)
+
+
+class Repeat(Task):
+    """Tasks that each slice goes through `length` times, with others before and after them.
+
+    Its operands are all that those share with the rest of the program.
+    """
+
+    before: Sequence[Task] = ()
+    body: Sequence[Task] = ()
+    after: Sequence[Task] = ()
+    states: Sequence[Access] = ()
+    """What passes from one step to the next."""
+    length, reverse = 0, False
