@@ -65,11 +65,12 @@ def cross_entropy(logits, labels):
 
 
 class Windows:
-    """The cells that a sliding window covers in a padded image."""
+    """The cells that a sliding window covers in a padded image or volume."""
 
     def __init__(self, shape, size, strides, padding, dilation=1):
-        size, strides, dilation = (np.broadcast_to(v, 2) for v in (size, strides, dilation))
-        lengths, reach = np.array(shape[1:3]), (size - 1) * dilation + 1
+        lengths = np.array(shape[1:-1])
+        size, strides, dilation, _ = np.broadcast_arrays(size, strides, dilation, lengths)
+        reach = (size - 1) * dilation + 1
         counts = -(-lengths // strides) if padding == "same" else (lengths - reach) // strides + 1
         extra = np.maximum((counts - 1) * strides + reach - lengths, 0)
         before = extra // 2
@@ -96,7 +97,7 @@ class Windows:
 
 def conv(x, kernel, strides=1, padding="valid", dilation_rate=1):
     *size, depth, filters = kernel.shape
-    groups = x.shape[3] // depth
+    groups = x.shape[-1] // depth
     windows = Windows(x.shape, size, strides, padding, dilation_rate)
     cells = windows.gather(x)
     patches = cells.reshape(len(cells), -1, groups, depth)
@@ -109,11 +110,11 @@ def conv(x, kernel, strides=1, padding="valid", dilation_rate=1):
         return [windows.scatter(for_cells.reshape(cells.shape)), for_kernel.reshape(kernel.shape)]
 
     y = np.einsum("tpgc,tcgf->pgf", patches, weights, optimize=True)
-    return y.reshape(*cells.shape[1:4], filters), pullback
+    return y.reshape(*cells.shape[1:-1], filters), pullback
 
 
 def depthwise_conv(x, kernel, *arguments, **settings):
-    y, grouped = conv(x, kernel.reshape(*kernel.shape[:2], 1, -1), *arguments, **settings)
+    y, grouped = conv(x, kernel.reshape(*kernel.shape[:-2], 1, -1), *arguments, **settings)
 
     def pullback(g):
         for_x, for_kernel = grouped(g)
@@ -124,9 +125,9 @@ def depthwise_conv(x, kernel, *arguments, **settings):
 
 def conv_transpose(x, kernel, strides=1, padding="valid", dilation_rate=1):
     """The adjoint of `conv`, with Keras's rule for the size of the result."""
-    lengths = np.array(x.shape[1:3]) * strides
+    lengths = np.array(x.shape[1:-1]) * strides
     if padding == "valid":
-        reach = (np.array(kernel.shape[:2]) - 1) * dilation_rate + 1
+        reach = (np.array(kernel.shape[:-2]) - 1) * dilation_rate + 1
         lengths += np.maximum(reach - strides, 0)
     settings = strides, padding, dilation_rate
 
@@ -134,7 +135,7 @@ def conv_transpose(x, kernel, strides=1, padding="valid", dilation_rate=1):
         for_x, adjoint = conv(g, kernel, *settings)
         return [for_x, adjoint(x)[1]]
 
-    _, adjoint = conv(np.zeros((len(x), *lengths, kernel.shape[2])), kernel, *settings)
+    _, adjoint = conv(np.zeros((len(x), *lengths, kernel.shape[-2])), kernel, *settings)
     return adjoint(x)[0], pullback
 
 

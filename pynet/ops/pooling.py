@@ -6,10 +6,10 @@ from typing import Any
 from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor
-from pynet.ops import shaping
+from pynet.ops import shaping, volumes
 from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import Sized, split_sizes
-from pynet.ops.window import Window, as_images, make_window, spatial_rank
+from pynet.ops.window import POINT, Window, as_images, count_windows, make_spans, spatial_rank
 
 __all__ = ["average_pool", "max_pool"]
 
@@ -90,10 +90,19 @@ def _pool(
     data_format: str | None,
 ) -> Tensor:
     x = as_float(inputs)
-    window = make_window(
-        spatial_rank("pool", x), size, size if strides is None else strides, 1, padding
-    )
-    return as_images(x, data_format, kind(window))
+    rank = spatial_rank("pool", x)
+    spans = make_spans(rank, size, size if strides is None else strides, 1, padding)
+    pool_images = kind(Window(*spans[-2:]))
+
+    def pool_volumes(x: Tensor) -> Tensor:
+        count_windows("pool", spans, x.shape[1:4])
+        planes = volumes.by_plane(pool_images, x)
+        rows, depth, *plane = shaping.shape(planes)
+        flat = shaping.reshape(planes, (rows, 1, depth, shaping.size(planes, (2, 3, 4))))
+        pooled = kind(Window(POINT, spans[0]))(flat)
+        return shaping.reshape(pooled, (rows, shaping.shape(pooled)[2], *plane))
+
+    return as_images(x, data_format, pool_volumes if rank == 3 else pool_images)
 
 
 @eager(by_rows=True, keras="nn")
@@ -104,7 +113,7 @@ def max_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Return the maximum of each window over a batch of sequences or images."""
+    """Return the maximum of each window over a batch of sequences, images or volumes."""
     return _pool(MaxPool, inputs, pool_size, strides, padding, data_format)
 
 
@@ -116,5 +125,5 @@ def average_pool(
     padding: str = "valid",
     data_format: str | None = None,
 ) -> Tensor:
-    """Return the mean of each window over a batch of sequences or images."""
+    """Return the mean of each window over a batch of sequences, images or volumes."""
     return _pool(AveragePool, inputs, pool_size, strides, padding, data_format)

@@ -1,7 +1,7 @@
 """The geometry of a window that slides over an image, for convolution and pooling."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from pynet._typing import Shape
@@ -35,6 +35,10 @@ class Span(NamedTuple):
         return total // 2, total - total // 2
 
 
+POINT = Span(1, 1, 1, False)
+"""The window that leaves an axis as it is."""
+
+
 class Window(NamedTuple):
     """A window over NHWC images."""
 
@@ -43,14 +47,19 @@ class Window(NamedTuple):
 
     def slide(self, caller: str, shape: Shape) -> Shape:
         """Return the batch size, height and width of the result for images of this shape."""
-        pairs = zip(self, shape[1:3], strict=True)
-        counts = [None if length is None else span.count(length) for span, length in pairs]
-        if any(count is not None and count < 1 for count in counts):
-            raise ValueError(
-                f"{caller}: a window of {self.down.reach}×{self.across.reach} doesn't fit an input "
-                f'of {shape[1]}×{shape[2]}. Use a smaller one, or padding="same".'
-            )
-        return shape[0], *counts
+        return shape[0], *count_windows(caller, self, shape[1:3])
+
+
+def count_windows(caller: str, spans: Sequence[Span], lengths: Shape) -> Shape:
+    """Return how many windows fit each axis, or raise if none does."""
+    pairs = zip(spans, lengths, strict=True)
+    counts = tuple(None if length is None else span.count(length) for span, length in pairs)
+    if any(count is not None and count < 1 for count in counts):
+        raise ValueError(
+            f"{caller}: a window of {'×'.join(str(span.reach) for span in spans)} doesn't fit an "
+            f'input of {"×".join(map(str, lengths))}. Use a smaller one, or padding="same".'
+        )
+    return counts
 
 
 def positive_tuple(name: str, value: int | Iterable[int], length: int) -> tuple[int, ...]:
@@ -81,26 +90,28 @@ def check_data_format(data_format: str | None) -> str:
     return data_format or image_data_format
 
 
-def make_window(rank: int, size: Any, strides: Any, dilation: Any, padding: str) -> Window:
-    """Return the window for one or two spatial axes. A sequence is an image of height 1."""
+def make_spans(rank: int, size: Any, strides: Any, dilation: Any, padding: str) -> list[Span]:
+    """Return a span for each axis of an image or a volume. A sequence is an image of height 1."""
     same = check_padding(padding) == "same"
     sizes = positive_tuple("the window's size", size, rank)
     steps = positive_tuple("strides", strides, rank)
     gaps = positive_tuple("dilation_rate", dilation, rank)
     spans = [Span(sizes[axis], steps[axis], gaps[axis], same) for axis in range(rank)]
-    return Window(*spans) if rank == 2 else Window(Span(1, 1, 1, False), spans[0])
+    return [POINT, *spans] if rank == 1 else spans
 
 
 def spatial_rank(caller: str, x: Tensor) -> int:
-    """Return 1 for a batch of sequences and 2 for a batch of images."""
-    if x.ndim not in (3, 4):
-        raise ValueError(f"{caller}: needs a batch of sequences or images, but got shape {x.shape}")
+    """Return 1 for a batch of sequences, 2 for one of images and 3 for one of volumes."""
+    if x.ndim not in (3, 4, 5):
+        raise ValueError(
+            f"{caller}: needs a batch of sequences, images or volumes, but got shape {x.shape}"
+        )
     return x.ndim - 2
 
 
 def as_images(x: Tensor, data_format: str | None, function: Callable[[Tensor], Tensor]) -> Tensor:
-    """Apply a function of NHWC images to sequences or images in either data format."""
+    """Apply a function of NHWC images or NDHWC volumes, to sequences too, in either data format."""
     channel_axis = 1 if check_data_format(data_format) == "channels_first" else -1
     last = shaping.moveaxis(x, channel_axis, -1)
-    result = function(last if x.ndim == 4 else shaping.expand_dims(last, 1))
-    return shaping.moveaxis(result if x.ndim == 4 else shaping.squeeze(result, 1), -1, channel_axis)
+    result = function(last if x.ndim > 3 else shaping.expand_dims(last, 1))
+    return shaping.moveaxis(result if x.ndim > 3 else shaping.squeeze(result, 1), -1, channel_axis)

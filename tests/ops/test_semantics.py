@@ -257,7 +257,7 @@ def test_sequences_and_channels_first(rng):
         (lambda x: ops.take(x[:0], [0], 0), ValueError, "index 0"),
         (lambda x: ops.take_along_axis(x, [[4]], 1), ValueError, "index 4"),
         (lambda x: ops.one_hot(x + 1, 2), ValueError, "one_hot: index 2"),
-        (lambda x: ops.conv(x, x), ValueError, "sequences or images"),
+        (lambda x: ops.conv(x, x), ValueError, "images or volumes"),
         (lambda x: ops.conv(x[None], np.ones((2, 3, 1))), ValueError, "4 channels"),
         (lambda x: ops.conv(x[None], np.ones((4, 4, 1))), ValueError, "doesn't fit"),
         (lambda x: ops.max_pool(x[None], 0), ValueError, "positive"),

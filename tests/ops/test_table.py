@@ -43,6 +43,7 @@ SPACE = {"hidden": (0, 1, 2)}
 ARITHMETIC = "add subtract multiply divide true_divide divide_no_nan maximum minimum logaddexp"
 REDUCTIONS = "sum mean var std max min logsumexp"
 KERNEL = np.random.default_rng(1).standard_normal((2, 3, 2, 2))
+VOLUMES, DEEP_KERNEL = (2, 5, 2, 3, 2), np.random.default_rng(1).standard_normal((4, 1, 2, 2, 2))
 
 CASES = {
     **named("negative abs absolute square reciprocal sign relu exp expm1 erf", MATRIX),
@@ -195,6 +196,9 @@ CASES = {
     **named("conv conv_transpose depthwise_conv", IMAGES, KERNEL.shape, hidden=()),
     **named("conv conv_transpose depthwise_conv", IMAGES, arguments=(KERNEL, 2, "same"), **SPACE),
     **named("max_pool average_pool", IMAGES, arguments=(3, 2, "same")),
+    **named("conv depthwise_conv", VOLUMES, DEEP_KERNEL.shape, hidden=()),
+    **named("conv conv_transpose", VOLUMES, arguments=(DEEP_KERNEL, 3, "same"), hidden=range(4)),
+    **named("max_pool average_pool", VOLUMES, arguments=(3, 2, "same")),
 }
 
 
