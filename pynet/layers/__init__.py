@@ -17,5 +17,8 @@ AvgPool1D, AvgPool2D = AveragePooling1D, AveragePooling2D
 GlobalMaxPool1D, GlobalMaxPool2D = GlobalMaxPooling1D, GlobalMaxPooling2D
 GlobalAvgPool1D, GlobalAvgPool2D = GlobalAveragePooling1D, GlobalAveragePooling2D
 Convolution1D, Convolution2D = Conv1D, Conv2D
+MaxPool3D, GlobalMaxPool3D = MaxPooling3D, GlobalMaxPooling3D
+AvgPool3D, GlobalAvgPool3D = AveragePooling3D, GlobalAveragePooling3D
+Convolution3D = Conv3D
 
 __all__ = _names.exported(globals())

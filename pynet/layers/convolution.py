@@ -1,4 +1,4 @@
-"""Convolution layers for sequences and images."""
+"""Convolution layers for sequences, images and volumes."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -11,8 +11,8 @@ from pynet.layers.building import Biased, describe_weight, known_axis, make_weig
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 __all__ = [
-    "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "DepthwiseConv1D", "DepthwiseConv2D",
-    "SeparableConv1D", "SeparableConv2D",
+    "Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose",
+    "DepthwiseConv1D", "DepthwiseConv2D", "SeparableConv1D", "SeparableConv2D",
 ]  # fmt: skip
 
 Sizes = int | Sequence[int]
@@ -129,6 +129,16 @@ class Conv2D(_Conv):
     rank = 2
 
 
+class Conv3D(_Conv):
+    """Convolution over volumes. The kernel is (depth, height, width, channels / groups, filters).
+
+    >>> pynet.layers.Conv3D(4, 3)(np.ones((2, 5, 8, 8, 1))).shape
+    (2, 3, 6, 6, 4)
+    """
+
+    rank = 3
+
+
 class _ConvTranspose(_Conv):
     _argument_aliases = (*_Conv._argument_aliases, "groups")
 
@@ -191,6 +201,28 @@ class Conv2DTranspose(_ConvTranspose):
     """The transpose of Conv2D, which enlarges images by the strides."""
 
     rank = 2
+
+
+class Conv3DTranspose(_ConvTranspose):
+    """The transpose of Conv3D, which enlarges volumes by the strides."""
+
+    rank = 3
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Sizes,
+        strides: Sizes = 1,
+        padding: str = "valid",
+        data_format: str | None = None,  # ahead of output_padding in 3D alone, as in Keras
+        output_padding: Sizes | None = None,
+        dilation_rate: Sizes = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        geometry = kernel_size, strides, padding, output_padding, data_format, dilation_rate
+        super().__init__(filters, *geometry, activation, use_bias, **kwargs)
 
 
 class _DepthwiseConv(_Convolution):

@@ -1,4 +1,4 @@
-"""Pooling layers for sequences and images."""
+"""Pooling layers for sequences, images and volumes."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -10,8 +10,9 @@ from pynet.ops.ranges import in_range, range_of
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 __all__ = [
-    "AveragePooling1D", "AveragePooling2D", "GlobalAveragePooling1D", "GlobalAveragePooling2D",
-    "GlobalMaxPooling1D", "GlobalMaxPooling2D", "MaxPooling1D", "MaxPooling2D",
+    "AveragePooling1D", "AveragePooling2D", "AveragePooling3D", "GlobalAveragePooling1D",
+    "GlobalAveragePooling2D", "GlobalAveragePooling3D", "GlobalMaxPooling1D", "GlobalMaxPooling2D",
+    "GlobalMaxPooling3D", "MaxPooling1D", "MaxPooling2D", "MaxPooling3D",
 ]  # fmt: skip
 
 
@@ -67,6 +68,12 @@ class MaxPooling2D(_Pooling):
     rank, _takes_max = 2, True
 
 
+class MaxPooling3D(_Pooling):
+    """The maximum of each window over a volume. Of equal values, the first gets the gradient."""
+
+    rank, _takes_max = 3, True
+
+
 class AveragePooling1D(_Pooling):
     """The mean of each window along a sequence."""
 
@@ -77,6 +84,12 @@ class AveragePooling2D(_Pooling):
     """The mean of each window over an image. Padding doesn't count."""
 
     rank, _takes_max = 2, False
+
+
+class AveragePooling3D(_Pooling):
+    """The mean of each window over a volume. Padding doesn't count."""
+
+    rank, _takes_max = 3, False
 
 
 class _GlobalPooling(Spatial):
@@ -116,3 +129,15 @@ class GlobalAveragePooling2D(_GlobalPooling):
     """The mean of each channel over a whole image."""
 
     rank, _takes_max = 2, False
+
+
+class GlobalMaxPooling3D(_GlobalPooling):
+    """The maximum of each channel over a whole volume. Equal values share the gradient."""
+
+    rank, _takes_max = 3, True
+
+
+class GlobalAveragePooling3D(_GlobalPooling):
+    """The mean of each channel over a whole volume."""
+
+    rank, _takes_max = 3, False

@@ -14,8 +14,9 @@ from pynet.ops.slicing import cut
 from pynet.ops.window import check_data_format, positive_tuple
 
 __all__ = [
-    "Cropping1D", "Cropping2D", "Flatten", "Permute", "RepeatVector", "Reshape", "UpSampling1D",
-    "UpSampling2D", "ZeroPadding1D", "ZeroPadding2D",
+    "Cropping1D", "Cropping2D", "Cropping3D", "Flatten", "Permute", "RepeatVector", "Reshape",
+    "UpSampling1D", "UpSampling2D", "UpSampling3D", "ZeroPadding1D", "ZeroPadding2D",
+    "ZeroPadding3D",
 ]  # fmt: skip
 
 INTERPOLATIONS = "nearest", "bilinear"
@@ -116,6 +117,12 @@ class ZeroPadding2D(_ZeroPadding):
     rank = 2
 
 
+class ZeroPadding3D(_ZeroPadding):
+    """Adds zeros around a volume: one width, one for each axis, or (before, after) for each."""
+
+    rank = 3
+
+
 class _Cropping(Spatial):
     def __init__(
         self, cropping: Margins = 0, data_format: str | None = None, **kwargs: Any
@@ -147,6 +154,17 @@ class Cropping2D(_Cropping):
     """Cuts off an image's edges: one width, (rows, columns) or ((top, bottom), (left, right))."""
 
     rank = 2
+
+
+class Cropping3D(_Cropping):
+    """Cuts off a volume's faces: one width, one for each axis, or (before, after) for each."""
+
+    rank = 3
+
+    def __init__(
+        self, cropping: Margins = 1, data_format: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(cropping, data_format, **kwargs)
 
 
 def _linear_weights(factor: int) -> Array:
@@ -202,3 +220,9 @@ class UpSampling2D(_UpSampling):
     """Enlarges an image by whole factors, with "nearest" or "bilinear" interpolation."""
 
     rank = 2
+
+
+class UpSampling3D(_UpSampling):
+    """Enlarges a volume by whole factors, with copies of each cell by default."""
+
+    rank = 3

@@ -10,7 +10,10 @@ from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
 from pynet.ops.ranges import in_range, range_of
 
-__all__ = ["Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D"]
+__all__ = [
+    "Dropout", "GaussianDropout", "GaussianNoise", "SpatialDropout1D", "SpatialDropout2D",
+    "SpatialDropout3D",
+]  # fmt: skip
 
 
 class Stochastic(Layer):
@@ -77,6 +80,12 @@ class SpatialDropout2D(_SpatialDropout):
     """Dropout of whole channels of an image."""
 
     rank = 2
+
+
+class SpatialDropout3D(_SpatialDropout):
+    """Dropout of whole channels of a volume."""
+
+    rank = 3
 
 
 class GaussianNoise(Stochastic):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-VECTOR, SEQUENCE, IMAGE = (7,), (11, 3), (9, 8, 3)
+VECTOR, SEQUENCE, IMAGE, VOLUME = (7,), (11, 3), (9, 8, 3), (7, 4, 5, 3)
 FIRST = {"data_format": "channels_first"}
 
 
@@ -64,6 +64,8 @@ DETERMINISTIC = [
     case("Conv1D", (11, 6), 4, 2, 3, "causal", groups=2),
     *both_formats("Conv2D", IMAGE, 5, (3, 2), (2, 1), "same", activation="relu"),
     case("Conv2D", (9, 8, 6), 9, 3, 1, "valid", None, (2, 1), 3, "tanh", False),
+    *both_formats("Conv3D", VOLUME, 5, (4, 3, 2), (2, 1, 3), "same", activation="relu"),
+    case("Conv3D", (7, 4, 5, 6), 9, (3, 2, 2), 1, "valid", None, (2, 1, 3), 3, "tanh", False),
     *both_formats("Conv1DTranspose", SEQUENCE, 2, 4, 3, "same"),
     case("Conv1DTranspose", SEQUENCE, 2, 2, 3, "valid", 0),
     case("Conv1DTranspose", SEQUENCE, 2, 1, 3, "same", 2),
@@ -73,6 +75,9 @@ DETERMINISTIC = [
     case("Conv2DTranspose", IMAGE, 2, (3, 4), (2, 3), "same", (1, 0)),
     case("Conv2DTranspose", IMAGE, 2, (5, 2), 3, "same", (0, 1)),
     case("Conv2DTranspose", IMAGE, 2, (3, 2), (2, 3), "valid", (1, 2)),
+    *both_formats("Conv3DTranspose", VOLUME, 2, (2, 3, 2), (3, 2, 1)),
+    case("Conv3DTranspose", VOLUME, 2, (4, 1, 3), padding="same", dilation_rate=2),
+    case("Conv3DTranspose", VOLUME, 2, (5, 3, 2), 2, "same", None, (0, 1, 1)),
     *both_formats("DepthwiseConv1D", SEQUENCE, 3, 2, "same", 2),
     *both_formats("DepthwiseConv2D", IMAGE, (2, 3), 2, "same", 2),
     case("DepthwiseConv2D", IMAGE, 3, dilation_rate=2),
@@ -87,17 +92,26 @@ DETERMINISTIC = [
     *both_formats("GlobalMaxPooling2D", IMAGE, keepdims=True),
     *both_formats("GlobalAveragePooling1D", SEQUENCE, keepdims=True),
     *both_formats("GlobalAveragePooling2D", IMAGE),
+    *both_formats("MaxPooling3D", VOLUME, (3, 2, 2), (2, 1, 3), "same"),
+    case("MaxPooling3D", VOLUME),
+    *both_formats("AveragePooling3D", VOLUME, (4, 2, 3), 2, "same"),
+    *both_formats("GlobalMaxPooling3D", VOLUME, keepdims=True),
+    *both_formats("GlobalAveragePooling3D", VOLUME),
     *both_formats("Flatten", IMAGE),
     case("Reshape", IMAGE, (-1, 4, 2)),
     case("Permute", IMAGE, (3, 1, 2)),
     case("RepeatVector", VECTOR, 3),
     *both_formats("ZeroPadding1D", SEQUENCE, (1, 2)),
     *both_formats("ZeroPadding2D", IMAGE, ((0, 1), (2, 3))),
+    *both_formats("ZeroPadding3D", VOLUME, ((0, 1), (2, 0), (1, 1))),
     case("Cropping1D", SEQUENCE, (2, 0)),
     *both_formats("Cropping2D", IMAGE, (1, (0, 2))),
+    *both_formats("Cropping3D", VOLUME, ((2, 1), (0, 1), (1, 0))),
+    case("Cropping3D", VOLUME),
     case("UpSampling1D", SEQUENCE, 3),
     *both_formats("UpSampling2D", IMAGE, (2, 3)),
     *both_formats("UpSampling2D", IMAGE, (3, 2), interpolation="bilinear"),
+    *both_formats("UpSampling3D", VOLUME, (2, 1, 3)),
     case("BatchNormalization", VECTOR, momentum=0.9),
     case("BatchNormalization", IMAGE, center=False),
     case("BatchNormalization", IMAGE, 1, scale=False),
@@ -127,6 +141,7 @@ STOCHASTIC = [
     case("Dropout", VECTOR, 0.3),
     case("SpatialDropout1D", SEQUENCE, 0.3),
     *both_formats("SpatialDropout2D", IMAGE, 0.3),
+    *both_formats("SpatialDropout3D", VOLUME, 0.3),
     case("GaussianNoise", VECTOR, 0.3),
     case("GaussianDropout", VECTOR, 0.3),
     case("RandomFlip", IMAGE),

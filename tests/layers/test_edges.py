@@ -79,6 +79,8 @@ def test_a_bad_setting_is_named_with_its_value(name, args, kwargs, message):
         (layers.Dense(2), [(3,), (3,)], "one input"),
         (layers.Conv2D(2, 3), [(8, 8)], "4 axes"),
         (layers.Conv2D(2, 5), [(4, 8, 1)], "5×5 doesn't fit .* 4×8"),
+        (layers.Conv3D(2, 3), [(2, 8, 7, 1)], "3×3×3 doesn't fit .* 2×8×7"),
+        (layers.MaxPooling3D(), [(4, 1, 7, 1)], "2×2×2 doesn't fit .* 4×1×7"),
         (layers.MaxPooling1D(), [(8, 8, 1)], "3 axes"),
         (layers.Reshape((5, 2)), [(3, 4)], "12 elements"),
         (layers.Cropping1D(2), [(4, 1)], "leaves nothing"),

@@ -53,6 +53,7 @@ def test_a_seed_repeats_the_sequence_of_masks():
         (layers.SpatialDropout1D(0.3), (4, 5), (1,)),
         (layers.SpatialDropout2D(0.3), (3, 4, 5), (1, 2)),
         (layers.SpatialDropout2D(0.3, "channels_first"), (3, 4, 5), (2, 3)),
+        (layers.SpatialDropout3D(0.3), (2, 3, 4, 5), (1, 2, 3)),
     ],
 )
 def test_whole_channels_share_their_fate(layer, shape, shared):

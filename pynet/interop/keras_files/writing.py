@@ -34,7 +34,9 @@ _LACKED: dict[str, Mapping[str, Any]] = {
     "Cropping1D": _LAST,
     "SpatialDropout1D": {**_LAST, "activity_regularizer": None},
     "SpatialDropout2D": {"activity_regularizer": None},
+    "SpatialDropout3D": {"activity_regularizer": None},
     "UpSampling1D": {**_LAST, "interpolation": "nearest"},
+    "UpSampling3D": {"interpolation": "nearest"},
     "keras.optimizers": {"decay": 0},
 }
 """By class or module, the arguments that Keras lacks, each with the value that it assumes."""
@@ -266,7 +268,9 @@ def _for_keras(thing: Any, settings: Entry, lacked: Mapping[str, Any]) -> Entry:
             raise ValueError(f"Keras's {class_name(thing)} has no {key}, which is {value!r} here")
     if isinstance(thing, layers.UpSampling1D):
         (settings["size"],) = thing.size
-    if isinstance(thing, layers.SpatialDropout1D | layers.SpatialDropout2D):
+    if isinstance(
+        thing, layers.SpatialDropout1D | layers.SpatialDropout2D | layers.SpatialDropout3D
+    ):
         del settings["trainable"]
     if settings.get("dtype") is None:
         settings.pop("dtype", None)
