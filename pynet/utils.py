@@ -8,13 +8,14 @@ import numpy as np
 from pynet import config, random
 from pynet._typing import Array, TensorLike
 from pynet.config import custom_object_scope, register_keras_serializable
+from pynet.data.padding import pad_sequences
 from pynet.data.streams import PyDataset, pack_x_y_sample_weight, unpack_x_y_sample_weight
 from pynet.data.windows import timeseries_dataset_from_array
 from pynet.ir import dtypes
 from pynet.ir.numeric import to_numbers
 
 __all__ = [
-    "PyDataset", "Sequence", "custom_object_scope", "pack_x_y_sample_weight",
+    "PyDataset", "Sequence", "custom_object_scope", "pack_x_y_sample_weight", "pad_sequences",
     "register_keras_serializable", "set_random_seed", "timeseries_dataset_from_array",
     "to_categorical", "unpack_x_y_sample_weight",
 ]  # fmt: skip

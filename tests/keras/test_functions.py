@@ -79,3 +79,19 @@ def test_ops_nn_has_each_of_our_ops_that_keras_s_has():
     assert {name: getattr(pynet.ops, name) for name in shared} == {
         name: getattr(pynet.ops.nn, name) for name in pynet.ops.nn.__all__
     }
+
+
+@pytest.mark.parametrize("maxlen", [None, 1, 3, 9])
+@pytest.mark.parametrize("padding", ["pre", "post"])
+@pytest.mark.parametrize("truncating", ["pre", "post"])
+def test_pad_sequences(maxlen, padding, truncating):
+    for sequences, dtype, value in [
+        ([[], [1, 2, 3, 4, 5], [6], (7, 8, 9)], "int32", 0.0),
+        ([[0.1, np.nan], [np.inf] * 7], "float32", -0.3),
+        ([[], X[0], X[1, :1]], "float64", np.arange(7)),
+        ([["a", 2], ["bcd"]], object, ""),
+        (np.arange(10).reshape(2, 5), "int8", -1),
+    ]:
+        arguments = sequences, maxlen, dtype, padding, truncating, value
+        ours, theirs = (library.utils.pad_sequences(*arguments) for library in (pynet, keras))
+        np.testing.assert_array_equal(ours, theirs, strict=True)

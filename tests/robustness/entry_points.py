@@ -120,6 +120,7 @@ FUNCTIONS = {
     "random.shuffle": function(random.shuffle, MATRIX),
     "random.truncated_normal": function(partial(random.truncated_normal, MATRIX), (3,), (3,)),
     "random.uniform": function(partial(random.uniform, MATRIX), (3,), (3,)),
+    "utils.pad_sequences": with_settings(utils.pad_sequences, 4, shape=MATRIX),
     "utils.to_categorical": with_settings(utils.to_categorical, 3, shape=ROWS),
     "utils.timeseries_dataset_from_array": function(
         lambda x, y: list(utils.timeseries_dataset_from_array(x, y, 2, batch_size=2)),
