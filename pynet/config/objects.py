@@ -216,6 +216,17 @@ def _sharing() -> Iterator[dict[Any, Any]]:
         _shared.reset(token)
 
 
+@contextlib.contextmanager
+def unshared() -> Iterator[None]:
+    """Within this `with` block, configs are apart from any that is being read or written."""
+    tokens = _shared.set(None), _verbatim.set(False)
+    try:
+        yield
+    finally:
+        _shared.reset(tokens[0])
+        _verbatim.reset(tokens[1])
+
+
 def _family(thing: Any) -> str:
     return ".".join(thing.__module__.split(".")[:2])
 

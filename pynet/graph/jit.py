@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from pynet import _tree
 from pynet._typing import Array, Nested, Shape, TensorLike
 from pynet.graph.cache import TraceCache, Traced
 from pynet.graph.function import Function, Updates
 from pynet.ir import dtypes, recording
 from pynet.ir.dispatch import joined
 from pynet.ir.leaves import placeholder
+from pynet.ir.readings import Reading
 from pynet.ir.recording import Recipe
 from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
+from pynet.ops.masks import mask_of, with_mask
+
+_Build = Callable[[Trace, list[Tensor]], tuple[Nested, Updates]]
 
 
 def spec_of(array: Array) -> tuple[Shape, str]:
@@ -24,7 +30,7 @@ def spec_of(array: Array) -> tuple[Shape, str]:
 def run_traced(
     cache: TraceCache,
     key: Hashable,
-    build: Callable[[Trace, list[Tensor]], tuple[Nested, Updates]],
+    build: _Build,
     given: Sequence[TensorLike],
     spec: Callable[[Array], tuple[Shape, str]] = spec_of,
     is_eager: bool = False,
@@ -35,6 +41,9 @@ def run_traced(
     An eager trace has values, and serves only this call. If the graph `is_rebuilt`, a tape builds
     it again on the tensors behind the arrays, so that a loss finds the logits of a softmax.
     """
+    masked = tuple([i for i, x in enumerate(given) if has_mask(x)])
+    given = [*given, *(given[i]._keras_mask for i in masked)] if masked else given
+    build = functools.partial(_with_masks, build, masked)
     if is_taped := bool(recording.current()):
         given = list(map(joined, given))
     arrays = list(map(dtypes.feedable, given))
@@ -50,8 +59,38 @@ def run_traced(
         with Trace() as trace:
             return build(trace, list(tensors))[0]
 
-    function = Traced(make).value if is_eager else cache.get((key, is_taped, *specs), make).value
-    return function.call_as(given, arrays, Recipe(function, rebuild) if is_rebuilt else None)
+    function = (
+        Traced(make).value if is_eager else cache.get((key, is_taped, masked, *specs), make).value
+    )
+    results = function.call_as(given, arrays, Recipe(function, rebuild) if is_rebuilt else None)
+    if type(results) is not _Masked:
+        return results
+    for index, mask in results.masks.items():
+        _tree.flatten(results.outputs)[index]._keras_mask = mask
+    return results.outputs
+
+
+def has_mask(x: Any) -> bool:
+    """Say whether this is an array that a layer has returned with a mask."""
+    return type(x) is Reading and x._keras_mask is not None
+
+
+class _Masked(NamedTuple):
+    outputs: Nested
+    masks: dict[int, Any]
+
+
+def _with_masks(
+    build: _Build, masked: Sequence[int], trace: Trace, tensors: list[Tensor]
+) -> tuple[Nested, Updates]:
+    """Call `build` with the last tensors as the masks of some others, and return masks too."""
+    inputs = tensors[: len(tensors) - len(masked)]
+    for index, mask in zip(masked, tensors[len(inputs) :], strict=True):
+        inputs[index] = with_mask(inputs[index], mask)
+    outputs, updates = build(trace, inputs)
+    found = enumerate(map(mask_of, _tree.flatten(outputs)))
+    masks = {index: mask for index, mask in found if mask is not None}
+    return _Masked(outputs, masks) if masks else outputs, updates
 
 
 def run_on_arrays(

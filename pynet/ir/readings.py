@@ -88,6 +88,8 @@ class Reading(np.ndarray[Any, np.dtype[Any]]):
     """An array that was computed from the values that some variables had, or under a tape."""
 
     origin: Origin | None
+    _keras_mask: Array | None = None
+    """Which of its steps are real, if a layer has said so."""
     __array_priority__ = 1  # makes the result of `array.dot(reading)` one too
 
     __iadd__, __isub__, __imul__, __itruediv__, __ipow__, __ifloordiv__, __imod__ = map(

@@ -199,7 +199,11 @@ class Tensor:
     dimension that is known only at run time.
     """
 
-    __slots__ = ("call", "dtype", "inputs", "name", "op", "scope", "serial", "shape", "value_range")
+    __slots__ = (
+        "call", "dtype", "inputs", "mask", "name", "op", "scope", "serial", "shape", "value_range",
+    )  # fmt: skip
+    mask: Tensor | None
+    """Unset until `ops.masks.mask_of` has looked for it."""
     __pandas_priority__ = 5000  # makes `series - tensor` defer to the tensor
 
     def __init__(
@@ -227,6 +231,15 @@ class Tensor:
     def has_rows(self) -> bool:
         """Whether the first axis is of unknown length, or grows with the batch."""
         return bool(self.shape) and (self.shape[0] is None or type(self.shape[0]) is Rows)
+
+    @property
+    def _keras_mask(self) -> Tensor | None:
+        mask: Tensor | None = library.mask_of(self)
+        return mask
+
+    @_keras_mask.setter
+    def _keras_mask(self, mask: Tensor | None) -> None:
+        self.mask = mask
 
     @property
     def T(self) -> Tensor:

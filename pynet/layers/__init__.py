@@ -4,13 +4,16 @@ from pynet import _names
 from pynet.layers.activation import *
 from pynet.layers.augmentation import *
 from pynet.layers.base import *
+from pynet.layers.cells import *
 from pynet.layers.convolution import *
 from pynet.layers.core import *
 from pynet.layers.merging import *
 from pynet.layers.normalization import *
 from pynet.layers.pooling import *
+from pynet.layers.recurrent import *
 from pynet.layers.reshaping import *
 from pynet.layers.stochastic import *
+from pynet.layers.wrappers import *
 
 MaxPool1D, MaxPool2D = MaxPooling1D, MaxPooling2D
 AvgPool1D, AvgPool2D = AveragePooling1D, AveragePooling2D

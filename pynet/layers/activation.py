@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from pynet import activations, config, ops
 from pynet._typing import Shape
 from pynet.ir import tracing
@@ -15,6 +17,7 @@ from pynet.layers.building import (
     known_axis,
     make_weight,
 )
+from pynet.ops.masks import filled, with_mask
 from pynet.ops.shaping import as_axes
 
 __all__ = ["ELU", "Activation", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
@@ -122,7 +125,13 @@ class Softmax(Layer):
         if not isinstance(self.axis, Sequence):
             check_softmax(input_shape[self.axis])
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        if mask is None or min(as_axes("Softmax", self.axis, inputs.ndim)) >= mask.ndim:
+            return self._softmax(inputs)
+        shares = self._softmax(filled(inputs, mask, np.finfo(self.dtype).min.item()))
+        return with_mask(filled(shares, mask), mask)
+
+    def _softmax(self, inputs: Tensor) -> Tensor:
         if isinstance(self.axis, Sequence):
             return ops.exp(inputs - ops.logsumexp(inputs, self.axis, keepdims=True))
         return activations.softmax(inputs, self.axis)

@@ -40,10 +40,13 @@ from pynet.ir.tracing import AddedLoss, is_built_in
 from pynet.layers.calls import LayerCall, describe_shapes, shapes_of, symbolic_call
 from pynet.layers.eager import NO_MODE, call_on_arrays
 from pynet.layers.losses import forget_losses, losses_of
+from pynet.layers.masks import masked_outputs, masks_of, with_masks
 from pynet.layers.naming import default_name, reserve_name
+from pynet.ops.masks import filled, mask_of
 
 __all__ = ["Layer"]
 
+_ACTIVATIONS = "activation", "recurrent_activation"
 _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
     "regularizer": regularizers.get,
     "constraint": constraints.get,
@@ -101,12 +104,15 @@ class Layer(config.Configurable):
     """The weights that settings such as `kernel_regularizer` describe, by their prefix."""
     _fixed_once_built: ClassVar[tuple[str, ...]] = ()
     """The settings that decide which weights there are, and their shapes."""
+    _declared_rows: int | None = None
     _declared_inputs: Ports | None = None
     """The inputs that data must fit. Only a model may have some."""
     _added_losses: list[AddedLoss] | None = None
     """Those of the latest call on arrays that it had a part in. Its callers share the list."""
     _listing: _Listing | None = None
-    _takes_training = False
+    _takes_training = _takes_mask = _computes_mask = False
+    supports_masking = False
+    """Set it if the outputs have the steps of the inputs, and so should keep their mask."""
     _default_mode: ClassVar[Any] = False
 
     def __init_subclass__(cls) -> None:
@@ -115,7 +121,9 @@ class Layer(config.Configurable):
             cls.__call__ = _runs_again(cls.__call__)  # type: ignore[method-assign]
         if "build" in vars(cls):
             cls.build = _marks_built(cls.build)  # type: ignore[method-assign]
-        training = inspect.signature(cls.call).parameters.get("training")
+        parameters = inspect.signature(cls.call).parameters
+        cls._takes_mask, training = "mask" in parameters, parameters.get("training")
+        cls._computes_mask = cls.compute_mask is not Layer.compute_mask
         cls._takes_training = training is not None
         if training is not None and training.default is not training.empty:
             cls._default_mode = training.default
@@ -142,7 +150,7 @@ class Layer(config.Configurable):
         self.traced_shape = "?"
         """The shape of the latest outputs, for `summary`."""
         if batch_input_shape is not None:
-            input_shape = batch_input_shape[1:]
+            self._declared_rows, *input_shape = batch_input_shape
         self._declared_shape = None if input_shape is None else as_shape(input_shape)
         self._trainable: bool = trainable
         self._weights: list[Variable] = []
@@ -157,7 +165,7 @@ class Layer(config.Configurable):
         if role and kind in _WEIGHT_SETTINGS and role in self._roles:
             value = _WEIGHT_SETTINGS[kind](value)
             setattr(self._roles[role], kind, value)
-        if name == "activation" and "activation" in parameter_names(self._built_in_base):
+        if name in _ACTIVATIONS and name in parameter_names(self._built_in_base):
             value = activations.get(value)
         super().__setattr__(name, value)
 
@@ -175,7 +183,16 @@ class Layer(config.Configurable):
         """Return the outputs, as tensors, for these input tensors."""
         raise NotImplementedError(f"{type(self).__name__} must define call(inputs)")
 
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        """Return which steps of the outputs are real, given the mask of the inputs or None."""
+        return previous_mask
+
     # What subclasses use.
+
+    @property
+    def compute_dtype(self) -> str:
+        """The type that it computes in, which is its `dtype`."""
+        return str(self.dtype)
 
     @hides_frames
     def add_weight(
@@ -274,16 +291,25 @@ class Layer(config.Configurable):
         kwargs = dict(kwargs)
         outer, given = trace.training, kwargs.pop("training", None)
         trace.training = outer if given is None else bool(given)
-        if self._takes_training and not self._training_is_positional(len(args)):
+        by_position = self._by_position(args)
+        if self._takes_training and "training" not in by_position:
             kwargs["training"] = self._default_mode if trace.training is NO_MODE else trace.training
         trace.depend_on([self])
         inputs = _tree.map_leaves(self._as_input, inputs)
+        if "mask" in kwargs and not self._wants_mask:
+            inputs = with_masks(inputs, kwargs.pop("mask"))
+        masks, earlier_calls = by_position.get("mask", kwargs.get("mask")), len(trace.layer_calls)
+        masks = masks_of(inputs) if masks is None else _tree.map_leaves(_as_mask, masks)
+        if masks is not None and self._wants_mask and "mask" not in by_position:
+            kwargs["mask"] = masks
         if not trace.callers:
             forget_losses(self, trace.latest_losses)
         trace.callers.append(self)
         try:
             with scoped((self.name, "forward")):
                 outputs = self._build_and_call(inputs, args, kwargs)
+                inner_calls = trace.layer_calls[earlier_calls:] if masks is not None else ()
+                outputs = masked_outputs(self, inputs, masks, outputs, inner_calls)
         except (ValueError, TypeError, IndexError) as error:
             if len(error.args) == 1 and not hasattr(error, "layer"):  # the innermost layer speaks
                 error.args = (f'layer "{self.name}", given {describe_shapes(inputs)}: {error}',)
@@ -296,7 +322,8 @@ class Layer(config.Configurable):
         trace.layer_calls.append((self, inputs, outputs))
         for output in _tree.flatten(outputs) if self.activity_regularizer is not None else ():
             rows = ops.shape(output)[0] if output.shape else 1
-            penalty = tracing.call(self.activity_regularizer, output) / rows
+            real = filled(output, mask_of(output))
+            penalty = tracing.call(self.activity_regularizer, real) / rows
             tracing.effect(_note_loss, self, penalty, True)
         return outputs
 
@@ -314,9 +341,14 @@ class Layer(config.Configurable):
     def _run_call(self, /, *args: Any, **kwargs: Any) -> Any:
         return tracing.call(self.call, *args, **kwargs)
 
-    def _training_is_positional(self, extra_arguments: int) -> bool:
-        names = list(inspect.signature(self.call).parameters) if extra_arguments else []
-        return "training" in names[: extra_arguments + 1]
+    @property
+    def _wants_mask(self) -> bool:
+        return self._takes_mask
+
+    def _by_position(self, args: tuple[Any, ...]) -> dict[str, Any]:
+        """Return the arguments after the inputs by their names."""
+        names = list(inspect.signature(self.call).parameters)[1:] if args else []
+        return dict(zip(names, args, strict=False))
 
     def _as_input(self, value: TensorLike) -> Tensor:
         x = as_tensor(value)
@@ -457,7 +489,7 @@ class Layer(config.Configurable):
 
     def _setting(self, name: str) -> Any:
         value = getattr(self, name)
-        return name_of(value) if name == "activation" else value
+        return name_of(value) if name in _ACTIVATIONS else value
 
     def __getstate__(self) -> dict[str, Any]:
         # Pickle recurses. Meeting each tensor after its sources keeps it shallow in a deep graph.
@@ -470,6 +502,10 @@ class Layer(config.Configurable):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name!r} built={self.built}>"
+
+
+def _as_mask(mask: TensorLike) -> Tensor | None:
+    return None if mask is None else ops.cast(as_tensor(mask), "bool")
 
 
 def _call_for_user(layer: Layer, inputs: Nested, training: Any, *circumstances: Any) -> Any:

@@ -1,5 +1,7 @@
 """Convolution layers for sequences, images and volumes."""
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -8,6 +10,8 @@ from pynet._typing import Shape
 from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.layers.building import Biased, describe_weight, known_axis, make_weight
+from pynet.layers.masks import step_mask
+from pynet.ops.masks import filled, with_mask
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 __all__ = [
@@ -23,6 +27,8 @@ class _Convolution(Biased):
 
     rank: ClassVar[int]
     _paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
+    _keeps_or_crops: ClassVar[bool] = True
+    """Whether its outputs are steps of its inputs, and so can have a mask."""
 
     def __init__(
         self,
@@ -65,11 +71,29 @@ class _Convolution(Biased):
         self._channels = known_axis(input_shape, self._channel_axis, [self.rank + 2])
         self._build_bias(self._build_kernels(self._channels))
 
-    def call(self, inputs: Tensor) -> Tensor:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         if known_axis(inputs.shape, self._channel_axis, [self.rank + 2]) != self._channels:
             raise ValueError(f"was built for {self._channels} channels")
-        x = self._add_bias(self._convolve(ops.moveaxis(inputs, self._channel_axis, -1)), inputs)
-        return tracing.call(self.activation, ops.moveaxis(x, -1, self._channel_axis))
+        mask = step_mask(mask, inputs)
+        product = self._convolve(ops.moveaxis(filled(inputs, mask), self._channel_axis, -1))
+        x = ops.moveaxis(self._add_bias(product, inputs), -1, self._channel_axis)
+        y = tracing.call(self.activation, x)
+        return y if mask is None else with_mask(y, self._real_outputs(mask))
+
+    @property
+    def _wants_mask(self) -> bool:
+        # With a stride, the padding at the start would decide which steps the windows fall on.
+        is_plain = self.strides == (1,) and self.data_format == "channels_last"
+        return self._takes_mask and is_plain and self._keeps_or_crops
+
+    def _real_outputs(self, mask: Tensor) -> Tensor:
+        """Return the mask of the outputs that a sequence would give without its padding."""
+        if self.padding != "valid":
+            return mask
+        gap = self.dilation_rate[0]
+        last = (self.kernel_size[0] - 1) * gap
+        taps = (mask[:, i : i - last or None] for i in range(0, last + 1, gap))
+        return functools.reduce(operator.and_, taps)
 
 
 class _Conv(_Convolution):
@@ -140,6 +164,8 @@ class Conv3D(_Conv):
 
 
 class _ConvTranspose(_Conv):
+    _keeps_or_crops = False
+
     _argument_aliases = (*_Conv._argument_aliases, "groups")
 
     def __init__(

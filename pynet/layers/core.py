@@ -1,10 +1,11 @@
 """Inputs, dense layers, embeddings and arbitrary functions."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from pynet import config, regularizers
+from pynet import config, ops, regularizers
 from pynet._typing import Shape
 from pynet.ir import dtypes, tracing
 from pynet.ir.leaves import as_tensor, placeholder
@@ -20,9 +21,11 @@ from pynet.layers.building import (
 )
 from pynet.layers.calls import LayerCall
 from pynet.ops.lookup import look_up
+from pynet.ops.masks import filled, with_mask
 
 __all__ = [
     "ActivityRegularization", "Dense", "Embedding", "Identity", "Input", "InputLayer", "Lambda",
+    "Masking",
 ]  # fmt: skip
 
 _NO_LOW_RANK = {"lora_rank": None, "lora_alpha": None, "quantization_config": None}
@@ -117,12 +120,13 @@ class Dense(Biased):
 class Embedding(Layer):
     """Replaces each whole number in 0..input_dim - 1 by a learned vector. Any other is an error.
 
+    With `mask_zero`, the number 0 is padding, which later layers, losses and metrics leave out.
+
     >>> pynet.layers.Embedding(input_dim=1000, output_dim=16)(np.array([[4, 999, 0]])).shape
     (1, 3, 16)
     """
 
     _argument_aliases = (*Layer._argument_aliases, "weights", "input_length")
-    _fixed = ("mask_zero",)
     _fixed_once_built = "input_dim", "output_dim"
     _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, **_NO_LOW_RANK}
 
@@ -139,7 +143,6 @@ class Embedding(Layer):
         input_length: int | None = None,
         **kwargs: Any,
     ) -> None:
-        config.check_off("Embedding", "mask_zero", mask_zero, advice="pynet passes no masks.")
         if input_length is not None:
             kwargs["input_shape"] = (input_length,)
         super().__init__(**kwargs)
@@ -166,29 +169,61 @@ class Embedding(Layer):
             raise ValueError(f"float32 cannot tell {self.input_dim} indices apart: {advice}")
         return look_up(as_tensor(self.embeddings), inputs, f'layer "{self.name}"')
 
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        return ops.not_equal(inputs, 0) if self.mask_zero else previous_mask
+
+
+class Masking(Layer):
+    """Marks the steps in which every feature equals `mask_value` as padding, and zeroes them."""
+
+    _casts_inputs = True
+
+    def __init__(self, mask_value: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.mask_value = mask_value
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return filled(inputs, self.compute_mask(inputs))
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
+        if math.isnan(self.mask_value):
+            return ~ops.all(ops.isnan(inputs), -1)
+        return ops.any(ops.not_equal(inputs, self.mask_value), -1)
+
 
 class Lambda(Layer):
-    """Applies a function written with `pynet.ops`. Its output's shape is found by tracing it."""
+    """Applies a function written with `pynet.ops`. Its output's shape is found by tracing it.
+
+    The function gets `training` and `mask` if it has such arguments. The layer's own `mask` is a
+    function of (inputs, mask) that returns the output's.
+    """
 
     _argument_aliases = (*Layer._argument_aliases, "output_shape")
-    _unsupported: ClassVar[Mapping[str, Any]] = {**Layer._unsupported, "mask": None}
 
     def __init__(
         self,
         function: Callable[..., Any],
         output_shape: Any = None,
         *,
+        mask: Callable[..., Any] | None = None,
         arguments: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.function = config.resolve("function", function, {})
-        self.arguments = arguments or {}
+        self.arguments, self.mask = arguments or {}, mask
 
-    def call(self, inputs: Any, training: bool = False) -> Any:
-        takes_mode = "training" in inspect.signature(self.function).parameters
-        mode = {"training": training} if takes_mode else {}
-        return tracing.call_again(self._apply, inputs, **mode)
+    @property
+    def _wants_mask(self) -> bool:
+        return self.mask is not None or "mask" in inspect.signature(self.function).parameters
+
+    def call(self, inputs: Any, training: bool = False, **masks: Any) -> Any:
+        given, taken = {"training": training, **masks}, inspect.signature(self.function).parameters
+        wanted = {name: value for name, value in given.items() if name in taken}
+        outputs = tracing.call_again(self._apply, inputs, **wanted)
+        if self.mask is None:
+            return outputs
+        return with_mask(outputs, tracing.call(self.mask, inputs, masks.get("mask")))
 
     def _apply(self, inputs: Any, **mode: Any) -> Any:
         return self.function(inputs, **self.arguments | mode)

@@ -19,6 +19,7 @@ from pynet.ir.tables import column_names, is_table, shape_of
 from pynet.ir.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
+from pynet.ops.masks import spread
 from pynet.ops.normalization import moments, standardize
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.shaping import as_axes
@@ -111,12 +112,14 @@ class BatchNormalization(_Affine):
         self._evidence = self.add_state(np.ones(shape, self.dtype), "evidence")
         self._own_mean = self.add_state(np.zeros(shape, self.dtype), "own_mean")
 
-    def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+    def call(self, inputs: Tensor, training: bool = False, mask: Tensor | None = None) -> Tensor:
         x = ops.moveaxis(inputs, self.axis, -1)
         if x.shape[-1:] != self.moving_mean.shape:
             raise ValueError(f"was built for {self.moving_mean.shape[0]} channels")
         gamma = 1.0 if self.gamma is None else self.gamma
-        if training and self.trainable:
+        if training and self.trainable and mask is not None:
+            y = self._by_real_steps(x, ops.moveaxis(spread(mask, inputs), self.axis, -1)) * gamma
+        elif training and self.trainable:
             axes = tuple(range(x.ndim - 1))
             enough = as_tensor(ops.size(x, axes) > 1)
             own_mean, own_variance = moments(x, axes)
@@ -131,6 +134,19 @@ class BatchNormalization(_Affine):
             y = (x - self.moving_mean) * (gamma * ops.rsqrt(self.moving_variance + self.epsilon))
         y = in_range(y if self.beta is None else y + self.beta, "unbounded")
         return ops.moveaxis(y, -1, self.axis)
+
+    def _by_real_steps(self, x: Tensor, is_real: Tensor) -> Tensor:
+        axes = range(x.ndim - 1)
+        count = ops.sum(ops.broadcast_to(ops.cast(is_real, x.dtype), ops.shape(x)), axes)
+
+        def mean_of(values: Tensor, otherwise: Tensor) -> Tensor:
+            total = ops.sum(ops.where(is_real, values, 0), axes)
+            return ops.where(count > 1, total / ops.maximum(count, 1), otherwise)
+
+        mean = mean_of(x, self.moving_mean)
+        variance = mean_of(ops.square(x - mean), self.moving_variance)
+        self._update_averages(mean, variance, count > 1)
+        return (x - mean) * ops.rsqrt(variance + self.epsilon)
 
     def _variance_between_ranks(self, x: Tensor, own_mean: Tensor) -> Tensor:
         """Return what the ranks' own variances lack of the batch's: that of their means."""

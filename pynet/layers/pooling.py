@@ -1,11 +1,14 @@
 """Pooling layers for sequences, images and volumes."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from pynet import ops
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.ops.elementwise import as_float
+from pynet.ops.masks import spread
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
@@ -101,10 +104,24 @@ class _GlobalPooling(Spatial):
         super().__init__(data_format, **kwargs)
         self.keepdims = keepdims
 
-    def call(self, inputs: Tensor) -> Tensor:
-        reduce = ops.max if self._takes_max else ops.mean
-        pooled = reduce(inputs, self._spatial_axes(inputs), keepdims=self.keepdims)
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        axes = self._spatial_axes(inputs)
+        if mask is None or mask.ndim < 2:
+            pooled = (ops.max if self._takes_max else ops.mean)(inputs, axes, self.keepdims)
+        else:
+            pooled = self._of_real_steps(as_float(inputs), mask, axes)
         return in_range(pooled, range_of(inputs))
+
+    def _of_real_steps(self, x: Tensor, mask: Tensor, axes: range) -> Tensor:
+        """Pool without the padding. A sample that has nothing else gives 0."""
+        is_real = ops.expand_dims(mask, 1) if axes[0] == 2 else spread(mask, x)
+        sizes = [size if axis in axes else 1 for axis, size in enumerate(ops.shape(x))]
+        cells = ops.cast(is_real, x.dtype) * ops.ones(sizes, x.dtype)
+        count = ops.sum(cells, axes, self.keepdims)
+        if self._takes_max:
+            largest = ops.max(ops.where(is_real, x, -math.inf), axes, self.keepdims)
+            return ops.where(count > 0, largest, 0)
+        return ops.sum(ops.where(is_real, x, 0), axes, self.keepdims) / ops.maximum(count, 1)
 
 
 class GlobalMaxPooling1D(_GlobalPooling):

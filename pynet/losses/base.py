@@ -25,6 +25,7 @@ from pynet.losses.labels import check_targets, without_weightless
 from pynet.losses.masking import probe_of, tolerating_any_label
 from pynet.losses.meaning import Comparison, Meaning, meaning_of
 from pynet.losses.targets import Targets, align, call_aligned, check_rows_stay_apart
+from pynet.ops.masks import mask_of, spread
 from pynet.random import SeedGenerator
 
 __all__ = ["Loss"]
@@ -142,6 +143,17 @@ def fit_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
     return ops.expand_dims(weights, range(weights.ndim, values.ndim)) if weights.shape else weights
 
 
+def weights_with_mask(sample_weight: TensorLike, mask: Tensor | None) -> Any:
+    """Return weights that are zero for the padding."""
+    if mask is None:
+        return sample_weight
+    kept = ops.cast(mask, "float32")
+    if sample_weight is None:
+        return kept
+    weights = as_tensor(sample_weight)
+    return spread(weights, kept) * spread(kept, weights)
+
+
 class Verdict(NamedTuple):
     """What a loss makes of a batch."""
 
@@ -150,7 +162,7 @@ class Verdict(NamedTuple):
     total: Tensor
     meaning: Meaning
     share: Tensor | None = None
-    """The fraction of the samples that `total` is the mean of, if it leaves out a class."""
+    """If `total` leaves out a class or padding, the values for each row that it is the mean of."""
 
 
 class Loss(config.Configurable):
@@ -198,9 +210,11 @@ class Loss(config.Configurable):
         return values, meaning_of(values, y_true, y_pred, comparisons[start:], probe)
 
     def _judge(self, y_true: Tensor, y_pred: Tensor, sample_weight: TensorLike) -> Verdict:
-        """Return the loss of a batch, without its void targets."""
-        weights = None if sample_weight is None else as_tensor(sample_weight)
+        """Return the loss of a batch, without its void targets and its padding."""
+        weights, mask = None if sample_weight is None else as_tensor(sample_weight), mask_of(y_pred)
         if self.meaning.targets is not Targets.UNKNOWN:
+            if mask is not None and mask.ndim == y_pred.ndim == y_true.ndim > 1:
+                y_true, y_pred = y_true[..., None], y_pred[..., None]  # each step is a sample
             valid = without_weightless(y_true, weights, self.meaning)
             values, meaning = self._with_meaning(valid, y_pred)
         else:
@@ -212,15 +226,19 @@ class Loss(config.Configurable):
                 and (valid := without_weightless(y_true, weights, meaning)) is not y_true
             ):
                 (values,) = substitute([values], {y_true: valid, y_pred: y_pred})
-        if meaning.ignored is None or meaning.may_mask or values.ndim != y_pred.ndim - 1:
+        # A user's loss that has merged the steps has dealt with the padding itself.
+        counted = spread(mask, values) if mask is not None and mask.ndim <= values.ndim else None
+        if meaning.ignored is not None and not meaning.may_mask and values.ndim == y_pred.ndim - 1:
+            is_labelled = align(y_true, y_pred, meaning.targets)[0] != meaning.ignored
+            counted = is_labelled if counted is None else counted & is_labelled
+        if counted is None:
             return Verdict(values, self.reduce(values, weights), meaning)
-        labels = align(y_true, y_pred, meaning.targets)[0]
-        kept = ops.cast(labels != meaning.ignored, values.dtype)
+        kept = ops.broadcast_to(ops.cast(counted, values.dtype), ops.shape(values))
         total = self.reduce(values, kept if weights is None else kept * fit_weights(weights, kept))
         if self.reduction not in (MEAN, "mean"):
             return Verdict(values, total, meaning)
-        share = ops.mean(kept)
-        return Verdict(values, ops.divide_no_nan(total, share), meaning, share)
+        share = ops.sum(kept) / (ops.shape(kept) or (1,))[0]
+        return Verdict(values, ops.divide_no_nan(total, ops.mean(kept)), meaning, share)
 
     def values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         """Return `call` of the two, as a float tensor."""

@@ -25,10 +25,12 @@ from pynet.losses.base import (
     declared_meaning,
     fit_weights,
     per_sample,
+    weights_with_mask,
 )
 from pynet.losses.labels import without_weightless
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align, check_rows_stay_apart
+from pynet.ops.masks import mask_of
 
 __all__ = ["Mean", "MeanMetricWrapper", "Metric", "Sum"]
 
@@ -209,6 +211,8 @@ def compares_batches(update_state: _F) -> _F:
     def traced(metric: Metric, y_true: Any, y_pred: Any, sample_weight: Any) -> None:
         if trace := tracing.current():
             trace.depend_on([metric])
+        if metric.targets is not Targets.UNKNOWN:
+            sample_weight = weights_with_mask(sample_weight, mask_of(y_pred))
         if sample_weight is not None and metric.targets is not Targets.UNKNOWN:
             y_true = without_weightless(as_tensor(y_true), as_tensor(sample_weight), metric.meaning)
         update_state(metric, y_true, y_pred, sample_weight)
@@ -314,6 +318,9 @@ class MeanOfSamples(Mean):
         values = per_sample(
             functools.partial(tracing.call, self._measure), y_true, y_pred, self.targets
         )
+        mask = mask_of(y_pred) if self.targets is Targets.UNKNOWN else None
+        if mask is not None and mask.ndim <= values.ndim:
+            sample_weight = weights_with_mask(sample_weight, mask)
         if not values.shape and sample_weight is None and ops.ndim(y_pred):
             sample_weight = ops.shape(y_pred)[0]  # a mean over the batch counts for all its rows
         self._add(values, sample_weight)

@@ -152,7 +152,8 @@ def _outputs_of(layers: list[Layer], x: Any) -> list[Any]:
 def _declared_input(layer: Layer) -> Tensor | None:
     """Return an Input for a first layer that knows its input's shape."""
     if layer._declared_shape is not None:
-        return Input(layer._declared_shape, dtype=layer.dtype)
+        rows = layer._declared_rows if getattr(layer, "stateful", False) else None
+        return Input(layer._declared_shape, rows, layer.dtype)
     ports = layer._declared_inputs
     if ports is None or not isinstance(ports.structure, Tensor):
         return None

@@ -6,8 +6,8 @@ and returns an array.
 
 from pynet import _names
 from pynet.ir.tensor import library
+from pynet.ops import masks, reduction, slicing
 from pynet.ops import nn as nn
-from pynet.ops import reduction, slicing
 from pynet.ops.blocks import *
 from pynet.ops.contraction import *
 from pynet.ops.control import *
@@ -40,4 +40,4 @@ true_divide = divide
 __all__ = _names.exported(globals())
 
 vars(library).update({name: globals()[name] for name in __all__})
-vars(library).update(get_item=slicing.subscript, public_names=__all__)
+vars(library).update(get_item=slicing.subscript, mask_of=masks.mask_of, public_names=__all__)

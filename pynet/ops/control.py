@@ -8,7 +8,7 @@ from typing import Any
 from pynet import _tree
 from pynet._tracebacks import hides_frames
 from pynet._typing import Nested, TensorLike
-from pynet.ir import dtypes, tracing
+from pynet.ir import dtypes, recording, tracing
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import as_tensor, is_symbolic
 from pynet.ir.loops import item_of, stand_in, time_axis
@@ -41,7 +41,9 @@ def _has_values(*arguments: Nested) -> bool:
     """Say whether Python can take each step and branch itself."""
     if tracing.current() is not None:
         return bool(library.is_eager())
-    return not is_symbolic(library.settled(_leaves(arguments)))
+    return not is_symbolic(
+        _leaves(library.settled(arguments) if recording.current() else arguments)
+    )
 
 
 def _effects() -> dict[Any, Any]:

@@ -14,8 +14,8 @@ from pynet.ir.loops import (
     varying,
     with_time,
 )
-from pynet.ir.rewriting import between, substitute
-from pynet.ir.tensor import Alias, Tensor, scoped
+from pynet.ir.rewriting import substitute
+from pynet.ir.tensor import Alias, Tensor, in_order, scoped
 from pynet.ops import shaping
 from pynet.ops.convolution import Conv
 from pynet.ops.elementwise import Cast, Map
@@ -25,6 +25,10 @@ from pynet.ops.shaping import Size, split_sizes
 
 Inputs = Mapping[Tensor, Tensor]
 """For each placeholder of a step, the tensor that it gets its values from."""
+
+
+class Steady(Alias):
+    """Noise that a loop draws once for all its steps."""
 
 
 def merge_time(sequence: Tensor) -> Tensor:
@@ -77,7 +81,7 @@ def hoist(
     roots, items = _with_outer_sizes(carries, items, roots), dict(items)
     first = next(iter(items.values()))
     length = shaping.shape(first)[time_axis(first)]
-    own = between({*carries, *items}, roots)
+    own = in_order(roots, lambda x: () if x.serial < serial or type(x.op) is Steady else x.inputs)
     draws = [x for x in own if isinstance(x.op, Random) and isinstance(x.inputs[0], Variable)]
     sequences = {x: _draws_of(x, length) for x in draws if x.serial > serial}
     sequences |= _products_of(carries, items | sequences, roots)

@@ -44,6 +44,8 @@ class Slice(Rearrangement):
         return sizes, inputs[0].dtype
 
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
+        if {WHOLE, (None, None, -1)}.issuperset(self.cuts):
+            return [self(upstream)]  # a flip undoes itself
         sizes, unknown = split_sizes("slice", shaping.shape(node.inputs[0]))
         return [Unslice(sizes, self.cuts)(upstream, *unknown)]
 

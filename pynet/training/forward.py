@@ -29,6 +29,7 @@ from pynet.layers.feature_names import (
     known_columns,
     own_feature_names,
 )
+from pynet.layers.masks import masks_of
 from pynet.random import SeedGenerator
 from pynet.training.adapters import Inputs, as_given, read_inputs
 from pynet.training.checks import Flow, check_exact, could_round, exact_uses
@@ -64,9 +65,10 @@ class Forward:
         self.computation = Computation(
             self.inputs, self.outputs.tensors, trace.updates, (), finite, tracer.device
         )
-        self.equals_a_call = not (
-            trace.increments or trace.latest_losses or overrides(tracer.model, "predict_step")
-        ) and all(layer._default_mode is False for layer, *_ in trace.layer_calls)
+        has_more = trace.increments or trace.latest_losses or masks_of(self.outputs.tensors)
+        self.equals_a_call = not (has_more or overrides(tracer.model, "predict_step")) and all(
+            layer._default_mode is False for layer, *_ in trace.layer_calls
+        )
         """Whether a call of the model that names no mode does the same."""
 
     @functools.cached_property

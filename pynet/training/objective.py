@@ -17,11 +17,12 @@ from pynet.ir.tensor import Tensor
 from pynet.ir.tracing import Trace
 from pynet.layers.base import Layer
 from pynet.layers.feature_names import before_casts
-from pynet.losses.base import fit_weights
+from pynet.losses.base import fit_weights, weights_with_mask
 from pynet.losses.labels import are_valid
 from pynet.losses.meaning import Meaning
 from pynet.losses.targets import Targets, align, call_aligned
 from pynet.metrics.choice import choose_accuracy, for_output, meaning_of_output
+from pynet.ops.masks import mask_of
 
 
 @contextlib.contextmanager
@@ -79,9 +80,11 @@ class Head(NamedTuple):
                 own = abs(weights) if weighted and weights is not None else None
                 if (kept := _not_void(*pair, meaning, metric, may_be_void)) is not None:
                     own = kept if own is None else kept * fit_weights(own, kept)
+                is_built_in = config.is_built_in(metric.update_state)  # those see the mask
+                own = own if is_built_in else weights_with_mask(own, mask_of(y_pred))
                 arguments = {} if own is None else {"sample_weight": own}
                 update = functools.partial(tracing.call, metric.update_state, **arguments)
-                if config.is_built_in(metric.update_state):
+                if is_built_in:
                     update(*pair)
                 else:
                     call_aligned(update, *pair)

@@ -25,6 +25,7 @@ from pynet.data.sources import (
 from pynet.data.streams import is_stream, unpack
 from pynet.graph.cache import Traced
 from pynet.graph.function import origin_in
+from pynet.graph.jit import has_mask
 from pynet.ir import dtypes, recording
 from pynet.ir.readings import Reading, marked, origin_of
 from pynet.ir.tracing import overrides
@@ -103,10 +104,10 @@ class Predictor:
         """Return `model(x, *args, **kwargs)` for arrays."""
         tracer, is_plain = self._tracer, not args and kwargs.keys() <= {"training"}
         is_array = type(x) in (np.ndarray, Reading)
-        if recording.current() and (
-            is_array or all(isinstance(y, np.ndarray) for y in _tree.flatten(x))
-        ):
-            # A tape must see the caller's own arrays.
+        leaves = [x] if is_array else _tree.flatten(x)
+        if any(map(has_mask, leaves)) or (
+            recording.current() and all(isinstance(y, np.ndarray) for y in leaves)
+        ):  # a mask lies on the caller's own arrays, and a tape must see those
             return call_on_arrays(tracer.model, x, args, kwargs, tracer.generator, is_eager)
         # A call runs on the CPU, whatever the model's device.
         may_predict = is_plain and not kwargs.get("training") and tracer.device == "cpu"
