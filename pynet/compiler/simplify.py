@@ -61,7 +61,8 @@ def _merge_rearrangements(node: Tensor, uses: Uses) -> Tensor | None:
 def transposed(x: Tensor, axes: tuple[int, ...]) -> Tensor:
     """Return x with its axes in another order, by one permutation at most."""
     if isinstance(x.op, Transpose):
-        x, axes = x.inputs[0], tuple(x.op.axes[axis] for axis in axes)
+        inner = x.op.axes
+        x, axes = x.inputs[0], tuple(inner[axis] for axis in axes)
     return x if axes == tuple(range(x.ndim)) else Transpose(axes)(x)
 
 

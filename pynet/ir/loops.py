@@ -155,6 +155,6 @@ def close(
     read = [*(x for node in nodes for x in node.inputs), *roots]
     invariants = {x: stand_in(x) for x in dict.fromkeys(read) if x not in inside}
     roots = substitute(roots, invariants | {x: x for x in own})
-    groups = carries, items, invariants.values(), roots[: len(updates)], roots[len(updates) :]
-    op = Scan(*map(tuple, groups), length=length, reverse=reverse)  # type: ignore[misc]
+    parameters, count = (tuple(carries), tuple(items), tuple(invariants.values())), len(updates)
+    op = Scan(*parameters, tuple(roots[:count]), tuple(roots[count:]), length, reverse)
     return op(*carries.values(), *items.values(), *invariants)

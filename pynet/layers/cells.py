@@ -17,6 +17,7 @@ from pynet.ops.looping import Steady
 __all__ = ["GRUCell", "LSTMCell", "SimpleRNNCell", "StackedRNNCells"]
 
 States = Sequence[Tensor]
+Sizes = tuple[int, ...]
 
 
 def check_cell(cell: Any) -> Layer:
@@ -74,7 +75,8 @@ class Cell(Stochastic):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.units = self.state_size = self.output_size = config.check_count("units", units)
+        self.units = self.output_size = config.check_count("units", units)
+        self.state_size: Any = self.units
         self.activation, self.use_bias = activations.get(activation), use_bias
         describe_weight(self, "kernel", kernel_initializer, kernel_regularizer, kernel_constraint)
         settings = recurrent_initializer, recurrent_regularizer, recurrent_constraint
@@ -88,9 +90,9 @@ class Cell(Stochastic):
     def build(self, input_shape: Shape) -> None:
         self._make_weights((known_axis(input_shape, -1, [2]),), (self.units,), ())
 
-    def _make_weights(self, kernel: Shape, recurrent: Shape, bias: Shape) -> None:
+    def _make_weights(self, kernel: Sizes, recurrent: Sizes, bias: Sizes) -> None:
         """Make the weights, given their shapes but for the last axis."""
-        width: Any = self._gates * self.units
+        width = self._gates * self.units
         self.kernel = make_weight(self, "kernel", (*kernel, width))
         self.recurrent_kernel = make_weight(
             self, "recurrent", (*recurrent, width), "recurrent_kernel"
@@ -167,8 +169,8 @@ class GRUCell(Gated):
 
     def call(self, inputs: Tensor, states: States | Tensor, training: bool = False) -> Any:  # type: ignore[override]
         h, kernel, end = as_list(states)[0], self.recurrent_kernel, 2 * self.units
-        has_two = self.reset_after and self.bias is not None
-        bias, recurrent_bias = self.bias if has_two else (self.bias, None)
+        bias: Tensor | None = self.bias
+        bias, recurrent_bias = bias if self.reset_after and bias is not None else (bias, None)
         x_z, x_r, x_h = ops.split(self._projected(inputs, bias, training), 3, -1)
         previous = self._dropped(h, self.recurrent_dropout, training)
         product = previous @ (kernel if self.reset_after else kernel[:, :end])
@@ -195,7 +197,7 @@ class LSTMCell(Gated):
         super().__init__(units, *args, **kwargs)
         self.unit_forget_bias, self.state_size = unit_forget_bias, [units, units]
 
-    def _make_weights(self, kernel: Shape, recurrent: Shape, bias: Shape) -> None:
+    def _make_weights(self, kernel: Sizes, recurrent: Sizes, bias: Sizes) -> None:
         super()._make_weights(kernel, recurrent, bias)
         if self.bias is not None and self.unit_forget_bias:
             self.bias.assign(

@@ -67,8 +67,8 @@ class RNN(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        stacks = isinstance(cell, Sequence)
-        self.cell: Any = StackedRNNCells(cell, dtype=self.dtype) if stacks else check_cell(cell)
+        cell = StackedRNNCells(cell, dtype=self.dtype) if isinstance(cell, Sequence) else cell
+        self.cell: Any = check_cell(cell)
         self.return_sequences, self.return_state = return_sequences, return_state
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
@@ -99,7 +99,7 @@ class RNN(Layer):
         """Return the states that a sequence starts from, unless it is given others."""
         return zero_state(self.cell, batch_size)
 
-    def _initial_state(self, sequences: Tensor, rows: Any) -> list[Nested]:
+    def _initial_state(self, sequences: Tensor, rows: Any) -> Nested:
         return tracing.call_method(self, "get_initial_state", rows)
 
     def reset_state(self) -> None:
@@ -145,7 +145,7 @@ class RNN(Layer):
             outputs = _tree.map_leaves(lambda y: ops.flip(y, 1), outputs)
         return (outputs, *states) if self.return_state else outputs
 
-    def _starts(self, sequences: Tensor, given: Nested) -> list[Nested]:
+    def _starts(self, sequences: Tensor, given: Nested) -> Nested:
         rows = ops.shape(sequences)[0]
         if self._states is not None:
             if given is not None:
@@ -202,7 +202,7 @@ def _for_batch(rows: Any, state: Variable) -> Tensor:
 class WithOwnCell(RNN):
     """A recurrent layer that makes its cell, and has that cell's settings as its own."""
 
-    _cell_type: ClassVar[type[Layer]]
+    _cell_type: ClassVar[type]
     _argument_aliases = (*Layer._argument_aliases, "cell", "use_cudnn")
 
     def __init__(self, *args: Any, use_cudnn: Any = "auto", **kwargs: Any) -> None:

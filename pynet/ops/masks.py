@@ -25,8 +25,10 @@ def mask_of(x: TensorLike) -> Tensor | None:
 
 
 def _inherited(node: Tensor) -> Tensor | None:
-    masked = [i for i, x in enumerate(node.inputs) if x.mask is not None]
-    if not masked or not (kept := [node.inputs[i].mask for i in masked if keeps_steps(node, i)]):
+    kept = [
+        x.mask for i, x in enumerate(node.inputs) if x.mask is not None and keeps_steps(node, i)
+    ]
+    if not kept:
         return None
     with unrecorded():
         return functools.reduce(_both, dict.fromkeys(kept))
