@@ -47,6 +47,11 @@ if(OpenMP_CXX_FOUND)
   target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
+# GCC leaves the order of instructions to x86 processors, which look ahead too little to overlap
+# the formulas that the interpreter puts side by side.
+set_source_files_properties(csrc/kernels/elementwise.cpp PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 # Compiles every kernel into the namespace pynet::<isa>, with the given compiler flags.
 function(add_instruction_set isa)
   add_library(kernels_${isa} OBJECT ${kernel_sources})

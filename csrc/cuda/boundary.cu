@@ -92,6 +92,18 @@ void transpose(const Site& site) {
                 [=] PYNET_DEVICE(Index i) { y[i] = x[source[i]]; });
 }
 
+// y[step, row, :] = x[row, step, :] or, if `back`, the reverse.
+template <class T>
+void swap_steps(const Site& site) {
+  const T* const x = site.operand<T>(0);
+  T* const y = site.operand<T>(1);
+  const Index rows = site.count("rows"), steps = site.integer("steps");
+  const Index width = site.integer("width"), inner = site.integer("back") ? steps : rows;
+  const Index outer = site.integer("back") ? rows : steps;
+  const View source{0, 3, {outer, inner, width}, {width, outer * width, 1}};
+  site.for_each(rows * steps * width, [=] PYNET_DEVICE(Index i) { y[i] = x[source[i]]; });
+}
+
 // The uniform numbers that the CPU draws, and its normal ones up to rounding.
 template <class T>
 void random(const Site& site) {
@@ -112,6 +124,7 @@ void random(const Site& site) {
 }  // namespace
 
 PYNET_FOR_ALL_TYPES(gather)
+PYNET_FOR_ALL_TYPES(swap_steps)
 PYNET_FOR_FLOATS(check_finite)
 PYNET_FOR_ALL_TYPES(output)
 PYNET_FOR_ALL_TYPES(accumulate)

@@ -13,6 +13,11 @@ PYNET_C_FUNCTIONS(PYNET_FROM_C_LIBRARY)
 PYNET_FROM_C_LIBRARY(atan)
 #undef PYNET_FROM_C_LIBRARY
 
+template <class T>
+PYNET_INLINE T sigmoid(T x) {
+  return 1 / (1 + exp(-x));
+}
+
 PYNET_INLINE float square_root(float x) { return ::sqrtf(x); }
 PYNET_INLINE double square_root(double x) { return ::sqrt(x); }
 

@@ -139,7 +139,7 @@ class DeviceProgram::Workspace {
       loop.for_calls([&](const Instruction& instruction, Index time) {
         std::vector<std::byte*> operands;
         for (const Operand& operand : instruction.operands) {
-          operands.push_back(buffers_[operand.buffer] + operand.time_stride * time);
+          operands.push_back(buffers_[operand.buffer] + operand.offset_at(time, rows));
         }
         site.operands = operands.data();
         site.units[static_cast<int>(Unit::one)] = 1;

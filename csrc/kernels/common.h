@@ -60,7 +60,9 @@ PYNET_INLINE void with_constant(Index count, Visit visit) {
 // Both buffers must have slack.
 template <class T>
 PYNET_INLINE void copy(T* to, const T* from, Index count) {
-  for (Index i = 0; i < count; i += kLanes<T>) store(to + i, load(from + i), count - i);
+  Index i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) store(to + i, load(from + i));
+  if (i < count) store(to + i, load(from + i), count - i);
 }
 
 template <class T>

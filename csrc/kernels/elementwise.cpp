@@ -12,6 +12,7 @@ namespace pynet::PYNET_ISA {
 namespace {
 
 constexpr Index kBlocksInCache = 32;
+constexpr int kSideBySide = 4;
 
 #define PYNET_ONE(name, formula) +1
 constexpr Index kVectorOpcodes =
@@ -28,7 +29,13 @@ void on_vectors(void* to, In a, In b, In c, In d, In e, Index count) {
   };
   T* result = static_cast<T*>(to);
   Index i = 0;
-#pragma GCC unroll 2
+  // Independent chains side by side hide the latency of a long formula.
+  for (; i + kSideBySide * kLanes<T> <= count; i += kSideBySide * kLanes<T>) {
+    Vector<T> values[kSideBySide];
+    PYNET_UNROLL for (int v = 0; v < kSideBySide; ++v) values[v] = at(i + v * kLanes<T>);
+    PYNET_UNROLL for (int v = 0; v < kSideBySide; ++v) store(result + i + v * kLanes<T>, values[v]);
+  }
+#pragma GCC unroll 1
   for (; i + kLanes<T> <= count; i += kLanes<T>) store(result + i, at(i));
   if (i < count) store(result + i, at(i), count - i);
 }
@@ -158,16 +165,17 @@ struct Elementwise : ConfiguredKernel {
         slots[i] = call.operands[i] + first * operand_strides.data[i];
       if (first == blocks.begin * block) run_loads(loads_once, slots, 0, count);
       run_loads(loads, slots, first, count);
-      // A masked store defeats store forwarding, so the last block stores whole vectors.
-      const Index whole =
-          call.is_last && first + count == total ? (count + lanes - 1) & -lanes : count;
+      // A masked store defeats store forwarding, so whole vectors go wherever slack follows.
+      const Index whole = first + count == total ? (count + lanes - 1) & -lanes : count;
+      const Index first_with_slack = call.is_last ? 0 : operand_strides.size;
       Index to_prefetch = total > kBlocksInCache * block && first + block < total ? results : 0;
       for (const Operation* operation = operations; operation != operations + operation_count;
            ++operation) {
         if (to_prefetch > 0) prefetch_next_block(slots, operand_strides.size - to_prefetch--);
-        operation->routine(slots[operation->result], slots[operation->a], slots[operation->b],
-                           slots[operation->c], slots[operation->d], slots[operation->e],
-                           operation->on_vectors ? whole : count);
+        operation->routine(
+            slots[operation->result], slots[operation->a], slots[operation->b], slots[operation->c],
+            slots[operation->d], slots[operation->e],
+            operation->on_vectors && operation->result >= first_with_slack ? whole : count);
       }
       if (call.batch->verifies && !are_finite(slots, count)) note_non_finite(*call.batch->faults);
     }

@@ -45,6 +45,31 @@ Vector<T> fold_vectors(const T* x, Index count, Index stride) {
   return fold(fold(partial[0], partial[1]), fold(partial[2], partial[3]));
 }
 
+inline constexpr Index kBandVectors = 128;
+
+// The same for several neighbouring vectors at once, which reads memory in order.
+template <class Fold, class T>
+void fold_band(const T* x, Index count, Index stride, Vector<T>* results, Index vectors) {
+  constexpr Fold fold;
+  if (count > 256) {
+    Vector<T> others[kBandVectors];
+    fold_band<Fold>(x, count / 2, stride, results, vectors);
+    fold_band<Fold>(x + count / 2 * stride, count - count / 2, stride, others, vectors);
+    for (Index v = 0; v < vectors; ++v) results[v] = fold(results[v], others[v]);
+    return;
+  }
+  for (Index v = 0; v < vectors; ++v) results[v] = splat(Fold::template kIdentity<T>);
+  const auto at = [&](Index row, Index v) { return load(x + row * stride + v * kLanes<T>); };
+  for (; count >= 4; count -= 4, x += 4 * stride) {
+    for (Index v = 0; v < vectors; ++v) {
+      results[v] = fold(results[v], fold(fold(at(0, v), at(1, v)), fold(at(2, v), at(3, v))));
+    }
+  }
+  for (; count > 0; --count, x += stride) {
+    for (Index v = 0; v < vectors; ++v) results[v] = fold(results[v], at(0, v));
+  }
+}
+
 template <class Fold, class T>
 PYNET_INLINE T fold_contiguous(const T* x, Index length) {
   constexpr Fold fold;

@@ -57,8 +57,35 @@ struct Transpose : ConfiguredKernel {
   }
 };
 
+// y[step, row, :] = x[row, step, :] or, if `back`, the reverse. With one step it is a copy.
+template <class T>
+struct SwapSteps : ConfiguredKernel {
+  using ConfiguredKernel::ConfiguredKernel;
+  const Size rows_size = size(parameters, "rows");
+  const Index steps = integer(parameters, "steps"), width = integer(parameters, "width");
+  const bool back = integer(parameters, "back");
+
+  void run(const Call& call) const override {
+    const Index rows = resolve(rows_size, call);
+    const T* x = operand<T>(call, 0);
+    T* y = operand<T>(call, 1);
+    if (rows == 1 || steps == 1) {
+      const auto [begin, end] = thread_range(rows * steps * width, call.thread);
+      return copy(y + begin, x + begin, end - begin);
+    }
+    const auto [begin, end] = thread_range(steps, call.thread);
+    for (Index step = begin; step < end; ++step) {
+      for (Index row = 0; row < rows; ++row) {
+        const Index plain = (row * steps + step) * width, ordered = (step * rows + row) * width;
+        copy(y + (back ? plain : ordered), x + (back ? ordered : plain), width);
+      }
+    }
+  }
+};
+
 }  // namespace
 
+PYNET_KERNEL(swap_steps, make_for_all_types<SwapSteps>)
 PYNET_KERNEL(place, make_for_all_types<Place>)
 PYNET_KERNEL(transpose, make_for_all_types<Transpose>)
 

@@ -39,7 +39,7 @@
   X(log, log(a))                                                             \
   X(log1p, log1p(a))                                                         \
   X(tanh, tanh(a))                                                           \
-  X(sigmoid, 1 / (1 + exp(-a)))                                              \
+  X(sigmoid, sigmoid(a))                                                     \
   X(softplus, relu(a) + log1p(exp(-absolute(a))))                            \
   X(erf, erf(a))                                                             \
   X(arctan, atan(a))

@@ -4,6 +4,8 @@
 namespace pynet::PYNET_ISA {
 namespace {
 
+constexpr Index kLeastBand = 64;  // fewer rows or columns stay in cache when read by columns
+
 struct Reduction : ConfiguredKernel {
   using ConfiguredKernel::ConfiguredKernel;
   const Size outer_size = size(parameters, "outer");
@@ -32,11 +34,21 @@ struct Reduce : Reduction {
     }
     for_thread_range_2d(
         outer, divide_up(inner, kLanes<T>), call.thread, [&](Index outer_index, Range own) {
-          for (Index i = own.begin * kLanes<T>; i < own.end * kLanes<T>; i += kLanes<T>) {
-            const Vector<T> value =
-                fold_vectors<Fold>(x + outer_index * length * stride + i, length, stride);
-            T* target = y + outer_index * inner + i;
-            store(target, call.accumulate ? fold(load(target), value) : value, inner - i);
+          const bool by_bands = stride >= kLeastBand && length >= kLeastBand;
+          for (Index vector = own.begin; vector < own.end;) {
+            const Index count = by_bands ? min(kBandVectors, own.end - vector) : 1;
+            const T* from = x + outer_index * length * stride + vector * kLanes<T>;
+            Vector<T> values[kBandVectors];
+            if (by_bands) {
+              fold_band<Fold>(from, length, stride, values, count);
+            } else {
+              values[0] = fold_vectors<Fold>(from, length, stride);
+            }
+            for (Index v = 0; v < count; ++v, ++vector) {
+              T* target = y + outer_index * inner + vector * kLanes<T>;
+              const Vector<T> value = call.accumulate ? fold(load(target), values[v]) : values[v];
+              store(target, value, inner - vector * kLanes<T>);
+            }
           }
         });
   }

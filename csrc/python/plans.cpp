@@ -17,10 +17,12 @@ Instruction read_instruction(py::handle record, KernelFactory* make_kernel, cons
   const auto type = static_cast<Type>(field<int>(record, "type"));
   instruction.kernel.reset(make_kernel(name.c_str(), type, *instruction.parameters));
   if (!instruction.kernel) throw std::invalid_argument("no kernel " + name + " for this type");
-  for (const auto& [buffer, stride, part_stride, time_stride] :
-       field<std::vector<std::tuple<std::size_t, Index, Index, Index>>>(record, "operands")) {
+  for (const auto& [buffer, stride, part_stride, time_stride, row_time_stride] :
+       field<std::vector<std::tuple<std::size_t, Index, Index, Index, Index>>>(record,
+                                                                               "operands")) {
     require(buffer < plan.buffers.size(), "an operand refers to no buffer");
-    instruction.operands.push_back({static_cast<int>(buffer), stride, part_stride, time_stride});
+    instruction.operands.push_back(
+        {static_cast<int>(buffer), stride, part_stride, time_stride, row_time_stride});
   }
   for (const auto& [operand, is_output, port, element_type, stride] :
        field<std::vector<std::tuple<std::size_t, bool, std::size_t, int, Index>>>(record,

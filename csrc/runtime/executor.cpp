@@ -162,33 +162,35 @@ class Worker {
       loop.for_calls([&](const Instruction& instruction, Index time) {
         call_.first = instruction.extent ? 0 : first;
         unit(Unit::slice) = instruction.extent ? instruction.extent : units;
-        call_.is_last = is_last || instruction.calls;  // a repeat computes into its own buffers
+        const bool moves = instruction.moves_with_time();
+        // A repeat computes into its own buffers, or between other steps of a sequence.
+        call_.is_last = instruction.calls ? !moves : is_last;
         call_.operands = view.starts[instruction.number].data();
         call_.accumulate = false;
-        if (first > 0 || part > 0 || time > 0 || tries_zero_copy)
-          move_operands(instruction, part, time, slice > 0);
-        if (tries_zero_copy) use_zero_copy_operands(instruction, extent, time);
+        if (first > 0 || part > 0 || moves || tries_zero_copy)
+          move_operands(instruction, part, time, units, slice > 0);
+        if (tries_zero_copy) use_zero_copy_operands(instruction, extent);
         interruption_ ? run_interruptibly(loop, instruction, units) : run_call(instruction);
         if (cooperative) wait();
       });
     }
   }
 
-  void move_operands(const Instruction& instruction, Index part, Index time, bool continues_part) {
+  void move_operands(const Instruction& instruction, Index part, Index time, Index units,
+                     bool continues_part) {
     for (std::size_t i = 0; i < instruction.operands.size(); ++i) {
       const Operand& operand = instruction.operands[i];
       own_.operands[i] = call_.operands[i] + operand.stride * call_.first +
-                         operand.part_stride * part + operand.time_stride * time;
+                         operand.part_stride * part + operand.offset_at(time, units);
       call_.accumulate |= continues_part && operand.part_stride != 0;
     }
     call_.operands = own_.operands;
   }
 
-  void use_zero_copy_operands(const Instruction& instruction, Index extent, Index time) {
+  void use_zero_copy_operands(const Instruction& instruction, Index extent) {
     for (const ZeroCopyOperand& zero_copy : instruction.zero_copy) {
       if (std::byte* address = zero_copy_address(plan_, zero_copy, call_, extent))
-        own_.operands[zero_copy.operand] =
-            address + instruction.operands[zero_copy.operand].time_stride * time;
+        own_.operands[zero_copy.operand] = address;
     }
   }
 

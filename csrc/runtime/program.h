@@ -45,12 +45,17 @@ struct Buffer {
 };
 
 // An operand starts at its buffer + stride × the slice's first unit + part_stride × the part
-// + time_stride × the step of the innermost repeat around it.
+// + its offset at the step of the innermost repeat around it.
 struct Operand {
   int buffer;
   Index stride;
   Index part_stride;
   Index time_stride;
+  Index row_time_stride;  // for each row of the slice, whose sequences are time-major
+
+  Index offset_at(Index time, Index rows) const {
+    return time * (time_stride + row_time_stride * rows);
+  }
 };
 
 // An operand that may point straight into a caller's array, instead of at a copy of its slice.
@@ -70,6 +75,10 @@ struct Instruction {
   Index number = 0;  // its place among all those of the program
   Index calls = 0;   // if it belongs to a repeat, how often a slice calls it
   Index extent = 0;  // if it has no rows there, its own units, all of which each call does
+
+  bool moves_with_time() const {
+    return calls && std::ranges::any_of(operands, [](auto& x) { return x.offset_at(1, 1); });
+  }
 };
 
 // The instructions [begin, end) of a loop, which each slice runs for `length` time steps.

@@ -35,8 +35,9 @@ PYNET_INLINE Exponential split_exponential(Floats x) {
   const Floats shifted = multiply_add(x, splat(1.4426950408889634f), rounder);
   const Floats n = shifted - rounder;
   const Floats r = multiply_add(n, splat(-kLn2Low), multiply_add(n, splat(-kLn2High), x));
+  // The minimax fit of e^r - 1 on ±ln 2 / 2, whose relative error is 1.3e-8.
   const Floats series =
-      polynomial(r, 1.0f / 2, 1.0f / 6, 1.0f / 24, 1.0f / 120, 1.0f / 720, 1.0f / 5040);
+      polynomial(r, 0.49999997f, 0.16666543f, 0.0416672f, 0.00836658f, 0.001388251f);
   return {reinterpret_cast<Words>(shifted) - reinterpret_cast<Words>(rounder),
           multiply_add(series, r * r, r)};
 }
@@ -76,8 +77,14 @@ PYNET_INLINE Floats log1p(Floats x) {
 }
 
 PYNET_INLINE Floats tanh(Floats x) {
-  const Floats e = expm1(clamp(x + x, splat(-20.0f), splat(20.0f)));
+  const auto [exponent, fraction] = split_exponential(clamp(x + x, splat(-20.0f), splat(20.0f)));
+  const Floats scale = power_of_two(exponent), e = multiply_add(fraction, scale, scale - 1);
   return e / (e + 2);
+}
+
+PYNET_INLINE Floats sigmoid(Floats x) {
+  const auto [exponent, fraction] = split_exponential(clamp(-x, splat(-20.0f), splat(89.0f)));
+  return 1 / multiply_add(fraction + 1, power_of_two(exponent), splat(1.0f));
 }
 
 PYNET_INLINE Floats erf(Floats x) {
@@ -131,5 +138,7 @@ PYNET_INLINE Floats floor(Floats x) {
   }
 PYNET_C_FUNCTIONS(PYNET_FROM_C_LIBRARY)
 #undef PYNET_FROM_C_LIBRARY
+
+PYNET_INLINE Doubles sigmoid(Doubles x) { return 1 / (1 + exp(-x)); }
 
 }  // namespace pynet::PYNET_ISA

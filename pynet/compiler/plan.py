@@ -54,13 +54,24 @@ class ZeroCopyOperand(NamedTuple):
     """The bytes for each unit of the loop."""
 
 
+class Operand(NamedTuple):
+    """A buffer, and the bytes by which an operand moves on in it."""
+
+    buffer: int
+    stride: int
+    part_stride: int
+    time_stride: int
+    row_time_stride: int
+    """With each step of a repeat, for each row of the slice."""
+
+
 class Instruction(NamedTuple):
-    """A kernel call. Each operand is (buffer, bytes per unit, per part, per time step)."""
+    """A kernel call."""
 
     kernel: str
     type: int
     parameters: dict[str, Any]
-    operands: list[tuple[int, int, int, int]]
+    operands: list[Operand]
     scope: Scope
     zero_copy: tuple[ZeroCopyOperand, ...] = ()
     calls: int = 0

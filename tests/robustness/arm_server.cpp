@@ -50,6 +50,8 @@ Buffer buffer() {
 
 Port port() { return {number(), number() != 0, number() != 0}; }
 
+Operand operand() { return {static_cast<int>(number()), number(), number(), number(), number()}; }
+
 ZeroCopyOperand zero_copy_operand() {
   return {static_cast<int>(number()), number() != 0, number<std::size_t>(),
           static_cast<Type>(number()), number()};
@@ -66,15 +68,16 @@ Instruction instruction() {
   const auto type = static_cast<Type>(number());
   std::unique_ptr<Kernel> kernel(
       find_instruction_set("neon").make_kernel(name.c_str(), type, *parameters));
-  return {std::move(parameters), std::move(kernel),
-          list([] { return Operand{static_cast<int>(number()), number(), number()}; }),
-          list(zero_copy_operand), instruction_count++};
+  return {std::move(parameters), std::move(kernel), list(operand), list(zero_copy_operand),
+          instruction_count++,   number(),          number()};
 }
+
+Repeat repeat() { return {number<std::size_t>(), number<std::size_t>(), number(), number() != 0}; }
 
 Loop loop() {
   const auto extent = number() ? std::optional(number()) : std::nullopt;
-  return {extent,           number(),      number(),         number<double>(),
-          number<double>(), number() != 0, list(instruction)};
+  return {extent,           number(),      number(),          number<double>(),
+          number<double>(), number() != 0, list(instruction), list(repeat)};
 }
 
 Phase phase() { return list(loop); }

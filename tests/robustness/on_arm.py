@@ -49,14 +49,22 @@ def instruction_record(call):
         (name, np.array(value, "int64").ravel().tolist()) for name, value in call.parameters.items()
     ]
     operands, zero_copy = (list(map(tuple, records)) for records in (call.operands, call.zero_copy))
-    return parameters, call.kernel, call.type, operands, zero_copy
+    return parameters, call.kernel, call.type, operands, zero_copy, call.calls, call.extent
 
 
 def loop_record(loop):
     extent = False if loop.extent is None else (True, loop.extent)
     costs = float(loop.fixed_cost), float(loop.row_cost)
     instructions = list(map(instruction_record, loop.instructions))
-    return extent, loop.chunk, loop.parts, costs, loop.updates, instructions
+    return (
+        extent,
+        loop.chunk,
+        loop.parts,
+        costs,
+        loop.updates,
+        instructions,
+        list(map(tuple, loop.repeats)),
+    )
 
 
 def feed_record(feed, port):

@@ -17,6 +17,7 @@ from pynet.compiler.planning.fusion import ELEMENTWISE, group_nodes
 from pynet.compiler.planning.lower_lookups import sparse_gradient_of, sparse_update_task
 from pynet.compiler.planning.rules import Context, Rules
 from pynet.compiler.planning.tasks import Target, Task
+from pynet.compiler.planning.time_major import to_time_major
 from pynet.compiler.planning.views import to_views
 from pynet.ir.rewriting import count_uses, rewrite
 from pynet.ir.tensor import Tensor, in_order
@@ -31,7 +32,7 @@ def lower(
     checks: list[Tensor],
 ) -> list[Task]:
     """Return the tasks in dependency order. `checks` gains the node behind each fault's tag."""
-    nodes = in_order(roots := rewrite(optimize(roots, target), to_views))
+    nodes = in_order(roots := rewrite(to_time_major(optimize(roots, target)), to_views))
     copied = [x.inputs[0] for x in nodes if opcode_of(x) == "copy"]
     if len(set(copied)) < len(copied):
         nodes = in_order(rewrite(roots))  # merges equal copies

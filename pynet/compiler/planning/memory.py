@@ -11,6 +11,7 @@ from pynet.compiler.plan import (
     Buffer,
     Instruction,
     Loop,
+    Operand,
     Place,
     Plan,
     Port,
@@ -29,6 +30,9 @@ _SLICE_BYTES = 256 << 10
 _TILE_MULTIPLE = 24  # of every tile's height
 _MAX_CHUNK, _MAX_CHUNK_BYTES = 240, 32 << 10  # more units than this only while they stay this small
 _MAX_SLICE_BYTES = 32 << 20  # past this, a slice's own work dwarfs reading the weights
+_MAX_SEQUENCE_BYTES = 256 << 20  # but a repeat reads them again in each step
+
+_Slots = tuple[dict[Tensor, int], list[int]]
 
 
 class _Use(NamedTuple):
@@ -57,7 +61,7 @@ def _type_number(dtype: str) -> int:
     return TYPE_NUMBERS[dtypes.STORED_AS[dtype]]
 
 
-def _share_slots(lives: Iterable[_Life]) -> tuple[dict[Tensor, int], list[int]]:
+def _share_slots(lives: Iterable[_Life]) -> _Slots:
     """Return a slot for each tensor, and the slots' sizes. Lives that overlap never share one."""
     slots: dict[Tensor, int] = {}
     sizes: list[int] = []
@@ -115,7 +119,8 @@ def _chunk(tasks: Sequence[Task], unit_bytes: int) -> int:
     chunk = min(_SLICE_BYTES // unit_bytes, max(_MAX_CHUNK, _MAX_CHUNK_BYTES // unit_bytes))
     chunk -= chunk % _TILE_MULTIPLE if chunk > _TILE_MULTIPLE else 0
     amortizing = min(max(task.least_chunk for task in tasks), _MAX_SLICE_BYTES // unit_bytes)
-    return max(chunk, amortizing, 1)
+    steps = max(task.least_chunk if isinstance(task, Repeat) else 1 for task in tasks)
+    return max(chunk, amortizing, min(steps, _MAX_SEQUENCE_BYTES // unit_bytes), 1)
 
 
 class _Planner:
@@ -149,13 +154,27 @@ class _Planner:
             else:
                 across_loops.append(_Life(x, first.phase, last.phase, _bytes(x)))
         self._add_shared(across_loops)
-        self.chunks = []
-        for number, loop in enumerate(loop for phase in phases for loop in phase):
-            if loop[0].extent == 1:
-                self._add_shared(within_loop[number])
-                self.chunks.append(1)
+        loops = [loop for phase in phases for loop in phase]
+        slots = {
+            number: self._local_slots(loop, within_loop[number])
+            for number, loop in enumerate(loops)
+            if loop[0].extent != 1
+        }
+        chunks = {number: _chunk(loops[number], sum(slots[number][1])) for number in slots}
+        # A time-major sequence that outlives its loop is read in the slices that it was made in.
+        self._aligns = any(life.tensor.has_rows for life in across_loops)
+        if aligned := [number for number in slots if self._time_major_parts(loops[number])]:
+            chunks |= dict.fromkeys(aligned, max(chunks[number] for number in aligned))
+        self.chunks = [chunks.get(number, 1) for number in range(len(loops))]
+        for number, loop in enumerate(loops):
+            if number in slots:
+                self._add_local(loop, *slots[number], chunks[number])
             else:
-                self.chunks.append(self._add_local(loop, within_loop[number]))
+                self._add_shared(within_loop[number])
+
+    def _time_major_parts(self, loop: Sequence[Task]) -> int:
+        is_aligned = self._aligns and loop[0].extent is None
+        return max(task.time_major_parts for task in loop) if is_aligned else 0
 
     def _add(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)
@@ -176,13 +195,16 @@ class _Planner:
             numbers = [self._add(Buffer(place, size)) for size in sizes]
             self._homes.update((x, numbers[slot]) for x, slot in slots.items())
 
-    def _add_local(self, loop: Sequence[Task], lives: list[_Life]) -> int:
-        """Place the values that live within one slice of a loop, and return the loop's chunk."""
+    def _local_slots(self, loop: Sequence[Task], lives: list[_Life]) -> _Slots:
+        """Find slots for the values that live within one slice of a loop."""
         for x, *_, size in lives:
             if _is_uncut(x, loop[0].extent):
                 self._homes[x] = self._add(Buffer(Place.LOCAL, size))
-        slots, sizes = _share_slots(life for life in lives if life.tensor not in self._homes)
-        chunk = _chunk(loop, sum(sizes))
+        return _share_slots(life for life in lives if life.tensor not in self._homes)
+
+    def _add_local(
+        self, loop: Sequence[Task], slots: dict[Tensor, int], sizes: list[int], chunk: int
+    ) -> None:
         while len(self._locals) < len(sizes):
             self._locals.append(self._add(Buffer(Place.LOCAL, 0)))
         by_size = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
@@ -195,14 +217,14 @@ class _Planner:
             else:
                 self.buffers[number] = old._replace(bytes=max(old.bytes, unit * chunk))
         self._homes.update((x, numbers[slot]) for x, slot in slots.items())
-        return chunk
 
-    def _operand(self, access: Access, time_stride: int, task: Task) -> tuple[int, int, int, int]:
+    def _operand(self, access: Access, time_stride: int, task: Task) -> Operand:
         x, number = access.tensor, self._homes[access.tensor]
         place, size = self.buffers[number].place, item_bytes(x.dtype)
         stride = 0 if place == Place.LOCAL else access.stride * size
         part_stride = _bytes(x) if place == Place.PARTIAL and task.extent is None else 0
-        return number, stride, part_stride, time_stride * size
+        per_step = (0, time_stride * size) if x.has_rows else (time_stride * size, 0)
+        return Operand(number, stride, part_stride, *per_step)
 
     def _append(self, tasks: Sequence[Task], calls: int, loop: Loop) -> None:
         """Add the instructions of tasks that a repeat calls that often, if they are in one."""
@@ -237,7 +259,7 @@ class _Planner:
         loop = Loop(
             tasks[0].extent,
             chunk,
-            parts=max(task.parts for task in tasks),
+            parts=max(self._time_major_parts(tasks), *(task.parts for task in tasks)),
             fixed_cost=sum(task.fixed_cost for task in tasks),
             row_cost=sum(task.row_cost for task in tasks),
             updates=any(isinstance(x, Variable) for task in tasks for x, _ in task.writes),

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 from pynet.compiler.planning.tasks import VECTOR_COST, Target
+from pynet.ir.loops import Scan
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Tensor
 from pynet.ops.linear import is_weight_gradient
@@ -46,18 +47,30 @@ def _few_parts(target: Target, nodes: Sequence[Tensor]) -> int | None:
     return parts if pays and parts < _MOST_PARTS else None
 
 
+def _parts_for_loops(target: Target, nodes: Sequence[Tensor]) -> int | None:
+    """Return parts with enough rows for the products of a loop's step, if there is a loop."""
+    if not any(isinstance(x.op, Scan) and x.has_rows for x in nodes):
+        return None
+    import os
+
+    return int(os.environ.get("P", 0)) or min(
+        max(1 << (target.rows // 16).bit_length() >> 1, 2), _MOST_PARTS
+    )
+
+
 class Partition:
     """How one program divides its rows."""
 
     def __init__(self, target: Target, nodes: Sequence[Tensor]) -> None:
         self._target = target
-        self.parts = _few_parts(target, nodes) or _MOST_PARTS
+        self.parts = _parts_for_loops(target, nodes) or _few_parts(target, nodes) or _MOST_PARTS
+        self._has_few = self.parts < _MOST_PARTS or any(isinstance(x.op, Scan) for x in nodes)
 
     def suits(self, node: Tensor) -> bool:
         """Say whether a node is a sum over rows in which a part's rows outweigh its partial sum."""
         if node.has_rows or not self._target.slices:
             return False
-        if self.parts < _MOST_PARTS:
+        if self._has_few:
             return _row_elements(node) > 0
         rows = max(self._target.rows / self.parts, 1)
         least = _WORTH_A_PART if rows < _ROWS_FOR_TILES else _WORTH_A_PART // 16

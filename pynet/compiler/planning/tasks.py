@@ -123,7 +123,9 @@ class Task:
         self.parts = 0
         """Into how many parts it divides the rows, if it sums each separately."""
         self.time_strides: Sequence[int] = ()
-        """In a `Repeat`, the elements by which each operand moves on with each step."""
+        """In a `Repeat`, the elements of each operand's step, for each row if it has rows."""
+        self.time_major_parts = 0
+        """If it orders the steps within a slice, the parts for loops that must agree on slices."""
         self.scope = NO_SCOPE
         self.least_chunk = 1
         """The units that a slice needs to amortize its weights, even if they overflow the cache."""
