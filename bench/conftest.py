@@ -43,6 +43,14 @@ def own_heap():
 
 
 @pytest.fixture
+def no_subnormals(contender):
+    """Gradients vanish along a long loop, and PyTorch is slow on subnormals unless it is told."""
+    torch.set_flush_denormal(contender == "torch")
+    yield
+    torch.set_flush_denormal(False)
+
+
+@pytest.fixture
 def measure(benchmark, request):
     """Give a function that times `work`, which makes `steps` steps, and returns its result."""
     column = dict(request.node.callspec.params)

@@ -18,8 +18,43 @@ ACTIVATIONS = {
 }
 
 
+def recurrent(layer, weights, x):
+    """Return a layer's outputs in the order of the inputs. It runs over any padding."""
+    kernel, recurrent_kernel, bias = weights
+
+    def simple(states, given):
+        h = jnp.tanh(given + states[0] @ recurrent_kernel)
+        return [h], h
+
+    def gru(states, given):
+        z, r, n = jnp.split(given, 3, -1)
+        h_z, h_r, h_n = jnp.split(states[0] @ recurrent_kernel + bias[1], 3, -1)
+        z = jax.nn.sigmoid(z + h_z)
+        h = z * states[0] + (1 - z) * jnp.tanh(n + jax.nn.sigmoid(r + h_r) * h_n)
+        return [h], h
+
+    def lstm(states, given):
+        i, f, candidate, o = jnp.split(given + states[0] @ recurrent_kernel, 4, -1)
+        c = jax.nn.sigmoid(f) * states[1] + jax.nn.sigmoid(i) * jnp.tanh(candidate)
+        h = jax.nn.sigmoid(o) * jnp.tanh(c)
+        return [h, c], h
+
+    cell = {layers.SimpleRNN: simple, layers.GRU: gru, layers.LSTM: lstm}[type(layer)]
+    starts = [jnp.zeros((len(x), layer.units))] * (1 + (cell is lstm))
+    given = x.swapaxes(0, 1) @ kernel + (bias[0] if cell is gru else bias)
+    states, outputs = jax.lax.scan(cell, starts, given, reverse=layer.go_backwards)
+    return outputs.swapaxes(0, 1) if layer.return_sequences else states[0]
+
+
 def apply(layer, weights, x, training):
     match layer:
+        case layers.RNN():
+            return recurrent(layer, weights, x)
+        case layers.Bidirectional():
+            pairs = (layer.forward_layer, weights[:3]), (layer.backward_layer, weights[3:])
+            return jnp.concatenate([recurrent(*pair, x) for pair in pairs], -1)
+        case layers.Masking():
+            return x
         case layers.Embedding():
             return weights[0][x]
         case layers.GlobalAveragePooling1D():

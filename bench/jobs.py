@@ -32,6 +32,9 @@ class Job:
             self.x = (first.input_dim ** rng.random(size)).astype(np.int64) - 1
         else:
             self.x = rng.standard_normal(size, np.float32)
+        if isinstance(first, layers.Masking):  # peers may ignore masks, so the first batch has none
+            for row in self.x[self.batch :]:
+                row[rng.integers(len(row) // 2, len(row)) + 1 :] = 0
         pynet.utils.set_random_seed(0)
         self.model = pynet.Sequential([pynet.Input(self.shape, dtype=self.x.dtype), *self.layers])
         self.model.compile(self.optimizer.pynet(), self.loss.pynet)

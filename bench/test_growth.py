@@ -96,14 +96,6 @@ class LoopPeer(nn.Module):
         return state
 
 
-@pytest.fixture
-def no_subnormals(contender):
-    """Gradients vanish along a long loop, and PyTorch is slow on subnormals unless it is told."""
-    torch.set_flush_denormal(contender == "torch")
-    yield
-    torch.set_flush_denormal(False)
-
-
 @pytest.mark.usefixtures("own_heap", "no_subnormals")
 @pytest.mark.parametrize("contender", ["pynet", "torch"])
 @pytest.mark.parametrize("case", STEPS)

@@ -23,11 +23,11 @@ class Peer(torch.nn.Module):
             parameter.requires_grad_(False)
 
     def forward(self, x):
-        return self.network(x.movedim(1, x.ndim - 1))
+        return self.network(x.movedim(1, 3) if x.ndim == 4 else x)
 
 
 def onnx_predictor(job, x):
-    x, file = np.ascontiguousarray(np.moveaxis(x, -1, 1)), io.BytesIO()
+    x, file = np.ascontiguousarray(np.moveaxis(x, -1, 1) if x.ndim == 4 else x), io.BytesIO()
     free_rows = {"input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
     torch.onnx.export(Peer(job), torch.from_numpy(x[:1]), file, dynamo=False, **free_rows)
     options = onnxruntime.SessionOptions()
@@ -36,13 +36,15 @@ def onnx_predictor(job, x):
     return lambda: session.run(None, {"x": x})[0]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning", "ignore:Exporting a model"
+)
 @pytest.mark.parametrize("contender", ["pynet", "onnxruntime"])
 @pytest.mark.parametrize("rows", ROWS)
 @pytest.mark.parametrize("case", [name for name in WORKLOADS if name != "words"])
 def test_predict(measure, case, rows, contender):
     """One call of predict, by the number of rows."""
     job = WORKLOADS[case]()
-    x = np.random.default_rng(0).standard_normal((int(rows), *job.shape), np.float32)
+    x = np.resize(job.x, (int(rows), *job.shape))
     predict = onnx_predictor(job, x) if contender != "pynet" else lambda: job.model.predict(x)
     np.testing.assert_allclose(measure(predict), job.model.predict(x), atol=1e-4)

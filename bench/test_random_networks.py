@@ -1,6 +1,7 @@
 """Networks that nobody tuned for. BENCH_SEED draws another set."""
 
 import os
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,13 +14,15 @@ SEED = int(os.environ.get("BENCH_SEED", 0))
 MOST_PRODUCTS = 2e9  # in a forward pass, which bounds the batch
 
 
+def log_uniform(rng, low, high):
+    return round(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
 def draw(number):
     """Return a description of a random network, and a function that makes its job."""
     rng = np.random.default_rng([SEED, number])
 
-    def spread(low, high):
-        return round(np.exp(rng.uniform(np.log(low), np.log(high))))
-
+    spread = partial(log_uniform, rng)
     activation, normalizes = (
         str(rng.choice(["relu"] * 3 + ["tanh", "sigmoid"])),
         rng.random() < 0.35,

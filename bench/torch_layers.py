@@ -6,6 +6,7 @@ channels-first around the calls that need it.
 
 from functools import partial
 
+import numpy as np
 import torch
 from torch.nn import functional as F
 
@@ -68,6 +69,15 @@ def shift(images, fraction):
     return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
+def _recurrent_weights(layer):
+    kernel, recurrent, bias = weights = layer.get_weights()
+    if not isinstance(layer, layers.GRU):
+        return kernel.T, recurrent.T, bias, 0 * bias
+    order = np.arange(3 * layer.units).reshape(3, -1)[[1, 0, 2]].ravel()  # the reset gate is first
+    kernel, recurrent, bias = (x[:, order] for x in weights)
+    return kernel.T, recurrent.T, *bias
+
+
 class Translator:
     """Collects the `parameters` of what it translates. Its functions obey `training`."""
 
@@ -88,6 +98,10 @@ class Translator:
             case layers.LayerNormalization():
                 scale, offset = map(self._own, layer.get_weights())
                 return lambda x: F.layer_norm(x, scale.shape, scale, offset, layer.epsilon)
+            case layers.RNN():
+                return self._recurrent(layer)
+            case layers.Bidirectional():
+                return self._recurrent(layer.forward_layer, layer.backward_layer)
             case Branches():
                 left, right, merge = map(self.translate, [layer.left, layer.right, layer.merge])
                 return lambda x: merge(left(x), right(x))
@@ -105,6 +119,23 @@ class Translator:
     def _own(self, array):
         self.parameters.append(as_parameter(array))
         return self.parameters[-1]
+
+    def _recurrent(self, *directions):
+        """Return PyTorch's fused layer. It runs over any padding, which is faster than packing."""
+        first, weights = directions[0], [x for y in directions for x in _recurrent_weights(y)]
+        kind = getattr(torch.nn, type(first).__name__.removeprefix("Simple"))
+        sizes = weights[0].shape[1], first.units
+        module = kind(*sizes, batch_first=True, bidirectional=len(directions) == 2)
+        for parameter, value in zip(module.parameters(), weights, strict=True):
+            parameter.data = torch.tensor(value).contiguous()
+            self.parameters.append(parameter)
+
+        def apply(x):
+            sequences, states = module(x)
+            last = states[0] if kind is torch.nn.LSTM else states
+            return sequences if first.return_sequences else last.transpose(0, 1).flatten(1)
+
+        return apply
 
     def _batch_normalization(self, layer):
         scale, offset = map(self._own, layer.get_weights()[:2])
@@ -194,6 +225,8 @@ def _plain(layer):
             return activation_of(layer)
         case layers.ReLU():
             return torch.relu_
+        case layers.Masking():
+            return lambda x: x
         case layers.Flatten():
             return lambda x: x.flatten(1)
         case layers.Reshape():

@@ -69,4 +69,17 @@ WORKLOADS = {
         batch=64,
         steps=100,
     ),
+    "gru": lambda: Job((48, 6), [layers.GRU(32), *dense_stack(3)], batch=32, steps=100),
+    "lstm": lambda: Job(
+        (120, 14),
+        [layers.LSTM(64, return_sequences=True), layers.LSTM(64), *dense_stack(3)],
+        batch=64,
+        steps=10,
+    ),
+    "lstm_text": lambda: Job(
+        (100,),
+        [layers.Embedding(10_000, 128), layers.LSTM(256), *dense_stack(2)],
+        batch=64,
+        steps=4,
+    ),
 }

@@ -103,11 +103,14 @@ struct Matmul : ConfiguredKernel {
     if (a_aliases && a.width <= kMostPackedRows && columns > 2 * kPanelColumns<T>) {
       left = left.pack(scratch + kBlockDepth * kPanelColumns<T>, length, a.width);
     }
-    Panels<T>(columns).for_own_blocks(a.width, thread, [&](Range own_rows, Range panel) {
+    const auto block = [&](Range own_rows, Range panel) {
       Product<T> product = output.part(own_rows, panel, depths, a.depth);
       attach_factors(product, left.at(0, own_rows.begin), b.at(depths.begin, panel), scratch);
       multiply(product);
-    });
+    };
+    if (thread.count == 1 && !b.is_packed && !pays_to_pack(b.whole, a.width))
+      return block({0, a.width}, {0, columns});
+    Panels<T>(columns).for_own_blocks(a.width, thread, block);
   }
 
   static void multiply_long(const Factor<T>& a, const Factor<T>& b, const Product<T>& output,
@@ -123,13 +126,15 @@ struct Matmul : ConfiguredKernel {
     multiply_in_blocks(output, divide_up(a.depth, kBlockDepth), thread, factors);
   }
 
-  // Packs the right one if that is needed, or pays.
+  static PYNET_INLINE bool pays_to_pack(Panel<T> right, Index rows) {
+    const bool far_apart = right.depth_stride * Index{sizeof(T)} >= kFarApart;
+    return right.column_stride != 1 || (far_apart && rows >= kRowsWorthPacking);
+  }
+
   static PYNET_INLINE void attach_factors(Product<T>& product, Panel<T> left, Panel<T> right,
                                           T* scratch) {
-    const bool far_apart = right.depth_stride * Index{sizeof(T)} >= kFarApart;
-    if (right.column_stride != 1 || (far_apart && product.rows >= kRowsWorthPacking)) {
+    if (pays_to_pack(right, product.rows))
       right = right.pack(scratch, product.depth, product.columns);
-    }
     product.a = left.data;
     product.a_rows = {left.column_stride};
     product.a_stride = left.depth_stride;

@@ -10,7 +10,7 @@ inline constexpr Index kSkippingBytes = 320 << 10;  // of scratch
 // Whether the product is large enough to be worth a sparsity check.
 PYNET_INLINE bool may_skip(const Factor<float>& a, const Factor<float>& b) {
   return min(a.width, b.width) >= 16 && max(a.width, b.width) >= 3 * kLanes<float> + 1 &&
-         a.depth >= 32;
+         a.depth >= 32 && a.width * b.width * a.depth >= 100000;
 }
 
 // Computes a thread's blocks of the product and returns true, unless neither factor has enough
