@@ -91,6 +91,11 @@ class Configurable:
         held = [x for x in own.values() if type(x) not in _ATOMS and x is not arguments]
         return list(dict.fromkeys([x for x in _tree.flatten(held) if isinstance(x, kind)]))
 
+    @classmethod
+    def _takers(cls) -> list[type]:
+        """Return the classes through whose constructors the arguments pass, in that order."""
+        return list(cls.__mro__[:-1])
+
     def _is_fixed(self, name: str) -> bool:
         return name in self._fixed
 
@@ -149,7 +154,7 @@ def _frozen(setting: Any) -> Any:
 
 def _constructors(cls: type) -> Iterator[list[Parameter]]:
     """Yield the parameters of a class's constructor, and then of those of its base classes."""
-    for base in cls.__mro__[:-1]:
+    for base in cls._takers() if issubclass(cls, Configurable) else cls.__mro__[:-1]:
         if "__init__" in vars(base):
             yield list(signature(vars(base)["__init__"]).parameters.values())[1:]
 

@@ -53,7 +53,7 @@ class Cell(Stochastic):
     """What the built-in cells share: a kernel for the inputs, one for the state, and dropout."""
 
     _gates: ClassVar[int] = 1
-    _fixed_once_built = "units", "use_bias", "reset_after"
+    _fixed_once_built: ClassVar[tuple[str, ...]] = "units", "use_bias", "reset_after"
 
     def __init__(
         self,
@@ -211,8 +211,8 @@ class LSTMCell(Gated):
             self._projected(inputs, self.bias, training) + previous @ self.recurrent_kernel, c
         )
 
-    def _updated(self, gates: Tensor, c: Tensor) -> tuple[Tensor, States]:
-        i, f, candidate, o = ops.split(gates, 4, -1)
+    def _updated(self, gates: Tensor, c: Tensor, axis: int = -1) -> tuple[Tensor, States]:
+        i, f, candidate, o = ops.split(gates, 4, axis)
         c = self._gate(f) * c + self._gate(i) * self._activated(candidate)
         h = self._gate(o) * self._activated(c)
         return h, [h, c]

@@ -4,14 +4,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from pynet import _tree, ops
+from pynet import _restoring, _tree, ops
 from pynet._typing import Nested, Shape
 from pynet.config import snake_case
 from pynet.config.objects import parameter_names
 from pynet.graph.values import is_eager
 from pynet.ir import tracing
-from pynet.ir.leaves import Variable, as_tensor, assign_all
-from pynet.ir.shapes import merge_shapes
+from pynet.ir.leaves import Variable, as_tensor, assign_all, placeholder
+from pynet.ir.shapes import known_size, merge_shapes
 from pynet.ir.tensor import Tensor, unaliased
 from pynet.layers.base import Layer
 from pynet.layers.cells import (
@@ -73,6 +73,8 @@ class RNN(Layer):
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
         self._states: list[Nested] | None = None
+        if not self.trainable:
+            self.trainable = False  # the cell too, which `build` gives its weights without a call
 
     @property
     def states(self) -> list[Nested] | None:
@@ -90,10 +92,16 @@ class RNN(Layer):
             return
         if (rows := input_shape[0]) is None:
             raise ValueError("is stateful, so it needs Input(shape, batch_size=...)")
-        starts = self._initial_state(as_tensor(ops.zeros([n or 1 for n in input_shape])), int(rows))
-        self._states = _tree.map_leaves(
-            lambda x: self.add_state(ops.convert_to_numpy(x), f"state_{len(self._state)}"), starts
-        )
+        with tracing.Trace():
+            starts = self._initial_state(placeholder(input_shape, self.dtype), int(rows))
+            starts = _tree.map_leaves(self._as_input, starts)
+        self._states = _tree.map_leaves(self._kept, starts)
+
+    def _kept(self, start: Tensor) -> Variable:
+        if None in start.shape:
+            raise ValueError(f"is stateful, so its states need a known shape, not {start.shape}")
+        _restoring.claim(known_size(start.shape), f'a state of "{self.name}"')
+        return self.add_state(start.eval(), f"state_{len(self._state)}")
 
     def get_initial_state(self, batch_size: Any) -> list[Nested]:
         """Return the states that a sequence starts from, unless it is given others."""
@@ -202,8 +210,8 @@ def _for_batch(rows: Any, state: Variable) -> Tensor:
 class WithOwnCell(RNN):
     """A recurrent layer that makes its cell, and has that cell's settings as its own."""
 
-    _cell_type: ClassVar[type]
-    _argument_aliases = (*Layer._argument_aliases, "cell", "use_cudnn")
+    _cell_type: ClassVar[Any]
+    _argument_aliases = (*Layer._argument_aliases, "cell", "implementation", "use_cudnn")
 
     def __init__(self, *args: Any, use_cudnn: Any = "auto", **kwargs: Any) -> None:
         """The arguments are those of the cell and of `RNN`. `use_cudnn` changes nothing."""
@@ -211,6 +219,14 @@ class WithOwnCell(RNN):
         name = snake_case(self._cell_type.__name__)
         cell = self._cell_type(*args, **settings, dtype=kwargs.get("dtype"), name=name)
         super().__init__(cell, **kwargs)
+
+    @classmethod
+    def _takers(cls) -> list[type]:
+        takers = super()._takers()
+        rest = takers.index(RNN)
+        return (
+            takers[:rest] + [x for x in cls._cell_type._takers() if x not in takers] + takers[rest:]
+        )
 
     @classmethod
     @functools.cache
@@ -226,12 +242,6 @@ class WithOwnCell(RNN):
         if name in self._cell_settings():
             return setattr(self.cell, name, value)
         return super().__setattr__(name, value)
-
-    def get_config(self) -> dict[str, Any]:
-        if not tracing.is_built_in(type(self).__init__):
-            return super().get_config()
-        own, settings = self._cell_settings(), self.cell.get_config().items()
-        return {name: value for name, value in settings if name in own} | super().get_config()
 
 
 class SimpleRNN(WithOwnCell):

@@ -9,6 +9,7 @@ from pynet._typing import Nested, Shape
 from pynet.config.objects import unshared
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
+from pynet.layers.cells import as_list
 from pynet.layers.masks import step_mask
 from pynet.layers.recurrent import RNN
 from pynet.ops.looping import merge_time, split_time
@@ -91,8 +92,8 @@ class Bidirectional(Layer):
     def call(
         self, sequences: Tensor, initial_state: Nested = None, mask: Tensor | None = None
     ) -> Any:
-        half = len(initial_state or ()) // 2
-        starts = (initial_state[:half], initial_state[half:]) if initial_state else (None, None)
+        half = len(given := as_list(initial_state)) // 2
+        starts = (None, None) if initial_state is None else (given[:half], given[half:])
         forward = self.forward_layer(sequences, initial_state=starts[0], mask=mask)
         backward = self.backward_layer(sequences, initial_state=starts[1], mask=mask)
         states = [*forward[1:], *backward[1:]] if self.return_state else []
