@@ -5,6 +5,7 @@ from pynet.layers.activation import *
 from pynet.layers.augmentation import *
 from pynet.layers.base import *
 from pynet.layers.cells import *
+from pynet.layers.conv_lstm import *
 from pynet.layers.convolution import *
 from pynet.layers.core import *
 from pynet.layers.merging import *
