@@ -14,7 +14,7 @@ from pynet import _missing
 from tests.robustness.common import run_python
 
 NEAREST = {
-    "layers.LSTM": "a subclass of pynet.layers.Layer",
+    "layers.TextVectorization": "a subclass of pynet.layers.Layer",
     "losses.Dice": "a subclass of pynet.losses.Loss",
     "optimizers.Ftrl": "a subclass of pynet.optimizers.Optimizer",
     "layers.Dens": "is pynet.layers.Dense",

@@ -15,7 +15,7 @@ from tests.interop.common import (
     randomize,
     stacked,
 )
-from tests.layers.cases import unwrap
+from tests.layers.cases import LISTED, UNLISTED, unwrap
 
 both_ways = pytest.mark.parametrize(
     ("source", "target"), [(keras, pynet), (pynet, keras)], ids=["from Keras", "to Keras"]
@@ -64,7 +64,7 @@ def settings_of(layer):
 def test_the_table_has_every_layer():
     classes = {getattr(pynet.layers, name) for name in pynet.layers.__all__}
     names = {cls.__name__ for cls in classes if isinstance(cls, type)}
-    assert names - {case.name for case in LAYER_CASES} == {"InputLayer", "Lambda", "Layer"}
+    assert names - LISTED == UNLISTED
 
 
 @both_ways
@@ -245,8 +245,7 @@ def test_a_registered_class_is_found_under_either_name(path):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: keras.layers.LSTM(2), "LSTM"),
-        (lambda: keras.layers.Embedding(3, 2, mask_zero=True), "mask_zero"),
+        (lambda: keras.layers.EinsumDense("abc,cd->abd", (4, 2)), "EinsumDense"),
         (lambda: keras.layers.Dense(2, "celu"), "celu"),
         (lambda: keras.layers.Dense(2, lora_rank=1), "lora_rank"),
         (lambda: keras.layers.Dense(2, dtype="mixed_float16"), "mixed_float16"),

@@ -7,6 +7,7 @@ import keras
 import pytest
 
 import pynet
+from pynet.config.objects import _positional_names
 
 FAMILIES = [
     "activations", "constraints", "initializers", "layers", "losses", "metrics", "optimizers",
@@ -18,7 +19,8 @@ REQUIRED = {
     "height_factor": 0.1, "initial_learning_rate": 0.1, "input_dim": 3, "kernel_size": 3,
     "learning_rate": 0.1, "n": 2, "output_dim": 2, "pool_size": 2, "rate": 0.5, "scale": 2.0,
     "shape": (3,), "stddev": 0.1, "target_shape": (2,), "units": 2, "values": [1, 2],
-    "width_factor": 0.1, "factor": 0.1,
+    "width_factor": 0.1, "factor": 0.1, "cell": (CELL := pynet.layers.GRUCell(2)), "cells": [CELL],
+    "layer": pynet.layers.GRU(2),
 }  # fmt: skip
 SHARED = [
     f"{family}.{name}"
@@ -38,6 +40,8 @@ def parameters(path, library):
 @pytest.mark.parametrize("path", SHARED)
 def test_positional_arguments_come_in_the_order_of_keras(path):
     ours, theirs = ([p.name for p in parameters(path, library)] for library in (pynet, keras))
+    if path in CLASSES and issubclass(cls := attrgetter(path)(pynet), pynet.Layer):
+        ours = _positional_names(cls)  # with those that it hands on
     common = min(len(ours), len(theirs))
     assert ours[:common] == theirs[:common]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 VECTOR, SEQUENCE, IMAGE, VOLUME = (7,), (11, 3), (9, 8, 3), (7, 4, 5, 3)
 FIRST = {"data_format": "channels_first"}
+EACH_STEP, BACKWARDS = {"return_sequences": True}, {"go_backwards": True}
 
 
 class Case(NamedTuple):
@@ -15,21 +16,43 @@ class Case(NamedTuple):
     kwargs: dict
 
     def make(self, library):
-        return getattr(library.layers, self.name)(*self.args, **self.kwargs)
+        def made(value):
+            if isinstance(value, list):
+                return list(map(made, value))
+            if not isinstance(value, Case):
+                return value
+            dtype = {"dtype": self.kwargs.get("dtype")}
+            return value._replace(kwargs=value.kwargs | dtype).make(library)
+
+        kwargs = {key: made(value) for key, value in self.kwargs.items()}
+        return getattr(library.layers, self.name)(*map(made, self.args), **kwargs)
+
+    def names(self):
+        """Return the name of its class, and those of the layers inside it."""
+        values = [*self.args, *self.kwargs.values()]
+        inner = [x for value in values for x in (value if isinstance(value, list) else [value])]
+        return {self.name}.union(*(x.names() for x in inner if isinstance(x, Case)))
 
     def arrays(self, rows=5):
         rng = np.random.default_rng(0)
         if self.name == "Embedding":
             return [rng.integers(self.args[0], size=(rows, *self.shapes[0])).astype("float32")]
-        return [rng.normal(size=(rows, *shape)).astype("float32") for shape in self.shapes]
+        arrays = [rng.normal(size=(rows, *shape)).astype("float32") for shape in self.shapes]
+        if self.name == "Masking":
+            arrays[0][::2, -3:] = arrays[0][:, 1, 0] = 0
+        return arrays
 
-    def __str__(self):
+    def __repr__(self):
         settings = [*map(str, self.args), *(f"{k}={v}" for k, v in self.kwargs.items())]
         return f"{self.name}({','.join(settings)})".replace(" ", "")
 
 
 def case(name, shapes, *args, **kwargs):
     return Case(name, shapes if isinstance(shapes, list) else [shapes], args, kwargs)
+
+
+def inner(name, *args, **kwargs):
+    return Case(name, [], args, kwargs)
 
 
 def both_formats(name, shape, *args, **kwargs):
@@ -48,6 +71,8 @@ DETERMINISTIC = [
     case("Dense", VECTOR, 3, activity_regularizer="l2"),
     case("Dense", VECTOR, 3, kernel_constraint="unit_norm", bias_constraint="non_neg"),
     case("Embedding", (4,), 13, 5),
+    case("Embedding", (7,), 3, 5, mask_zero=True),
+    case("Masking", SEQUENCE),
     case("Identity", VECTOR),
     case("ActivityRegularization", VECTOR, 0.1, 0.2),
     case("Activation", SEQUENCE, "gelu"),
@@ -135,6 +160,22 @@ DETERMINISTIC = [
     case("Dot", [VECTOR, VECTOR], 1, True),
     case("Dot", [SEQUENCE, (3, 4)], (2, 1)),
     case("Dot", [SEQUENCE, (11,)], 1),
+    case("SimpleRNN", SEQUENCE, 5, "softsign", False, **EACH_STEP, **BACKWARDS),
+    case("GRU", SEQUENCE, 3, "softsign", "hard_sigmoid", reset_after=False, **EACH_STEP),
+    case("LSTM", SEQUENCE, 5, kernel_regularizer="l2", recurrent_regularizer="l1", **BACKWARDS),
+    case("LSTM", SEQUENCE, 3, use_bias=False, recurrent_constraint="unit_norm", **EACH_STEP),
+    case("RNN", SEQUENCE, inner("GRUCell", 5, use_bias=False), activity_regularizer="l2"),
+    case("RNN", SEQUENCE, [inner("LSTMCell", 5), inner("SimpleRNNCell", 3)], **EACH_STEP),
+    case("Bidirectional", SEQUENCE, inner("GRU", 3, bias_constraint="non_neg", **EACH_STEP)),
+    case("Bidirectional", SEQUENCE, inner("SimpleRNN", 3, trainable=False), "sum"),
+    case("Bidirectional", SEQUENCE, inner("SimpleRNN", 3, **EACH_STEP), "mul"),
+    case(
+        "Bidirectional", SEQUENCE, inner("SimpleRNN", 3), "ave", None, inner("GRU", 3, **BACKWARDS)
+    ),
+    case("TimeDistributed", (3, 5, 3), inner("Conv1D", 5, 2, activation="tanh")),
+    case("ConvLSTM1D", (3, 9, 3), 5, 3, dilation_rate=2, use_bias=False, **BACKWARDS),
+    case("ConvLSTM2D", (3, 5, 3, 3), 3, (3, 2), (2, 1), "same", **EACH_STEP),
+    case("ConvLSTM3D", (3, 3, 1, 5, 1), 3, (2, 1, 3), activation="softsign"),
 ]
 
 STOCHASTIC = [
@@ -165,6 +206,11 @@ DETERMINISTIC += [
     ]
     for fill, kind in [("reflect", "bilinear"), ("constant", "bilinear"), ("wrap", "nearest")]
 ]
+
+
+# A list of cells makes the last one.
+UNLISTED = {"InputLayer", "Lambda", "Layer", "StackedRNNCells"}
+LISTED = set().union(*(case.names() for case in DETERMINISTIC + STOCHASTIC))
 
 
 def around(layer, shapes, library):

@@ -55,7 +55,6 @@ def test_flatten_moves_the_channels_last():
         ("Conv2D", (5, 3), {"groups": 2}, "5 filters .* 2 groups"),
         ("Conv2DTranspose", (2, 3, 2), {"output_padding": 2}, "output_padding 2 .* strides"),
         ("Dropout", (1.0,), {}, r"rate .* \[0, 1\), not 1.0"),
-        ("Embedding", (5, 2), {"mask_zero": True}, "mask_zero=True is not supported"),
         ("BatchNormalization", (), {"renorm": True}, "renorm=True is not supported"),
         ("Permute", ((0, 1),), {}, r"dims .* not \(0, 1\)"),
         ("ZeroPadding2D", (-1,), {}, "padding .* not -1"),

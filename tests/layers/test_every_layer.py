@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pynet
 from pynet import layers
-from tests.layers.cases import DETERMINISTIC, STOCHASTIC, around, unwrap
+from tests.layers.cases import DETERMINISTIC, LISTED, STOCHASTIC, UNLISTED, around, unwrap
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -26,7 +26,7 @@ def float64():
 def test_the_table_covers_every_layer():
     exported = (getattr(layers, name) for name in layers.__all__)
     classes = {thing.__name__ for thing in exported if isinstance(thing, type)}
-    assert classes - {case.name for case in CASES} == {"InputLayer", "Lambda", "Layer"}
+    assert classes - LISTED == UNLISTED
 
 
 @every_case

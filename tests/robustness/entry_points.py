@@ -80,12 +80,14 @@ FUNCTIONS = {
     "ops.broadcast_to": with_settings(ops.broadcast_to, (2, 3, 3)),
     "ops.cast": with_settings(ops.cast, "float64"),
     "ops.concatenate": function(lambda *xs: ops.concatenate(xs), MATRIX, SQUARE),
+    "ops.cond": function(lambda x: ops.cond(True, lambda: ops.exp(x), lambda: x), SQUARE),
     "ops.conv": function(ops.conv, IMAGES, (3, 3, 2, 2)),
     "ops.conv_transpose": function(ops.conv_transpose, IMAGES, (3, 3, 2, 2)),
     "ops.depthwise_conv": function(ops.depthwise_conv, IMAGES, (3, 3, 2, 2)),
     "ops.diff": function(ops.diff, SQUARE, keeps_type=True),
     "ops.einsum": function(partial(ops.einsum, "ij,jk"), MATRIX, SQUARE),
     "ops.expand_dims": with_settings(ops.expand_dims, 1),
+    "ops.fori_loop": function(partial(ops.fori_loop, 0, 2, lambda _, x: ops.sin(x)), SQUARE),
     "ops.full": function(partial(ops.full, (2, 3)), (3,)),
     "ops.full_like": with_settings(ops.full_like, 1),
     "ops.linspace": function(partial(ops.linspace, num=3), (3,), (3,)),
@@ -97,6 +99,7 @@ FUNCTIONS = {
     "ops.repeat": with_settings(ops.repeat, 2),
     "ops.reshape": with_settings(ops.reshape, (-1, 3)),
     "ops.roll": with_settings(ops.roll, 1),
+    "ops.scan": function(partial(ops.scan, lambda h, x: (ops.logaddexp(h, x), ())), (3,), MATRIX),
     "ops.scatter": function(partial(ops.scatter, shape=SQUARE), (5, 1), MATRIX),
     "ops.scatter_update": function(ops.scatter_update, SQUARE, (5, 1), MATRIX),
     "ops.segment_sum": function(ops.segment_sum, MATRIX, ROWS),
@@ -235,6 +238,13 @@ def called(case):
     return Entry(run, [(2, *shape) for shape in case.shapes])
 
 
+def stepped(cell, states):
+    def run(spared, x, *given):
+        return spared(built(cell(3)))(x, list(given))[0]
+
+    return Entry(run, [MATRIX] * (1 + states))
+
+
 def merged(merge):
     settings = {"axes": 1} if merge is layers.dot else {}
     return function(lambda *xs: merge(list(xs), **settings), MATRIX, MATRIX)
@@ -269,6 +279,15 @@ ONES = np.ones(MATRIX, "float32")
 PARTS = {
     **{f"layers.{case.name}": called(case) for case in reversed(DETERMINISTIC + STOCHASTIC)},
     **{name: merged(f) for name, f in members(layers, inspect.isfunction) if f is not layers.Input},
+    "layers.GRUCell": stepped(layers.GRUCell, 1),
+    "layers.LSTMCell": stepped(layers.LSTMCell, 2),
+    "layers.SimpleRNNCell": stepped(layers.SimpleRNNCell, 1),
+    "layers.StackedRNNCells": stepped(lambda n: layers.StackedRNNCells([layers.GRUCell(n)]), 1),
+    "layers.GRU(initial_state, mask)": function(
+        lambda h, mask: layers.GRU(3)(np.ones((5, 3, 2)), initial_state=h, mask=mask),
+        MATRIX,
+        MATRIX,
+    ),
     "layers.Lambda": function(lambda x: layers.Lambda(ops.exp)(x), MATRIX),
     "layers.Layer.set_weights": Entry(set_weights, [SQUARE, (3,)]),
     "layers.Layer.add_state": function(lambda x: layers.Layer().add_state(x, "x").numpy(), (3,)),

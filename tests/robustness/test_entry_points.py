@@ -49,12 +49,12 @@ METHODS_WITHOUT_ARRAYS = """
     get_weights load_weights max mean min minimize next_stream numpy pop refresh_rate reset_metrics
     reset_state reshape result save save_weights set_model set_params slot sparsify
     finalize_variable_values state_of_settings sum summary update updates value walk with_state
-    zeros get_metrics_result item reset stop_recording watch
+    zeros get_metrics_result item reset stop_recording watch get_initial_state reset_states
 """
 METHODS_THAT_PYNET_CALLS = """
     add_loss advance apply batch_jacobian call call_as checked_update compiled_loss compute_loss
     compute_metrics converted escape meaning_for predict_step reduce run start test_step train_step
-    values
+    values compute_mask
 """
 """These get tensors, or their arrays have come through an entry point or go straight to one."""
 
