@@ -97,7 +97,8 @@ class _Steps:
             return _constant(source.op.value) | {"weak": source.op.weak}
         raise ValueError(
             f"{source!r} was made inside a layer's call, but is used between layers. Return it "
-            "from the layer."
+            "from the layer. If it stems from ops.scan, fori_loop or cond, put that in a layer of "
+            "your own."
         )
 
     def refer(self, nested: Nested) -> Nested:
