@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 from pynet import _restoring, config
 from pynet._atomic import replacing
 from pynet.interop.keras_files import archive, hdf5, optimizer_state, unconfigured, weights
+from pynet.interop.keras_files.masks import warn_of_lost_masks
 from pynet.interop.keras_files.reading import Reader
 from pynet.interop.keras_files.writing import Writer
 from pynet.models import Model
@@ -39,6 +40,7 @@ def _describe(model: Model, layout: weights.Layout, include_optimizer: bool) -> 
 def save(model: Model, path: Path, include_optimizer: bool = True) -> None:
     """Write a `.keras` file: the architecture, the weights, and what `compile` and `fit` left."""
     description, content = _contents(model, include_optimizer)
+    warn_of_lost_masks(model)
     with replacing(path) as file:
         archive.write(file, description, content)
 
@@ -71,7 +73,9 @@ def load(
 ) -> Model:
     """Return the model in a `.keras` file. Names refer to pynet's objects or `custom_objects`."""
     with _reading(path) as file, config.custom_object_scope(custom_objects):
-        return _rebuild(archive.read(file), compile)
+        model = _rebuild(archive.read(file), compile)
+    warn_of_lost_masks(model)
+    return model
 
 
 def _rebuild(members: archive.Archive, compile: bool) -> Model:
