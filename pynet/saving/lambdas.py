@@ -86,7 +86,10 @@ class _Recorder(tracing.Trace):
 
     def apply(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         if function not in self._operations:
-            raise ValueError(f"a lambda that calls a layer or assigns cannot be stored. {_ADVICE}")
+            raise ValueError(
+                "a lambda that calls a layer or assigns cannot be stored, nor one with ops.scan, "
+                f"fori_loop or cond. {_ADVICE}"
+            )
         self.transcript = None
         try:
             results = function(*args, **kwargs)

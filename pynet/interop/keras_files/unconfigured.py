@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pynet import _tree
 from pynet.interop.keras_files.weights import Layout
+from pynet.layers.recurrent import RNN
 from pynet.models import Model
 from pynet.saving import pynet_files
 from pynet.saving.layer_records import layers_of, state_of
@@ -12,10 +14,14 @@ _BUILT_IN_STATE = "evidence", "noise", "own_mean", "seed_generator", "shuffles"
 
 
 def refuse_own_state(model: Model) -> None:
-    """Raise if a layer has a variable from `add_state`, for which Keras has no place."""
+    """Raise if a layer has a variable from `add_state`, for which Keras has no place.
+
+    A stateful recurrent layer's are left out, as Keras leaves out its own.
+    """
     for layer in layers_of(model):
+        recurrent = set(_tree.flatten(layer.states if isinstance(layer, RNN) else None))
         for role, variable in state_of(layer).items():
-            if role.partition("#")[0] not in _BUILT_IN_STATE:
+            if role.partition("#")[0] not in _BUILT_IN_STATE and variable not in recurrent:
                 raise ValueError(
                     f"Keras's files cannot hold the state {variable.name!r}. Use a .pynet file, "
                     "or add_weight(trainable=False)."
