@@ -43,6 +43,8 @@ class _Pruned:
         updates = dict(zip(op.carries, op.updates, strict=True))
         ends = [*(op.carries[i] for i in used if i < count), *self._outputs.values()]
         reached = set(in_order(ends, lambda x: [updates[x]] if x in updates else x.inputs))
+        if op.length is None:
+            reached.add(op.items[0])  # which tells the length
         self._carried = [i for i, x in enumerate(op.carries) if x in reached]
         carries, items, invariants = (
             tuple(x for x in group if x in reached) for group in op.split(op.parameters)
