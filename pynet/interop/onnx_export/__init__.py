@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pynet import runtime
 from pynet._atomic import replacing
 from pynet._extras import require
+from pynet.compiler.pruning import prune_loops
 from pynet.compiler.simplify import drop_identities, mask_late
 from pynet.data.ports import Ports
 from pynet.interop.onnx_export.arithmetic import mask_after_sum
@@ -13,7 +14,8 @@ from pynet.interop.onnx_export.builder import Builder
 from pynet.interop.onnx_export.lowering import has_form, lower
 from pynet.ir import tracing
 from pynet.ir.dispatch import unrecorded
-from pynet.ir.rewriting import expand, rewrite
+from pynet.ir.rewriting import Uses, expand, like, rewrite
+from pynet.ir.tensor import Tensor
 from pynet.models import Model
 from pynet.training.objective import naming
 
@@ -30,7 +32,7 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
     builder = Builder(onnx, lower, [*inputs.names, *output_names])
     for x, name in zip(inputs.tensors, inputs.names, strict=True):
         builder.add_input(x, name)
-    results = rewrite(expand(outputs.tensors, has_form), drop_identities, mask_after_sum, mask_late)
+    results = _simplified(expand(outputs.tensors, has_form))
     for y, name in zip(results, output_names, strict=True):
         builder.add_output(y, name)
     proto = onnx.ModelProto(
@@ -45,6 +47,15 @@ def export(model: Model, path: str | os.PathLike[str]) -> None:
         file.write(proto.SerializeToString())
 
 
+def _simplified(roots: Sequence[Tensor]) -> list[Tensor]:
+    return rewrite(prune_loops(roots), _simplify_step, drop_identities, mask_after_sum, mask_late)
+
+
+def _simplify_step(node: Tensor, uses: Uses) -> Tensor | None:
+    op = node.op.map_graph(_simplified)
+    return None if op is node.op else like(node, op, *node.inputs)
+
+
 def _trace(model: Model) -> tuple[Ports, Ports]:
     """Return placeholders for the model's inputs, and its outputs for them."""
     with naming("export"):
@@ -53,7 +64,11 @@ def _trace(model: Model) -> tuple[Ports, Ports]:
         outputs = model._tracer.predicted(inputs.structure)
     if trace.updates:
         names = [variable.name for variable in trace.updates]
-        raise ValueError(f"export: an ONNX model keeps no state, but predicting changes {names}")
+        raise ValueError(
+            f"export: an ONNX model keeps no state, but predicting changes {names}. Make the "
+            "states inputs and outputs of the model: in place of stateful=True, give a recurrent "
+            "layer return_state=True, and call it with Inputs as its initial_state."
+        )
     return inputs, outputs
 
 

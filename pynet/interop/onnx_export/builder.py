@@ -59,6 +59,22 @@ def _fixed_value(x: Tensor) -> Array:
     return x.op.value if isinstance(x.op, Constant) else np.asarray(x.numpy())
 
 
+def _reads(node: Any) -> set[str]:
+    """Return the names that an ONNX node reads, in its subgraphs too."""
+    inner = [x for attribute in node.attribute for x in attribute.g.node]
+    return set(node.input).union(*map(_reads, inner))
+
+
+def _needed(nodes: Sequence[Any], outputs: Iterable[str]) -> tuple[list[Any], set[str]]:
+    """Return the nodes that some outputs depend on, and the names that those read."""
+    names, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not names.isdisjoint(node.output):
+            names |= _reads(node)
+            kept.append(node)
+    return kept[::-1], names
+
+
 class Builder:
     """An ONNX graph in the making. Tensors are lowered when they are first asked for."""
 
@@ -73,6 +89,8 @@ class Builder:
         self._arrays: dict[str, Array] = {}
         self._values: dict[Tensor, Value | None] = {}  # None if it depends on no input
         self._forms: dict[tuple[Tensor, Order, str], str] = {}
+        self._parameters: dict[str, Any] = {}
+        self.results: dict[Tensor, list[Value]] = {}  # of the nodes that have several
 
     # Nodes.
 
@@ -182,6 +200,39 @@ class Builder:
         ]
         return self.emit("Concat", *parts, axis=0)
 
+    # Subgraphs.
+
+    def parameter(self, dtype: str, shape: Shape) -> Value:
+        """Return a new input for a subgraph."""
+        name = self._fresh_name("parameter")
+        self._parameters[name] = self._info(name, dtype, shape)
+        return Value(name, natural(len(shape)), dtype)
+
+    def bind(self, pairs: Iterable[tuple[Tensor, Value]]) -> None:
+        """Give placeholders their values."""
+        self._values.update(pairs)
+
+    def subgraph(self, parameters: Sequence[Value], results: Iterable[tuple[Value, Shape]]) -> Any:
+        """Move the nodes that depend on some parameters into a graph of their own.
+
+        The others stay outside, where they run once. Each result comes with its tensor's shape.
+        """
+        inside = {x.name for x in parameters}
+        outputs = []
+        for (name, order, dtype), shape in results:
+            inside.add(copy := self.emit("Identity", name))  # an output must be made inside
+            outputs.append(self._info(copy, dtype, [shape[axis] for axis in order]))
+        nodes, self._nodes, own = self._nodes, [], []
+        for node in nodes:
+            if inside.isdisjoint([*node.output, *_reads(node)]):
+                self._nodes.append(node)
+            else:
+                inside.update(node.output)
+                own.append(node)
+        own, _ = _needed(own, [y.name for y in outputs])
+        inputs = [self._parameters[x.name] for x in parameters]
+        return self._onnx.helper.make_graph(own, self._fresh_name("step"), inputs, outputs)
+
     # The graph's ends.
 
     def add_input(self, x: Tensor, name: str) -> None:
@@ -198,19 +249,18 @@ class Builder:
     def _describe(self, x: Tensor, name: str) -> Any:
         free = ["batch", *(f"{name}_axis_{axis}" for axis in range(1, x.ndim))]
         shape = [free[axis] if size is None else size for axis, size in enumerate(x.shape)]
-        return self._onnx.helper.make_tensor_value_info(name, self._type_code(x.dtype), shape)
+        return self._info(name, x.dtype, shape)
+
+    def _info(self, name: str, dtype: str, shape: Sequence[int | str | None]) -> Any:
+        return self._onnx.helper.make_tensor_value_info(name, self._type_code(dtype), shape)
 
     def write(self, graph: Any) -> None:
         """Fill an empty graph, without the nodes and constants that no output needs."""
-        needed, nodes = {output.name for output in self._outputs}, []
-        for node in reversed(self._nodes):
-            if not needed.isdisjoint(node.output):
-                needed.update(node.input)
-                nodes.append(node)
+        nodes, needed = _needed(self._nodes, [y.name for y in self._outputs])
         arrays = {key: array for key, array in self._arrays.items() if key in needed}
         if (size := sum(array.nbytes for array in arrays.values())) > _MAX_BYTES:
             raise ValueError(f"export: an ONNX file holds under 2 GiB, not {size >> 20} MiB")
-        graph.node.extend(reversed(nodes))
+        graph.node.extend(nodes)
         graph.input.extend(self._inputs)
         graph.output.extend(self._outputs)
         for name, array in arrays.items():  # onnx's helpers would copy each weight twice more

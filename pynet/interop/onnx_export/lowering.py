@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pynet.interop.onnx_export import arithmetic, layouts, noise, patches, sorting, windows
+from pynet.interop.onnx_export import arithmetic, layouts, loops, noise, patches, sorting, windows
 from pynet.interop.onnx_export.builder import Builder, Operator, Value
+from pynet.ir.loops import Scan
 from pynet.ir.tensor import Primitive, Result, Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
 from pynet.ops.creation import Range
@@ -41,6 +42,8 @@ _RULES: dict[type[Primitive], Callable[[Builder, Tensor, Any], Value | None]] = 
     Reorder: sorting.reorder,
     Reshape: layouts.reshape,
     RestoreOrder: sorting.restore_order,
+    Result: loops.result,
+    Scan: loops.scan,
     ScatterAdd: layouts.scatter_add,
     Size: layouts.size,
     Slice: layouts.cut,
