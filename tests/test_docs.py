@@ -40,6 +40,10 @@ RESULTS = {
     "diagrams.py": [(r'label="matmul\\nfloat32 \(3, None\)"',)],
     "digits.py": [(rf"Test accuracy: {N}%", (97, 100))],
     "dqn.py": [(rf"up after {N} s\n.* at most {N} degrees", (3, 6), (0, 5))],
+    "forecast.py": [
+        (rf"earlier: .* {N} ppm.*\n.*rise: .* {N} ppm", (1.7, 1.8), (0.85, 0.9)),
+        (rf"GRU: mean error of {N} ppm", (0.4, 0.75)),
+    ],
     "gan.py": [(rf"reads {N}% .*\nThey vary {N}%", (96, 100), (70, 110))],
     "graphs.py": [
         ("Constants: 5\nPlaceholders: 5\n",),
@@ -61,6 +65,7 @@ RESULTS = {
     "perceptron.py": [(rf"accuracy 100%\nHinge loss: from {N} to {N}", (0.8, 2), (0, 0.4))],
     "physics_informed.py": [(rf"Adam: .* {N}\nL-BFGS: .* {N}", (0.005, 0.1), (0, 0.005))],
     "quantiles.py": [("Stopped early",), (rf"ranges hold {N}%", (65, 90))],
+    "seq2seq.py": [(rf"forcing: {N}%\n.*held out: {N}%", (89, 93), (58, 68))],
     "slashes.py": [
         (rf"fixed kernels: {N}%", (85, 100)),
         ("learned kernels: 100%",),
