@@ -12,7 +12,8 @@ from itertools import compress
 from pynet.compiler.boundary import Assign, CheckFinite, Effect, Feed, Regroup
 from pynet.compiler.sparse import SparseFeed
 from pynet.compiler.specialize import along_rows
-from pynet.ir.rewriting import like
+from pynet.ir.loops import Scan, close, item_of, stand_in, varying
+from pynet.ir.rewriting import like, substitute
 from pynet.ir.shapes import Rows, known_size, rows_axes
 from pynet.ir.tensor import Result, Tensor, in_order, scoped
 from pynet.ops.convolution import Conv, ConvInputGradient
@@ -116,9 +117,38 @@ class _Regrouped:
             bool(node.shape and known_size(node.shape)) and (node.shape[0] or 0) % self._rows == 0
         )
 
+    def _loop_by_rows(self, node: Tensor, op: Scan) -> Tensor | None:
+        """Return a loop that follows a layer on rows, if its step takes them one by one."""
+        first = next((x for x in node.inputs if self._made[x].has_rows), None)
+        if first is None:
+            return None
+        count, step = len(op.carries) + len(op.items), _Regrouped(self._rows)
+        inputs = [
+            self._with_rows(x)
+            if x.shape[:1] == first.shape[:1] and (place < count or self._made[x].has_rows)
+            else self.fixed(x)
+            for place, x in enumerate(node.inputs)
+        ]
+        starts, sequences, invariants = op.split(inputs)
+        carries, items = {stand_in(x): x for x in starts}, {item_of(x): x for x in sequences}
+        outer = {stand_in(x): x for x in invariants}
+        step._made = dict(zip(op.parameters, [*carries, *items, *outer], strict=True))
+        for x in op.nodes:
+            with scoped(x.scope):
+                step.add(x, False)
+        pairs = zip(op.updates, carries, strict=True)
+        roots = [step._with_rows(x) if carry.has_rows else step.fixed(x) for x, carry in pairs]
+        roots = substitute([*roots, *(step._made[x] for x in op.outputs)], outer)
+        for x in varying([*carries, *items], roots):
+            if isinstance(x.op, Regroup) or x.has_rows < any(y.has_rows for y in x.inputs):
+                return None
+        updates, outputs = roots[: len(carries)], roots[len(carries) :]
+        return close(carries, items, updates, outputs, op.length, op.reverse)
+
     def _by_rows(self, node: Tensor, is_layer: bool) -> Tensor | None:
         """Return the node on rows, if it is a layer or follows one, and takes them one by one."""
-        op = node.op
+        if isinstance(op := node.op, Scan):
+            return self._loop_by_rows(node, op)
         are_batched = [_is_batched(node, place, is_layer) for place in range(len(node.inputs))]
         batched = list(compress(node.inputs, are_batched))
         follows = any(self._made[x].has_rows for x in batched)

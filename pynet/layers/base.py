@@ -272,11 +272,26 @@ class Layer(config.Configurable):
             raise
 
     def _on_arrays(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._make_states(inputs)
         try:
             return as_readings(self._run_on_arrays(inputs, args, kwargs, is_eager=False))
         except values.NoValueError:  # its code looks at values, which this call has
             pass
         return as_readings(self._run_on_arrays(inputs, args, kwargs, is_eager=True))
+
+    @property
+    def _is_stateful(self) -> bool:
+        """Whether it keeps something for each row from batch to batch."""
+        return any(getattr(layer, "stateful", False) for layer in self.walk())
+
+    def _make_states(self, x: Nested, rows: int | None = None) -> None:
+        """Build a stateful layer for batches of these arrays, since traces leave the rows open."""
+        if not self.built and self._is_stateful:
+            arrays = _tree.flatten(x)
+            if all(isinstance(y, np.ndarray) and y.ndim for y in arrays):
+                inputs = [placeholder(y[:rows].shape, dtypes.of_data(y.dtype)) for y in arrays]
+                with tracing.Trace():
+                    self(_tree.unflatten(x, inputs))
 
     def _run_on_arrays(
         self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any], is_eager: bool

@@ -86,13 +86,13 @@ def is_shape(value: Any) -> bool:
     )
 
 
-def placeholders_for(shapes: Any, dtype: str) -> Nested:
-    """Return a placeholder for any number of rows in place of each shape."""
+def placeholders_for(shapes: Any, dtype: str, keeps_rows: bool = False) -> Nested:
+    """Return a placeholder in place of each shape, by default for any number of rows."""
     if is_shape(shapes):
-        return graph.placeholder((None, *shapes[1:]), dtype)
+        return graph.placeholder(shapes if keeps_rows else (None, *shapes[1:]), dtype)
     if isinstance(shapes, dict):
-        return {name: placeholders_for(shape, dtype) for name, shape in shapes.items()}
-    return [placeholders_for(shape, dtype) for shape in shapes]
+        return {name: placeholders_for(x, dtype, keeps_rows) for name, x in shapes.items()}
+    return [placeholders_for(x, dtype, keeps_rows) for x in shapes]
 
 
 def describe_shapes(tensors: Nested) -> str:

@@ -13,7 +13,7 @@ from pynet._typing import Array, Nested
 from pynet.callbacks.base import CallbackList, Callbacks, History, as_list
 from pynet.compiler import check_device
 from pynet.data.ports import Ports
-from pynet.data.sources import ALL_ROWS, Batching, optional_count
+from pynet.data.sources import ALL_ROWS, DEFAULT_BATCH_SIZE, Batching, optional_count
 from pynet.data.streams import is_stream, unpack_x_y_sample_weight
 from pynet.graph import Tensor
 from pynet.ir import tracing
@@ -21,6 +21,7 @@ from pynet.ir.leaves import as_tensor
 from pynet.ir.tracing import is_built_in
 from pynet.layers.base import Layer
 from pynet.layers.calls import placeholders_for, shapes_of
+from pynet.layers.recurrent import RNN
 from pynet.metrics.base import Metric
 from pynet.models import description, files, profiling
 from pynet.models import steps as stepping
@@ -121,7 +122,7 @@ class Model(Layer):
     def build(self, input_shape: Any) -> None:
         if type(self).build is Model.build and not self._was_called:  # else the call builds it
             with tracing.Trace():
-                self(placeholders_for(input_shape, self.dtype))
+                self(placeholders_for(input_shape, self.dtype, self._is_stateful))
 
     def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._was_called = True
@@ -309,6 +310,12 @@ class Model(Layer):
         for metric in self.metrics:
             metric.reset_state()
 
+    def reset_states(self) -> None:
+        """Set the states of its stateful layers to zero, before other sequences begin."""
+        for layer in self.walk():
+            if isinstance(layer, RNN):
+                layer.reset_state()
+
     @property
     def named_metrics(self) -> dict[str, Metric]:
         """The loss and the metrics by their names in the logs, once the model has seen data."""
@@ -417,7 +424,7 @@ class Model(Layer):
         batches `(x, y)` or `(x, y, sample_weight)`, as `validation_data` may too.
         `validation_split` holds out the last rows. `verbose` is 0 for silence, 1 for a bar and a
         line for each epoch, or 2 for the lines alone. x may be a SciPy sparse matrix, and
-        `strategy` one of `pynet.parallel`'s.
+        `strategy` one of `pynet.parallel`'s. A stateful model's rows are never shuffled.
 
         >>> model = pynet.Sequential([pynet.layers.Dense(1)])
         >>> model.compile("sgd", "mse")
@@ -428,7 +435,9 @@ class Model(Layer):
         trainer = self._compiled()
         size = optional_count("fit: batch_size", batch_size)
         steps = optional_count("fit: steps_per_epoch", steps_per_epoch)
-        batching = Batching(size, steps, trainer.shuffle if shuffle else None, cycles=True)
+        self._make_states(x, size or DEFAULT_BATCH_SIZE)
+        shuffler = trainer.shuffle if shuffle and not self._is_stateful else None
+        batching = Batching(size, steps, shuffler, cycles=True)
         held_batching = Batching(
             optional_count("fit: validation_batch_size", validation_batch_size) or size,
             optional_count("fit: validation_steps", validation_steps),
@@ -460,6 +469,7 @@ class Model(Layer):
     ) -> Any:
         """Return the loss, or a list of the loss and the metrics, on data as `fit` takes it."""
         data, batching = Data(x, y, sample_weight), _batching("evaluate", batch_size, steps)
+        self._make_states(x, batching.size or DEFAULT_BATCH_SIZE)
         logs = fitting.evaluate(self._compiled(), data, batching, callbacks, verbose)
         return _results(logs, return_dict)
 
@@ -474,6 +484,7 @@ class Model(Layer):
     ) -> Any:
         """Make one update on these rows. Return their loss and metrics from before it."""
         trainer, data = self._compiled(), Data(x, y, sample_weight)
+        self._make_states(x)
         with trainer.training(may_nest=True):
             examples = trainer.examples("train_on_batch", data, True, class_weight)
             return _results(loop.train_on_batch(trainer, examples), return_dict)
@@ -497,6 +508,8 @@ class Model(Layer):
     ) -> Any:
         """Return the outputs for each row of x, which may also yield batches."""
         try:
+            if not self.built:
+                self._make_states(x, _batching("predict", batch_size, 1).size or DEFAULT_BATCH_SIZE)
             by_batch = callbacks or steps is not None or self._tracer.is_eager
             if by_batch or (type(x) is not ndarray and is_stream(x, None)):
                 params = {"epochs": 1, "steps": steps, "verbose": verbose}

@@ -15,6 +15,7 @@ from pynet.ir.tensor import Alias, Placeholder, Tensor, in_order
 from pynet.layers.base import Layer
 from pynet.layers.calls import layer_call_behind
 from pynet.layers.core import InputLayer
+from pynet.ops.control import HidesLayer
 from pynet.ops.shaping import Size
 
 _alias = Alias()
@@ -87,6 +88,11 @@ class Network:
             if isinstance(node.op, Placeholder) or input_layer_of(node):
                 raise ValueError(
                     f"Model: the outputs depend on {node!r}, which is not among the inputs"
+                )
+            if isinstance(node.op, HidesLayer):
+                raise ValueError(
+                    f'Model: layer "{node.op.layer}" is called within a loop or a branch, where '
+                    "the model could not train it. Move that into the `call` of a layer of yours."
                 )
         self.layers = self.in_keras_order()
         for name, count in Counter(layer.name for layer in self.layers).items():

@@ -91,7 +91,9 @@ class Sequential(Model):
         if input_shape is None and not self._tensors:
             raise ValueError("Sequential.build needs the input's shape, with None for the batch")
         if not self._tensors and is_shape(input_shape):
-            first = Input(input_shape[1:], dtype=self.dtype)
+            first = Input(
+                input_shape[1:], input_shape[0] if self._is_stateful else None, self.dtype
+            )
             self._tensors, self._inferred = [first, *_outputs_of(self._layers, first)], True
             self._link()
 
@@ -152,9 +154,10 @@ def _outputs_of(layers: list[Layer], x: Any) -> list[Any]:
 def _declared_input(layer: Layer) -> Tensor | None:
     """Return an Input for a first layer that knows its input's shape."""
     if layer._declared_shape is not None:
-        rows = layer._declared_rows if getattr(layer, "stateful", False) else None
+        rows = layer._declared_rows if layer._is_stateful else None
         return Input(layer._declared_shape, rows, layer.dtype)
     ports = layer._declared_inputs
     if ports is None or not isinstance(ports.structure, Tensor):
         return None
-    return Input(ports.structure.shape[1:], dtype=ports.structure.dtype)
+    rows, *shape = ports.structure.shape
+    return Input(shape, rows if layer._is_stateful else None, ports.structure.dtype)

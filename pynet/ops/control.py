@@ -3,23 +3,25 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pynet import _tree
 from pynet._tracebacks import hides_frames
 from pynet._typing import Nested, TensorLike
 from pynet.ir import dtypes, recording, tracing
+from pynet.ir.calls import call_behind
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import as_tensor, is_symbolic
 from pynet.ir.loops import item_of, stand_in, time_axis
 from pynet.ir.rewriting import between, like
-from pynet.ir.tensor import Constant, Tensor, library, next_serial
+from pynet.ir.tensor import Alias, Constant, Tensor, library, next_serial
 from pynet.ops import creation, elementwise, shaping, slicing
 from pynet.ops.lookup import Take
 from pynet.ops.looping import hoist, make_loop
 
 __all__ = ["cond", "fori_loop", "scan"]
 
+_T = TypeVar("_T")
 Step = Callable[[Any, Any], tuple[Any, Any]]
 
 
@@ -73,6 +75,20 @@ def _typed(value: TensorLike, dtype: str) -> Tensor:
     return elementwise.cast(x, dtype if is_free else x.dtype)
 
 
+class HidesLayer(Alias):
+    """The result of a loop or branch that has called a layer, which no model could call again."""
+
+    layer: str
+
+
+def _naming_layers(results: _T, roots: Sequence[Tensor], serial: int) -> _T:
+    """Mark the results if a layer was connected since that serial number, on the way to roots."""
+    for call in filter(None, map(call_behind, between(_Before(serial), roots))):
+        if not hasattr(call.function, "operation"):
+            return cast(_T, _map(HidesLayer(call.function.name), results))
+    return results
+
+
 class _Loop:
     """A loop whose step is being traced on `arguments`."""
 
@@ -95,9 +111,10 @@ class _Loop:
         roots = list(map(_as_update, updates, self._carries))
         roots += [_typed(x, dtypes.floatx) for x in _leaves(outputs)]
         with unrecorded():
-            items, roots = hoist(self._carries, self._items, roots, self._serial)
-            finals, sequences = make_loop(self._carries, items, roots, reverse)
-        return _arranged(carry, finals), _arranged(outputs, sequences)
+            items, hoisted = hoist(self._carries, self._items, roots, self._serial)
+            finals, sequences = make_loop(self._carries, items, hoisted, reverse)
+        results = _arranged(carry, finals), _arranged(outputs, sequences)
+        return _naming_layers(results, roots, self._serial)
 
 
 def _as_update(value: TensorLike, carry: Tensor) -> Tensor:
@@ -155,7 +172,7 @@ def scan(
     may be None if `length` is given. `unroll` changes nothing.
 
     >>> pynet.ops.scan(lambda total, x: (total + x, total), 0.0, np.array([1.0, 2.0, 3.0]))[1]
-    array([0., 1., 3.]...)
+    array([0., 1., 3.])
     """
     if not callable(f):
         raise TypeError(f"scan: f must be a function, not {f!r}")
@@ -232,7 +249,8 @@ class _Branch:
         trace.latest_losses[:] = [
             x._replace(value=terms.get(x.value, x.value)) for x in trace.latest_losses
         ]
-        return _map(lambda x: self._guarded(as_tensor(x)), results)
+        results = _map(as_tensor, results)
+        return _naming_layers(_map(self._guarded, results), _leaves(results), self._serial)
 
     def _guarded(self, root: Tensor) -> Tensor:
         """Keep an idle branch's NaN out of the gradients, and its indices out of the tables."""

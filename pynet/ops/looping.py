@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pynet.ir.leaves import Variable, constant
+from pynet.ir.leaves import Variable
 from pynet.ir.loops import (
     Scan,
     close,
@@ -64,10 +64,9 @@ def _with_outer_sizes(carries: Inputs, items: Inputs, roots: Sequence[Tensor]) -
     if not sizes:
         return list(roots)
     examples = dict(carries)
-    for item, sequence in items.items():
-        shape = list(shaping.shape(sequence))
-        del shape[time_axis(sequence)]
-        examples[item] = shaping.broadcast_to(constant(0, item.dtype), shape)
+    for item, sequence in items.items():  # the first, or zeros: ONNX computes what it measures
+        first = sequence[(*[slice(None)] * time_axis(sequence), slice(1))]
+        examples[item] = first.sum(time_axis(sequence)).astype(item.dtype)
     return substitute(roots, dict(zip(sizes, substitute(sizes, examples), strict=True)))
 
 

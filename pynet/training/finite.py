@@ -12,8 +12,9 @@ from pynet.compiler import BadValueError, Computation
 from pynet.data.fields import Field
 from pynet.ir import dtypes
 from pynet.ir.leaves import scalar_value
+from pynet.ir.loops import Scan
 from pynet.ir.rewriting import between
-from pynet.ir.tensor import Rearrangement, Tensor, in_order
+from pynet.ir.tensor import Rearrangement, Result, Tensor, in_order
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.elementwise import opcode_of
 from pynet.ops.linear import MatMul
@@ -33,7 +34,7 @@ def tensors_to_check(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> lis
     nodes = between(set(inputs), results)
     compared, tests_for_nan = [], False
     for node in nodes:
-        sources = [x for x in node.inputs if x in reached and not isinstance(node.op, Size)]
+        sources = [x for x in _operands(node) if x in reached]
         if node.dtype in dtypes.INTEGERS or isinstance(node.op, MatMul | Conv | ConvInputGradient):
             ends += sources
         elif sources and node.dtype == "bool":
@@ -57,6 +58,13 @@ def tensors_to_check(inputs: Sequence[Tensor], results: Sequence[Tensor]) -> lis
     further = [x for x in dict.fromkeys(ends) if x in unsafe]
     further += [clipped for clipped, x in bounded.items() if x in unsafe]
     return [x for x in inputs if x in exposed] + further
+
+
+def _operands(node: Tensor) -> Sequence[Tensor]:
+    """Return the tensors whose elements a node is computed from. A loop itself has none."""
+    if isinstance(node.op, Result) and isinstance(node.inputs[0].op, Scan):
+        return node.inputs[0].inputs
+    return () if isinstance(node.op, Size) else node.inputs
 
 
 def _undiminished(node: Tensor) -> Sequence[Tensor]:

@@ -215,3 +215,13 @@ def test_states_as_inputs_and_outputs_do_what_a_stateful_layer_does(path):
     for piece in np.split(noise(2, 9, 3), [1, 4], axis=1):
         y, h, c = session.run(None, {"x": piece, "h": h, "c": c})
         assert_allclose(y, stateful(piece), atol=1e-5)
+
+
+def test_sizes_within_a_step_are_taken_from_a_step_that_can_run(path):
+    def spread(x):
+        def step(i, total):
+            return total + ops.ones_like(ops.take(x, i - 1, 1))
+
+        return ops.fori_loop(1, 2, step, x[:, 0])
+
+    check(on_sequences(layers.Lambda(spread)), path, *([noise(*size, 3)] for size in SIZES))

@@ -21,6 +21,7 @@ _ROWS_FOR_TILES = 32
 # Fewer parts have this many rows each. They limit the threads, so none may hold more nanoseconds.
 _ROWS_IN_A_LARGE_PART, _MOST_WORK_IN_A_PART = 128, 150_000
 _WORTH_THREADS = 10_000
+_ROWS_FOR_A_STEP = 16  # with fewer, a step of a loop mostly waits for its weights
 
 
 def _row_elements(node: Tensor) -> int:
@@ -51,11 +52,7 @@ def _parts_for_loops(target: Target, nodes: Sequence[Tensor]) -> int | None:
     """Return parts with enough rows for the products of a loop's step, if there is a loop."""
     if not any(isinstance(x.op, Scan) and x.has_rows for x in nodes):
         return None
-    import os
-
-    return int(os.environ.get("P", 0)) or min(
-        max(1 << (target.rows // 16).bit_length() >> 1, 2), _MOST_PARTS
-    )
+    return min(max(1 << (target.rows // _ROWS_FOR_A_STEP).bit_length() >> 1, 2), _MOST_PARTS)
 
 
 class Partition:
