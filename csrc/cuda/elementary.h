@@ -18,6 +18,16 @@ PYNET_INLINE T sigmoid(T x) {
   return 1 / (1 + exp(-x));
 }
 
+template <class T>
+PYNET_INLINE T normal_density(T x) {
+  return exp(x * x / -2) * T(kNormalPeak);
+}
+
+template <class T>
+PYNET_INLINE T normal_distribution(T x) {
+  return (1 + erf(x * T(kRootOfHalf))) / 2;
+}
+
 PYNET_INLINE float square_root(float x) { return ::sqrtf(x); }
 PYNET_INLINE double square_root(double x) { return ::sqrt(x); }
 

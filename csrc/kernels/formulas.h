@@ -20,6 +20,9 @@ PYNET_INLINE bool is_index(T value, Index limit) {
 // many it stays under 0.01%, even if they are all alike. Longer sums are taken in blocks.
 inline constexpr Index kLongestChain = 8192;
 
+// Of the standard normal distribution: 1 / √2, and its density at 0.
+inline constexpr double kRootOfHalf = 0.70710678118654752, kNormalPeak = 0.39894228040143268;
+
 // Kahan's summation of scalars or vectors, whose error does not grow with the number of terms.
 template <class V>
 struct CompensatedSum {

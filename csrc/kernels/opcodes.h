@@ -27,21 +27,23 @@
   X(not_equal, a != b ? V{} + 1 : V{})                             \
   X(where, a != 0 ? b : c)
 
-#define PYNET_OPCODES_OF_FLOATS(X)                                           \
-  X(divide, a / b)                                                           \
-  X(sqrt, square_root(a))                                                    \
-  X(divide_by_root_plus, a / (square_root(b) + c))                           \
-  X(subtract_scaled_quotient, multiply_add(-a, b / (square_root(c) + d), e)) \
-  X(divide_by_root_of_sum, a / square_root(b + c))                           \
-  X(floor, floor(a))                                                         \
-  X(exp, exp(a))                                                             \
-  X(expm1, expm1(a))                                                         \
-  X(log, log(a))                                                             \
-  X(log1p, log1p(a))                                                         \
-  X(tanh, tanh(a))                                                           \
-  X(sigmoid, sigmoid(a))                                                     \
-  X(softplus, relu(a) + log1p(exp(-absolute(a))))                            \
-  X(erf, erf(a))                                                             \
+#define PYNET_OPCODES_OF_FLOATS(X)                                                \
+  X(divide, a / b)                                                                \
+  X(sqrt, square_root(a))                                                         \
+  X(divide_by_root_plus, a / (square_root(b) + c))                                \
+  X(subtract_scaled_quotient, multiply_add(-a, b / (square_root(c) + d), e))      \
+  X(divide_by_root_of_sum, a / square_root(b + c))                                \
+  X(floor, floor(a))                                                              \
+  X(exp, exp(a))                                                                  \
+  X(expm1, expm1(a))                                                              \
+  X(log, log(a))                                                                  \
+  X(log1p, log1p(a))                                                              \
+  X(tanh, tanh(a))                                                                \
+  X(sigmoid, sigmoid(a))                                                          \
+  X(softplus, relu(a) + log1p(exp(-absolute(a))))                                 \
+  X(erf, erf(a))                                                                  \
+  X(gelu, a* normal_distribution(a))                                              \
+  X(gelu_gradient, a* multiply_add(b, normal_density(b), normal_distribution(b))) \
   X(arctan, atan(a))
 
 // The C library's functions that those formulas call. CUDA uses C's for both types and the CPU for

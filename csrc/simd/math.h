@@ -50,6 +50,13 @@ PYNET_INLINE Floats exp(Floats x) {
   return (fraction + 1) * power_of_two(half) * power_of_two(exponent - half);
 }
 
+// The same in fewer steps, for an x of at most 0.
+PYNET_INLINE Floats exp_of_negative(Floats x) {
+  const auto [exponent, fraction] = split_exponential(x < -88.0f ? splat(-88.0f) : x);
+  const Floats scale = power_of_two(exponent);
+  return multiply_add(fraction, scale, scale);
+}
+
 PYNET_INLINE Floats expm1(Floats x) {
   const auto [exponent, fraction] = split_exponential(clamp(x, splat(-20.0f), splat(89.0f)));
   const Floats half_scale = power_of_two(exponent - 1);
@@ -87,16 +94,28 @@ PYNET_INLINE Floats sigmoid(Floats x) {
   return 1 / multiply_add(fraction + 1, power_of_two(exponent), splat(1.0f));
 }
 
+// 1 - erf(x) = this × exp(-x²), for x ≥ 0: Abramowitz and Stegun, formula 7.1.26.
+PYNET_INLINE Floats scaled_erfc(Floats x) {
+  const Floats t = 1 / multiply_add(x, splat(0.3275911f), splat(1.0f));
+  return t * polynomial(t, 0.254829592f, -0.284496736f, 1.421413741f, -1.453152027f, 1.061405429f);
+}
+
+PYNET_INLINE Floats normal_density(Floats x) {
+  return exp_of_negative(x * x * -0.5f) * float{kNormalPeak};
+}
+
+PYNET_INLINE Floats normal_distribution(Floats x) {
+  const Floats tail =
+      scaled_erfc(absolute(x) * float{kRootOfHalf}) * exp_of_negative(x * x * -0.5f) * 0.5f;
+  return x < 0 ? tail : 1 - tail;
+}
+
 PYNET_INLINE Floats erf(Floats x) {
   const Floats square = x * x;
   const Floats series = 1.1283791670955126f * x *
                         polynomial(square, 1.0f, -1.0f / 3, 1.0f / 10, -1.0f / 42, 1.0f / 216,
                                    -1.0f / 1320, 1.0f / 9360);
-  // Abramowitz and Stegun, formula 7.1.26.
-  const Floats t = 1 / multiply_add(absolute(x), splat(0.3275911f), splat(1.0f));
-  const Floats tail =
-      polynomial(t, 0.254829592f, -0.284496736f, 1.421413741f, -1.453152027f, 1.061405429f);
-  const Floats magnitude = 1 - t * tail * exp(-square);
+  const Floats magnitude = 1 - scaled_erfc(absolute(x)) * exp_of_negative(-square);
   return square < 0.4f ? series : x < 0 ? -magnitude : magnitude;
 }
 
@@ -139,6 +158,9 @@ PYNET_INLINE Floats floor(Floats x) {
 PYNET_C_FUNCTIONS(PYNET_FROM_C_LIBRARY)
 #undef PYNET_FROM_C_LIBRARY
 
+PYNET_INLINE Doubles exp_of_negative(Doubles x) { return exp(x); }
+PYNET_INLINE Doubles normal_density(Doubles x) { return exp(x * x / -2) * kNormalPeak; }
+PYNET_INLINE Doubles normal_distribution(Doubles x) { return (1 + erf(x * kRootOfHalf)) / 2; }
 PYNET_INLINE Doubles sigmoid(Doubles x) { return 1 / (1 + exp(-x)); }
 
 }  // namespace pynet::PYNET_ISA

@@ -70,7 +70,7 @@ def _is_batched(node: Tensor, place: int, is_layer: bool) -> bool:
     x = node.inputs[place]
     if isinstance(node.op, Map):  # it may be broadcast along them
         return bool(x.shape) and x.ndim == node.ndim and x.shape[0] == node.shape[0]
-    return place == 0 if is_layer else bool(x.shape)
+    return place == 0 if is_layer else x.shape[:1] not in ((), (1,))
 
 
 class _Regrouped:

@@ -20,7 +20,7 @@ from pynet.ir.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
 from pynet.ops.masks import spread
-from pynet.ops.normalization import moments, standardize
+from pynet.ops.normalization import moments, rescale, standardize
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.shaping import as_axes
 from pynet.ops.window import check_data_format
@@ -203,7 +203,7 @@ class LayerNormalization(_Affine):
 
     def call(self, inputs: Tensor) -> Tensor:
         axes = self._axes(inputs.ndim)
-        y = standardize(inputs, axes, moments(inputs, axes), self.epsilon)
+        y = rescale(inputs, axes, self.epsilon)
         if self.gamma is not None:
             y = y * _along(self.gamma, axes, y)
         return in_range(y if self.beta is None else y + _along(self.beta, axes, y), "unbounded")

@@ -8,6 +8,7 @@ from pynet import _names
 from pynet.ir.tensor import library
 from pynet.ops import masks, reduction, slicing
 from pynet.ops import nn as nn
+from pynet.ops.attention import *
 from pynet.ops.blocks import *
 from pynet.ops.contraction import *
 from pynet.ops.control import *

@@ -1,5 +1,6 @@
 """The operations of neural networks, under the second name that Keras gives them."""
 
+from pynet.ops.attention import dot_product_attention
 from pynet.ops.convolution import conv, conv_transpose, depthwise_conv
 from pynet.ops.functions import log_sigmoid, relu, sigmoid, softplus
 from pynet.ops.lookup import one_hot
@@ -11,7 +12,7 @@ from pynet.ops.reduction import moments, normalize
 swish = silu
 
 __all__ = [
-    "average_pool", "conv", "conv_transpose", "depthwise_conv", "elu", "gelu", "leaky_relu",
-    "log_sigmoid", "log_softmax", "max_pool", "moments", "normalize", "one_hot", "relu", "selu",
-    "sigmoid", "silu", "softmax", "softplus", "softsign", "swish",
+    "average_pool", "conv", "conv_transpose", "depthwise_conv", "dot_product_attention", "elu",
+    "gelu", "leaky_relu", "log_sigmoid", "log_softmax", "max_pool", "moments", "normalize",
+    "one_hot", "relu", "selu", "sigmoid", "silu", "softmax", "softplus", "softsign", "swish",
 ]  # fmt: skip

@@ -1,11 +1,12 @@
 """Standardization by a tensor's own statistics, with the short form of its gradient."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from pynet._typing import TensorLike
+from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import recorded
 from pynet.ir.leaves import as_tensor
-from pynet.ir.tensor import Along, Gradients, Primitive, Tensor
+from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor
 from pynet.ops import elementwise, functions, reduction, shaping
 from pynet.ops.shaping import as_axes
 
@@ -39,6 +40,74 @@ class Standardize(Primitive):
 
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "maps"
+
+
+class Rescale(Primitive):
+    """(x, epsilon) → x along its last axis with a mean square of 1, and the factor that gave that.
+
+    If it `centers`, the mean is taken off first. Unlike `Standardize`, it has kernels.
+    """
+
+    centers: bool
+
+    def further_results(self, node: Tensor) -> Sequence[tuple[Shape, str]]:
+        return [((*node.shape[:-1], 1), node.dtype)]
+
+    def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
+        if inputs[0].shape[-1] == 0:
+            raise ValueError("there are no values to standardize along the last axis")
+        return super().infer(*inputs)
+
+    def body(self, *inputs: Tensor) -> Sequence[Tensor]:
+        x = inputs[0] - _mean(inputs[0]) if self.centers else inputs[0]
+        precision = functions.rsqrt(_mean(elementwise.square(x)) + inputs[1])
+        return x * precision, precision
+
+    def vjp(self, node: Tensor, upstream: Any, wanted: Sequence[bool]) -> Gradients:
+        (of_unit, of_precision), precision, terms = upstream, Result(1)(node), []
+        if of_unit is not None:
+            terms.append(RescaleGradient(self.centers)(node, precision, of_unit))
+        if of_precision is not None:
+            terms.append(node * (of_precision * precision * precision / -shaping.size(node, -1)))
+        return [sum(terms[1:], terms[0])]
+
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == node.ndim - 1 else "maps"
+
+
+class RescaleGradient(Primitive):
+    """(the results of `Rescale`, upstream) → the gradient of x."""
+
+    centers: bool
+    along = Rescale.along
+
+    def body(self, *inputs: Tensor) -> Sequence[Tensor]:
+        unit, precision, upstream = inputs
+        centred = upstream - _mean(upstream) if self.centers else upstream
+        return [(centred - unit * _mean(upstream * unit)) * precision]
+
+
+def _mean(x: Tensor) -> Tensor:
+    return reduction.mean(x, -1, keepdims=True)
+
+
+def rescale(x: Tensor, axes: tuple[int, ...], epsilon: float, centers: bool = True) -> Tensor:
+    """Return x / sqrt(mean(x²) + epsilon) along ascending axes, less its mean if it `centers`."""
+    kept = x.ndim - len(axes)
+    if axes != tuple(range(kept, x.ndim)):
+        if centers:
+            return standardize(x, axes, moments(x, axes), epsilon)
+        return x * functions.rsqrt(reduction.mean(elementwise.square(x), axes, True) + epsilon)
+    op, sizes, small = (
+        Rescale(centers),
+        shaping.shape(x),
+        elementwise.cast(as_tensor(epsilon), x.dtype),
+    )
+    if len(axes) == 1:
+        return op(x, small)
+    return shaping.reshape(
+        op(shaping.reshape(x, (*sizes[:kept], shaping.size(x, axes))), small), sizes
+    )
 
 
 def spread(statistic: Tensor, axes: tuple[int, ...]) -> Tensor:

@@ -14,7 +14,8 @@ from pynet.ops.elementwise import Map, apply, as_float, of_float
 __all__ = ["log_softmax", "softmax", "softmax_cross_entropy"]
 
 
-def _through_softmax(probabilities: Tensor, upstream: Tensor) -> Tensor:
+def through_softmax(probabilities: Tensor, upstream: Tensor) -> Tensor:
+    """Return the gradient of the logits, given that of their softmax."""
     return probabilities * (upstream - reduction.sum(upstream * probabilities, -1, keepdims=True))
 
 
@@ -26,7 +27,7 @@ class Softmax(Primitive):
     def vjp(self, node: Tensor, upstream: Tensor, wanted: Sequence[bool]) -> Gradients:
         if self.log:
             return [upstream - of_float("exp", node) * reduction.sum(upstream, -1, keepdims=True)]
-        return [_through_softmax(node, upstream)]
+        return [through_softmax(node, upstream)]
 
     def along(self, node: Tensor, index: int, axis: int) -> Along:
         return "mixes" if axis == node.ndim - 1 else "maps"
@@ -71,7 +72,7 @@ class SoftmaxCrossEntropy(Primitive):
         of_loss, of_gradient = upstream
         terms = [] if of_loss is None else [shaping.expand_dims(of_loss, -1) * Result(1)(node)]
         if of_gradient is not None:
-            terms.append(_through_softmax(softmax(node.inputs[0]), of_gradient))
+            terms.append(through_softmax(softmax(node.inputs[0]), of_gradient))
         return [sum(terms[1:], terms[0])]
 
     def along(self, node: Tensor, index: int, axis: int) -> Along:

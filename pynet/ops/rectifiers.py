@@ -6,7 +6,7 @@ from pynet._typing import TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.tensor import Tensor
 from pynet.ops import elementwise, functions
-from pynet.ops.elementwise import as_float
+from pynet.ops.elementwise import apply, as_float, define
 
 __all__ = ["elu", "gelu", "leaky_relu", "selu", "silu", "softsign"]
 
@@ -49,6 +49,30 @@ def softsign(x: TensorLike) -> Tensor:
 def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
     """Return x times the normal distribution function at x. As in Keras, tanh approximates it."""
     z = as_float(x)
-    if approximate:
-        return 0.5 * (1 + functions.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * z**3))) * z
-    return 0.5 * (1 + functions.erf(z * math.sqrt(0.5))) * z
+    if approximate:  # (1 + tanh(u)) / 2 is sigmoid(2u)
+        slope = 2 * math.sqrt(2 / math.pi)
+        return functions.sigmoid((z * z * (slope * 0.044715) + slope) * z) * z
+    return apply("gelu", z)
+
+
+def _distribution(x: Tensor) -> Tensor:
+    return 0.5 * (1 + functions.erf(x * math.sqrt(0.5)))
+
+
+def _density(x: Tensor) -> Tensor:
+    return functions.exp(x * x * -0.5) / math.sqrt(2 * math.pi)
+
+
+define(
+    "gelu",
+    lambda g, y, x: apply("gelu_gradient", g, x),
+    body=lambda x: _distribution(x) * x,
+    cost=5,
+)
+define(
+    "gelu_gradient",
+    lambda g, y, upstream, x: apply("gelu_gradient", g, x),
+    lambda g, y, upstream, x: g * upstream * _density(x) * (2 - x * x),
+    body=lambda upstream, x: upstream * (_distribution(x) + x * _density(x)),
+    cost=5,
+)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from pynet.compiler.backend import Backend
+from pynet.compiler.cpu import lower_attention, lower_normalization  # noqa: F401  (their rules)
 from pynet.compiler.cpu.convolutions import choose_algorithm, decisive_operations, is_convolution
 from pynet.compiler.cpu.cropping import skip_unpooled
 from pynet.compiler.cpu.lower_convolutions import RULES
