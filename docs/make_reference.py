@@ -18,7 +18,7 @@ SUBMODULES = [
     "models", "layers", "activations", "losses", "metrics", "optimizers", "optimizers.schedules",
     "callbacks", "initializers", "regularizers", "constraints", "saving", "utils", "backend",
     "datasets", "datasets.mnist", "datasets.fashion_mnist", "parallel", "estimators", "graph",
-    "ops", "random", "optimize", "image", "plot",
+    "ops", "ops.image", "random", "optimize", "image", "plot",
 ]  # fmt: skip
 MODULES = [importlib.import_module(f"pynet.{name}") for name in SUBMODULES]
 MODULES.append(importlib.import_module("pynet"))

@@ -2,12 +2,14 @@
 
 from pynet import _names
 from pynet.layers.activation import *
+from pynet.layers.attention import *
 from pynet.layers.augmentation import *
 from pynet.layers.base import *
 from pynet.layers.cells import *
 from pynet.layers.conv_lstm import *
 from pynet.layers.convolution import *
 from pynet.layers.core import *
+from pynet.layers.einsum_dense import *
 from pynet.layers.merging import *
 from pynet.layers.normalization import *
 from pynet.layers.pooling import *
@@ -24,5 +26,6 @@ Convolution1D, Convolution2D = Conv1D, Conv2D
 MaxPool3D, GlobalMaxPool3D = MaxPooling3D, GlobalMaxPooling3D
 AvgPool3D, GlobalAvgPool3D = AveragePooling3D, GlobalAveragePooling3D
 Convolution3D = Conv3D
+GroupQueryAttention = GroupedQueryAttention
 
 __all__ = _names.exported(globals())

@@ -13,10 +13,15 @@ from pynet.ops.ranges import in_range, range_of
 _ADD_AN_AXIS = "For one sample, pass x[None]; for one feature, x[:, None]."
 
 
-def known_axis(input_shape: Shape, axis: int, ranks: Sequence[int] = range(2, 17)) -> int:
-    """Return the size of the axis that a layer's weights depend on."""
+def check_one_input(input_shape: Shape) -> None:
+    """Refuse the shapes of several tensors."""
     if not all(isinstance(size, int | None) for size in input_shape):
         raise ValueError("needs one input tensor, not several")
+
+
+def known_axis(input_shape: Shape, axis: int, ranks: Sequence[int] = range(2, 17)) -> int:
+    """Return the size of the axis that a layer's weights depend on."""
+    check_one_input(input_shape)
     if len(input_shape) not in ranks:
         amount = f"{ranks[0]}" if len(ranks) == 1 else f"at least {ranks[0]}"
         advice = f". {_ADD_AN_AXIS}" if len(input_shape) == 1 else ""
@@ -33,13 +38,15 @@ def check_not_bare_rows(x: Tensor) -> None:
         raise ValueError(f"needs an axis for the batch and one for the features. {_ADD_AN_AXIS}")
 
 
-def make_weight(layer: Layer, role: str, shape: Sequence[int], name: str | None = None) -> Variable:
-    """Add the weight that `describe_weight` has stored the settings of."""
+def make_weight(
+    layer: Layer, role: str, shape: Sequence[int], name: str | None = None, **instead: Any
+) -> Variable:
+    """Add the weight that `describe_weight` has stored the settings of, but for those given."""
     if layer.built:
         raise ValueError(f'layer "{layer.name}" is already built')
     kinds = "initializer", "regularizer", "constraint"
     settings = {kind: getattr(layer, f"{role}_{kind}") for kind in kinds}
-    weight = layer.add_weight(shape, name=name or role, **settings)
+    weight = layer.add_weight(shape, name=name or role, **settings | instead)
     layer._roles = {**layer._roles, role: weight}
     return weight
 

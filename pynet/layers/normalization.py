@@ -19,21 +19,22 @@ from pynet.ir.tables import column_names, is_table, shape_of
 from pynet.ir.tensor import Alias, Tensor
 from pynet.layers.base import Layer
 from pynet.layers.building import check_not_bare_rows, describe_weight, known_axis, make_weight
-from pynet.ops.masks import spread
-from pynet.ops.normalization import moments, rescale, standardize
+from pynet.ops.masks import filled, spread
+from pynet.ops.normalization import moments, standardize
 from pynet.ops.ranges import in_range, range_of
-from pynet.ops.shaping import as_axes
+from pynet.ops.shaping import as_axes, as_axis
 from pynet.ops.window import check_data_format
 
 __all__ = [
-    "BatchNormalization", "LayerNormalization", "Normalization", "Rescaling", "UnitNormalization",
+    "BatchNormalization", "GroupNormalization", "LayerNormalization", "Normalization",
+    "RMSNormalization", "Rescaling", "UnitNormalization",
 ]  # fmt: skip
 
 
 class _Affine(Layer):
     """A normalization that ends with a learned scale, gamma, and shift, beta."""
 
-    _fixed_once_built = "center", "scale"
+    _fixed_once_built: ClassVar[tuple[str, ...]] = "center", "scale"
     _casts_inputs = True
 
     def __init__(
@@ -55,9 +56,9 @@ class _Affine(Layer):
         describe_weight(self, "gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
         describe_weight(self, "beta", beta_initializer, beta_regularizer, beta_constraint)
 
-    def _build_affine(self, shape: Sequence[int]) -> None:
-        self.gamma = make_weight(self, "gamma", shape) if self.scale else None
-        self.beta = make_weight(self, "beta", shape) if self.center else None
+    def _build_affine(self, shape: Sequence[int], only_scales: bool = False) -> None:
+        self.gamma = make_weight(self, "gamma", shape) if self.scale or only_scales else None
+        self.beta = make_weight(self, "beta", shape) if self.center and not only_scales else None
 
 
 class Pooled(Alias):
@@ -181,8 +182,22 @@ def _along(values: TensorLike, axes: Sequence[int], x: Tensor) -> Any:
     return ops.reshape(values, sizes[min(axes, default=x.ndim) :])
 
 
+def _sorted_axes(layer: Any, rank: int) -> tuple[int, ...]:
+    return tuple(sorted(as_axes(type(layer).__name__, layer.axis, rank)))
+
+
+def _sizes_along(layer: Layer, input_shape: Shape) -> list[int]:
+    return [known_axis(input_shape, axis) for axis in _sorted_axes(layer, len(input_shape))]
+
+
 class LayerNormalization(_Affine):
-    """Standardizes each sample along `axis`."""
+    """Standardizes each sample along `axis`.
+
+    With `rms_scaling`, it only divides by the deviation and multiplies by gamma. That is for old
+    files: `RMSNormalization` divides by the root mean square.
+    """
+
+    _fixed_once_built = *_Affine._fixed_once_built, "rms_scaling"
 
     def __init__(
         self,
@@ -190,23 +205,96 @@ class LayerNormalization(_Affine):
         epsilon: float = 1e-3,
         center: bool = True,
         scale: bool = True,
+        *,
+        rms_scaling: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(epsilon, center, scale, **kwargs)
-        self.axis = axis
-
-    def _axes(self, rank: int) -> tuple[int, ...]:
-        return tuple(sorted(as_axes("LayerNormalization", self.axis, rank)))
+        self.axis, self.rms_scaling = axis, rms_scaling
 
     def build(self, input_shape: Shape) -> None:
-        self._build_affine([known_axis(input_shape, axis) for axis in self._axes(len(input_shape))])
+        self._build_affine(_sizes_along(self, input_shape), self.rms_scaling)
 
     def call(self, inputs: Tensor) -> Tensor:
-        axes = self._axes(inputs.ndim)
-        y = rescale(inputs, axes, self.epsilon)
+        axes = _sorted_axes(self, inputs.ndim)
+        gamma, beta = (x if x is None else _along(x, axes, inputs) for x in (self.gamma, self.beta))
+        y = ops.layer_normalization(
+            inputs, gamma, beta, axes, self.epsilon, rms_scaling=self.rms_scaling
+        )
+        return in_range(y, "unbounded")
+
+
+class RMSNormalization(Layer):
+    """Divides each sample by its root mean square along `axis`, and applies a learned scale."""
+
+    _casts_inputs = True
+
+    def __init__(
+        self, axis: int | Sequence[int] = -1, epsilon: float = 1e-6, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis, self.epsilon = axis, config.check_range("epsilon", epsilon, 0)
+
+    def build(self, input_shape: Shape) -> None:
+        self.scale = self.add_weight(_sizes_along(self, input_shape), "ones", name="scale")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        axes = _sorted_axes(self, inputs.ndim)
+        scale = _along(self.scale, axes, inputs)
+        return in_range(ops.rms_normalization(inputs, scale, axes, self.epsilon), "unbounded")
+
+
+class GroupNormalization(_Affine):
+    """Standardizes each sample's groups of neighbouring channels, over all its real positions.
+
+    `axis` holds the channels, and `groups=-1` makes a group of each.
+    """
+
+    supports_masking = True
+
+    def __init__(
+        self,
+        groups: int = 32,
+        axis: int = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(epsilon, center, scale, **kwargs)
+        self.groups = groups if groups == -1 else config.check_count("groups", groups)
+        self.axis = axis
+
+    def build(self, input_shape: Shape) -> None:
+        self._build_affine([self._channels(input_shape)])
+
+    def _channels(self, input_shape: Shape) -> int:
+        channels = known_axis(input_shape, as_axis("axis", self.axis, len(input_shape)))
+        if channels % self.groups:
+            raise ValueError(f"{channels} channels cannot be divided into {self.groups} groups")
+        return channels
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        channels, x = self._channels(inputs.shape), ops.moveaxis(inputs, self.axis, -1)
+        is_real = None if mask is None else ops.moveaxis(spread(mask, inputs), self.axis, -1)
+        groups, space = channels if self.groups == -1 else self.groups, range(1, x.ndim - 1)
+
+        def group_sums(values: Tensor) -> Tensor:
+            # Summing over space first keeps all channels side by side, however small a group is.
+            sums = ops.sum(filled(values, is_real), space, keepdims=True)
+            grouped = ops.reshape(sums, (*ops.shape(sums)[:-1], groups, channels // groups))
+            return ops.repeat(ops.sum(grouped, -1), channels // groups, -1)
+
+        count = ops.size(x, space) * (channels // groups)
+        if is_real is not None:
+            count = ops.maximum(group_sums(ops.ones_like(x)), 1)
+        centred = x - group_sums(x) / count
+        y = centred * ops.rsqrt(group_sums(ops.square(centred)) / count + self.epsilon)
         if self.gamma is not None:
-            y = y * _along(self.gamma, axes, y)
-        return in_range(y if self.beta is None else y + _along(self.beta, axes, y), "unbounded")
+            y = y * _along(self.gamma, [x.ndim - 1], x)
+        if self.beta is not None:
+            y = y + _along(self.beta, [x.ndim - 1], x)
+        return ops.moveaxis(in_range(y, "unbounded"), -1, self.axis)
 
 
 class UnitNormalization(Layer):

@@ -16,7 +16,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-class Stochastic(Layer):
+class Seeded(Layer):
     """A layer that is random in training. Without a seed, it draws from its model's generator."""
 
     _fixed = ("seed",)
@@ -28,6 +28,10 @@ class Stochastic(Layer):
         self._generator = None if seed is None else random.SeedGenerator(seed)
         if self._generator is not None:
             self._state.append(self._generator.state)
+
+
+class Stochastic(Seeded):
+    """A layer that perturbs its input in training."""
 
     def _perturb(self, x: Tensor) -> Tensor:
         raise NotImplementedError

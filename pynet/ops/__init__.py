@@ -6,6 +6,7 @@ and returns an array.
 
 from pynet import _names
 from pynet.ir.tensor import library
+from pynet.ops import image as image
 from pynet.ops import masks, reduction, slicing
 from pynet.ops import nn as nn
 from pynet.ops.attention import *
@@ -20,6 +21,7 @@ from pynet.ops.inverses import *
 from pynet.ops.linear import *
 from pynet.ops.lookup import *
 from pynet.ops.matrices import *
+from pynet.ops.normalization import *
 from pynet.ops.pooling import *
 from pynet.ops.probability import *
 from pynet.ops.rectifiers import *

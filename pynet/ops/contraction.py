@@ -16,6 +16,7 @@ __all__ = ["dot", "einsum", "outer", "tensordot"]
 
 _Pairs = tuple[Sequence[int], Sequence[int]]
 """Axes of one operand, and the matching axes of the other."""
+_ELIDED = 0x2460  # the first of the signs that stand for an ellipsis's axes, which are no letters
 
 
 def _contract(caller: str, a: Tensor, b: Tensor, summed: _Pairs, shared: _Pairs) -> Tensor:
@@ -28,16 +29,11 @@ def _contract(caller: str, a: Tensor, b: Tensor, summed: _Pairs, shared: _Pairs)
         )
     a_free = [axis for axis in range(a.ndim) if axis not in a_paired]
     b_free = [axis for axis in range(b.ndim) if axis not in b_paired]
-    left = _as_matrices(a, shared[0], a_free, summed[0])
-    right = _as_matrices(b, shared[1], summed[1], b_free)
+    left = shaping.merge_axes(a, *shared[0], a_free, summed[0])
+    right = shaping.merge_axes(b, *shared[1], summed[1], b_free)
     sizes = [shaping.shape(a)[i] for i in (*shared[0], *a_free)]
     sizes += [shaping.shape(b)[i] for i in b_free]
     return shaping.reshape(left @ right, sizes)
-
-
-def _as_matrices(x: Tensor, stack: Sequence[int], *sides: Sequence[int]) -> Tensor:
-    sizes = [shaping.shape(x)[axis] for axis in stack] + [shaping.size(x, axes) for axes in sides]
-    return shaping.reshape(shaping.transpose(x, [*stack, *sides[0], *sides[1]]), sizes)
 
 
 @eager(2)
@@ -68,15 +64,15 @@ def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
 def einsum(subscripts: str, *operands: TensorLike) -> Tensor:
     """Return NumPy's Einstein sum, taking the operands from left to right.
 
-    The subscripts are letters, with no ellipsis and none repeated within one operand.
+    No letter may be repeated within one operand. An axis whose size is known to be 1 broadcasts.
     """
     return _einsum(operands, subscripts)
 
 
 @eager(sequence=True)
 def _einsum(operands: Sequence[TensorLike], subscripts: str) -> Tensor:
-    terms, wanted = _parse(subscripts, [shaping.ndim(x) for x in operands])
-    result, *others = unify(*operands, at_least="number")
+    terms, wanted = parse_subscripts(subscripts, [shaping.ndim(x) for x in operands])
+    terms, (result, *others) = _without_broadcasts(terms, unify(*operands, at_least="number"))
     have = terms.pop(0)
     for other in others:
         letters = terms.pop(0)
@@ -92,15 +88,38 @@ def _einsum(operands: Sequence[TensorLike], subscripts: str) -> Tensor:
     return reduction.sum(ordered, range(len(wanted), len(have)))
 
 
-def _parse(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
-    """Return the letters of each operand and of the result."""
+def _without_broadcasts(terms: list[str], xs: Sequence[Tensor]) -> tuple[list[str], list[Tensor]]:
+    """Drop each axis of size 1 whose letter has another size elsewhere."""
+    sizes = [dict(zip(term, x.shape, strict=True)) for term, x in zip(terms, xs, strict=True)]
+    long = {c for own in sizes for c, size in own.items() if size != 1}
+    kept = ["".join(c for c, size in own.items() if size != 1 or c not in long) for own in sizes]
+    dropped = ([i for i, c in enumerate(a) if c not in b] for a, b in zip(terms, kept, strict=True))
+    return kept, [
+        shaping.squeeze(x, axes) if axes else x for x, axes in zip(xs, dropped, strict=True)
+    ]
+
+
+def parse_subscripts(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
+    """Return a character for each axis of each operand, and of the result."""
     left, arrow, wanted = subscripts.replace(" ", "").partition("->")
     terms = left.split(",")
     if not arrow:
-        wanted = "".join(sorted(c for c in "".join(terms) if left.count(c) == 1))
+        wanted = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
     for term in (*terms, wanted):
-        if not re.fullmatch("[a-zA-Z]*", term) or len(set(term)) < len(term):
-            raise ValueError(f"einsum: {term!r} in {subscripts!r} must consist of distinct letters")
-    if [len(term) for term in terms] != ranks or not set(wanted) <= set(left):
+        letters = term.replace("...", "", 1)
+        if not re.fullmatch("[a-zA-Z]*", letters) or len(set(letters)) < len(letters):
+            raise ValueError(
+                f"einsum: {term!r} in {subscripts!r} must consist of distinct letters, and at most "
+                "one ellipsis"
+            )
+    pairs = zip(terms, ranks, strict=False)
+    counts = [max(rank - len(term) + 3, 0) if "..." in term else 0 for term, rank in pairs]
+    elided = "".join(chr(_ELIDED + i) for i in range(max(counts, default=0)))
+    if elided and "..." not in wanted:
+        raise ValueError(f"einsum: the result of {subscripts!r} needs an ellipsis too")
+    for i, count in enumerate(counts):  # they line up from the right, as in broadcasting
+        terms[i] = terms[i].replace("...", elided[len(elided) - count :])
+    wanted = wanted.replace("...", elided)
+    if [len(term) for term in terms] != ranks or not set(wanted) <= set("".join(terms)):
         raise ValueError(f"einsum: {subscripts!r} doesn't suit operands with {ranks} axes")
     return terms, wanted

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from pynet._typing import Shape, TensorLike
-from pynet.ir.dispatch import recorded
+from pynet.ir.dispatch import eager, recorded
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor
 from pynet.ops import elementwise, functions, reduction, shaping
+from pynet.ops.elementwise import as_float
 from pynet.ops.shaping import as_axes
+
+__all__ = ["layer_normalization", "rms_normalization"]
+
+_EPSILON = 1e-7
 
 
 class Standardize(Primitive):
@@ -108,6 +113,54 @@ def rescale(x: Tensor, axes: tuple[int, ...], epsilon: float, centers: bool = Tr
     return shaping.reshape(
         op(shaping.reshape(x, (*sizes[:kept], shaping.size(x, axes))), small), sizes
     )
+
+
+def _affine(y: Tensor, axes: tuple[int, ...], scale: TensorLike, shift: TensorLike) -> Tensor:
+    """Return y × scale + shift. Each is None, has the sizes of y along `axes`, or broadcasts."""
+
+    def placed(values: TensorLike) -> Tensor:
+        own = elementwise.cast(as_tensor(values), y.dtype)
+        between = [i - axes[0] for i in range(min(axes, default=y.ndim), y.ndim) if i not in axes]
+        return shaping.expand_dims(own, between) if between and own.ndim == len(axes) else own
+
+    y = y if scale is None else y * placed(scale)
+    return y if shift is None else y + placed(shift)
+
+
+@eager(2, keras="nn.RMSNorm")
+def rms_normalization(
+    x: TensorLike,
+    scale: TensorLike = None,
+    axis: int | Sequence[int] = -1,
+    epsilon: float | None = None,
+) -> Tensor:
+    """Return x / sqrt(mean(x²) + epsilon) × scale along `axis`. `epsilon` is 1e-7 by default."""
+    z = as_float(x)
+    axes = tuple(sorted(as_axes("rms_normalization", axis, z.ndim)))
+    unit = rescale(z, axes, _EPSILON if epsilon is None else epsilon, centers=False)
+    return _affine(unit, axes, scale, None)
+
+
+@eager(3, keras="nn.LayerNorm")
+def layer_normalization(
+    x: TensorLike,
+    gamma: TensorLike = None,
+    beta: TensorLike = None,
+    axis: int | Sequence[int] = -1,
+    epsilon: float | None = None,
+    *,
+    rms_scaling: bool = False,
+) -> Tensor:
+    """Return (x - mean) / sqrt(variance + epsilon) × gamma + beta along `axis`.
+
+    `epsilon` is 1e-7 by default. `rms_scaling` leaves out the mean and beta, but as in Keras still
+    divides by the deviation.
+    """
+    z, small = as_float(x), _EPSILON if epsilon is None else epsilon
+    axes = tuple(sorted(as_axes("layer_normalization", axis, z.ndim)))
+    if rms_scaling:
+        return _affine(z * functions.rsqrt(reduction.var(z, axes, True) + small), axes, gamma, None)
+    return _affine(rescale(z, axes, small), axes, gamma, beta)
 
 
 def spread(statistic: Tensor, axes: tuple[int, ...]) -> Tensor:

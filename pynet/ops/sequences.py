@@ -11,7 +11,7 @@ from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
 from pynet.ir.shapes import Rows
-from pynet.ir.tensor import Along, Gradients, Tensor
+from pynet.ir.tensor import Along, Constant, Gradients, Tensor
 from pynet.ops import elementwise, lookup, shaping, slicing
 from pynet.ops.reduction import summable
 from pynet.ops.shaping import (
@@ -136,10 +136,21 @@ def repeat(x: TensorLike, repeats: int | TensorLike, axis: int | None = None) ->
     return shaping.reshape(copies, (*before, length * repeats, *after))
 
 
+def _entries(sizes: int | Tensor | Sizes) -> list[Any]:
+    """Return sizes as a list, even if they have been joined into a vector, as Keras's users do."""
+    if not isinstance(sizes, Tensor) or sizes.ndim != 1:
+        return listed(sizes)
+    if isinstance(sizes.op, slicing.Concatenate):
+        return [size for part in sizes.inputs for size in _entries(part)]
+    if isinstance(sizes.op, shaping.Reshape) and sizes.inputs[0].ndim <= 1:
+        return _entries(sizes.inputs[0])
+    return sizes.op.value.tolist() if type(sizes.op) is Constant else [sizes]
+
+
 @eager()
 def tile(x: TensorLike, repeats: int | Sizes) -> Tensor:
     """Repeat the whole tensor along each axis."""
-    counts = listed(repeats)
+    counts = _entries(repeats)
     result = shaping.expand_dims(x, range(len(counts) - shaping.ndim(x)))
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         if isinstance(count, Tensor) or count != 1:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pynet._typing import Shape
 from pynet.ir.tensor import Tensor
-from pynet.ops import shaping
+from pynet.ops import elementwise, shaping
 
 image_data_format = "channels_last"
 """Where the channels are for the operations and layers that don't say."""
@@ -60,6 +60,15 @@ def count_windows(caller: str, spans: Sequence[Span], lengths: Shape) -> Shape:
             f'input of {"×".join(map(str, lengths))}. Use a smaller one, or padding="same".'
         )
     return counts
+
+
+def first_cell(span: Span, count: Any, length: Any) -> Any:
+    """Return the padding ahead of `count` windows on an axis. Both may be scalar tensors."""
+    if not span.same:
+        return 0
+    if isinstance(length, int):
+        return span.padding(length)[0]
+    return elementwise.maximum((count - 1) * span.stride + span.reach - length, 0) // 2
 
 
 def positive_tuple(name: str, value: int | Iterable[int], length: int) -> tuple[int, ...]:

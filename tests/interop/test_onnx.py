@@ -13,7 +13,8 @@ import pynet
 from pynet import graph, layers, ops
 from pynet.interop.onnx_export import export
 from tests.interop.common import LAYER_CASES, randomize, subclassed
-from tests.layers.cases import unwrap
+from tests.layers.cases import apply, unwrap
+from tests.transformers import TRANSFORMERS
 
 
 @pytest.fixture
@@ -54,7 +55,9 @@ def wrapping(function, shape, dtype=None):
 @pytest.mark.parametrize("case", LAYER_CASES, ids=str)
 def test_layer(case, path):
     inputs = [pynet.Input(shape) for shape in case.shapes]
-    model = randomize(pynet.Model(unwrap(inputs), case.make(pynet)(unwrap(inputs), training=False)))
+    model = randomize(
+        pynet.Model(unwrap(inputs), apply(case.make(pynet), unwrap(inputs), training=False))
+    )
     check(model, path, case.arrays(1), case.arrays(5))
 
 
@@ -71,6 +74,12 @@ def test_layer_on_free_sizes(case, path):
     model = randomize(pynet.Model(x, case.make(pynet)(x)))
     shapes = [[n + more * (axis != channels) for axis, n in enumerate(shape)] for more in range(3)]
     check(model, path, *([noise(2, *shape)] for shape in shapes))
+
+
+@pytest.mark.parametrize("build", TRANSFORMERS)
+def test_a_transformer_takes_any_rows_and_length(build, path):
+    model, x = randomize(build(pynet)[0]), TRANSFORMERS[build]
+    check(model, path, [x], [x[1:, 1:4] if model.input_shape[1] is None else x[1:]])
 
 
 @pytest.mark.parametrize("name", sorted(set(pynet.activations.__all__) - {"get"}))

@@ -13,13 +13,14 @@ from pynet.interop.onnx_export.formulas import FORMULAS
 from pynet.ir import dtypes
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Primitive
+from pynet.ops.attention import _Attending
 from pynet.ops.elementwise import OPCODES
 from pynet.ops.pooling import Pool, Unpool
 from pynet.ops.shaping import Sized
 from pynet.ops.sorting import AlongLastAxis
 from tests.interop.common import LAYER_CASES, randomize
 from tests.interop.test_onnx import open_session
-from tests.layers.cases import unwrap
+from tests.layers.cases import apply, unwrap
 from tests.ops import test_table
 from tests.ops.test_table import CUBE, IMAGES, KERNEL, SPACE, case, named
 
@@ -268,7 +269,7 @@ def kinds_of(base):
 
 def test_every_primitive_and_opcode_has_a_form():
     kinds = [x for x in kinds_of(Primitive) if x.__module__.startswith("pynet.ops.")]
-    abstract = AlongLastAxis, Pool, Sized, Unpool
+    abstract = AlongLastAxis, Pool, Sized, Unpool, _Attending
     known = {*lowering._RULES, *lowering._COMPOSITIONS, *abstract}
     assert [x for x in kinds if x not in known and x.body is Primitive.body] == []
     lacking = {name for name, facts in OPCODES.items() if not (facts.onnx or facts.body)}
@@ -281,7 +282,7 @@ def test_every_primitive_and_opcode_has_a_form():
 def layer_model(one, dtype):
     layer = one._replace(kwargs=one.kwargs | {"dtype": dtype}).make(pynet)
     return randomize(
-        model_of(lambda *xs: layer(unwrap(list(xs)), training=False), one.shapes, dtype)
+        model_of(lambda *xs: apply(layer, unwrap(list(xs)), training=False), one.shapes, dtype)
     )
 
 

@@ -15,7 +15,7 @@ from tests.interop.common import (
     randomize,
     stacked,
 )
-from tests.layers.cases import LISTED, UNLISTED, unwrap
+from tests.layers.cases import LISTED, UNLISTED, apply, unwrap
 
 both_ways = pytest.mark.parametrize(
     ("source", "target"), [(keras, pynet), (pynet, keras)], ids=["from Keras", "to Keras"]
@@ -54,7 +54,8 @@ def settings_of(layer):
             return unwrap(list(map(plain, value)))
         return float(np.float32(value)) if isinstance(value, float) else value
 
-    settings = layer.get_config() | {"axis": None, "cropping": None}  # the outputs show these
+    settings = layer.get_config()
+    settings |= dict.fromkeys(["attention_axes", "axis", "cropping"])  # the outputs show these
     for key in settings.keys() & {"height_factor", "width_factor"}:
         if isinstance(settings[key], float):
             settings[key] = -settings[key], settings[key]
@@ -71,7 +72,7 @@ def test_the_table_has_every_layer():
 @pytest.mark.parametrize("case", LAYER_CASES, ids=str)
 def test_layer(case, source, target, path):
     inputs, layer = unwrap([source.Input(shape) for shape in case.shapes]), case.make(source)
-    model = randomize(source.Model(inputs, layer(inputs)))
+    model = randomize(source.Model(inputs, apply(layer, inputs)))
     if isinstance(layer, keras.layers.Normalization):
         layer.finalize_state()  # or it would ignore the new weights
     loaded, x = carry(model, target, path), unwrap(case.arrays())
@@ -245,12 +246,11 @@ def test_a_registered_class_is_found_under_either_name(path):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: keras.layers.EinsumDense("abc,cd->abd", (4, 2)), "EinsumDense"),
+        (lambda: keras.layers.AdaptiveMaxPooling1D(2), "AdaptiveMaxPooling1D"),
         (lambda: keras.layers.Dense(2, "celu"), "celu"),
         (lambda: keras.layers.Dense(2, lora_rank=1), "lora_rank"),
         (lambda: keras.layers.Dense(2, dtype="mixed_float16"), "mixed_float16"),
         (lambda: keras.layers.Dense(2, kernel_regularizer="orthogonal_regularizer"), "Orthogonal"),
-        (lambda: keras.layers.LayerNormalization(rms_scaling=True), "rms_scaling"),
         (lambda: keras.layers.Lambda(lambda x: x), "lambda"),
         (lambda: keras.ops.erfinv, "Erfinv"),
         (lambda: lambda x: keras.ops.round(x, 2), "decimals"),

@@ -14,7 +14,9 @@ KERNEL = np.random.default_rng(1).normal(size=(3, 2, 2, 2)).astype("float32")
 ARGUMENTS = {
     "argmax": (2,), "argmin": (1,), "average_pool": (2,), "cast": ("int32",), "clip": (0.4, 0.5),
     "conv": (KERNEL, 2, "same"), "conv_transpose": (KERNEL,), "cumsum": (1,), "cumprod": (1,),
-    "diagonal": (1, 1, 2),
+    "diagonal": (1, 1, 2), "extract_patches": ((3, 2), 2, 1, "same"),
+    "layer_normalization": (KERNEL[0, 0, 0], KERNEL[0, 0, 1]),
+    "rms_normalization": (KERNEL[0, 0, 0],),
     "depthwise_conv": (KERNEL,), "dot": (KERNEL[0, 0],), "expand_dims": (2,), "flip": (1,),
     "full_like": (3,), "matmul": (KERNEL[0, 0],), "max_pool": (2,), "moveaxis": (1, 3),
     "pad": (((0, 0), (1, 2), (0, 0), (0, 1)),), "repeat": (2, 1), "reshape": ((-1, 8, 4),),
@@ -29,6 +31,11 @@ FORMULAS = {
     "concatenate": lambda x: ops.concatenate([x, 2 * x], 2),
     "convert_to_tensor": ops.convert_to_tensor,
     "diag": lambda x: x * ops.diag(ops.mean(x, (0, 3)))[:, None],
+    "dot_product_attention": lambda x: ops.dot_product_attention(x, 1 - x, x, is_causal=True),
+    "attention with a mask": lambda x: ops.dot_product_attention(
+        x, 1 - x, x, mask=np.eye(4)[None, None] == 0, scale=3.0
+    ),
+    "an ellipsis": lambda x: ops.einsum("...jc,...kc->...jk", x, x),
     "einsum": lambda x: ops.einsum("bijc,bjkc->bik", x, x),
     "get_item": lambda x: x[:, 1, ::-2, None][..., 1:],
     "moments": lambda x: ops.subtract(*ops.moments(x, [1, 2])),

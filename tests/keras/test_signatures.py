@@ -20,7 +20,8 @@ REQUIRED = {
     "learning_rate": 0.1, "n": 2, "output_dim": 2, "pool_size": 2, "rate": 0.5, "scale": 2.0,
     "shape": (3,), "stddev": 0.1, "target_shape": (2,), "units": 2, "values": [1, 2],
     "width_factor": 0.1, "factor": 0.1, "cell": (CELL := pynet.layers.GRUCell(2)), "cells": [CELL],
-    "layer": pynet.layers.GRU(2),
+    "layer": pynet.layers.GRU(2), "equation": "ab,bc->ac", "output_shape": 2, "num_heads": 2,
+    "key_dim": 2, "head_dim": 2, "num_query_heads": 2, "num_key_value_heads": 1,
 }  # fmt: skip
 SHARED = [
     f"{family}.{name}"

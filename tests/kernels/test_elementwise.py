@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 from pynet import _core, graph, ops
 from pynet.compiler import Computation
@@ -62,6 +62,11 @@ MERGED = {
     "divide_by_root_plus": lambda a, b, c: a / (c + b**0.5),
     "divide_by_root_of_sum": lambda a, b, c: a / (b + c) ** 0.5,
 }
+# These pass through 1 + erf, so that their error is relative to the first operand, not the result.
+GELU = {
+    "gelu": lambda a: a * special.ndtr(a),
+    "gelu_gradient": lambda a, b: a * (special.ndtr(b) + b * stats.norm.pdf(b)),
+}
 CASTS = {"to_float32": "float32", "to_float64": "float64", "to_int64": "int64"}
 
 
@@ -76,7 +81,7 @@ def assert_accurate(opcode, formula, places, arrays, dtype):
 
 
 def test_the_tables_cover_every_opcode():
-    assert {*UNARY, *BINARY, *MERGED, *CASTS, "where"} == set(_core.OPCODES)
+    assert {*UNARY, *BINARY, *MERGED, *GELU, *CASTS, "where"} == set(_core.OPCODES)
 
 
 @pytest.mark.parametrize("opcode", UNARY)
@@ -96,6 +101,18 @@ def test_operator_on_ordinary_and_special_values(opcode, dtype, rng):
     values = np.concatenate([SPECIAL, 3 * normal(rng, 25)]).astype(dtype)
     pairs = [grid.ravel() for grid in np.meshgrid(values, values)]
     assert_accurate(opcode, *BINARY[opcode], pairs, dtype)
+
+
+@pytest.mark.parametrize("opcode", GELU)
+def test_gelu_is_accurate_over_its_whole_range(opcode, dtype, rng):
+    sizes = np.concatenate([np.geomspace(1e-30, 1e30, 601), np.linspace(0, 15, 3001), [np.nan]])
+    x, formula = np.concatenate([sizes, -sizes]).astype(dtype), GELU[opcode]
+    arrays = [normal(rng, x.size).astype(dtype), x][-formula.__code__.co_argcount :]
+    inputs = [graph.placeholder((None,), dtype) for _ in arrays]
+    actual = graph.function(inputs, Map(opcode)(*inputs))(*arrays)
+    expected = formula(*(array.astype("float64") for array in arrays))
+    scale = np.where(arrays[0] == 0, 1, abs(arrays[0]))
+    np.testing.assert_allclose(actual / scale, expected / scale, 0, 4 * np.finfo(dtype).eps)
 
 
 class Terms(np.ndarray):

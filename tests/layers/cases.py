@@ -64,12 +64,25 @@ def unwrap(items):
     return items[0] if len(items) == 1 else items
 
 
+MULTI_HEAD = "MultiHeadAttention", "GroupedQueryAttention"
+
+
+def apply(layer, inputs, **kwargs):
+    """Call a layer on one input or a list of them, which some layers take one by one."""
+    takes_several = type(layer).__name__ in MULTI_HEAD
+    return layer(*inputs, **kwargs) if takes_several else layer(inputs, **kwargs)
+
+
 DETERMINISTIC = [
     case("Dense", VECTOR, 5, "tanh"),
     case("Dense", SEQUENCE, 1, None, False),
     case("Dense", VECTOR, 3, kernel_regularizer="l2", bias_regularizer="l1"),
     case("Dense", VECTOR, 3, activity_regularizer="l2"),
     case("Dense", VECTOR, 3, kernel_constraint="unit_norm", bias_constraint="non_neg"),
+    case("EinsumDense", (4, 3, 2), "...hw,wdh->...d", 5, "tanh", "d", kernel_regularizer="l2"),
+    case("EinsumDense", IMAGE, "ab...,bc->ac...", 2, None, "c"),
+    case("EinsumDense", (4, 3), "abc,bcd->abd", (4, 2), None, "bd", bias_constraint="non_neg"),
+    case("EinsumDense", (4, 3), "abc,cde->abde", (4, 2, 4), "relu", "d"),
     case("Embedding", (4,), 13, 5),
     case("Embedding", (7,), 3, 5, mask_zero=True),
     case("Masking", SEQUENCE),
@@ -143,6 +156,10 @@ DETERMINISTIC = [
     case("BatchNormalization", SEQUENCE, trainable=False),
     case("LayerNormalization", SEQUENCE),
     case("LayerNormalization", IMAGE, [1, 3], 1e-5),
+    case("LayerNormalization", VECTOR, rms_scaling=True),
+    case("RMSNormalization", IMAGE, [2, 3], 0.1),
+    case("GroupNormalization", (6, 4, 5), 2, 1, center=False),
+    case("GroupNormalization", SEQUENCE, 3),
     case("UnitNormalization", SEQUENCE, 1),
     case("Normalization", SEQUENCE),
     case("Normalization", SEQUENCE, -1, [1.0, 2.0, 3.0], [4.0, 5.0, 6.0], True),
@@ -160,6 +177,14 @@ DETERMINISTIC = [
     case("Dot", [VECTOR, VECTOR], 1, True),
     case("Dot", [SEQUENCE, (3, 4)], (2, 1)),
     case("Dot", [SEQUENCE, (11,)], 1),
+    case("MultiHeadAttention", [(4, 3), (6, 5), (6, 2)], 2, 3, 3, 0.0, False, (2, 3), None, 3),
+    # Keras on JAX can have a value_dim of its own only on inputs of higher rank.
+    case("MultiHeadAttention", [(3, 2, 4, 3), (2, 2, 3, 5)], 2, 3, 4, attention_axes=(3, 1)),
+    case("MultiHeadAttention", [(4, 3), (6, 5)], 2, 3, use_gate=True, activity_regularizer="l2"),
+    case("GroupedQueryAttention", [(4, 3), (6, 3)], 3, 4, 2, use_gate=True, bias_regularizer="l2"),
+    case("Attention", [(2, 4, 3), (2, 6, 3)], True, "concat"),
+    case("Attention", [(4, 3), (6, 5), (6, 3)], True),
+    case("AdditiveAttention", [(4, 3), (6, 5), (6, 3)]),
     case("SimpleRNN", SEQUENCE, 5, "softsign", False, **EACH_STEP, **BACKWARDS),
     case("GRU", SEQUENCE, 3, "softsign", "hard_sigmoid", reset_after=False, **EACH_STEP),
     case("LSTM", SEQUENCE, 5, kernel_regularizer="l2", recurrent_regularizer="l1", **BACKWARDS),
@@ -226,4 +251,4 @@ def around(layer, shapes, library):
     inputs = [library.Input(shape) for shape in shapes]
     takes_indices = type(layer).__name__ == "Embedding"
     scaled = inputs if takes_indices else [Gain()(x) for x in inputs]
-    return library.Model(unwrap(inputs), layer(unwrap(scaled)))
+    return library.Model(unwrap(inputs), apply(layer, unwrap(scaled)))

@@ -8,7 +8,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pynet
 from pynet import layers
-from tests.layers.cases import DETERMINISTIC, LISTED, STOCHASTIC, UNLISTED, around, unwrap
+from tests.layers.cases import (
+    DETERMINISTIC,
+    LISTED,
+    MULTI_HEAD,
+    STOCHASTIC,
+    UNLISTED,
+    apply,
+    around,
+    unwrap,
+)
 
 pytestmark = pytest.mark.usefixtures("device")
 
@@ -32,14 +41,16 @@ def test_the_table_covers_every_layer():
 @every_case
 def test_a_layer_made_from_the_config_gives_the_same_result_of_the_declared_shape(case):
     layer, x = case.make(pynet), unwrap(case.arrays())
-    declared = layer(unwrap([pynet.Input(shape) for shape in case.shapes])).shape
-    assert layer.compute_output_shape(unwrap([(None, *shape) for shape in case.shapes])) == declared
+    declared = apply(layer, unwrap([pynet.Input(shape) for shape in case.shapes])).shape
+    shapes = [(None, *shape) for shape in case.shapes]
+    arguments = shapes if case.name in MULTI_HEAD else [unwrap(shapes)]
+    assert layer.compute_output_shape(*arguments) == declared
     config = json.dumps(layer.get_config())
     copy = type(layer).from_config(json.loads(config))
     assert json.dumps(copy.get_config()) == config
-    assert copy(x).shape == (5, *declared[1:])
+    assert apply(copy, x).shape == (5, *declared[1:])
     copy.set_weights(layer.get_weights())
-    assert_array_equal(copy(x, training=False), layer(x, training=False))
+    assert_array_equal(apply(copy, x, training=False), apply(layer, x, training=False))
 
 
 @pytest.mark.usefixtures("float64")

@@ -1,5 +1,7 @@
 """What each function of `pynet.ops` means. Names that are not defined here are NumPy's."""
 
+from types import SimpleNamespace
+
 import numpy as np
 from scipy import special
 
@@ -66,6 +68,33 @@ def moments(x, axes):
 
 def normalize(x, axis=-1, order=2):
     return x / np.linalg.norm(x, order, axis, keepdims=True)
+
+
+def rms_normalization(x, scale=None, axis=-1, epsilon=1e-7):
+    x = np.moveaxis(x, axis, -1)
+    unit = x / np.sqrt(np.mean(x**2, -1, keepdims=True) + epsilon)
+    return np.moveaxis(unit if scale is None else unit * scale, -1, axis)
+
+
+def layer_normalization(x, gamma=None, beta=0, axis=-1, epsilon=1e-7):
+    scaled = rms_normalization(x - x.mean(axis, keepdims=True), gamma, axis, epsilon)
+    return np.moveaxis(np.moveaxis(scaled, axis, -1) + beta, -1, axis)
+
+
+def dot_product_attention(query, key, value, bias):
+    key, value = (np.repeat(x, query.shape[2] // x.shape[2], 2) for x in (key, value))
+    scores = np.einsum("bqhw,bkhw->bhqk", query, key) / np.sqrt(query.shape[3]) + bias
+    return np.einsum("bhqk,bkhw->bqhw", softmax(scores, -1), value)
+
+
+def _extract_patches(x, size, strides=None, dilation_rate=1, padding="valid"):
+    """Each output channel of this convolution picks one cell and channel of the window."""
+    shape = *np.broadcast_to(size, 2), x.shape[-1]
+    picks = np.eye(np.prod(shape)).reshape(*shape, -1)
+    return conv(x, picks, strides or size, padding, dilation_rate=dilation_rate)
+
+
+image = SimpleNamespace(extract_patches=_extract_patches)
 
 
 def cast(x, dtype):

@@ -122,6 +122,34 @@ CASES = {
     "einsum implicit": case(lambda xp, x, y: xp.einsum("kj, aj", x, y), MATRIX, (2, 4)),
     "einsum of one": case(lambda xp, x: xp.einsum("ijk->ki", x), CUBE),
     "einsum of three": case(lambda xp, x, w: xp.einsum("bi,ij,bj->b", x, w, x), MATRIX, (4, 4)),
+    "einsum ...": case(lambda xp, x, y: xp.einsum("i...j,...j->i...", x, y), CUBE, MATRIX),
+    "einsum broadcasts": case(
+        lambda xp, x, y: xp.einsum("...ij,...jk", x, y), (2, 1, 2, 3), (2, 3, 1), **ROWS
+    ),
+    "einsum of a size 1": case(
+        lambda xp, x, y: xp.einsum("ij,ij->i", x, y), MATRIX, (3, 1), **ROWS
+    ),
+    **named("layer_normalization rms_normalization", CUBE),
+    **named("layer_normalization", CUBE, VECTOR, VECTOR),
+    "layer_normalization of a middle axis": case(
+        lambda xp, x, w: xp.layer_normalization(x, w, w, 1, 0.1), CUBE, (3,)
+    ),
+    "rms_normalization of a middle axis": case(
+        lambda xp, x, w: xp.rms_normalization(x, w, 1, 0.1), CUBE, (3,)
+    ),
+    "dot_product_attention": case(
+        lambda xp, q, k, b: xp.dot_product_attention(q, k, k * k, xp.tanh(b)),
+        (2, 3, 2, 2),
+        (2, 4, 1, 2),
+        (3, 4),
+        hidden=(0, 1),
+    ),
+    **{
+        f"extract_patches {arguments}": case(
+            lambda xp, x, arguments=arguments: xp.image.extract_patches(x, *arguments), IMAGES
+        )
+        for arguments in [((2, 5),), (2, 1, (1, 2)), ((3, 4), 2, 1, "same")]
+    },
     **named("diag diagonal trace tril triu", MATRIX),
     **named("diag diagonal trace tril triu", MATRIX, arguments=(2,)),
     **named("diag diagonal trace tril triu", MATRIX, arguments=(-1,)),
@@ -231,7 +259,8 @@ def test_the_table_covers_every_operation():
 
     for one in CASES.values():
         one.formula(Recorder(), *make_arrays(one))
-    assert set(ops.__all__) - used == {"convert_to_numpy", "stop_gradient"}  # see test_semantics
+    elsewhere = {"convert_to_numpy", "stop_gradient", "cond", "fori_loop", "scan"}
+    assert set(ops.__all__) - used == elsewhere  # see test_semantics and test_loops
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -27,7 +27,7 @@ from pynet import (
 )
 from pynet.models import profiling
 from pynet.optimizers import schedules
-from tests.layers.cases import DETERMINISTIC, STOCHASTIC, unwrap
+from tests.layers.cases import DETERMINISTIC, STOCHASTIC, apply, unwrap
 from tests.robustness.odd_arrays import Entry, function
 
 ROWS, MATRIX, SQUARE, IMAGES = (5,), (5, 3), (3, 3), (2, 5, 5, 2)
@@ -85,11 +85,13 @@ FUNCTIONS = {
     "ops.conv_transpose": function(ops.conv_transpose, IMAGES, (3, 3, 2, 2)),
     "ops.depthwise_conv": function(ops.depthwise_conv, IMAGES, (3, 3, 2, 2)),
     "ops.diff": function(ops.diff, SQUARE, keeps_type=True),
+    "ops.dot_product_attention": function(ops.dot_product_attention, IMAGES, IMAGES, IMAGES),
     "ops.einsum": function(partial(ops.einsum, "ij,jk"), MATRIX, SQUARE),
     "ops.expand_dims": with_settings(ops.expand_dims, 1),
     "ops.fori_loop": function(partial(ops.fori_loop, 0, 2, lambda _, x: ops.sin(x)), SQUARE),
     "ops.full": function(partial(ops.full, (2, 3)), (3,)),
     "ops.full_like": with_settings(ops.full_like, 1),
+    "ops.image.extract_patches": with_settings(ops.image.extract_patches, 2, shape=IMAGES),
     "ops.linspace": function(partial(ops.linspace, num=3), (3,), (3,)),
     "ops.max_pool": with_settings(ops.max_pool, 2, shape=IMAGES),
     "ops.moments": with_settings(ops.moments, 0),
@@ -232,8 +234,8 @@ GRAPHS = {
 def called(case):
     def run(spared, *arrays):
         layer = case.make(pynet)
-        layer(unwrap([pynet.Input(shape) for shape in case.shapes]))
-        return spared(layer)(unwrap(list(arrays)), training=True)
+        apply(layer, unwrap([pynet.Input(shape) for shape in case.shapes]))
+        return apply(spared(layer), unwrap(list(arrays)), training=True)
 
     return Entry(run, [(2, *shape) for shape in case.shapes])
 

@@ -21,7 +21,7 @@ import pynet
 from pynet import layers
 from pynet.models import load_model
 from pynet.saving import container
-from tests.layers.cases import DETERMINISTIC, STOCHASTIC, unwrap
+from tests.layers.cases import DETERMINISTIC, STOCHASTIC, apply, unwrap
 from tests.saving import models
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -217,7 +217,7 @@ def allocating_little(monkeypatch):
 @pytest.mark.parametrize("case", DETERMINISTIC + STOCHASTIC, ids=str)
 def test_a_huge_number_anywhere_in_a_layer_allocates_nothing(case, path, monkeypatch):
     inputs = unwrap([pynet.Input(shape) for shape in case.shapes])
-    pynet.Model(inputs, case.make(pynet)(inputs)).save(path)
+    pynet.Model(inputs, apply(case.make(pynet), inputs)).save(path)
     text, arrays, _ = container.read(path)
     description = json.loads(text)
     with allocating_little(monkeypatch):

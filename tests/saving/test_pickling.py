@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal, assert_equal
 
 import pynet
 from pynet import graph, layers, ops
-from tests.layers.cases import DETERMINISTIC, STOCHASTIC, unwrap
+from tests.layers.cases import DETERMINISTIC, STOCHASTIC, apply, unwrap
 from tests.saving import models
 from tests.saving.models import X
 
@@ -55,8 +55,8 @@ def test_a_model_is_copied_by_a_callback_in_the_middle_of_training(duplicate):
 def test_every_layer_is_copied(duplicate):
     for case in DETERMINISTIC + STOCHASTIC:
         layer, x = case.make(pynet), unwrap(case.arrays())
-        expected = layer(x, training=False)
-        assert_array_equal(duplicate(layer)(x, training=False), expected, err_msg=str(case))
+        expected = apply(layer, x, training=False)
+        assert_array_equal(apply(duplicate(layer), x, training=False), expected, err_msg=str(case))
 
 
 def test_every_public_function_pickles_by_name():

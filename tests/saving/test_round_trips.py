@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal, assert_equal
 import pynet
 from pynet import layers, ops
 from pynet.models import load_model
-from tests.layers.cases import DETERMINISTIC, STOCHASTIC, unwrap
+from tests.layers.cases import DETERMINISTIC, STOCHASTIC, apply, unwrap
 from tests.saving import models
 from tests.saving.models import VALUES, X, assert_same_weights, assert_trains_alike
 
@@ -54,7 +54,7 @@ def test_a_loaded_model_has_the_same_names_predictions_and_logs(recipe, epochs, 
 def test_every_layer_goes_through_a_file(case, reloaded, rng):
     inputs, x = unwrap([pynet.Input(shape) for shape in case.shapes]), unwrap(case.arrays())
     layer = case.make(pynet)
-    model = pynet.Model(inputs, layer(inputs))
+    model = pynet.Model(inputs, apply(layer, inputs))
     model.set_weights([rng.uniform(1, 2, weight.shape) for weight in model.weights])
     loaded = reloaded(model)
     assert loaded.layers[-1].get_config() == layer.get_config()

@@ -11,9 +11,17 @@ from pynet.models.network import Network
 from pynet.ops.masks import mask_of
 
 _MASKING = layers.Embedding, layers.Masking
-_IGNORING = layers.Conv1D, layers.DepthwiseConv1D, layers.SeparableConv1D, layers.GlobalMaxPooling1D
-_DROPPING = layers.RNN, layers.Bidirectional, layers.TimeDistributed, *_IGNORING
-_MIXING = layers.RNN, layers.Bidirectional, layers.GlobalAveragePooling1D, *_IGNORING
+_UNAWARE = layers.Conv1D, layers.DepthwiseConv1D, layers.SeparableConv1D, layers.GlobalMaxPooling1D
+_IGNORING = layers.GroupNormalization, *_UNAWARE
+_DROPPING = (
+    layers.RNN, layers.Bidirectional, layers.TimeDistributed, layers.EinsumDense,
+    layers.RMSNormalization, *_UNAWARE,
+)  # fmt: skip
+_MIXING = (
+    layers.RNN, layers.Bidirectional, layers.GlobalAveragePooling1D, layers.Attention,
+    layers.AdditiveAttention, *_IGNORING,
+)  # fmt: skip
+_MULTI_HEAD = layers.MultiHeadAttention, layers.GroupedQueryAttention
 
 
 def warn_of_lost_masks(model: Model) -> None:
@@ -40,3 +48,10 @@ def _unmasked(network: Network) -> Iterator[str]:
             # Beside another tensor, such as an initial state, Keras passes no mask.
             is_ignored = isinstance(layer, _IGNORING) or len(call.sources) > len(inputs)
             yield from [layer.name] if is_ignored or masked - kept else []
+        if isinstance(layer, _MULTI_HEAD):
+            sequences = *call.args[:3], call.kwargs.get("value"), call.kwargs.get("key")
+            masked = {x for x in sequences if mask_of(x) is not None}
+            if masked - kept and call.kwargs.get("attention_mask") is None:
+                yield layer.name
+            if isinstance(layer, layers.MultiHeadAttention):  # it takes them off its inputs
+                kept -= masked

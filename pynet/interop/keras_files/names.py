@@ -13,9 +13,13 @@ _FAMILIES = {
     if module.__name__ not in ("pynet.models", "pynet.ops")
 }
 _MODELS = {"Functional": Model, "Model": Model, "Sequential": Sequential}
-_OPERATIONS = {
+_OPERATIONS: dict[str, Any] = {
     name.replace("_", ""): function
     for name, function in (config.public(vars(ops)) | _FAMILIES["keras.activations"]).items()
+} | {
+    "extractpatches": ops.image.extract_patches,
+    "layernorm": ops.layer_normalization,
+    "rmsnorm": ops.rms_normalization,
 }
 
 

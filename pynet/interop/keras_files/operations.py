@@ -11,7 +11,7 @@ from pynet.ir.tensor import Tensor
 from pynet.ops.slicing import is_array_index
 from pynet.ops.window import check_data_format
 
-_OPERANDS = {"clip": 1, "full_like": 2}
+_OPERANDS = {"clip": 1, "dot_product_attention": 6, "full_like": 2}
 """How many arguments go to the call, where those are not the ones that pynet takes for data."""
 
 

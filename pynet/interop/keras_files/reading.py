@@ -23,7 +23,7 @@ Entry = Mapping[str, Any]
 
 _OFF = {
     "constant_values": None, "decimals": 0, "initial": None, "input_axes": None,
-    "output_axes": None, "rms_scaling": False,
+    "output_axes": None,
 }  # fmt: skip
 """Arguments that Keras writes and pynet's objects don't take, with the value that does nothing."""
 _COUNTS = "indices_or_sections", "num_classes", "num_labels", "num_thresholds", "pad_width", "size"

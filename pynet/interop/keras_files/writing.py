@@ -108,7 +108,10 @@ class Writer:
             entry = _model(layer, self._value(own) | _Graph(self, network).describe())
         else:
             entry = self._object(layer)
-        if shape := _built_for(layer):
+        if len(shapes := layer._build_arguments or ()) > 1:
+            by_name = dict(zip(inspect.signature(layer.build).parameters, shapes, strict=False))
+            entry["build_config"] = {"shapes_dict": self._value(by_name)}
+        elif shape := _built_for(layer):
             entry["build_config"] = {"input_shape": self._value(shape)}
         return entry | {"shared_object_id": self._numbers.setdefault(layer, len(self._numbers) + 1)}
 

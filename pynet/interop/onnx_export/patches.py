@@ -16,16 +16,7 @@ from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient, ConvKernelGradient
 from pynet.ops.pooling import AveragePool, AverageUnpool, MaxPool, MaxUnpool, TakeAtArgmax
-from pynet.ops.window import Span, Window
-
-
-def first_cell(span: Span, count: Any, length: Any) -> Any:
-    """Return the padding ahead of `count` windows on an axis. Both may be scalar tensors."""
-    if not span.same:
-        return 0
-    if isinstance(length, int):
-        return span.padding(length)[0]
-    return ops.maximum((count - 1) * span.stride + span.reach - length, 0) // 2
+from pynet.ops.window import Span, Window, first_cell
 
 
 def _cells(span: Span, length: Any) -> Tensor:

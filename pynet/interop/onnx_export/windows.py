@@ -9,12 +9,11 @@ from typing import Any
 from pynet import ops
 from pynet.interop.onnx_export.builder import Builder, Value, held
 from pynet.interop.onnx_export.layouts import sizes_of
-from pynet.interop.onnx_export.patches import first_cell
 from pynet.ir.tensor import Tensor
 from pynet.ops.convolution import Conv, ConvInputGradient
 from pynet.ops.elementwise import opcode_of
 from pynet.ops.pooling import AveragePool, MaxPool
-from pynet.ops.window import Span, Window
+from pynet.ops.window import Span, Window, first_cell
 
 _IMAGES = 0, 3, 1, 2
 _KERNEL = 3, 2, 0, 1
