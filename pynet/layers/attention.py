@@ -4,7 +4,7 @@ import functools
 import operator
 import string
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from pynet import config, ops, random
 from pynet._tracebacks import hides_frames
@@ -32,6 +32,15 @@ class _Attending(Seeded):
         super().__init__(**kwargs)
         self.dropout = config.check_range("dropout", dropout, 0, 1, below=True)
 
+    def _traced_call(
+        self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if trace.transcript is None or self._made_in_trace:
+            return super()._traced_call(trace, inputs, args, kwargs)
+        # Its further arguments are tensors and flags, so a replay can compare them and skip it.
+        given = self, inputs, args, kwargs, trace.training, self._trainable
+        return trace.apply(_call_for_user, given, {})
+
     def _dropping(self, query: Tensor, key: Tensor, training: bool | None) -> Dropping | None:
         if not (training and self.dropout):
             return None
@@ -40,6 +49,10 @@ class _Attending(Seeded):
         shapes = (rows, heads, 2, queries), (rows, heads, ops.shape(key)[1])
         noise = (random.uniform(shape, dtype="float32", seed=self._generator) for shape in shapes)
         return Dropping(self.dropout, *noise)
+
+
+def _call_for_user(layer: _Attending, inputs: Nested, args: Any, kwargs: Any, *_: Any) -> Any:
+    return layer._traced_call(cast(tracing.Trace, tracing.current()), inputs, args, kwargs)
 
 
 def _all_of(*masks: Tensor | None) -> Tensor | None:

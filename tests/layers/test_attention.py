@@ -121,6 +121,18 @@ def test_a_transformer_trains_on_from_its_file(build, tmp_path):
     assert loaded.train_on_batch(x, y) == model.train_on_batch(x, y) < first
 
 
+@pytest.mark.parametrize("one", [HEADS, DOT], ids=str)
+def test_a_block_is_traced_again_only_if_its_arguments_change(one, monkeypatch):
+    layer, settings, (x, _) = one.make(pynet), {"use_causal_mask": False}, one.arrays()
+    model = pynet.Sequential([layers.Lambda(lambda x: apply(layer, [x, x], **settings))])
+    first = model.predict(x)
+    with monkeypatch.context() as patch:
+        patch.setattr("pynet.layers.attention.attend", None)
+        assert_array_equal(model.predict(x), first)
+    settings["use_causal_mask"] = True
+    assert not np.allclose(model.predict(x), first)
+
+
 def test_a_layer_that_is_frozen_before_it_is_built_stays_so():
     layer = layers.MultiHeadAttention(2, 3, trainable=False)
     layer(*HEADS.arrays())

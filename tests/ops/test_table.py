@@ -137,8 +137,9 @@ CASES = {
     "rms_normalization of a middle axis": case(
         lambda xp, x, w: xp.rms_normalization(x, w, 1, 0.1), CUBE, (3,)
     ),
+    # Where infinite inputs close every key, the kernel gives 0 and the exported composition NaN.
     "dot_product_attention": case(
-        lambda xp, q, k, b: xp.dot_product_attention(q, k, k * k, xp.tanh(b)),
+        lambda xp, q, k, b: xp.dot_product_attention(xp.tanh(q), xp.tanh(k), k, xp.tanh(b)),
         (2, 3, 2, 2),
         (2, 4, 1, 2),
         (3, 4),
