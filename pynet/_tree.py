@@ -45,3 +45,16 @@ def unflatten(structure: Nested, leaves: Iterable[Any]) -> Nested:
 def copy(nested: Nested) -> Nested:
     """Return new lists, tuples and dicts around the same leaves."""
     return map_leaves(lambda leaf: leaf, nested)
+
+
+def ordered_like(structure: Nested, nested: Nested) -> Nested:
+    """Return a value with the keys of its dicts in the order that `structure` has them in."""
+    if isinstance(structure, dict) and isinstance(nested, dict):
+        if structure.keys() != nested.keys():
+            raise ValueError(f"a dict must have the keys {list(structure)}, not {list(nested)}")
+        return {key: ordered_like(item, nested[key]) for key, item in structure.items()}
+    if not isinstance(structure, list | tuple):
+        return nested
+    if isinstance(nested, list | tuple) and len(structure) == len(nested):
+        return like(nested, map(ordered_like, structure, nested))
+    return ordered_like(structure[0], nested) if len(structure) == 1 else nested

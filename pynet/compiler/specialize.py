@@ -140,7 +140,10 @@ def _size(x: Tensor) -> int:
             return Rows(a // b)
     size: int | None = scalar_value(x)
     if size is None or size < 0:
-        raise ValueError("a size must follow from the shapes of the inputs, and not be negative")
+        raise ValueError(
+            "a size must follow from the shapes of the inputs, and not be negative. That holds for "
+            "a loop's bounds and a slice's length too. For a block at any place, use ops.slice."
+        )
     return size
 
 

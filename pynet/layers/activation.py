@@ -17,7 +17,7 @@ from pynet.layers.building import (
     known_axis,
     make_weight,
 )
-from pynet.ops.masks import filled, with_mask
+from pynet.ops.masks import ZeroAtPadding, filled, with_mask
 from pynet.ops.shaping import as_axes
 
 __all__ = ["ELU", "Activation", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
@@ -129,7 +129,7 @@ class Softmax(Layer):
         if mask is None or min(as_axes("Softmax", self.axis, inputs.ndim)) >= mask.ndim:
             return self._softmax(inputs)
         shares = self._softmax(filled(inputs, mask, np.finfo(self.dtype).min.item()))
-        return with_mask(filled(shares, mask), mask)
+        return with_mask(ZeroAtPadding()(filled(shares, mask)), mask)
 
     def _softmax(self, inputs: Tensor) -> Tensor:
         if isinstance(self.axis, Sequence):

@@ -323,7 +323,7 @@ class Layer(config.Configurable):
         try:
             with scoped((self.name, "forward")):
                 outputs = self._build_and_call(inputs, args, kwargs)
-                inner_calls = trace.layer_calls[earlier_calls:] if masks is not None else ()
+                inner_calls = trace.layer_calls[earlier_calls:]
                 outputs = masked_outputs(self, inputs, masks, outputs, inner_calls)
         except (ValueError, TypeError, IndexError) as error:
             if len(error.args) == 1 and not hasattr(error, "layer"):  # the innermost layer speaks

@@ -248,7 +248,7 @@ class StackedRNNCells(Layer):
         updated = []
         for cell, own in zip(self.cells, states, strict=True):
             inputs, new = cell(inputs, as_list(own))
-            updated.append(_tree.unflatten(own, _tree.flatten(new)))
+            updated.append(_tree.unflatten(own, _tree.flatten(_tree.ordered_like(own, new))))
         return inputs, updated
 
 

@@ -6,9 +6,8 @@ from typing import Any
 from pynet import _tree
 from pynet._typing import Nested
 from pynet.ir import tracing
-from pynet.ir.tensor import Tensor, in_order
-from pynet.ops.masks import keeps_steps, mask_of, with_mask
-from pynet.ops.shaping import Size
+from pynet.ir.tensor import Tensor
+from pynet.ops.masks import mask_of, takes_padding_for_data, with_mask
 
 
 def masks_of(tensors: Nested) -> Nested:
@@ -39,41 +38,35 @@ def masked_outputs(
     """Return a layer's outputs with the masks that they should have."""
     if layer._computes_mask:
         return with_masks(outputs, tracing.call(layer.compute_mask, inputs, masks))
-    if masks is None:
-        return outputs
-    if layer.supports_masking:
-        mask = next(mask for mask in _tree.flatten(masks) if mask is not None)
-        return _tree.map_leaves(lambda y: _passed_on(mask, y), outputs)
-    if not layer._wants_mask and _mixes_steps(inputs, outputs, inner_calls):
-        raise ValueError(_CURE if layer._is_built_in else f"{_CURE} {_CURE_FOR_USERS}")
+    if masks is not None and (layer.supports_masking or layer._wants_mask):
+        if layer._is_built_in and not layer.supports_masking:
+            return outputs
+        first, mask = _tree.flatten(inputs)[0], _tree.flatten(masks)[0]
+        return _tree.map_leaves(lambda y: _passed_on(first, mask, y), outputs)
+    if masks is not None or any(masks_of(returned) is not None for *_, returned in inner_calls):
+        _refuse_mixing(layer, inputs, outputs, inner_calls)
     return outputs
 
 
-_CURE = (
-    "gets a mask, but combines steps without regard to it, so the padding would change its result. "
-    "To use the padding as data, leave out mask_zero or the Masking layer."
-)
-_CURE_FOR_USERS = (
-    "To honour the mask, give `call` an argument `mask=None`; to pass it on, set "
-    "`self.supports_masking = True`."
-)
+def _passed_on(x: Tensor, mask: Tensor | None, y: Tensor) -> Tensor:
+    if mask is None or mask_of(y) is not None:
+        return y
+    # An output that has lost an axis may have as many features as there were steps.
+    has_steps = y.ndim >= min(mask.ndim + 1, x.ndim) and y.shape[1 : mask.ndim] == mask.shape[1:]
+    return with_mask(y, mask) if has_steps else y
 
 
-def _passed_on(mask: Tensor, y: Tensor) -> Tensor:
-    has_steps = y.ndim >= mask.ndim and y.shape[1 : mask.ndim] == mask.shape[1:]
-    return with_mask(y, mask) if has_steps and mask_of(y) is None else y
-
-
-def _mixes_steps(inputs: Nested, outputs: Nested, inner_calls: Sequence[Any]) -> bool:
-    """Say whether the operations between these, outside any inner layer, lose a mask."""
+def _refuse_mixing(layer: Any, inputs: Nested, outputs: Nested, inner_calls: Sequence[Any]) -> None:
+    """Raise if the operations between these, outside any inner layer, take padding for data."""
     sources: dict[Tensor, Sequence[Tensor]] = {}
     for _, given, returned in inner_calls:
         for y in set(_tree.flatten(returned)).difference(_tree.flatten(given)):
             sources[y] = _tree.flatten(given)
     sources |= dict.fromkeys(_tree.flatten(inputs), ())
-    return any(
-        mask_of(x) is not None and not keeps_steps(node, index)
-        for node in in_order(_tree.flatten(outputs), lambda y: sources.get(y, y.inputs))
-        if node not in sources and not isinstance(node.op, Size)
-        for index, x in enumerate(node.inputs)
-    )
+    if (node := takes_padding_for_data(_tree.flatten(outputs), sources)) is not None:
+        raise ValueError(
+            f"gets a mask, but its {node.op.label} combines steps without regard to it, so the "
+            "padding would change the result. Global pooling and Softmax honour masks. Your own "
+            "code can read one as an argument `mask=None`, or as `x._keras_mask`. To use the "
+            "padding as data, leave out mask_zero or the Masking layer."
+        )

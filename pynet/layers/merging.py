@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from pynet import ops
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
-from pynet.ops.masks import with_mask
 from pynet.ops.ranges import in_range, range_of
 from pynet.ops.reduction import summable
 from pynet.ops.shaping import as_axis
@@ -90,17 +89,9 @@ class Concatenate(Layer):
         super().__init__(**kwargs)
         self.axis = axis
 
-    def call(self, inputs: Sequence[Tensor], mask: Sequence[Tensor | None] | None = None) -> Tensor:
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
         _check_list(inputs)
-        joined = ops.concatenate(inputs, self.axis)
-        rank = max((x.ndim for x in mask or () if x is not None), default=0)
-        if mask is None or (axis := as_axis("Concatenate", self.axis, joined.ndim)) >= rank:
-            return joined
-        steps = [
-            ops.ones(ops.shape(x)[:rank], "bool") if own is None else own
-            for x, own in zip(inputs, mask, strict=True)
-        ]
-        return with_mask(joined, ops.concatenate(steps, axis))
+        return ops.concatenate(inputs, self.axis)
 
 
 class Dot(Layer):

@@ -25,7 +25,7 @@ from pynet.layers.cells import (
 )
 from pynet.layers.masks import step_mask
 from pynet.ops.control import scan_batch, unrolled
-from pynet.ops.masks import filled
+from pynet.ops.masks import filled, mask_of
 from pynet.ops.shaping import Reshape, split_sizes
 
 __all__ = ["GRU", "LSTM", "RNN", "SimpleRNN"]
@@ -79,13 +79,16 @@ class RNN(Layer):
     @property
     def states(self) -> list[Nested] | None:
         """The variables in which a stateful layer keeps its states."""
-        return self._states
+        return _tree.copy(self._states)  # type: ignore[no-any-return]
 
     def build(self, input_shape: Shape) -> None:
-        if len(input_shape) < 3 or not all(isinstance(size, int | None) for size in input_shape):
+        if not all(isinstance(size, int | None) for size in input_shape):
+            raise ValueError("takes one sequence. Pass states as `initial_state=[h, c]`")
+        if len(input_shape) < 3:
             raise ValueError(
-                "needs one input of shape (rows, steps, features). For one feature, pass "
-                "x[..., None]; for one sample, x[None]."
+                "needs an input of shape (rows, steps, features). A recurrent layer before it "
+                "needs return_sequences=True. For one feature, pass x[..., None]; for one sample, "
+                "x[None]."
             )
         build_cell(self.cell, (None, *input_shape[2:]))
         if not self.stateful or self._states is not None:
@@ -126,6 +129,8 @@ class RNN(Layer):
     ) -> Any:
         if sequences.ndim < 3 or sequences.shape[1] == 0:
             raise ValueError("needs an input of shape (rows, steps, features), with a step or more")
+        if mask is not None and mask.ndim < 2 and mask is not mask_of(sequences):
+            raise ValueError(f"needs a mask of shape (rows, steps), not {mask.shape}")
         starts, mask = self._starts(sequences, initial_state), step_mask(mask, sequences)
         # A trial step tells what the output is. The program leaves it out.
         output, states = self._step(starts, sequences[:, 0])
@@ -165,7 +170,7 @@ class RNN(Layer):
         starts = _tree.map_leaves(self._as_input, self._initial_state(sequences, rows))
         if given is None:
             return starts
-        states = [self._as_input(x) for x in _tree.flatten(given)]
+        states = [self._as_input(x) for x in _tree.flatten(_tree.ordered_like(starts, given))]
         wanted, shapes = ([x.shape for x in _tree.flatten(y)] for y in (starts, states))
         if len(shapes) != len(wanted) or None in map(merge_shapes, shapes, wanted):
             raise ValueError(f"needs an initial_state of shapes {wanted}, but got {shapes}")
@@ -175,7 +180,9 @@ class RNN(Layer):
         result = self.cell(inputs, _tree.copy(states))
         if not isinstance(result, list | tuple) or len(result) != 2:
             raise ValueError(f"its cell must return (output, states), but returns {result!r}")
-        if len(new := _tree.flatten(result[1])) != len(_tree.flatten(states)):
+        if len(new := _tree.flatten(_tree.ordered_like(states, result[1]))) != len(
+            _tree.flatten(states)
+        ):
             raise ValueError(f"its cell gets the states {states}, but returns {result[1]}")
         return result[0], _tree.unflatten(states, new)
 

@@ -10,6 +10,7 @@ from pynet._typing import Array
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.pooling import Spatial
+from pynet.ops.masks import mask_of
 from pynet.ops.slicing import cut
 from pynet.ops.window import check_data_format, positive_tuple
 
@@ -135,6 +136,8 @@ class _Cropping(Spatial):
         widths = _margins("cropping", self.cropping, self.rank)
         cuts = [slice(before, -after or None) for before, after in widths]
         result = inputs[(*[slice(None)] * self._spatial_axes(inputs)[0], *cuts)]
+        if (mask := mask_of(inputs)) is not None and mask_of(result) is not mask:
+            raise ValueError("gets a mask, and would crop padding in some rows but data in others")
         if 0 in result.shape:
             raise ValueError(f"cropping by {self.cropping} leaves nothing")
         return result

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pynet import _tree, config, ops
 from pynet._typing import Nested, Shape
 from pynet.config.objects import unshared
+from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.cells import as_list
@@ -92,6 +93,7 @@ class Bidirectional(Layer):
     def call(
         self, sequences: Tensor, initial_state: Nested = None, mask: Tensor | None = None
     ) -> Any:
+        mask = step_mask(mask, sequences)
         half = len(given := as_list(initial_state)) // 2
         starts = (None, None) if initial_state is None else (given[:half], given[half:])
         forward = self.forward_layer(sequences, initial_state=starts[0], mask=mask)
@@ -119,14 +121,26 @@ class TimeDistributed(Layer):
         first, masks = _tree.flatten(inputs)[0], _tree.flatten(mask)
         if any(x.ndim < 3 for x in _tree.flatten(inputs)):
             raise ValueError("needs an input with at least 3 axes: rows, steps and features")
-        own = iter([None if x is None or x.ndim < 2 else merge_time(x) for x in masks])
-        outputs = self.layer(
-            _tree.map_leaves(lambda x: with_mask(merge_time(x), next(own, None)), inputs)
-        )
+        # The inner layer gets a mask for each step, or for the steps of its own within those.
+        inner = (y if y is not None and y.ndim == 3 else step_mask(y, first) for y in masks)
+        own = (None if y is None else merge_time(y) for y in inner)
+        rows = _tree.map_leaves(lambda x: with_mask(merge_time(x), next(own, None)), inputs)
+        trace = cast(tracing.Trace, tracing.current())
+        calls, losses = len(trace.layer_calls), len(trace.latest_losses)
+        outputs = self.layer(rows)
+        trace.latest_losses[losses:] = [  # a penalty was divided by all the steps, not by the rows
+            x if x.value in set(trace.losses) else x._replace(value=x.value * ops.shape(first)[1])
+            for x in trace.latest_losses[losses:]
+        ]
+        steps = step_mask(masks[0], first)
+        made = (mask_of(y) for *_, ys in trace.layer_calls[calls:] for y in _tree.flatten(ys))
+        if steps is None and (mask := next((y for y in made if y is not None), None)) is not None:
+            steps = step_mask(
+                split_time(mask, first), first
+            )  # a word whose letters are all padding
 
         def with_steps(y: Tensor) -> Tensor:
-            inner = mask_of(y)
-            steps = step_mask(masks[0], first) if inner is None else split_time(inner, first)
-            return with_mask(in_range(split_time(y, first), range_of(y)), steps)
+            mask = steps if (inner := mask_of(y)) is None else split_time(inner, first)
+            return with_mask(in_range(split_time(y, first), range_of(y)), mask)
 
         return _tree.map_leaves(with_steps, outputs)

@@ -25,7 +25,7 @@ from pynet.losses.labels import check_targets, without_weightless
 from pynet.losses.masking import probe_of, tolerating_any_label
 from pynet.losses.meaning import Comparison, Meaning, meaning_of
 from pynet.losses.targets import Targets, align, call_aligned, check_rows_stay_apart
-from pynet.ops.masks import mask_of, spread
+from pynet.ops.masks import mask_of, spread, takes_padding_for_data
 from pynet.random import SeedGenerator
 
 __all__ = ["Loss"]
@@ -143,6 +143,16 @@ def fit_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
     return ops.expand_dims(weights, range(weights.ndim, values.ndim)) if weights.shape else weights
 
 
+def check_steps_stay_apart(name: str, values: Tensor, y_true: Tensor, y_pred: Tensor) -> None:
+    """Raise if a loss or metric has merged masked steps, and made no test for padding itself."""
+    ends = dict.fromkeys([y_true, y_pred], ())
+    if mask_of(y_pred) is not None and takes_padding_for_data([values], ends) is not None:
+        raise ValueError(
+            f'"{name}" combines the steps of masked predictions, so it would count the padding. '
+            "Return a value for each step, or weight the steps by `y_pred._keras_mask`."
+        )
+
+
 def weights_with_mask(sample_weight: TensorLike, mask: Tensor | None) -> Any:
     """Return weights that are zero for the padding."""
     if mask is None:
@@ -219,6 +229,7 @@ class Loss(config.Configurable):
             values, meaning = self._with_meaning(valid, y_pred)
         else:
             values, meaning = self._with_meaning(y_true, y_pred)
+            check_steps_stay_apart(self.name, values, y_true, y_pred)
             if meaning.masks and meaning.targets is Targets.CLASS_NUMBERS:
                 values = tolerating_any_label(values, y_true, y_pred)
             elif (

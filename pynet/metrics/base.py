@@ -22,6 +22,7 @@ from pynet.losses.base import (
     as_floats,
     check_arrays,
     check_float,
+    check_steps_stay_apart,
     declared_meaning,
     fit_weights,
     per_sample,
@@ -319,6 +320,8 @@ class MeanOfSamples(Mean):
             functools.partial(tracing.call, self._measure), y_true, y_pred, self.targets
         )
         mask = mask_of(y_pred) if self.targets is Targets.UNKNOWN else None
+        if mask is not None:
+            check_steps_stay_apart(self.name, values, as_tensor(y_true), as_tensor(y_pred))
         if mask is not None and mask.ndim <= values.ndim:
             sample_weight = weights_with_mask(sample_weight, mask)
         if not values.shape and sample_weight is None and ops.ndim(y_pred):

@@ -14,10 +14,12 @@ from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import as_tensor, is_symbolic
 from pynet.ir.loops import item_of, stand_in, time_axis
 from pynet.ir.rewriting import between, like
+from pynet.ir.shapes import merge_shapes
 from pynet.ir.tensor import Alias, Constant, Tensor, library, next_serial
 from pynet.ops import creation, elementwise, shaping, slicing
-from pynet.ops.lookup import Take
+from pynet.ops.lookup import ScatterAdd, Take
 from pynet.ops.looping import hoist, make_loop
+from pynet.ops.probability import SoftmaxCrossEntropy
 
 __all__ = ["cond", "fori_loop", "scan"]
 
@@ -101,27 +103,34 @@ class _Loop:
         self.arguments = _arranged((init, sequences), [*self._carries, *self._items])
         self._serial, self._before = next_serial(), _effects()
 
-    def __call__(self, carry: Nested, outputs: Nested, reverse: bool) -> tuple[Nested, Nested]:
-        _refuse_effects(self._before)
-        if len(updates := _leaves(carry)) != len(self._carries):
+    def widened(self, carry: Nested) -> Nested:
+        """Return the initial carries in the types that a step gives them, if any is wider."""
+        starts, updates = self._carries.values(), self._updates(carry)
+        types = [elementwise.unify(x, y)[0].dtype for x, y in zip(starts, updates, strict=True)]
+        if types == [x.dtype for x in starts]:
+            return None
+        return _arranged(self.arguments[0], list(map(elementwise.cast, starts, types)))
+
+    def _updates(self, carry: Nested) -> list[Any]:
+        updates = _leaves(_tree.ordered_like(self.arguments[0], carry))
+        if len(updates) != len(self._carries):
             raise ValueError(
                 f"a step must return as many values to carry as it gets, {len(self._carries)}, "
                 f"but returns {len(updates)}"
             )
-        roots = list(map(_as_update, updates, self._carries))
+        return updates
+
+    def __call__(self, carry: Nested, outputs: Nested, reverse: bool) -> tuple[Nested, Nested]:
+        _refuse_effects(self._before)
+        carry = _tree.ordered_like(self.arguments[0], carry)
+        pairs = zip(self._updates(carry), self._carries, strict=True)
+        roots = [elementwise.cast(as_tensor(update), x.dtype) for update, x in pairs]
         roots += [_typed(x, dtypes.floatx) for x in _leaves(outputs)]
         with unrecorded():
             items, hoisted = hoist(self._carries, self._items, roots, self._serial)
             finals, sequences = make_loop(self._carries, items, hoisted, reverse)
         results = _arranged(carry, finals), _arranged(outputs, sequences)
         return _naming_layers(results, roots, self._serial)
-
-
-def _as_update(value: TensorLike, carry: Tensor) -> Tensor:
-    x = as_tensor(value)
-    kinds = dtypes.FLOATS, dtypes.INTEGERS
-    is_alike = any(x.dtype in kind and carry.dtype in kind for kind in kinds)
-    return elementwise.cast(x, carry.dtype) if is_alike else x
 
 
 def _open(init: Nested, sequences: Nested, clock: Tensor | None) -> tuple[_Loop, Nested]:
@@ -134,7 +143,10 @@ def scan_batch(
 ) -> tuple[Nested, Nested]:
     """Like `scan`, on tensors whose steps lie along axis 1. A `clock` only tells the length."""
     loop, arguments = tracing.effect(_open, init, sequences, clock)
-    return tracing.effect(_Loop.__call__, loop, *_pair(step(*arguments)), reverse)
+    carry, outputs = _pair(step(*arguments))
+    if (wider := tracing.effect(_Loop.widened, loop, carry)) is not None:
+        return scan_batch(step, wider, sequences, reverse, clock)
+    return tracing.effect(_Loop.__call__, loop, carry, outputs, reverse)
 
 
 def _pair(result: Any) -> Sequence[Any]:
@@ -147,11 +159,11 @@ def unrolled(
     step: Step, carry: Nested, sequences: Nested, length: int, reverse: bool = False, axis: int = 0
 ) -> tuple[Nested, Nested]:
     """Like `scan`, as a loop in Python. The step can then look at values."""
-    outputs = []
+    outputs: list[Nested] = []
     for time in range(length)[:: -1 if reverse else 1]:
         pick = operator.itemgetter((*[slice(None)] * axis, time))
         carry, output = _pair(step(carry, _map(pick, sequences)))
-        outputs.append(output)
+        outputs.append(_tree.ordered_like(outputs[0], output) if outputs else output)
     columns = zip(*map(_leaves, outputs[:: -1 if reverse else 1]), strict=True)
     stacks = [slicing.stack(column, axis) for column in columns]
     return carry, _arranged(outputs[0], stacks) if outputs else None
@@ -220,10 +232,15 @@ def cond(pred: TensorLike, true_fn: Callable[[], Any], false_fn: Callable[[], An
     for is_taken, function in (holds, true_fn), (~holds, false_fn):
         branch = tracing.effect(_Branch, is_taken)
         results.append(tracing.effect(_Branch.__call__, branch, function()))
-    first, second = map(_leaves, results)
-    if [shaping.ndim(x) for x in first] != [shaping.ndim(x) for x in second]:
+    first, second = map(_tree.flatten, (results[0], _tree.ordered_like(*results)))
+    if len(first) != len(second) or not all(map(_are_alike, first, second)):
         raise ValueError(f"cond: the branches must return the same shapes, but return {results}")
-    return _arranged(results[0], [*map(functools.partial(elementwise.where, holds), first, second)])
+    chosen = map(functools.partial(elementwise.where, holds), _leaves(first), _leaves(second))
+    return _arranged(results[0], list(chosen))
+
+
+def _are_alike(x: Tensor | None, y: Tensor | None) -> bool:
+    return x is y if x is None or y is None else merge_shapes(x.shape, y.shape) is not None
 
 
 class _Branch:
@@ -263,7 +280,7 @@ class _Branch:
                     done[x] = elementwise.where(self._is_taken, x, shaping.stop_gradient(x))
             for node in own:
                 inputs = [done.get(x, x) for x in node.inputs]
-                if isinstance(node.op, Take):
+                if isinstance(node.op, Take | ScatterAdd | SoftmaxCrossEntropy):
                     inputs[1] = elementwise.where(self._is_taken, inputs[1], 0)
                 done[node] = like(node, node.op, *inputs)
         return done.get(root, root)

@@ -81,6 +81,8 @@ def hoist(
     first = next(iter(items.values()))
     length = shaping.shape(first)[time_axis(first)]
     own = in_order(roots, lambda x: () if x.serial < serial or type(x.op) is Steady else x.inputs)
+    steady = {x: x.inputs[0] for x in own if type(x.op) is Steady and x.serial > serial}
+    roots = substitute(roots, steady)  # an outer loop draws them for each of its steps
     draws = [x for x in own if isinstance(x.op, Random) and isinstance(x.inputs[0], Variable)]
     sequences = {x: _draws_of(x, length) for x in draws if x.serial > serial}
     sequences |= _products_of(carries, items | sequences, roots)

@@ -11,7 +11,7 @@ from pynet._typing import Shape, TensorLike
 from pynet.ir.dispatch import eager
 from pynet.ir.leaves import as_tensor
 from pynet.ir.shapes import Rows
-from pynet.ir.tensor import Along, Gradients, Tensor
+from pynet.ir.tensor import Alias, Along, Gradients, Tensor
 from pynet.ops import elementwise, lookup, shaping, slicing
 from pynet.ops.reduction import summable
 from pynet.ops.shaping import (
@@ -35,6 +35,15 @@ def _scan(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, axis: int, len
         later = combine(cut(x, axis, span, None), cut(x, axis, None, -span))
         x, span = slicing.concatenate([cut(x, axis, None, span), later], axis), 2 * span
     return x
+
+
+class _Accumulation(Alias):
+    """Tells masks that the shifted slices which follow it combine the steps of an axis."""
+
+    axis: int
+
+    def along(self, node: Tensor, index: int, axis: int) -> Along:
+        return "mixes" if axis == self.axis else "maps"
 
 
 class CumulativeSum(Sized):
@@ -64,7 +73,7 @@ def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
     axis = as_axis("cumsum", axis or 0, terms.ndim)
     sizes, unknown = split_sizes("cumsum", [shaping.shape(terms)[axis]])
     op = CumulativeSum(sizes, axis)
-    return op(terms, *unknown) if unknown else op.resolve(sizes, [terms])
+    return op(terms, *unknown) if unknown else op.resolve(sizes, [_Accumulation(axis)(terms)])
 
 
 @eager()
@@ -72,7 +81,9 @@ def cumprod(x: TensorLike, axis: int | None = None) -> Tensor:
     """Return the running product along an axis of known size, or of the flattened tensor."""
     factors = summable(shaping.ravel(x) if axis is None else x)
     axis = as_axis("cumprod", axis or 0, factors.ndim)
-    return _scan(operator.mul, factors, axis, known_length("cumprod", factors, axis))
+    return _scan(
+        operator.mul, _Accumulation(axis)(factors), axis, known_length("cumprod", factors, axis)
+    )
 
 
 @eager()

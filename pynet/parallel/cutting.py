@@ -16,6 +16,7 @@ from pynet import ops
 from pynet.compiler import Computation
 from pynet.ir.dispatch import unrecorded
 from pynet.ir.leaves import Variable, constant, placeholder
+from pynet.ir.loops import Scan
 from pynet.ir.rewriting import like
 from pynet.ir.shapes import Rows, known_size
 from pynet.ir.structure import structure_of
@@ -112,6 +113,17 @@ def _rounds(
     return [[x for x in totals if cuts_below[x] == count] for count in range(most, -1, -1)]
 
 
+def _sizes_of(loop: Scan) -> list[int]:
+    """Return the places of the inputs that a loop's step uses as sizes of shapes."""
+    sizes: set[Tensor] = set()
+    for node in loop.nodes:
+        if isinstance(node.op, Sized) and (count := node.op.sizes.count(None)):
+            sizes.update(node.inputs[-count:])
+        elif isinstance(node.op, Scan):
+            sizes.update(node.inputs[place] for place in _sizes_of(node.op))
+    return [place for place, x in enumerate(loop.parameters) if x in sizes]
+
+
 class _RankView:
     """The graph as one rank computes it, with a placeholder for each total over the ranks."""
 
@@ -158,6 +170,8 @@ class _RankView:
         inputs = [self._own.get(x, self.whole[x]) for x in node.inputs]
         if isinstance(node.op, Sized) and (count := node.op.sizes.count(None)):
             inputs[-count:] = map(self._own_size, node.inputs[-count:])
+        for place in _sizes_of(node.op) if isinstance(node.op, Scan) else ():
+            inputs[place] = self._own_size(node.inputs[place])
         return self._rebuilt(node, inputs)
 
     def _own_size(self, size: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def fit(
 ) -> History:
     """See `Model.fit`."""
     model, checkpoints = trainer.model, _epochs_to_validate(holdout.frequency, epochs)
-    strategy = _checked(strategy, data)
+    strategy = _checked(strategy, data, model._is_stateful)
     with trainer.training(), strategy.start(trainer) as runner:
         trainer.rollback, given = None, as_list(callbacks)
         trainer.logs_gradients = any(isinstance(x, GradientNorms) for x in given)
@@ -200,9 +200,14 @@ def _check_finite_feeds(step: Step, examples: Examples) -> None:
             field.check_finite()
 
 
-def _checked(strategy: Strategy | None, data: Data) -> Strategy:
+def _checked(strategy: Strategy | None, data: Data, is_stateful: bool) -> Strategy:
     if not isinstance(strategy, Strategy | None):
         raise TypeError(f"fit: strategy must be an object like Hogwild(), not {strategy!r}")
+    if strategy is not None and is_stateful:
+        raise ValueError(
+            f"fit: a stateful model takes whole batches in order, so {type(strategy).__name__} "
+            "cannot divide them. Leave out the strategy."
+        )
     strategy = strategy or Strategy()
     if not strategy.takes_streams and streams.is_stream(data.x, data.y):
         raise ValueError(

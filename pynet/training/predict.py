@@ -147,7 +147,13 @@ class Predictor:
                 callbacks.call("on_predict_batch_end", number, {"outputs": results[-1]})
                 progress.advance(1)
         callbacks.call("on_predict_end", {})
-        columns = zip(*map(_tree.flatten, results), strict=True)
+        columns = list(zip(*map(_tree.flatten, results), strict=True))
+        for column in columns:
+            if len(shapes := {y.shape[1:] for y in column}) > 1:
+                raise ValueError(
+                    f"predict: the batches give outputs of shapes {sorted(shapes)[:3]} for a row, "
+                    "which make no one array. Call predict_on_batch for each."
+                )
         return _tree.unflatten(results[0], map(np.concatenate, columns))
 
     def _batches(self, x: Any, batching: Batching) -> Iterator[Inputs]:

@@ -119,3 +119,104 @@ def test_own_layers():
     assert run(EveryOther(), adder()) == 7
     with pytest.raises(ValueError, match=r"gets a mask.*`mask=None`"):
         run(Total())
+
+
+def luong(x):
+    scores = layers.Dot((2, 2))([layers.Dense(4)(x), x])
+    return layers.Dot((2, 1))([layers.Softmax()(scores), x])
+
+
+def weighted_sum(x):
+    shares = layers.Softmax(1)(layers.Dense(1)(x))
+    return layers.Lambda(lambda y: ops.sum(y, 1))(layers.Multiply()([shares, x]))
+
+
+class Running(layers.Layer):
+    def call(self, x, mask=None):
+        return ops.cumsum(ops.where(mask[..., None], x, 0), 1)
+
+
+class Pooling(MaskedTotal):
+    supports_masking = True
+
+
+BETWEEN_LAYERS = {
+    "einsum": lambda x: ops.einsum("btf,fg->btg", x, np.ones((4, 2), "float32")),
+    "take": lambda x: ops.take(x, [0, 2], -1),
+    "there and back": lambda x: ops.swapaxes(2 * ops.swapaxes(x, 1, 2), 1, 2),
+    "stack": lambda x: ops.mean(ops.stack([x, x * x]), 0),
+    "flip": lambda x: x[:, ::-1],
+    "twice": lambda x: ops.concatenate([x, -x], 1),
+    "heads": lambda x: ops.max(ops.reshape(x, (*ops.shape(x)[:2], 2, 2)), 2),
+    "pairs": lambda x: ops.sum(
+        x[:, None] * x[:, :, None] * ops.cast(x._keras_mask, "float32")[:, None, :, None], 2
+    ),
+    "luong": luong,
+    "weighted sum": weighted_sum,
+    "own layer with steps": lambda x: Running()(x),
+    "own layer without": lambda x: layers.Softmax()(Pooling()(x)),
+    "by hand": lambda x: ops.sum(x * ops.cast(x._keras_mask, "float32")[..., None], 1),
+}
+
+
+@pytest.mark.parametrize("is_free", [False, True])
+@pytest.mark.parametrize("name", BETWEEN_LAYERS)
+def test_a_mask_follows_its_steps_through_operations(name, is_free):
+    results = []
+    for words in [[3, 1, 2]], [[0, 3, 1, 2]], [[0, 3, 1, 2, 0, 0]]:  # once as many as features
+        pynet.utils.set_random_seed(0)
+        inputs = pynet.Input((None if is_free else len(words[0]),), dtype="int32")
+        y = BETWEEN_LAYERS[name](layers.Embedding(4, 4, mask_zero=True)(inputs))
+        model = pynet.Model(inputs, layers.GRU(2)(y) if y.ndim == 3 else y)
+        results.append(model.predict(np.array(words)))
+    assert_allclose(results[1:], results[:1] * 2, atol=1e-7)
+
+
+class Averaging(pynet.Model):
+    def __init__(self):
+        super().__init__()
+        self.embedding = layers.Embedding(4, 2, mask_zero=True)
+
+    def call(self, words):
+        return ops.mean(self.embedding(words), 1)
+
+
+def test_a_model_or_loss_that_takes_padding_for_data_is_refused():
+    words, inputs = np.array([[1, 0]]), pynet.Input((2,), dtype="int32")
+    steps = layers.Embedding(4, 2, mask_zero=True)(inputs)
+    for model in Averaging(), pynet.Model(inputs, ops.sum(steps, 1)):
+        with pytest.raises(ValueError, match="its sum combines steps"):
+            model.predict(words)
+    free = layers.Embedding(4, 2, mask_zero=True)(pynet.Input((None,)))
+    assert all(y._keras_mask is None for y in [steps[:, 0], free[:, -1], free[:, :1]])
+    assert pynet.Model(inputs, steps[:, 0]).predict(words).shape == (1, 2)
+
+    def merged(y, p):
+        return ops.mean(ops.square(y - p))
+
+    model = pynet.Model(inputs, steps)
+    for settings in {"loss": merged}, {"loss": "mse", "metrics": [merged]}:
+        model.compile("sgd", **settings)
+        with pytest.raises(ValueError, match='"merged" combines the steps'):
+            model.evaluate(words, np.ones((1, 2, 2)), verbose=0)
+
+
+@pytest.mark.parametrize("kind", ["frames", "words"])
+def test_time_distributed_models_ignore_padded_steps(kind, rng):
+    def loss(x):
+        pynet.utils.set_random_seed(0)
+        if kind == "frames":
+            first, inner = [layers.Masking()], [layers.Conv2D(2, 2), layers.Flatten()]
+        else:
+            first, inner = [], [layers.Embedding(4, 2, mask_zero=True), layers.GRU(2)]
+        each = [
+            pynet.Sequential(inner),
+            layers.Dense(2, bias_initializer="ones", activity_regularizer="l2"),
+        ]
+        model = pynet.Sequential([*first, *map(layers.TimeDistributed, each), layers.GRU(1)])
+        model.compile("sgd", "mse")
+        return model.evaluate(x, np.ones(2), verbose=0)
+
+    x = rng.random((2, 3, 4, 4, 1)) if kind == "frames" else rng.integers(1, 4, (2, 3, 4))
+    x[:, :, 0] = 0
+    assert_allclose(loss(padded(x, 1, 2)), loss(x), 1e-6)

@@ -291,3 +291,35 @@ def test_memory_grows_with_the_length_and_the_program_does_not(plans_made, rng):
     assert abs(len(long.instructions()) - len(short.instructions())) <= 8
     sizes = [sum(max(b.bytes, b.row_bytes) for b in plan.buffers) for plan in (short, long)]
     assert 5 < sizes[1] / sizes[0] < 10.5
+
+
+def test_an_outer_loop_draws_new_dropout_for_each_of_its_steps():
+    layer = layers.GRU(8, dropout=0.5)
+
+    @pynet.function
+    def sample(x):
+        return ops.scan(lambda c, _: (c, layer(x, training=True)), 0.0, length=3)[1]
+
+    assert len(np.unique(sample(np.ones((2, 4, 20), "float32")), axis=0)) == 3
+
+
+class Counting(layers.Layer):
+    state_size = 1
+
+    def get_initial_state(self, batch_size):
+        return [{"total": ops.zeros((batch_size, 1)), "n": ops.zeros((batch_size, 1))}]
+
+    def call(self, x, states):
+        new = {"n": states[0]["n"] + 1, "total": states[0]["total"] + x}
+        return new["total"] / new["n"], [new]
+
+
+def test_states_in_a_dict_go_by_their_keys():
+    assert layers.RNN(Counting())(np.array([[[10.0], [20.0], [60.0]]])) == 30
+
+
+def test_hogwild_refuses_a_stateful_model():
+    model = Streaming()
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="stateful model takes whole batches"):
+        model.fit(np.ones((4, 1, 1)), np.ones(4), 2, strategy=pynet.parallel.Hogwild())

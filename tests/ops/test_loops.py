@@ -253,3 +253,42 @@ def test_a_step_cannot_assign():
 def test_errors(step, xs, message):
     with pytest.raises((ValueError, TypeError), match=message):
         pynet.function(lambda xs: ops.scan(step, 0.0, xs))(xs)
+
+
+def test_dicts_are_matched_by_their_keys():
+    def step(carry, x):
+        return {"n": carry["n"] + 1, "total": carry["total"] + 10 * x}, None
+
+    @pynet.function
+    def run(xs):
+        last = ops.scan(step, {"total": 0.0, "n": 0.0}, xs)[0]
+        return ops.cond(xs[0] > 1, lambda: {"n": 0.0, "total": 0.0}, lambda: last)
+
+    assert run(np.array([1.0, 2.0, 3.0])) == {"total": 60, "n": 3}
+
+
+def test_a_carry_takes_the_type_that_a_step_gives_it():
+    total = pynet.function(lambda x: ops.fori_loop(0, 2, lambda i, c: c + x[i], 0))
+    x = graph.placeholder((2,), "float64")
+    assert total(np.array([0.5, 2.0])) == 2.5
+    assert (
+        ops.fori_loop(0, 2, lambda i, c: c + x[i], 0.0 * ops.cast(x[0], "float32")).eval(
+            {x: [1e9, 1]}
+        )
+        == 1e9 + 1
+    )
+
+
+@pytest.mark.parametrize("other", [lambda x: (None, x), lambda x: (x[:1], None)])
+def test_branches_must_return_the_same_shapes(other):
+    run = pynet.function(lambda x: ops.cond(x[0] > 0, lambda: (x, None), lambda: other(x)))
+    with pytest.raises(ValueError, match="same shapes"):
+        run(np.ones(3))
+
+
+def test_an_idle_branch_may_have_bad_labels():
+    @pynet.function
+    def loss(label, logits):
+        return ops.cond(label >= 0, lambda: ops.softmax_cross_entropy(label, logits), lambda: 0.0)
+
+    assert loss(np.int32(-1), np.zeros(2, "float32")) == 0

@@ -231,7 +231,8 @@ def test_the_table_covers_every_operation():
 
     for one in CASES.values():
         one.formula(Recorder(), *make_arrays(one))
-    assert set(ops.__all__) - used == {"convert_to_numpy", "stop_gradient"}  # see test_semantics
+    elsewhere = {"convert_to_numpy", "stop_gradient"}  # in test_semantics
+    assert set(ops.__all__) - used == elsewhere | {"cond", "fori_loop", "scan"}  # in test_loops
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -15,7 +15,8 @@ def _attention(op: Attention | AttentionGradient, node: Tensor, context: Context
     query, _, value, *others = node.inputs
     rows, queries, heads, key_width = dimensions(query)
     _, keys, groups, value_width = dimensions(value)
-    results, bias_strides = context.results(node), ()
+    results = context.results(node)
+    bias_strides: tuple[int, ...] = ()
     if op.has_bias:
         bias_strides = contiguous(others[0]).stretched(others[0].shape, others[0].shape).strides[:3]
     parameters = {
