@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bench.jobs import Places, Transformer
 from pynet import layers
 
 RATE, BETA_1, BETA_2, EPSILON = 1e-3, 0.9, 0.999, 1e-7
@@ -46,6 +47,18 @@ def recurrent(layer, weights, x):
     return outputs.swapaxes(0, 1) if layer.return_sequences else states[0]
 
 
+def transformer(block, weights, x):
+    def normalized(x, scale, offset):
+        return jax.nn.standardize(x, epsilon=block.first.epsilon) * scale + offset
+
+    y = normalized(x, *weights[:2])
+    heads = (jnp.tensordot(y, weights[i], 1) + weights[i + 1] for i in (2, 4, 6))
+    y = jax.nn.dot_product_attention(*heads, is_causal=block.causal)
+    x = x + jnp.tensordot(y, weights[8], 2) + weights[9]
+    y = jax.nn.gelu(normalized(x, *weights[10:12]) @ weights[12] + weights[13], approximate=False)
+    return x + y @ weights[14] + weights[15]
+
+
 def apply(layer, weights, x, training):
     match layer:
         case layers.RNN():
@@ -53,6 +66,10 @@ def apply(layer, weights, x, training):
         case layers.Bidirectional():
             pairs = (layer.forward_layer, weights[:3]), (layer.backward_layer, weights[3:])
             return jnp.concatenate([recurrent(*pair, x) for pair in pairs], -1)
+        case Transformer():
+            return transformer(layer, weights, x)
+        case Places():
+            return x + weights[0]
         case layers.Masking():
             return x
         case layers.Embedding():
@@ -72,7 +89,7 @@ def apply(layer, weights, x, training):
 def cross_entropy(network, weights, x, labels, training=True):
     for layer, own in zip(network, weights, strict=True):
         x = apply(layer, own, x, training)
-    return -jnp.take_along_axis(jax.nn.log_softmax(x), labels[:, None], axis=1).mean()
+    return -jnp.take_along_axis(jax.nn.log_softmax(x), labels[..., None], axis=-1).mean()
 
 
 def adam(state, gradients):

@@ -1,5 +1,6 @@
 """A job is a pynet model with its data. Each contender turns it into calls that can be timed."""
 
+import math
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -38,7 +39,9 @@ class Job:
         pynet.utils.set_random_seed(0)
         self.model = pynet.Sequential([pynet.Input(self.shape, dtype=self.x.dtype), *self.layers])
         self.model.compile(self.optimizer.pynet(), self.loss.pynet)
-        self.y = self.loss.targets(rng, len(self.x), self.model.output_shape[-1])
+        *steps, width = self.model.output_shape[1:]
+        targets = self.loss.targets(rng, len(self.x) * math.prod(steps), width)
+        self.y = targets.reshape(len(self.x), *steps, *targets.shape[1:])
 
     def sample_loss(self):
         """Return the loss of the first batch. A peer must agree, or it is doing another job."""
@@ -84,6 +87,33 @@ class Residual(pynet.Layer):
             reduce(lambda x, layer: layer(x), chain, inputs) for chain in (self.main, self.shortcut)
         )
         return pynet.ops.relu(main + shortcut)
+
+
+class Places(pynet.Layer):
+    """Adds a learned vector for each step."""
+
+    def build(self, input_shape):
+        self.table = self.add_weight(input_shape[1:], "random_normal")
+
+    def call(self, inputs):
+        return inputs + self.table
+
+
+class Transformer(pynet.Layer):
+    """Self-attention and a GELU network, each behind a layer normalization."""
+
+    def __init__(self, heads, head_size, hidden, causal=False):
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.first = layers.LayerNormalization()
+        self.attention = layers.MultiHeadAttention(heads, head_size)
+        self.second = layers.LayerNormalization()
+        self.widen, self.narrow = layers.Dense(hidden, "gelu"), layers.Dense(heads * head_size)
+
+    def call(self, x):
+        y = self.first(x)
+        x = x + self.attention(y, y, use_causal_mask=self.causal)
+        return x + self.narrow(self.widen(self.second(x)))
 
 
 def dense_stack(*widths, activation="relu", output=None):

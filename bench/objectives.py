@@ -59,7 +59,9 @@ def log_cosh(outputs, y):
 
 LOSSES = {
     "sparse_categorical_crossentropy": Loss(
-        losses.SparseCategoricalCrossentropy(from_logits=True), F.cross_entropy, labels
+        losses.SparseCategoricalCrossentropy(from_logits=True),
+        lambda y, labels: F.cross_entropy(y.flatten(0, -2), labels.flatten()),
+        labels,
     ),
     "categorical_crossentropy": Loss(
         losses.CategoricalCrossentropy(from_logits=True), F.cross_entropy, one_hot

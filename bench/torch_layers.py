@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from bench.jobs import Branches, Residual
+from bench.jobs import Branches, Places, Residual, Transformer
 from pynet import layers
 
 ACTIVATIONS = {
@@ -102,6 +102,10 @@ class Translator:
                 return self._recurrent(layer)
             case layers.Bidirectional():
                 return self._recurrent(layer.forward_layer, layer.backward_layer)
+            case Places():
+                return partial(torch.add, other=self._own(*layer.get_weights()))
+            case Transformer():
+                return self._transformer(layer)
             case Branches():
                 left, right, merge = map(self.translate, [layer.left, layer.right, layer.merge])
                 return lambda x: merge(left(x), right(x))
@@ -134,6 +138,24 @@ class Translator:
             sequences, states = module(x)
             last = states[0] if kind is torch.nn.LSTM else states
             return sequences if first.return_sequences else last.transpose(0, 1).flatten(1)
+
+        return apply
+
+    def _transformer(self, block):
+        *projections, kernel, bias = block.attention.get_weights()
+        stacked = np.stack(projections[::2], 1).reshape(len(bias), -1), np.ravel(projections[1::2])
+        project, merge = (
+            partial(F.linear, weight=self._own(w.T), bias=self._own(b))
+            for w, b in (stacked, (kernel.reshape(-1, len(bias)), bias))
+        )
+        first = self.translate(block.first)
+        network = chain(*map(self.translate, [block.second, block.widen, block.narrow]))
+
+        def apply(x):
+            heads = project(first(x)).unflatten(-1, (3, block.heads, -1)).permute(2, 0, 3, 1, 4)
+            y = F.scaled_dot_product_attention(*heads, is_causal=block.causal)
+            x = x + merge(y.transpose(1, 2).flatten(2))
+            return x + network(x)
 
         return apply
 

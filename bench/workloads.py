@@ -1,6 +1,6 @@
 """The networks of docs/performance.md, with their batch sizes."""
 
-from bench.jobs import Job, Residual, dense_stack
+from bench.jobs import Job, Places, Residual, Transformer, dense_stack
 from pynet import layers
 
 
@@ -79,6 +79,42 @@ WORKLOADS = {
     "lstm_text": lambda: Job(
         (100,),
         [layers.Embedding(10_000, 128), layers.LSTM(256), *dense_stack(2)],
+        batch=64,
+        steps=4,
+    ),
+    "encoder": lambda: Job(
+        (200,),
+        [
+            layers.Embedding(10_000, 32),
+            Places(),
+            Transformer(2, 16, 64),
+            layers.GlobalAveragePooling1D(),
+            *dense_stack(2),
+        ],
+        batch=32,
+        steps=20,
+    ),
+    "gpt": lambda: Job(
+        (64,),
+        [
+            layers.Embedding(65, 128),
+            Places(),
+            *(Transformer(4, 32, 512, causal=True) for _ in range(4)),
+            *dense_stack(65),
+        ],
+        batch=12,
+        steps=10,
+    ),
+    "vit": lambda: Job(
+        (32, 32, 3),
+        [
+            layers.Conv2D(64, 4, 4),
+            layers.Reshape((64, 64)),
+            Places(),
+            *(Transformer(4, 16, 128) for _ in range(4)),
+            layers.GlobalAveragePooling1D(),
+            *dense_stack(10),
+        ],
         batch=64,
         steps=4,
     ),

@@ -82,7 +82,7 @@ RESULTS = {
 EXAMPLES = [
     pytest.param(file, id=file.name, marks=[needs_dot] if file.name == "diagrams.py" else [])
     for file in sorted(ROOT.glob("examples/*.py"))
-    if not file.name.startswith(("fashion_", "text_"))  # these are given data
+    if not file.name.startswith(("fashion_", "gpt", "text_"))  # these are given data
 ]
 
 
@@ -199,3 +199,11 @@ def test_the_text_example_learns_from_the_folder_that_it_is_given(tmp_path):
     output = run(tmp_path, ROOT / "examples/text_classification.py", tmp_path)
     assert "category: 4 classes, 160 rows" in output
     assert re.findall(r"accuracy (.*)%", output) == 4 * ["100.0"]
+
+
+def test_the_gpt_learns_a_text_and_goes_on_with_it_from_its_cache(tmp_path):
+    line = "the quick brown fox jumps over the lazy dog\n"
+    (tmp_path / "fox.txt").write_text(100 * line)
+    output = run(tmp_path, ROOT / "examples/gpt.py", "fox.txt", "150")
+    assert float(re.search(rf"Validation loss: {N}", output)[1]) < 0.15
+    assert output.count(line) >= 8
