@@ -122,6 +122,8 @@ def _by_primitives(network: Network) -> list[Layer]:
         return made_from(x) if is_whole else x.inputs
 
     def length(x: Tensor) -> int:
+        if (call := call_behind(x)) and call.function is ops.gelu:  # which had more primitives
+            return 5 if opcode_of(x) == "gelu" else 4
         return int(type(x.op) is not Alias or layer_call_behind(x) is not None)
 
     found = layers_by_depth(network.inputs.tensors, network.outputs.tensors, sources, length)
