@@ -70,4 +70,4 @@ else:
         return importlib.import_module(f"pynet.{name}")
 
 
-_missing.explain_in(__name__, config.__name__, ops.nn.__name__)
+_missing.explain_in(__name__, config.__name__, ops.image.__name__, ops.nn.__name__)

@@ -88,11 +88,13 @@ class _Axes(NamedTuple):
 
     def fold(self, x: Tensor) -> Tensor:
         """(rows, …, heads, width) → (rows, steps, heads, width)."""
+        if self == _PLAIN:
+            return x
         return merge_axes(x, 0, self.attended, (*self.others, x.ndim - 2), x.ndim - 1)
 
     def unfold(self, y: Tensor, query: Tensor) -> Tensor:
         """Undo `fold`, for the result of a query."""
-        if self == ((1,), ()):
+        if self == _PLAIN:
             return y
         axes = *self.attended, *self.others, query.ndim - 2
         (rows, *_, width), sizes = ops.shape(y), ops.shape(query)
@@ -122,6 +124,9 @@ class _Axes(NamedTuple):
         if given > leading:
             raise ValueError(f"an attention_mask of shape {mask.shape} has too many axes")
         return ops.expand_dims(mask, range(max(given, 0), leading + max(-given, 0)))
+
+
+_PLAIN = _Axes((1,), ())
 
 
 def _folded(mask: Tensor | None, groups: list[list[Any]]) -> Tensor | None:

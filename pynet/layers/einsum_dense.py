@@ -139,7 +139,8 @@ class EinsumDense(Layer):
         """Add the bias before the new axes are split, so that it fuses into the product."""
         kept = x.ndim - len(letters.summed)
         sides = ([*map(letters.kernel.index, side)] for side in (letters.summed, letters.new))
-        y = merge_axes(x, *range(kept), range(kept, x.ndim)) @ merge_axes(self.kernel, *sides)
+        flat = x if kept == x.ndim - 1 else merge_axes(x, *range(kept), range(kept, x.ndim))
+        y = flat @ merge_axes(self.kernel, *sides)
         if self.bias is not None:
             is_whole = list(self.bias.shape) == new_sizes
             y = y + ops.ravel(self.bias if is_whole else ops.broadcast_to(self.bias, new_sizes))

@@ -305,8 +305,6 @@ def swapaxes(x: TensorLike, axis1: int, axis2: int) -> Tensor:
 def merge_axes(x: Tensor, *groups: int | Sequence[int]) -> Tensor:
     """Return x with one axis for each group of its axes, in that order."""
     ordered = transpose(x, [axis for group in groups for axis in listed(group)])
-    if all(len(listed(group)) == 1 for group in groups):
-        return ordered
     return reshape(ordered, [size(x, group) for group in groups])
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 VECTOR, SEQUENCE, IMAGE, VOLUME = (7,), (11, 3), (9, 8, 3), (7, 4, 5, 3)
+GRIDS = [(3, 2, 4, 3), (2, 2, 3, 5), (2, 2, 3, 2)]  # a query, a value and a key
 FIRST = {"data_format": "channels_first"}
 EACH_STEP, BACKWARDS = {"return_sequences": True}, {"go_backwards": True}
 
@@ -177,10 +178,17 @@ DETERMINISTIC = [
     case("Dot", [VECTOR, VECTOR], 1, True),
     case("Dot", [SEQUENCE, (3, 4)], (2, 1)),
     case("Dot", [SEQUENCE, (11,)], 1),
-    case("MultiHeadAttention", [(4, 3), (6, 5), (6, 2)], 2, 3, 3, 0.0, False, (2, 3), None, 3),
     # Keras on JAX can have a value_dim of its own only on inputs of higher rank.
-    case("MultiHeadAttention", [(3, 2, 4, 3), (2, 2, 3, 5)], 2, 3, 4, attention_axes=(3, 1)),
-    case("MultiHeadAttention", [(4, 3), (6, 5)], 2, 3, use_gate=True, activity_regularizer="l2"),
+    case("MultiHeadAttention", GRIDS, 2, 3, 4, 0.0, False, (2, 3), (3, 1)),
+    case(
+        "MultiHeadAttention",
+        [(4, 3), (6, 5)],
+        2,
+        3,
+        use_gate=True,
+        sliding_window=3,
+        activity_regularizer="l2",
+    ),
     case("GroupedQueryAttention", [(4, 3), (6, 3)], 3, 4, 2, use_gate=True, bias_regularizer="l2"),
     case("Attention", [(2, 4, 3), (2, 6, 3)], True, "concat"),
     case("Attention", [(4, 3), (6, 5), (6, 3)], True),

@@ -18,7 +18,7 @@ from scipy import sparse
 import pynet
 from pynet import callbacks, layers, losses, metrics, ops, optimizers, regularizers
 from pynet.parallel import MPI
-from tests.layers.cases import DETERMINISTIC, STOCHASTIC, around, unwrap
+from tests.layers.cases import DETERMINISTIC, STOCHASTIC, Case, around, unwrap
 from tests.training.common import classification, classifier, normal, regression, regressor, stack
 from tests.training.own_steps import adversaries, labelled
 
@@ -355,6 +355,9 @@ def one_layer(case, place):
 for layer in {case.name: case for case in DETERMINISTIC + STOCHASTIC}.values():
     if layer.name != "BatchNormalization":
         LIKE_ONE_PROCESS[str(layer)] = functools.partial(one_layer, layer)
+LIKE_ONE_PROCESS["Attention with dropout"] = functools.partial(
+    one_layer, Case("MultiHeadAttention", [(4, 3), (6, 3)], (2, 3), {"dropout": 0.3})
+)
 
 
 @other
