@@ -48,8 +48,8 @@ if(OpenMP_CXX_FOUND)
 endif()
 
 # GCC leaves the order of instructions to x86 processors, which look ahead too little to overlap
-# the formulas that the interpreter puts side by side.
-set_source_files_properties(csrc/kernels/elementwise.cpp PROPERTIES
+# the formulas that these kernels put side by side.
+set_source_files_properties(csrc/kernels/attention.cpp csrc/kernels/elementwise.cpp PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # Compiles every kernel into the namespace pynet::<isa>, with the given compiler flags.

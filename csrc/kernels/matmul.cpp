@@ -12,6 +12,10 @@ constexpr Index kFarApart = 1024;
 // Packing a panel costs about as much as multiplying a few rows by it.
 constexpr Index kRowsWorthPacking = 24;
 
+// A weight's gradient streams both factors from afar. In blocks this short, it goes over each line
+// while that is near, and rows that are just kFarApart need no packing.
+constexpr Index kShortDepth = 128;
+
 // Stored rows of a transposed a that lie a multiple of this many bytes apart evict each other.
 constexpr Index kAliasing = 2048;
 constexpr Index kMostPackedRows = 256;
@@ -91,7 +95,7 @@ struct Matmul : ConfiguredKernel {
       if constexpr (std::is_same_v<T, float>) {
         if (may_skip(a, b) && multiply_skipping_zeros(a, b, output, thread, scratch)) continue;
       }
-      for_depths(total, kBlockDepth,
+      for_depths(total, a_strides.data[2] > 1 && !is_packed ? kShortDepth : kBlockDepth,
                  [&](Range depths) { multiply_dense(a, b, output, depths, thread, scratch); });
     }
   }
@@ -108,7 +112,7 @@ struct Matmul : ConfiguredKernel {
       attach_factors(product, left.at(0, own_rows.begin), b.at(depths.begin, panel), scratch);
       multiply(product);
     };
-    if (thread.count == 1 && !b.is_packed && !pays_to_pack(b.whole, a.width))
+    if (thread.count == 1 && !b.is_packed && !pays_to_pack(b.whole, a.width, length))
       return block({0, a.width}, {0, columns});
     Panels<T>(columns).for_own_blocks(a.width, thread, block);
   }
@@ -126,14 +130,15 @@ struct Matmul : ConfiguredKernel {
     multiply_in_blocks(output, divide_up(a.depth, kBlockDepth), thread, factors);
   }
 
-  static PYNET_INLINE bool pays_to_pack(Panel<T> right, Index rows) {
-    const bool far_apart = right.depth_stride * Index{sizeof(T)} >= kFarApart;
+  static PYNET_INLINE bool pays_to_pack(Panel<T> right, Index rows, Index depth) {
+    const bool far_apart =
+        right.depth_stride * Index{sizeof(T)} >= kFarApart + (depth <= kShortDepth);
     return right.column_stride != 1 || (far_apart && rows >= kRowsWorthPacking);
   }
 
   static PYNET_INLINE void attach_factors(Product<T>& product, Panel<T> left, Panel<T> right,
                                           T* scratch) {
-    if (pays_to_pack(right, product.rows))
+    if (pays_to_pack(right, product.rows, product.depth))
       right = right.pack(scratch, product.depth, product.columns);
     product.a = left.data;
     product.a_rows = {left.column_stride};

@@ -107,7 +107,12 @@ def _weight_gradient(node: Tensor, context: Context) -> list[Task]:
     strides = (1, rows), (columns, 1)
     if context.partition.suits(node):
         parameters = _matmul(rows, count(a.shape[:-1]), columns, *strides)
-        return in_parts("matmul", node, parameters, context, cost)
+        tasks, steps = in_parts("matmul", node, parameters, context, cost), dimensions(a)[0]
+        if (
+            steps > 1 and rows * columns >= _WORTH_A_TILE
+        ):  # each slice reads and writes all the sums
+            tasks[0].least_chunk = -(-_ROWS_PER_FAR_READ // steps)
+        return tasks
     # A slice is some rows of the result, which an optimizer can then use while they are in cache.
     extent = extent_of(node) if rows > 1 else 1
     own_rows = rows if extent == 1 else (1, Unit.SLICE)

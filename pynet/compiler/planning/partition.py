@@ -21,6 +21,7 @@ _ROWS_FOR_TILES = 32
 # Fewer parts have this many rows each. They limit the threads, so none may hold more nanoseconds.
 _ROWS_IN_A_LARGE_PART, _MOST_WORK_IN_A_PART = 128, 150_000
 _WORTH_THREADS = 10_000
+_STEPS_IN_A_PART = 192
 _ROWS_FOR_A_STEP = 16  # with fewer, a step of a loop mostly waits for its weights
 
 
@@ -48,11 +49,23 @@ def _few_parts(target: Target, nodes: Sequence[Tensor]) -> int | None:
     return parts if pays and parts < _MOST_PARTS else None
 
 
-def _parts_for_loops(target: Target, nodes: Sequence[Tensor]) -> int | None:
-    """Return parts with enough rows for the products of a loop's step, if there is a loop."""
-    if not any(isinstance(x.op, Scan) and x.has_rows for x in nodes):
-        return None
-    return min(max(1 << (target.rows // _ROWS_FOR_A_STEP).bit_length() >> 1, 2), _MOST_PARTS)
+def _parts_for_sequences(target: Target, nodes: Sequence[Tensor]) -> int | None:
+    """Return parts with enough rows for a loop's step, or enough steps to outweigh the weights."""
+    if any(isinstance(x.op, Scan) and x.has_rows for x in nodes):
+        return _parts_of(target.rows // _ROWS_FOR_A_STEP)
+    sums = [x for x in nodes if is_weight_gradient(x) and x.inputs[0].has_rows]
+    steps = max((x.inputs[0].shape[0] or 0 for x in sums), default=0)
+    parts = min(_parts_of(target.rows * steps // _STEPS_IN_A_PART), target.rows)
+    weights = sum(known_size(x.shape) for x in sums)
+    pays = (
+        steps > 1 and parts > 1 and target.rows // parts * sum(map(_row_elements, sums)) >= weights
+    )
+    return parts if pays else None
+
+
+def _parts_of(most: int) -> int:
+    """Return a power of two, which suits most teams of threads."""
+    return min(max(1 << most.bit_length() >> 1, 2), _MOST_PARTS)
 
 
 class Partition:
@@ -60,14 +73,14 @@ class Partition:
 
     def __init__(self, target: Target, nodes: Sequence[Tensor]) -> None:
         self._target = target
-        self.parts = _parts_for_loops(target, nodes) or _few_parts(target, nodes) or _MOST_PARTS
-        self._has_few = self.parts < _MOST_PARTS or any(isinstance(x.op, Scan) for x in nodes)
+        chosen = _parts_for_sequences(target, nodes) or _few_parts(target, nodes)
+        self.parts, self._takes_all = chosen or _MOST_PARTS, chosen is not None
 
     def suits(self, node: Tensor) -> bool:
         """Say whether a node is a sum over rows in which a part's rows outweigh its partial sum."""
         if node.has_rows or not self._target.slices:
             return False
-        if self._has_few:
+        if self._takes_all:
             return _row_elements(node) > 0
         rows = max(self._target.rows / self.parts, 1)
         least = _WORTH_A_PART if rows < _ROWS_FOR_TILES else _WORTH_A_PART // 16
