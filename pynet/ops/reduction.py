@@ -162,13 +162,13 @@ def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Te
 @eager(by_rows=True)
 def any_(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Say whether any element is non-zero."""
-    return sum(elementwise.cast(elementwise.not_equal(x, 0), "float32"), axis, keepdims) > 0
+    return sum(elementwise.cast(elementwise.cast(x, "bool"), "float32"), axis, keepdims) > 0
 
 
 @eager(by_rows=True)
 def all_(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Say whether every element is non-zero."""
-    return ~any_(elementwise.equal(x, 0), axis, keepdims)
+    return ~any_(elementwise.logical_not(x), axis, keepdims)
 
 
 @eager(by_rows=True, keras="math")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pynet.compiler.boundary import Assign
 from pynet.compiler.planning.epilogues import fuse_epilogue
 from pynet.compiler.simplify import reshaped
+from pynet.ir.leaves import constant, scalar_value
 from pynet.ir.rewriting import Rule, Uses, like, rewrite
 from pynet.ir.shapes import known_size
 from pynet.ir.tensor import Tensor
-from pynet.ops.elementwise import Cast, Map
+from pynet.ops.elementwise import Cast, Map, opcode_of
 from pynet.ops.linear import MatMul
 from pynet.ops.pooling import MaxUnpool
 from pynet.ops.reduction import Reduce
@@ -18,7 +19,7 @@ from pynet.ops.shaping import Broadcast
 def canonicalize(roots: Sequence[Tensor], *own_rules: Rule) -> list[Tensor]:
     """Return the roots of an equal graph, with any rules of the back end applied too."""
     rules = _split_reduction, _compute_before_assigning, fuse_epilogue, _copy_odd_broadcasts
-    return rewrite(roots, *rules, *own_rules)
+    return rewrite(roots, *rules, _mask_by_condition, *own_rules)
 
 
 def _split_reduction(node: Tensor, uses: Uses) -> Tensor | None:
@@ -44,6 +45,18 @@ def _compute_before_assigning(node: Tensor, uses: Uses) -> Tensor | None:
     if not isinstance(node.op, Assign) or isinstance(node.inputs[0].op, Map | Cast):
         return None
     return like(node, node.op, like(node, Map("copy"), *node.inputs))
+
+
+def _mask_by_condition(node: Tensor, uses: Uses) -> Tensor | None:
+    """Read a condition as it is. If it is broadcast, converting or negating it takes a call."""
+    if opcode_of(node) != "mask" or node.dtype != "float32":
+        return None
+    (x, number), zero = node.inputs, constant(0, "float32")
+    if not isinstance(number.op, Cast) or (condition := number.inputs[0]).dtype != "bool":
+        return None
+    if opcode_of(condition) == "equal" and scalar_value(condition.inputs[1]) is False:
+        return like(node, Map("where"), condition.inputs[0], zero, x)
+    return like(node, node.op, x, condition)
 
 
 def batch_broadcast(x: Tensor, product: Tensor) -> tuple[int, int] | None:

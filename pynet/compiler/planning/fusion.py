@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pynet.compiler.boundary import Assign
 from pynet.compiler.planning.levels import delay_to_join, earliest_levels, join
+from pynet.compiler.planning.lower_loops import Store
 from pynet.compiler.planning.views import View
 from pynet.ir.tensor import Constant, Result, Stored, Tensor
 from pynet.ops.elementwise import Cast, Map
@@ -40,6 +41,9 @@ def group_nodes(nodes: Sequence[Tensor]) -> list[list[Tensor]]:
         if isinstance(node.op, Assign):
             edges[node] += readers[node.op.variable]
     # With assignments last, all that only feeds them, such as an optimizer, is drawn up to them.
-    levels = earliest_levels(edges, dict.fromkeys(assignments, len(edges)))
+    floors = dict.fromkeys(assignments, len(edges))
+    # What a loop keeps of a step can wait for them, unless it is a state that they overwrite.
+    floors |= {x: 2 * len(edges) for x in edges if isinstance(x.op, Store) and edges[x]}
+    levels = earliest_levels(edges, floors)
     delay_to_join(edges, levels, {})
     return join(edges, levels)

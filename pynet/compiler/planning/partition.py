@@ -23,6 +23,7 @@ _ROWS_IN_A_LARGE_PART, _MOST_WORK_IN_A_PART = 128, 150_000
 _WORTH_THREADS = 10_000
 _STEPS_IN_A_PART = 192
 _ROWS_FOR_A_STEP = 16  # with fewer, a step of a loop mostly waits for its weights
+_WORTH_A_STEP = 512  # elements. With fewer, it mostly waits for its calls
 
 
 def _row_elements(node: Tensor) -> int:
@@ -51,8 +52,9 @@ def _few_parts(target: Target, nodes: Sequence[Tensor]) -> int | None:
 
 def _parts_for_sequences(target: Target, nodes: Sequence[Tensor]) -> int | None:
     """Return parts with enough rows for a loop's step, or enough steps to outweigh the weights."""
-    if any(isinstance(x.op, Scan) and x.has_rows for x in nodes):
-        return _parts_of(target.rows // _ROWS_FOR_A_STEP)
+    if loops := [x.op for x in nodes if isinstance(x.op, Scan) and x.has_rows]:
+        widest = max(known_size(x.shape) for op in loops for x in op.parameters if x.has_rows)
+        return _parts_of(target.rows // max(_ROWS_FOR_A_STEP, _WORTH_A_STEP // max(widest, 1)))
     sums = [x for x in nodes if is_weight_gradient(x) and x.inputs[0].has_rows]
     steps = max((x.inputs[0].shape[0] or 0 for x in sums), default=0)
     parts = min(_parts_of(target.rows * steps // _STEPS_IN_A_PART), target.rows)
