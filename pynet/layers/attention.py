@@ -4,7 +4,7 @@ import functools
 import operator
 import string
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from pynet import config, ops, random
 from pynet._tracebacks import hides_frames
@@ -32,15 +32,6 @@ class _Attending(Seeded):
         super().__init__(**kwargs)
         self.dropout = config.check_range("dropout", dropout, 0, 1, below=True)
 
-    def _traced_call(
-        self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        if trace.transcript is None or self._made_in_trace:
-            return super()._traced_call(trace, inputs, args, kwargs)
-        # Its further arguments are tensors and flags, so a replay can compare them and skip it.
-        given = self, inputs, args, kwargs, trace.training, self._trainable
-        return trace.apply(_call_for_user, given, {})
-
     def _dropping(self, query: Tensor, key: Tensor, training: bool | None) -> Dropping | None:
         if not (training and self.dropout):
             return None
@@ -49,10 +40,6 @@ class _Attending(Seeded):
         shapes = (rows, heads, 2, queries), (rows, heads, ops.shape(key)[1])
         noise = (random.uniform(shape, dtype="float32", seed=self._generator) for shape in shapes)
         return Dropping(self.dropout, *noise)
-
-
-def _call_for_user(layer: _Attending, inputs: Nested, args: Any, kwargs: Any, *_: Any) -> Any:
-    return layer._traced_call(cast(tracing.Trace, tracing.current()), inputs, args, kwargs)
 
 
 def _all_of(*masks: Tensor | None) -> Tensor | None:
@@ -207,6 +194,7 @@ class _Projecting(_Attending):
         """Create the projections. Without a key, the value serves as one."""
         if self.built:
             raise ValueError(f'layer "{self.name}" is already built')
+        check_one_input(query_shape)
         key_shape = value_shape if key_shape is None else key_shape
         features, *_ = (known_axis(shape, -1) for shape in (query_shape, value_shape, key_shape))
         heads, groups, key_width, value_width = self._heads
@@ -235,25 +223,19 @@ class _Projecting(_Attending):
         layer.name, layer.trainable = name, self.trainable
         return layer
 
-    @hides_frames
-    def __call__(self, query: Nested, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
-        """Take the query by name too, which other layers' inputs don't have."""
+    def _traced_call(
+        self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         if "mask" in kwargs:
             raise TypeError(
                 f'layer "{self.name}" takes a query_mask, value_mask, key_mask or attention_mask, '
                 "but no `mask`"
             )
-        return super().__call__(query, *args, **kwargs)
-
-    def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        given = self._by_position(args) | kwargs
-        if not self.built:
-            if given.get("value") is None:
-                raise TypeError("needs a query and a value. For self-attention, pass x twice.")
-            check_one_input(shapes_of(inputs))
-            tensors = inputs, given["value"], given.get("key")
-            self.build(*(as_tensor(x).shape for x in tensors if x is not None))
-        return super()._build_and_call(inputs, args, kwargs)
+        if (self._by_position(args) | kwargs).get("value") is None:
+            raise TypeError(
+                f'layer "{self.name}" needs a query and a value. For self-attention, pass x twice.'
+            )
+        return super()._traced_call(trace, inputs, args, kwargs)
 
     def call(
         self,

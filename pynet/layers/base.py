@@ -47,6 +47,7 @@ from pynet.ops.masks import filled, mask_of
 __all__ = ["Layer"]
 
 _ACTIVATIONS = "activation", "recurrent_activation"
+_PLAIN = Tensor | int | float | str | None
 _WEIGHT_SETTINGS: dict[str, Callable[[Any], Any]] = {
     "regularizer": regularizers.get,
     "constraint": constraints.get,
@@ -58,7 +59,9 @@ def _marks_built(build: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(build)
     def wrapper(self: Layer, *args: Any, **kwargs: Any) -> None:
         args, kwargs = wholes((args, kwargs))
-        arguments = self._build_arguments if self.built else [*args, *kwargs.values()]
+        bound = inspect.signature(build).bind(self, *args, **kwargs) if kwargs else None
+        given = [*bound.args[1:], *bound.kwargs.values()] if bound else list(args)
+        arguments = self._build_arguments if self.built else given
         with tracing.Untraced():
             build(self, *args, **kwargs)
         self.built, self._build_arguments = True, arguments
@@ -246,17 +249,19 @@ class Layer(config.Configurable):
 
     # Calling.
 
-    def __call__(self, inputs: Nested, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Nested = ..., *args: Any, **kwargs: Any) -> Any:
         """Return tensors for tensors, so that a model can be built; and arrays for arrays."""
         try:
             if not hasattr(self, "_weights"):
                 raise RuntimeError(f"{type(self).__name__}.__init__ must call super().__init__()")
+            if inputs is ...:
+                inputs = self._first_argument(kwargs)
             if (trace := tracing.current()) is not None:
                 # A replay skips the call, unless it couldn't tell the layer or its arguments again.
-                is_plain = not args and len(kwargs) == ("training" in kwargs)
+                is_plain = all(isinstance(x, _PLAIN) for x in _tree.flatten((args, kwargs)))
                 if trace.transcript is None or self._made_in_trace or not is_plain:
                     return self._traced_call(trace, inputs, args, kwargs)
-                given = self, inputs, kwargs.get("training"), trace.training, self._trainable
+                given = self, inputs, args, kwargs, trace.training, self._trainable
                 return trace.apply(_call_for_user, given, {})
             if isinstance(inputs, np.ndarray) and not args and kwargs.keys() <= {"training"}:
                 return self._on_arrays(inputs, args, kwargs)
@@ -270,6 +275,12 @@ class Layer(config.Configurable):
         except Exception as error:
             hide_frames(error)
             raise
+
+    def _first_argument(self, kwargs: dict[str, Any]) -> Nested:
+        """Take the inputs out of a call's arguments, where they go by the name in `call`."""
+        if (name := next(iter(inspect.signature(self.call).parameters), "inputs")) not in kwargs:
+            raise TypeError(f'layer "{self.name}" needs its first argument, `{name}`')
+        return kwargs.pop(name)
 
     def _on_arrays(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._make_states(inputs)
@@ -345,13 +356,20 @@ class Layer(config.Configurable):
     def _build_and_call(self, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         first_time = not self.built
         if first_time:
-            self.build(shapes_of(inputs))
+            self.build(shapes_of(inputs), **self._further_shapes(args, kwargs))
         outputs = self._run_call(inputs, *args, **kwargs)
         if outputs is None:
             raise TypeError("call returned None instead of the outputs")
         if first_time and not self._trainable:
             self.trainable = False  # now for the inner layers too
         return _tree.map_leaves(as_tensor, outputs)
+
+    def _further_shapes(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return the shape of each argument x after the inputs, if `build` has an `x_shape`."""
+        names = list(inspect.signature(self.build).parameters)[1:] if args or kwargs else []
+        given = {f"{name}_shape": x for name, x in (self._by_position(args) | kwargs).items()}
+        found = (name for name in names if given.get(name) is not None)
+        return {name: shapes_of(_tree.map_leaves(as_tensor, given[name])) for name in found}
 
     def _run_call(self, /, *args: Any, **kwargs: Any) -> Any:
         return tracing.call(self.call, *args, **kwargs)
@@ -523,11 +541,11 @@ def _as_mask(mask: TensorLike) -> Tensor | None:
     return None if mask is None else ops.cast(as_tensor(mask), "bool")
 
 
-def _call_for_user(layer: Layer, inputs: Nested, training: Any, *circumstances: Any) -> Any:
+def _call_for_user(
+    layer: Layer, inputs: Nested, args: Any, kwargs: Any, *circumstances: Any
+) -> Any:
     """Call a layer. The `circumstances` are only there for a replay to compare."""
-    return layer._traced_call(
-        cast(tracing.Trace, tracing.current()), inputs, (), {"training": training}
-    )
+    return layer._traced_call(cast(tracing.Trace, tracing.current()), inputs, args, kwargs)
 
 
 def _note_loss(layer: Layer, loss: TensorLike, is_penalty: bool = False) -> None:

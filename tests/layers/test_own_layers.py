@@ -124,3 +124,33 @@ def test_a_weight_s_array_is_refused_only_if_that_stops_its_training():
         scaling(lambda weight: weight.numpy())
     with pytest.raises(ValueError, match="would never train"):
         scaling(lambda weight: (2 * weight).numpy())
+
+
+class Gating(layers.Layer):
+    def build(self, x_shape, context_shape):
+        self.kernel = self.add_weight((context_shape[-1], x_shape[-1]), "ones")
+
+    def call(self, x, context, scale=1):
+        return x * (context @ self.kernel) * scale
+
+
+class GatedModel(pynet.Model):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.scale = Gating(), 1
+
+    def call(self, x):
+        return self.gate(context=x[:, :2], x=x, scale=self.scale)
+
+
+def test_arguments_by_name_reach_build_and_call_and_are_not_traced_again(traces, tmp_path):
+    model, x = GatedModel(), np.ones((1, 3), "float32")
+    assert model.predict(x).tolist() == [[2, 2, 2]]
+    count = len(traces)
+    model.predict(x)
+    assert len(traces) == count
+    model.scale = 2
+    model.save(tmp_path / "m.pynet")
+    objects = {"Gating": Gating, "GatedModel": GatedModel}
+    for one in model, pynet.models.load_model(tmp_path / "m.pynet", objects):
+        assert one.predict(x).tolist() == [[4, 4, 4]]
