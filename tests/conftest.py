@@ -16,6 +16,14 @@ from pynet.graph.cache import Traced
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every", type=int, default=1, metavar="N", help="run only each Nth test")
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[:: config.getoption("every")]
+
+
 def pytest_terminal_summary(terminalreporter):
     """Give each reason for skipping once: a missing GPU skips thousands of tests."""
     reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))

@@ -16,11 +16,3 @@ for path in paths:
     spec = importlib.util.spec_from_file_location(f"pynet.{path.name.partition('.')[0]}", path)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-
-
-def pytest_addoption(parser):
-    parser.addoption("--every", type=int, default=1, metavar="N", help="run only each Nth test")
-
-
-def pytest_collection_modifyitems(config, items):
-    items[:] = items[:: config.getoption("every")]
