@@ -90,8 +90,9 @@ def read(file):
 
 def train(numbers, characters, steps=STEPS):
     model = GPT(characters)
+    warmup = min(WARMUP, steps // 10)
     rate = optimizers.schedules.CosineDecay(
-        0.0, steps - WARMUP, LAST_RATE / PEAK_RATE, warmup_target=PEAK_RATE, warmup_steps=WARMUP
+        0.0, steps - warmup, LAST_RATE / PEAK_RATE, warmup_target=PEAK_RATE, warmup_steps=warmup
     )
     adam = optimizers.AdamW(rate, 0.1, beta_2=0.99, epsilon=1e-8, global_clipnorm=1.0)
     adam.exclude_from_weight_decay(var_names=["gamma"])
@@ -130,6 +131,8 @@ def writer(model, temperature=0.8):
 def main(file, steps=STEPS):
     pynet.utils.set_random_seed(0)
     characters, training, validation = read(file)
+    if len(validation) <= CONTEXT:
+        sys.exit(f"{file} is too short: it needs {10 * (CONTEXT + 1)} characters or more")
     start = time.perf_counter()
     model = train(training, len(characters), int(steps))
     print(f"Trained in {time.perf_counter() - start:.1f} s")
@@ -144,4 +147,4 @@ def main(file, steps=STEPS):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)

@@ -17,7 +17,7 @@ from pynet.layers.building import (
     known_axis,
     make_weight,
 )
-from pynet.ops.masks import ZeroAtPadding, filled, with_mask
+from pynet.ops.masks import ZeroAtPadding, all_of, filled, mask_of, spread, with_mask
 from pynet.ops.shaping import as_axes
 
 __all__ = ["ELU", "Activation", "LeakyReLU", "PReLU", "ReLU", "Softmax"]
@@ -115,21 +115,30 @@ class ELU(Layer):
 
 
 class Softmax(Layer):
-    """Turns scores into probabilities that sum to 1 along an axis, or over several."""
+    """Turns scores into probabilities that sum to 1 along an axis, or over several.
+
+    Padding gets no share. Nor do scores at which the call's `mask` is false, which broadcasts.
+    """
 
     def __init__(self, axis: int | Sequence[int] = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.axis = axis
 
     def build(self, input_shape: Shape) -> None:
-        if not isinstance(self.axis, Sequence):
+        is_one_pair = len(input_shape) > 2 and tuple(input_shape[-2:]) == (1, 1)  # of attention
+        if not isinstance(self.axis, Sequence) and not is_one_pair:
             check_softmax(input_shape[self.axis])
 
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        if mask is None or min(as_axes("Softmax", self.axis, inputs.ndim)) >= mask.ndim:
+        real, first = mask_of(inputs), min(as_axes("Softmax", self.axis, inputs.ndim))
+        is_open = all_of(
+            None if real is None or first >= real.ndim else spread(real, inputs),
+            None if mask is None or mask is real else ops.broadcast_to(mask, ops.shape(inputs)),
+        )
+        if is_open is None:
             return self._softmax(inputs)
-        shares = self._softmax(filled(inputs, mask, np.finfo(self.dtype).min.item()))
-        return with_mask(ZeroAtPadding()(filled(shares, mask)), mask)
+        shares = self._softmax(filled(inputs, is_open, np.finfo(self.dtype).min.item()))
+        return with_mask(ZeroAtPadding()(filled(shares, is_open)), real)
 
     def _softmax(self, inputs: Tensor) -> Tensor:
         if isinstance(self.axis, Sequence):

@@ -1,7 +1,5 @@
 """Layers in which each query takes a weighted mean of values, by how well it suits their keys."""
 
-import functools
-import operator
 import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,14 +17,28 @@ from pynet.layers.einsum_dense import EinsumDense
 from pynet.layers.stochastic import Seeded
 from pynet.ops.attention import Dropping, attend, bias_of, scores_of, weights_of
 from pynet.ops.creation import diagonal_numbers
-from pynet.ops.masks import filled, mask_of, spread
+from pynet.ops.masks import ZeroAtPadding, all_of, filled, mask_of, spread, unmasked, with_mask
 from pynet.ops.shaping import as_axes, listed, merge_axes
 
 __all__ = ["AdditiveAttention", "Attention", "GroupedQueryAttention", "MultiHeadAttention"]
 
 
+_INNER_METHODS_OF_KERAS = {
+    "_apply_scores", "_build_attention", "_calculate_scores", "_compute_attention",
+    "_compute_attention_mask", "_compute_causal_mask", "_masked_softmax",
+}  # fmt: skip
+
+
 class _Attending(Seeded):
     """A layer with dropout on its attention weights."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if names := sorted(_INNER_METHODS_OF_KERAS & vars(cls).keys()):
+            raise TypeError(
+                f"{cls.__name__} overrides {names[0]}, which only Keras would call. Override "
+                "`call` instead, for example with ops.dot_product_attention."
+            )
 
     def __init__(self, dropout: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -40,11 +52,6 @@ class _Attending(Seeded):
         shapes = (rows, heads, 2, queries), (rows, heads, ops.shape(key)[1])
         noise = (random.uniform(shape, dtype="float32", seed=self._generator) for shape in shapes)
         return Dropping(self.dropout, *noise)
-
-
-def _all_of(*masks: Tensor | None) -> Tensor | None:
-    given = [mask for mask in masks if mask is not None]
-    return functools.reduce(operator.and_, given) if given else None
 
 
 def _step_mask(mask: TensorLike, x: Tensor) -> Tensor | None:
@@ -184,6 +191,8 @@ class _Projecting(_Attending):
         inner = tuple(range(1, rank - 1))
         given = inner if self.attention_axes is None else self.attention_axes
         attended = as_axes("attention_axes", given, rank)
+        if not inner:
+            raise ValueError("needs tensors of shape (rows, steps, features)")
         if not set(attended) <= set(inner):
             raise ValueError(f"attention_axes {given} must lie between the rows and the features")
         return _Axes(attended, tuple(axis for axis in inner if axis not in attended))
@@ -226,12 +235,13 @@ class _Projecting(_Attending):
     def _traced_call(
         self, trace: tracing.Trace, inputs: Nested, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if "mask" in kwargs:
+        is_own_call = type(self).call is not _Projecting.call
+        if "mask" in kwargs and not is_own_call:
             raise TypeError(
                 f'layer "{self.name}" takes a query_mask, value_mask, key_mask or attention_mask, '
                 "but no `mask`"
             )
-        if (self._by_position(args) | kwargs).get("value") is None:
+        if (self._by_position(args) | kwargs).get("value") is None and not is_own_call:
             raise TypeError(
                 f'layer "{self.name}" needs a query and a value. For self-attention, pass x twice.'
             )
@@ -262,36 +272,33 @@ class _Projecting(_Attending):
             raise ValueError(f"the query, value and key need as many axes, but are {shapes}")
         _check_steps(value.shape, key.shape)
         axes, real_queries = self._axes(query.ndim), _step_mask(query_mask, query)
-        real_keys = _all_of(_step_mask(value_mask, value), _step_mask(key_mask, key))
+        real_keys = all_of(_step_mask(value_mask, value), _step_mask(key_mask, key))
         queries = self._query_dense(query) * self._heads.key_width**-0.5
         keys, values = self._key_dense(key), self._value_dense(value)
-        q, k, v = map(axes.fold, (queries, keys, values))
+        q, k, v = (axes.fold(unmasked(x)) for x in (queries, keys, values))
 
         sizes = axes.sizes_of_scores(queries, keys)
         masks = axes.for_scores(real_keys, of_keys=True), axes.pairs_for_scores(attention_mask)
-        is_open = _all_of(*(_folded(mask, sizes) for mask in masks), self._window(q, k))
+        is_open = all_of(*(_folded(mask, sizes) for mask in masks), self._window(q, k))
         bias = bias_of(is_open, None, q.dtype)
         attended = attend(q, k, v, bias, use_causal_mask, self._dropping(q, k, training))
         # In the bias, the queries' mask would make it as large as the scores of a head.
         attended = filled(axes.unfold(attended, queries), real_queries)
         if self.use_gate:
             attended = attended * self._gate_dense(query)
-        outputs = self._output_dense(attended)
+        outputs = with_mask(self._output_dense(attended), real_queries)
         if not return_attention_scores:
             return outputs
         weights = weights_of(scores_of(q, k), bias, use_causal_mask)
         weights = ops.reshape(weights, (ops.shape(weights)[0], *sizes[0], *sizes[1], *sizes[2]))
-        return outputs, filled(weights, axes.for_scores(real_queries, of_keys=False))
+        real_queries = axes.for_scores(real_queries, of_keys=False)
+        return outputs, with_mask(ZeroAtPadding()(filled(weights, real_queries)), real_queries)
 
     def _window(self, query: Tensor, key: Tensor) -> Tensor | None:
         if self.sliding_window is None:
             return None
         distances = as_tensor(diagonal_numbers(ops.shape(query)[1], ops.shape(key)[1]))
         return abs(distances) < self.sliding_window
-
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
-        """Return the query's mask, which the outputs get and the scores don't."""
-        return previous_mask
 
     @hides_frames
     def compute_output_shape(  # type: ignore[override]
@@ -438,13 +445,13 @@ class _Scoring(_Attending):
         if not isinstance(mask, list | tuple | None):
             raise ValueError("needs a list of masks: [query_mask, value_mask]")
         real_queries, *of_keys = map(_step_mask, [*(mask or ()), None, None, None], tensors)
-        real_keys, factor = _all_of(*of_keys), self._dot_query(query)
+        real_keys, factor = all_of(*of_keys), self._dot_query(query)
         bias = None if real_keys is None else bias_of(real_keys[..., None, :], None, query.dtype)
         if factor is not None and query.ndim == key.ndim == 3 and not return_attention_scores:
             q, k, v = (ops.expand_dims(x, 2) for x in (factor, key, value))
             bias = None if bias is None else ops.expand_dims(bias, 1)
             attended = attend(q, k, v, bias, use_causal_mask, self._dropping(q, k, training))
-            return filled(ops.squeeze(attended, 2), real_queries)
+            return with_mask(filled(ops.squeeze(attended, 2), real_queries), real_queries)
         if factor is None:
             scores = self._score_sums(query[..., None, :] + key[..., None, :, :])
         else:
@@ -452,12 +459,9 @@ class _Scoring(_Attending):
         weights = weights_of(scores, bias, use_causal_mask)
         if training and self.dropout:
             weights = random.dropout(weights, self.dropout, seed=self._generator)
-        outputs = filled(weights @ value, real_queries)
+        weights = with_mask(ZeroAtPadding()(weights), real_queries)
+        outputs = with_mask(filled(weights @ value, real_queries), real_queries)
         return (outputs, weights) if return_attention_scores else outputs
-
-    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Any:
-        """Return the query's mask."""
-        return None if previous_mask is None else previous_mask[0]
 
 
 class Attention(_Scoring):

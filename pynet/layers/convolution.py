@@ -10,8 +10,7 @@ from pynet._typing import Shape
 from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.layers.building import Biased, describe_weight, known_axis, make_weight
-from pynet.layers.masks import step_mask
-from pynet.ops.masks import filled, with_mask
+from pynet.ops.masks import filled, step_mask, with_mask
 from pynet.ops.window import check_data_format, check_padding, positive_tuple
 
 __all__ = [

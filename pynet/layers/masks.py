@@ -22,16 +22,6 @@ def with_masks(tensors: Nested, masks: Nested) -> Nested:
     return _tree.map_leaves(lambda x: with_mask(x, next(remaining, None)), tensors)
 
 
-def step_mask(mask: Tensor | None, x: Tensor) -> Tensor | None:
-    """Return a mask for a sequence's rows and steps. One for whole rows says nothing of steps."""
-    if mask is None or mask.ndim < 2:
-        return None
-    sizes = zip(mask.shape[1:2], x.shape[1:2], strict=True)
-    if any(a != b and None not in (a, b) for a, b in sizes):
-        raise ValueError(f"a mask of shape {mask.shape} doesn't suit its steps")
-    return mask if mask.ndim == 2 else mask.astype("float32").max(range(2, mask.ndim)) > 0
-
-
 def masked_outputs(
     layer: Any, inputs: Nested, masks: Nested, outputs: Nested, inner_calls: Sequence[Any]
 ) -> Nested:

@@ -23,9 +23,8 @@ from pynet.layers.cells import (
     check_cell,
     zero_state,
 )
-from pynet.layers.masks import step_mask
 from pynet.ops.control import scan_batch, unrolled
-from pynet.ops.masks import filled, mask_of
+from pynet.ops.masks import filled, mask_of, step_mask
 from pynet.ops.shaping import Reshape, split_sizes
 
 __all__ = ["GRU", "LSTM", "RNN", "SimpleRNN"]

@@ -11,10 +11,9 @@ from pynet.ir import tracing
 from pynet.ir.tensor import Tensor
 from pynet.layers.base import Layer
 from pynet.layers.cells import as_list
-from pynet.layers.masks import step_mask
 from pynet.layers.recurrent import RNN
 from pynet.ops.looping import merge_time, split_time
-from pynet.ops.masks import mask_of, with_mask
+from pynet.ops.masks import mask_of, step_mask, with_mask
 from pynet.ops.ranges import in_range, range_of
 
 __all__ = ["Bidirectional", "TimeDistributed"]

@@ -13,6 +13,7 @@ from pynet.ir.shapes import merge_shapes
 from pynet.ir.tensor import Along, Gradients, Primitive, Result, Tensor
 from pynet.ops import creation, elementwise, functions, shaping
 from pynet.ops.elementwise import as_float, unify, where
+from pynet.ops.masks import all_of, mask_of, step_mask, unmasked, with_mask
 from pynet.ops.probability import softmax, through_softmax
 from pynet.ops.shaping import swapaxes
 
@@ -35,7 +36,7 @@ class Dropping(NamedTuple):
     """Of shape (rows, heads, keys)."""
 
 
-class _Attending(Primitive):
+class _AttentionPrimitive(Primitive):
     """Its first inputs are query, key, value, [bias], [the noise of queries, and of keys].
 
     A bias has the axes (rows, heads, queries, keys), and minus infinity where it closes a pair.
@@ -74,7 +75,7 @@ class _Attending(Primitive):
         ]
 
 
-class Attention(_Attending):
+class Attention(_AttentionPrimitive):
     """→ the weighted values, and statistics that only the gradient's kernel reads."""
 
     def infer(self, *inputs: Tensor) -> tuple[Shape, str]:
@@ -122,7 +123,7 @@ class Attention(_Attending):
         return of_query, Result(1)(of_query), Result(2)(of_query)
 
 
-class AttentionGradient(_Attending):
+class AttentionGradient(_AttentionPrimitive):
     """(…, the results of `Attention`, upstream) → the gradients of the query, key and value."""
 
     def further_results(self, node: Tensor) -> Sequence[tuple[Shape, str]]:
@@ -225,14 +226,20 @@ def dot_product_attention(
     """Return softmax(query · key × scale + bias) · value, in memory that is linear in the length.
 
     Each has the shape (rows, steps, heads, width), and keys and values may have fewer heads. `bias`
-    and `mask` broadcast to (rows, heads, queries, keys). A query that may attend to nothing gives
-    0. `scale` is 1 / √width by default, and `flash_attention` changes nothing.
+    and `mask` broadcast to (rows, heads, queries, keys). Padded keys get no weight, and a query
+    that may attend to nothing gives 0. `scale` is 1 / √width by default, and `flash_attention`
+    changes nothing. A trained bias or a soft cap needs memory for all the scores.
     """
     q, k, v = map(as_float, unify(query, key, value))
     if scale is None:
         scale = max(shaping.known_length("dot_product_attention", q, -1), 1) ** -0.5
-    q, closing = q * scale, bias_of(mask, bias, q.dtype)
-    if not (cap := attn_logits_soft_cap):
-        return attend(q, k, v, closing, is_causal)
-    weights = weights_of(functions.tanh(scores_of(q, k) / cap) * cap, closing, is_causal)
-    return swapaxes(weights @ _by_heads(v, q), 1, 2)
+    real_queries, *of_keys = (step_mask(mask_of(x), x) for x in (q, k, v))
+    closing = bias_of(mask, bias, q.dtype)
+    if (real_keys := all_of(*of_keys)) is not None:
+        closing = bias_of(real_keys[:, None, None], closing, q.dtype)
+    q, k, v = map(unmasked, (q * scale, k, v))
+    result = attend(q, k, v, closing, is_causal)  # which checks the shapes, with a cap too
+    if cap := attn_logits_soft_cap:
+        weights = weights_of(functions.tanh(scores_of(q, k) / cap) * cap, closing, is_causal)
+        result = swapaxes(weights @ _by_heads(v, q), 1, 2)
+    return result if real_queries is None else with_mask(result, real_queries)

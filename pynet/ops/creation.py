@@ -19,7 +19,7 @@ from pynet.ops.shaping import Sized, Sizes, split_sizes
 
 __all__ = [
     "arange", "convert_to_numpy", "convert_to_tensor", "eye", "full", "full_like", "linspace",
-    "ones", "ones_like", "zeros", "zeros_like",
+    "ones", "ones_like", "tri", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -132,6 +132,12 @@ def linspace(
 def eye(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any = None) -> Any:
     """Return a matrix with ones on diagonal `k`."""
     ones = diagonal_numbers(N, N if M is None else M) == k
+    return convert_to_tensor(ones, dtypes.standardize(dtype))
+
+
+def tri(N: int | Tensor, M: int | Tensor | None = None, k: int = 0, dtype: Any = None) -> Any:
+    """Return a matrix with ones on diagonal `k` and below it."""
+    ones = diagonal_numbers(N, N if M is None else M) <= k
     return convert_to_tensor(ones, dtypes.standardize(dtype))
 
 

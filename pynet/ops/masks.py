@@ -6,6 +6,7 @@ follows those axes through each operation that takes the steps one by one, or on
 
 import functools
 import math
+import operator
 from collections.abc import Container, Mapping, Sequence
 
 from pynet._typing import TensorLike
@@ -101,7 +102,7 @@ def _followed(node: Tensor, index: int, mask: Tensor) -> Tensor | None:
     kept = {axis: place for axis, place in places.items() if place is not None}
     if mask.shape[1:] == (1,):  # a sequence of one step
         return mask if node.shape[1:2] == (1,) and kept.get(0, 0) == 0 else None
-    if len(kept) < len(places) and not (isinstance(op, Reduce | MatMul) and any(kept)):
+    if len(kept) < len(places) and not any(kept):
         return None
     if len(kept) == len(places) and all(axis == place for axis, place in kept.items()):
         return mask
@@ -205,6 +206,11 @@ def with_mask(x: Tensor, mask: TensorLike) -> Tensor:
     return result
 
 
+def unmasked(x: Tensor) -> Tensor:
+    """Return the same values with no mask."""
+    return x if mask_of(x) is None else with_mask(x, None)
+
+
 def spread(mask: Tensor, x: Tensor) -> Tensor:
     """Return a mask with further axes of size 1, so that it meets x step by step."""
     return shaping.expand_dims(mask, range(mask.ndim, x.ndim)) if mask.ndim < x.ndim else mask
@@ -213,3 +219,19 @@ def spread(mask: Tensor, x: Tensor) -> Tensor:
 def filled(x: Tensor, mask: Tensor | None, value: TensorLike = 0) -> Tensor:
     """Return x with a value in place of its padding."""
     return x if mask is None else elementwise.where(spread(mask, x), x, value)
+
+
+def step_mask(mask: Tensor | None, x: Tensor) -> Tensor | None:
+    """Return a mask for a sequence's rows and steps. One for whole rows says nothing of steps."""
+    if mask is None or mask.ndim < 2:
+        return None
+    sizes = zip(mask.shape[1:2], x.shape[1:2], strict=True)
+    if any(a != b and None not in (a, b) for a, b in sizes):
+        raise ValueError(f"a mask of shape {mask.shape} doesn't suit its steps")
+    return mask if mask.ndim == 2 else mask.astype("float32").max(range(2, mask.ndim)) > 0
+
+
+def all_of(*masks: Tensor | None) -> Tensor | None:
+    """Return where all of the masks that aren't None are true. They broadcast."""
+    given = [mask for mask in masks if mask is not None]
+    return functools.reduce(operator.and_, given) if given else None

@@ -70,14 +70,86 @@ def test_a_query_mask_by_hand_closes_outputs_and_scores():
     y, scores = layer(*HEADS.arrays(), query_mask=is_real, return_attention_scores=True)
     assert_array_equal(y.any(-1), is_real)
     assert_allclose(scores.sum(-1), np.stack([is_real] * 2, 1), atol=1e-6)
+    assert_allclose(layers.GlobalAveragePooling1D()(y)[0], y[0, 0])
 
 
-def test_the_output_has_the_mask_of_the_query_and_the_scores_have_none():
+def test_the_output_and_the_scores_have_the_mask_of_the_query():
     query, value = pynet.Input((2, 3)), pynet.Input((2, 3))
     layer, masked = HEADS.make(pynet), layers.Masking()(query)
     y, scores = layer(masked, value, return_attention_scores=True)
-    assert graph.function([query], mask_of(y))(np.eye(2, 3, -1)[None]).tolist() == [[False, True]]
-    assert mask_of(scores) is mask_of(layer(value, masked)) is None
+    masks = graph.function([query], [mask_of(y), mask_of(scores)])(np.eye(2, 3, -1)[None])
+    assert [mask.ravel().tolist() for mask in masks] == [[False, True]] * 2
+    assert mask_of(layer(value, masked)) is None
+
+
+def in_heads(x):
+    return ops.reshape(x, (*ops.shape(x)[:2], 2, 2))
+
+
+def by_operation(x, **settings):
+    return ops.reshape(ops.dot_product_attention(*[in_heads(x)] * 3, **settings), ops.shape(x))
+
+
+def weighted(x, weights_of):
+    return weights_of(x @ ops.swapaxes(x, 1, 2), x._keras_mask[:, None, :]) @ x
+
+
+class SelfAttention(layers.MultiHeadAttention):
+    def build(self, shape):
+        super().build(shape, shape)
+
+    def call(self, x):
+        return super().call(x, x)
+
+
+BY_HAND = {
+    "operation": by_operation,
+    "causal": lambda x: by_operation(x, is_causal=True),
+    "capped": lambda x: by_operation(x, attn_logits_soft_cap=0.01),
+    "given its mask": lambda x: by_operation(x, mask=x._keras_mask[:, None, None]),
+    "layer": lambda x: weighted(x, lambda s, keys: layers.Softmax()(s, mask=keys)),
+    "causal layer": lambda x: weighted(
+        x, lambda s, _: layers.Softmax()(s, mask=ops.tri(ops.shape(x)[1]))
+    ),
+    "where": lambda x: weighted(x, lambda s, keys: ops.softmax(ops.where(keys, s, -1e9))),
+    "sum": lambda x: weighted(
+        x, lambda s, keys: ops.softmax(s - 1e9 * (1 - ops.cast(keys, "float32")))
+    ),
+    "scores": lambda x: layers.Attention()([x, x], return_attention_scores=True)[1] @ x,
+    "scores of a head": lambda x: (
+        HEADS.make(pynet)(x, x, return_attention_scores=True)[1][:, 0] @ x
+    ),
+    "subclass": lambda x: SelfAttention(2, 3)(x),
+}
+
+
+@pytest.mark.parametrize("is_free", [False, True])
+@pytest.mark.parametrize("name", BY_HAND)
+def test_attention_by_hand_keeps_the_mask_of_its_queries(name, is_free):
+    results = []
+    for words in [[3, 1, 2]], [[0, 3, 1, 2]], [[0, 3, 1, 2, 0, 0]]:
+        pynet.utils.set_random_seed(0)
+        inputs = pynet.Input((None if is_free else len(words[0]),), dtype="int32")
+        y = BY_HAND[name](layers.Embedding(4, 4, "glorot_normal", mask_zero=True)(inputs))
+        model = pynet.Model(inputs, layers.GlobalAveragePooling1D()(y))
+        results.append(model.predict(np.array(words)))
+    assert_allclose(results[1:], results[:1] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 3), (1, 3, 3), (3, 1, 1, 3)])
+def test_a_mask_for_softmax_broadcasts_and_marks_no_padding(shape, rng):
+    scores, is_open = rng.normal(size=(3, 3, 3, 3)).astype("float32"), rng.random(shape) < 0.5
+    is_open[..., 0], is_open[..., 1] = True, False
+    inputs = pynet.Input((3, 3, 3))
+    shares = layers.Softmax()(inputs, mask=is_open)
+    powers = np.exp(scores) * is_open
+    expected = powers / powers.sum(-1, keepdims=True)
+    assert_allclose(pynet.Model(inputs, shares).predict(scores), expected, 1e-5)
+    assert mask_of(shares) is None
+
+
+def test_softmax_may_first_see_one_token():
+    assert layers.Softmax()(np.zeros((1, 2, 1, 1))).tolist() == [[[[1]], [[1]]]]
 
 
 @pytest.mark.parametrize("one", KINDS[:3], ids=str)
@@ -155,6 +227,9 @@ X, Y = np.ones((2, 4, 3)), np.ones((2, 6, 3))
         (lambda: HEADS.make(pynet)(X, Y, key_mask=X[..., 0]), "doesn't suit"),
         (lambda: HEADS.make(pynet)(X, Y, attention_mask=np.ones((2, 6, 4))), "doesn't broadcast"),
         (lambda: layers.MultiHeadAttention(2, 3, attention_axes=0)(X, X), "attention_axes"),
+        (lambda: HEADS.make(pynet)(X[0], X[0]), "rows, steps, features"),
+        (lambda: type("Own", (layers.Attention,), {"_apply_scores": 0}), "only Keras would call"),
+        (lambda: layers.Softmax(1)(X[..., :1], mask=X[..., 0]), "broadcast"),
         (lambda: layers.GroupQueryAttention(2, 3, 2), "must divide"),
         (lambda: layers.Attention()(X), r"\[query, value\]"),
         (lambda: layers.Attention()([X[0], X[0]]), "rows, steps, features"),

@@ -91,6 +91,7 @@ CASES = {
         lambda xp, x: xp.linspace(x[0], x[1], xp.shape(x)[0], False, dtype=x.dtype), MATRIX
     ),
     "one_hot of sizes": case(lambda xp, x: x * xp.one_hot(xp.argmax(x, 1), xp.shape(x)[1]), MATRIX),
+    "tri": case(lambda xp, x: x * xp.tri(*xp.shape(x), -1), MATRIX),
     "eye": case(lambda xp, x: x * xp.eye(3, 4, 1) + xp.arange(1, 9, 2), MATRIX),
     **named(REDUCTIONS + " norm argmax argmin", CUBE),
     **named(REDUCTIONS + " argmax argmin softmax log_softmax", CUBE, arguments=(0,)),

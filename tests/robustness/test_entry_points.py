@@ -31,7 +31,7 @@ NO_ARRAYS = {
     "losses": "get",
     "metrics": "get",
     "models": "clone_model load_model save_model",
-    "ops": "arange eye ones zeros",
+    "ops": "arange eye ones tri zeros",
     "optimize": "LBFGS Result",
     "optimizers": "get schedules.LearningRateSchedule",
     "parallel": "Hogwild MPI",
