@@ -252,7 +252,7 @@ def _plain(layer):
         case layers.Flatten():
             return lambda x: x.flatten(1)
         case layers.Reshape():
-            return lambda x: x.reshape(len(x), *layer.target_shape)
+            return lambda x: x.reshape(x.shape[0], *layer.target_shape)
         case layers.Permute():
             return lambda x: x.permute(0, *layer.dims)
         case layers.Rescaling():
