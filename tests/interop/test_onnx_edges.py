@@ -13,7 +13,7 @@ from pynet.interop.onnx_export.formulas import FORMULAS
 from pynet.ir import dtypes
 from pynet.ir.leaves import as_tensor
 from pynet.ir.tensor import Primitive
-from pynet.ops.attention import _Attending
+from pynet.ops.attention import _AttentionPrimitive
 from pynet.ops.elementwise import OPCODES
 from pynet.ops.pooling import Pool, Unpool
 from pynet.ops.shaping import Sized
@@ -269,7 +269,7 @@ def kinds_of(base):
 
 def test_every_primitive_and_opcode_has_a_form():
     kinds = [x for x in kinds_of(Primitive) if x.__module__.startswith("pynet.ops.")]
-    abstract = AlongLastAxis, Pool, Sized, Unpool, _Attending
+    abstract = AlongLastAxis, Pool, Sized, Unpool, _AttentionPrimitive
     known = {*lowering._RULES, *lowering._COMPOSITIONS, *abstract}
     assert [x for x in kinds if x not in known and x.body is Primitive.body] == []
     lacking = {name for name, facts in OPCODES.items() if not (facts.onnx or facts.body)}
