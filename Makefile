@@ -43,7 +43,7 @@ test-cuda: $(VENV)/has-test
 simulate-cuda: $(VENV)/has-test
 	$(OTHER_BUILD) cuda_on_host $(ARGS)
 
-# The kernels' tests under AddressSanitizer and UBSan. For a quick round: ARGS=--every=7
+# The kernels' tests under AddressSanitizer and UBSan. Quickly: BASELINE_ONLY=ON ARGS=--every=7
 sanitize: $(VENV)/has-test
 	$(OTHER_BUILD) sanitize $(ARGS)
 

@@ -20,7 +20,9 @@ KernelFactory make_kernel;
 namespace {
 
 std::vector<InstructionSet> detect() {
-#if defined(__x86_64__)
+#if defined(PYNET_BASELINE_ONLY)
+  return {{"baseline", 16, baseline::make_kernel}};
+#elif defined(__x86_64__)
   std::vector<InstructionSet> sets{{"baseline", 16, baseline::make_kernel}};
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
   sets.push_back({"avx2", 32, avx2::make_kernel});

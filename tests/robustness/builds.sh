@@ -28,7 +28,7 @@ with_sanitizers() {
 }
 
 sanitize() {
-  with_sanitizers sanitize
+  with_sanitizers sanitize -DPYNET_BASELINE_ONLY="${BASELINE_ONLY:-OFF}"
   overrun=$(python -c 'import tests.robustness.other_build, tests.robustness.overrun' 2>&1 || true)
   if [[ $overrun != *"AddressSanitizer: use-after-poison"* ]]; then
     echo "AddressSanitizer missed a deliberate overrun. $overrun" >&2
