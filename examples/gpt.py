@@ -147,4 +147,6 @@ def main(file, steps=STEPS):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:]) if sys.argv[1:] else sys.exit(__doc__)
+    if not sys.argv[1:]:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -160,7 +160,8 @@ def weights_of(scores: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
     """Return the softmax over the open keys, along the last axis. With none, it is zeros."""
     is_open = None if bias is None else elementwise.not_equal(bias, -math.inf)
     if causal:
-        is_past = as_tensor(creation.diagonal_numbers(*shaping.shape(scores)[-2:])) <= 0
+        *_, queries, keys = shaping.shape(scores)
+        is_past = as_tensor(creation.tri(queries, keys, dtype="bool"))
         is_open = is_past if is_open is None else is_open & is_past
     if is_open is None:
         return softmax(scores)
